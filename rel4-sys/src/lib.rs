@@ -1,0 +1,2 @@
+//! The binary interface.
+#![no_std]
