@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod boot_info;
+pub mod bundle;
 pub mod error;
 pub mod extension;
 pub mod fault;
@@ -12,6 +13,7 @@ pub mod image;
 pub mod label;
 pub mod message;
 pub mod object;
+pub mod report;
 pub mod ring;
 pub mod syscall;
 pub mod syscall_buffer;

@@ -1,0 +1,223 @@
+//! Control lines that a program prints on the console, and that the host tool consumes and hides.
+//!
+//! A report is [`PREFIX`], a keyword, its fields and a newline. It may begin in the middle of a line
+//! of ordinary output. Print each one with a single console write, so that no other core cuts in.
+
+use core::fmt::{self, Write};
+
+/// The byte that begins a report: ASCII's record separator.
+pub const PREFIX: u8 = 0x1e;
+
+/// Stands for a newline inside a report's text, on the console and in a parsed report.
+pub const LINE_BREAK: char = '\x1f';
+
+/// The most words in one report. It keeps a report within one console write.
+pub const MAX_WORDS: usize = 32;
+
+/// The exit status after a panic or a fault in the root program.
+pub const PANIC_STATUS: u8 = 101;
+
+/// Whether a test passes by panicking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShouldPanic<'a> {
+    /// It passes by returning.
+    No,
+    /// Any panic will do.
+    Yes,
+    /// The panic's message must hold this text.
+    With(&'a str),
+}
+
+/// One control line. `Display` writes all of it, the newline included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report<'a> {
+    /// An entry in the list of tests.
+    Test {
+        /// The function's path within its crate.
+        name: &'a str,
+        /// Whether it has `#[ignore]`.
+        ignored: bool,
+        /// What its `#[should_panic]` says.
+        should_panic: ShouldPanic<'a>,
+    },
+    /// The named test begins. If the boot ends before it does, it has failed or panicked.
+    Started(&'a str),
+    /// The running test returned.
+    Passed,
+    /// The running test does not apply to this machine, for the given reason.
+    Skipped(&'a str),
+    /// A thread has panicked or faulted. `Stack` reports follow, then `CrashEnd`.
+    Crash {
+        /// Any number that tells this crash from one that is reported at the same time.
+        id: u64,
+        /// The program's name in the bundle.
+        program: &'a str,
+        /// The program counter, then `x1` to `x31`.
+        registers: &'a [u64; MAX_WORDS],
+    },
+    /// The next piece of a crashed thread's stack, from its stack pointer upward.
+    Stack {
+        /// That of the `Crash`.
+        id: u64,
+        /// At most [`MAX_WORDS`] words.
+        words: &'a [u64],
+    },
+    /// The crash record is complete.
+    CrashEnd {
+        /// That of the `Crash`.
+        id: u64,
+    },
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_char(PREFIX.into())?;
+        match *self {
+            Self::Test {
+                name,
+                ignored,
+                should_panic,
+            } => {
+                write!(out, "test {name} {ignored} ")?;
+                match should_panic {
+                    ShouldPanic::No => out.write_str("returns")?,
+                    ShouldPanic::Yes => out.write_str("panics")?,
+                    ShouldPanic::With(text) => write!(out, "panics {}", OneLine(text))?,
+                }
+            }
+            Self::Started(name) => write!(out, "started {name}")?,
+            Self::Passed => out.write_str("passed")?,
+            Self::Skipped(reason) => write!(out, "skipped {}", OneLine(reason))?,
+            Self::Crash {
+                id,
+                program,
+                registers,
+            } => write!(out, "crash {id:x} {}{program}", Words(registers))?,
+            Self::Stack { id, words } => write!(out, "stack {id:x} {}", Words(words))?,
+            Self::CrashEnd { id } => write!(out, "end {id:x}")?,
+        }
+        out.write_char('\n')
+    }
+}
+
+impl<'a> Report<'a> {
+    /// Reads the text between the prefix and the newline. `words` is room for the report's numbers.
+    pub fn parse(line: &'a str, words: &'a mut [u64; MAX_WORDS]) -> Option<Self> {
+        let number = |field| u64::from_str_radix(field, 16).ok();
+        let (keyword, rest) = line.split_once(' ').unwrap_or((line, ""));
+        Some(match keyword {
+            "test" => {
+                let mut fields = rest.splitn(4, ' ');
+                Self::Test {
+                    name: fields.next()?,
+                    ignored: fields.next()?.parse().ok()?,
+                    should_panic: match (fields.next()?, fields.next()) {
+                        ("returns", None) => ShouldPanic::No,
+                        ("panics", None) => ShouldPanic::Yes,
+                        ("panics", Some(text)) => ShouldPanic::With(text),
+                        _ => return None,
+                    },
+                }
+            }
+            "started" => Self::Started(rest),
+            "passed" => Self::Passed,
+            "skipped" => Self::Skipped(rest),
+            "crash" => {
+                let mut fields = rest.splitn(MAX_WORDS + 2, ' ');
+                let id = number(fields.next()?)?;
+                for register in &mut *words {
+                    *register = number(fields.next()?)?;
+                }
+                Self::Crash {
+                    id,
+                    program: fields.next()?,
+                    registers: words,
+                }
+            }
+            "stack" => {
+                let mut fields = rest.split_ascii_whitespace();
+                let id = number(fields.next()?)?;
+                let mut count = 0;
+                for field in fields {
+                    *words.get_mut(count)? = number(field)?;
+                    count += 1;
+                }
+                Self::Stack {
+                    id,
+                    words: &words[..count],
+                }
+            }
+            "end" => Self::CrashEnd { id: number(rest)? },
+            _ => return None,
+        })
+    }
+}
+
+struct OneLine<'a>(&'a str);
+
+impl fmt::Display for OneLine<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.0.chars()).try_for_each(|c| out.write_char(if c == '\n' { LINE_BREAK } else { c }))
+    }
+}
+
+struct Words<'a>(&'a [u64]);
+
+impl fmt::Display for Words<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|word| write!(out, "{word:x} "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+    use std::string::ToString;
+
+    use super::*;
+
+    #[test]
+    fn parses_what_was_printed() {
+        let test = |ignored, should_panic| Report::Test {
+            name: "ring::wraps",
+            ignored,
+            should_panic,
+        };
+        for report in [
+            test(true, ShouldPanic::No),
+            test(false, ShouldPanic::Yes),
+            test(false, ShouldPanic::With(" out of  slots ")),
+            Report::Started("ring::wraps"),
+            Report::Passed,
+            Report::Skipped("needs two cores"),
+            Report::Crash {
+                id: 7,
+                program: "my server",
+                registers: &core::array::from_fn(|n| u64::MAX - n as u64),
+            },
+            Report::Stack {
+                id: 7,
+                words: &[0, 1 << 63],
+            },
+            Report::CrashEnd { id: 7 },
+        ] {
+            let line = report.to_string();
+            let text = line.strip_prefix(char::from(PREFIX)).unwrap();
+            let text = text.strip_suffix('\n').unwrap();
+            assert_eq!(Report::parse(text, &mut [0; MAX_WORDS]), Some(report));
+        }
+    }
+
+    #[test]
+    fn text_with_newlines_stays_on_one_line() {
+        assert_eq!(Report::Skipped("a\nb").to_string(), "\x1eskipped a\x1fb\n");
+    }
+
+    #[test]
+    fn refuses_garbled_lines() {
+        let too_long = std::format!("stack 1 {}", "0 ".repeat(MAX_WORDS + 1));
+        for line in ["", "test a", "crash 1 2 root", "stack 1 xy", &too_long] {
+            assert_eq!(Report::parse(line, &mut [0; MAX_WORDS]), None, "{line}");
+        }
+    }
+}
