@@ -9,7 +9,7 @@ use alloc::boxed::Box;
 use core::ptr::{self, NonNull};
 
 use crate::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use crate::atomic::{AtomicBool, AtomicPtr, fence};
+use crate::atomic::{AtomicPtr, AtomicU64, fence};
 use crate::task::{Header, Runnable};
 
 /// The top of the stack after shutdown. No task has an odd address.
@@ -18,8 +18,10 @@ const CLOSED: *mut () = ptr::without_provenance_mut(1);
 pub(crate) struct Inbox {
     /// The newest task. The inbox owns the `Runnable` of every task linked from here.
     top: AtomicPtr<()>,
-    /// Down while the owner may be asleep and nobody has undertaken to wake it.
-    online: AtomicBool,
+    /// Odd while the owner is online. Only the owner writes it, and each nap gets a higher number.
+    phase: AtomicU64,
+    /// The latest nap that a producer has undertaken to end.
+    woken: AtomicU64,
     wake: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -27,7 +29,8 @@ impl Inbox {
     pub(crate) fn new(wake: Box<dyn Fn() + Send + Sync>) -> Self {
         Self {
             top: AtomicPtr::new(ptr::null_mut()),
-            online: AtomicBool::new(true),
+            phase: AtomicU64::new(1),
+            woken: AtomicU64::new(0),
             wake,
         }
     }
@@ -54,9 +57,10 @@ impl Inbox {
                 Err(newer) => top = newer,
             }
         }
-        // Pairs with the fence in `prepare_sleep`: the owner sees the task, or we see its flag down.
+        // Pairs with the fence in `prepare_sleep`: the owner sees the task, or we see its nap.
         fence(SeqCst);
-        if !self.online.load(Relaxed) && !self.online.swap(true, Relaxed) {
+        let phase = self.phase.load(Relaxed);
+        if phase & 1 == 0 && self.woken.fetch_max(phase, Relaxed) < phase {
             (self.wake)();
         }
     }
@@ -102,10 +106,11 @@ impl Inbox {
         }
     }
 
-    /// Returns true if the inbox is empty and the next push is sure to call `wake`.
+    /// Returns true if the inbox is empty and a push is sure to lead to a call of `wake`.
     #[inline]
     pub(crate) fn prepare_sleep(&self) -> bool {
-        self.online.store(false, Relaxed);
+        self.phase
+            .store((self.phase.load(Relaxed) | 1) + 1, Relaxed);
         // Pairs with the fence in `push`.
         fence(SeqCst);
         if self.has_tasks() {
@@ -117,6 +122,6 @@ impl Inbox {
 
     #[inline]
     pub(crate) fn end_sleep(&self) {
-        self.online.store(true, Relaxed);
+        self.phase.store(self.phase.load(Relaxed) | 1, Relaxed);
     }
 }

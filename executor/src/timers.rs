@@ -23,7 +23,7 @@ struct Entry {
 struct Slot {
     /// `None` once the timer has fired, and while the slot is free.
     waker: Option<Waker>,
-    /// The place of the timer's entry, while it has a waker.
+    /// The place of the timer's entry, while it has a waker. In a free slot, the next free one.
     position: usize,
 }
 
@@ -31,20 +31,22 @@ struct Slot {
 struct Heap {
     entries: Vec<Entry>,
     slots: Vec<Slot>,
-    free_slots: Vec<usize>,
+    /// The first free slot. The list ends at `slots.len()`.
+    free: usize,
     sequence: u64,
 }
 
 impl Heap {
     fn insert(&mut self, deadline: u64, waker: Waker) -> usize {
         let position = self.entries.len();
-        let slot = self.free_slots.pop().unwrap_or_else(|| {
+        let slot = self.free;
+        if slot == self.slots.len() {
             self.slots.push(Slot {
                 waker: None,
-                position,
+                position: slot + 1,
             });
-            self.slots.len() - 1
-        });
+        }
+        self.free = self.slots[slot].position;
         self.slots[slot].waker = Some(waker);
         self.sequence += 1;
         let entry = Entry {
@@ -124,8 +126,9 @@ impl Timers {
 
     pub(crate) fn remove(&self, key: Key) {
         let _waker = self.change(|heap| {
-            heap.free_slots.push(key.0);
-            heap.disarm(key.0)
+            let waker = heap.disarm(key.0);
+            heap.slots[key.0].position = mem::replace(&mut heap.free, key.0);
+            waker
         });
     }
 

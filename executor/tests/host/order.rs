@@ -1,0 +1,163 @@
+//! Which task runs when, and what a report says about each.
+
+use std::future::pending;
+
+use proptest::prelude::*;
+use rel4_executor::{Priority, yield_now};
+
+use crate::support::{CLOCK, Log, Runtime, Sleep, executor, parked, spawn};
+
+#[test]
+fn there_are_eight_priorities() {
+    let all: Vec<_> = (0..=u8::MAX).filter_map(Priority::new).collect();
+    assert_eq!(all.len(), 8);
+    assert_eq!((all[0], all[7]), (Priority::LOWEST, Priority::HIGHEST));
+    assert!(all[1..7].contains(&Priority::default()));
+}
+
+#[test]
+fn yielding_peers_take_turns() {
+    let runtime = Runtime::new();
+    let log = Log::default();
+    for name in ['a', 'b', 'c'] {
+        let log = log.clone();
+        spawn(async move {
+            log.push(name);
+            yield_now().await;
+            log.push(name.to_ascii_uppercase());
+        });
+    }
+    assert!(!runtime.run_turn());
+    assert_eq!(String::from_iter(log.take()), "abcABC");
+    assert_eq!(runtime.polls(), 6);
+}
+
+#[test]
+fn a_higher_task_woken_during_a_turn_runs_next() {
+    let runtime = Runtime::new();
+    let log = Log::default();
+    let record = |name| {
+        let log = log.clone();
+        move || log.push(name)
+    };
+    let (_, high) = parked(&runtime, Priority::HIGHEST, record("high"));
+    let (first, second) = (record("first"), record("second"));
+    spawn(async move {
+        high.wake();
+        first();
+    });
+    spawn(async move { second() });
+    runtime.run_turn();
+    assert_eq!(log.take(), ["first", "high", "second"]);
+}
+
+#[test]
+fn an_always_ready_task_leaves_room_for_peers_timers_and_the_caller() {
+    let runtime = Runtime::new();
+    spawn(async {
+        loop {
+            yield_now().await;
+        }
+    });
+    let sleeper = spawn(Sleep::until(10));
+    assert!(runtime.run_turn());
+    assert_eq!(runtime.polls(), 64);
+    assert!(!sleeper.is_finished());
+    CLOCK.set(10);
+    assert!(runtime.run_turn());
+    assert!(sleeper.is_finished());
+}
+
+#[test]
+fn a_turn_that_just_uses_its_budget_reports_no_more_work() {
+    let runtime = Runtime::new();
+    for (tasks, more) in [(64, false), (65, true)] {
+        (0..tasks).for_each(|_| drop(spawn(async {})));
+        assert!(runtime.has_work() && !runtime.prepare_sleep());
+        assert_eq!(runtime.run_turn(), more);
+        assert_eq!(runtime.has_work(), more);
+    }
+}
+
+#[test]
+#[should_panic(expected = "from inside one of its tasks")]
+fn a_task_cannot_run_its_executor() {
+    Runtime::new().block_on(async { executor().run_turn() });
+}
+
+#[test]
+#[should_panic(expected = "from inside one of its tasks")]
+fn a_task_cannot_shut_its_executor_down() {
+    Runtime::new().block_on(async { executor().shutdown() });
+}
+
+#[test]
+fn a_report_says_where_tasks_came_from_and_what_they_wait_for() {
+    let runtime = Runtime::new();
+    let labelled = async {
+        executor().note_wait(&"an answer");
+        pending::<()>().await;
+    };
+    let relabelled = async {
+        executor().note_wait(&"something that came");
+        yield_now().await;
+        pending::<()>().await;
+    };
+    let line = line!();
+    runtime.spawn(Priority::HIGHEST, labelled);
+    runtime.spawn(Priority::DEFAULT, async {});
+    runtime.spawn(Priority::DEFAULT, relabelled);
+    runtime.run_until_idle();
+    runtime.spawn(Priority::LOWEST, pending::<()>());
+
+    let report = || {
+        let mut tasks = Vec::new();
+        runtime.for_each_task(|task| {
+            assert_eq!(task.location.file(), file!());
+            tasks.push((
+                task.location.line() - line,
+                task.priority,
+                task.ready,
+                task.label,
+            ));
+        });
+        tasks.sort();
+        tasks
+    };
+    let mut expected = [
+        (1, Priority::HIGHEST, false, Some("an answer")),
+        (3, Priority::DEFAULT, false, None),
+        (5, Priority::LOWEST, true, None),
+    ];
+    assert_eq!(report(), expected);
+    runtime.run_until_idle();
+    expected[2].2 = false;
+    assert_eq!(report(), expected);
+}
+
+proptest! {
+    #[test]
+    fn woken_tasks_run_once_each_by_priority_then_by_first_wake(
+        levels in prop::collection::vec(0..8u8, 20),
+        rounds in prop::collection::vec(prop::collection::vec(0..20usize, 0..40), 1..5),
+    ) {
+        let runtime = Runtime::new();
+        let log = Log::default();
+        let wakers: Vec<_> = levels.iter().enumerate().map(|(task, &level)| {
+            let log = log.clone();
+            parked(&runtime, Priority::new(level).unwrap(), move || log.push(task)).1
+        }).collect();
+        for round in rounds {
+            let mut expected = Vec::new();
+            for task in round {
+                wakers[task].wake_by_ref();
+                if !expected.contains(&task) {
+                    expected.push(task);
+                }
+            }
+            expected.sort_by_key(|&task| std::cmp::Reverse(levels[task]));
+            runtime.run_until_idle();
+            prop_assert_eq!(log.take(), expected);
+        }
+    }
+}
