@@ -12,8 +12,9 @@ use core::time::Duration;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The version of everything in this module and in [`crate::report`].
-pub const VERSION: u64 = 1;
+/// The version of the ABI, which the tool, the kernel and every program must share. It also covers
+/// this module and [`crate::report`].
+pub const VERSION: u64 = crate::extension::EXTENSION_VERSION as u64;
 
 /// The link section that holds a program's [`Locator`] and nothing else.
 pub const LOCATOR_SECTION: &str = ".rel4.locator";

@@ -1,0 +1,326 @@
+//! The command line.
+
+use std::env;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Parser, Subcommand};
+use rel4_sys::report::PANIC_STATUS;
+
+use crate::executable::Executable;
+use crate::machine::{Ending, Machine};
+use crate::settings::{Overrides, Settings};
+use crate::system::{Job, System};
+use crate::workspace::{Binary, Workspace};
+use crate::{doctor, libtest, qemu, scaffold, shell_word, suite};
+
+/// The exit status when the tool itself cannot go on.
+const ERROR_STATUS: u8 = 2;
+/// The exit status after a time-out, as with `timeout`.
+const TIMEOUT_STATUS: u8 = 124;
+
+/// Creates, packs, boots and tests rel4 programs on QEMU.
+#[derive(Parser)]
+#[command(version, bin_name = "cargo rel4")]
+struct Cli {
+    /// The Cargo.toml of the project [default: the one around the current folder]
+    #[arg(long, global = true, value_name = "PATH")]
+    manifest_path: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create a project in a new folder
+    New {
+        /// The folder, whose name becomes the package's
+        path: PathBuf,
+    },
+    /// Set an existing package up for rel4
+    Init,
+    /// Build a program, run it, and exit with its status
+    Run {
+        #[command(flatten)]
+        program: Program,
+        #[command(flatten)]
+        watch: Watch,
+    },
+    /// Boot any seL4 root task
+    Boot {
+        /// Its ELF file
+        file: PathBuf,
+        /// The kernel's ELF file [default: build the project's]
+        #[arg(long, value_name = "FILE")]
+        kernel: Option<PathBuf>,
+        #[command(flatten)]
+        watch: Watch,
+        #[command(flatten)]
+        overrides: Overrides,
+        /// Arguments for a program that was built with the SDK
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
+    /// Write a bootable image, and print the QEMU command for it
+    Image {
+        #[command(flatten)]
+        program: Program,
+        /// Where to write it [default: target/rel4/PROGRAM.img]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Run the workspace's tests and examples in every configuration
+    Test {
+        #[command(flatten)]
+        selection: suite::Selection,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Say what is missing, and how to get it
+    Doctor,
+    /// What `cargo run` and `cargo test` call, with an executable and its arguments
+    #[command(disable_help_flag = true)]
+    Runner {
+        #[command(flatten)]
+        overrides: Overrides,
+        /// The executable, then its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+struct Program {
+    /// A binary, an example or a package [default: the one that `cargo run` would choose]
+    program: Option<String>,
+    /// Pass --sync to the program, to choose the synchronous version of an example
+    #[arg(long)]
+    sync: bool,
+    #[command(flatten)]
+    overrides: Overrides,
+    /// Arguments for the program
+    #[arg(last = true)]
+    arguments: Vec<String>,
+}
+
+#[derive(Args, Default)]
+struct Watch {
+    /// Stop with status 0 once the console shows this text, and fail if it never does
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    until: Option<String>,
+}
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let mut arguments = Vec::from_iter(env::args_os());
+    // Cargo passes the subcommand's own name first.
+    if arguments.get(1).is_some_and(|word| word == "rel4") {
+        arguments.remove(1);
+    }
+    let result = Cli::try_parse_from(arguments)
+        .map_err(Into::into)
+        .and_then(execute);
+    ExitCode::from(result.unwrap_or_else(|error| {
+        report(&error);
+        ERROR_STATUS
+    }))
+}
+
+fn report(error: &anyhow::Error) {
+    use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand as NoCommand;
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        if !usage.use_stderr() || usage.kind() == NoCommand {
+            usage.exit();
+        }
+        // Keep the cause and any guess at what was meant, on one line.
+        let text = usage.to_string();
+        let mut paragraphs = text.split("\n\n");
+        let cause = paragraphs.next().unwrap_or_default().split_whitespace();
+        let guess = paragraphs
+            .flat_map(str::lines)
+            .find(|line| line.contains("similar"));
+        let guess = guess.map(|line| format!(" ({})", line.trim().trim_start_matches("tip: ")));
+        eprintln!(
+            "{}{}",
+            Vec::from_iter(cause).join(" "),
+            guess.unwrap_or_default()
+        );
+    } else if error
+        .downcast_ref::<io::Error>()
+        .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
+    {
+        eprintln!("error: {error:#}");
+    }
+}
+
+fn execute(cli: Cli) -> Result<u8> {
+    let directory = match &cli.manifest_path {
+        Some(manifest) => {
+            ensure!(
+                manifest.is_file(),
+                "there is no manifest at {}",
+                manifest.display()
+            );
+            std::path::absolute(manifest)?.with_file_name("")
+        }
+        None => ".".into(),
+    };
+    match cli.command {
+        Command::New { path } => scaffold::new(&path).map(|()| 0),
+        Command::Init => scaffold::init(&directory).map(|()| 0),
+        Command::Doctor => Ok((!doctor::run(&directory)).into()),
+        Command::Run { program, watch } => {
+            let workspace = Workspace::open(&directory)?;
+            let (binary, settings, arguments) = program.resolve(&workspace)?;
+            run(
+                &workspace.system(binary, &settings)?,
+                &settings,
+                &arguments,
+                &watch,
+            )
+        }
+        Command::Boot {
+            file,
+            kernel,
+            watch,
+            overrides,
+            arguments,
+        } => {
+            let settings = over_environment(&overrides)?.settings();
+            let root = Executable::read(&file)?;
+            root.check_program()?;
+            let kernel = match kernel {
+                Some(kernel) => kernel,
+                None => {
+                    let workspace = Workspace::open(&directory)
+                        .context("without --kernel, the kernel comes from a project")?;
+                    workspace.kernel()?.into()
+                }
+            };
+            let name = file.file_stem().unwrap_or_default().to_string_lossy();
+            run(
+                &System::new(&kernel, &name, root)?,
+                &settings,
+                &arguments,
+                &watch,
+            )
+        }
+        Command::Image { program, output } => {
+            write_image(&Workspace::open(&directory)?, program, output).map(|()| 0)
+        }
+        Command::Test {
+            selection,
+            overrides,
+        } => {
+            let passed = suite::run(
+                &Workspace::open(&directory)?,
+                selection,
+                &over_environment(&overrides)?,
+            )?;
+            Ok((!passed).into())
+        }
+        Command::Runner { overrides, command } => {
+            let package = env::var_os("CARGO_MANIFEST_DIR").map_or(directory, Into::into);
+            run_for_cargo(
+                &Workspace::open(&package)?,
+                Path::new(&command[0]),
+                &command[1..],
+                &overrides,
+            )
+        }
+    }
+}
+
+fn over_environment(flags: &Overrides) -> Result<Overrides> {
+    Ok(Overrides::from_environment()?.then(flags))
+}
+
+impl Program {
+    fn resolve(mut self, workspace: &Workspace) -> Result<(Binary<'_>, Settings, Vec<String>)> {
+        let binary = workspace.find(self.program.as_deref())?;
+        if self.sync {
+            self.arguments.insert(0, "--sync".into());
+        }
+        Ok((
+            binary,
+            binary.settings(&over_environment(&self.overrides)?)?,
+            self.arguments,
+        ))
+    }
+}
+
+fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch) -> Result<u8> {
+    let until = watch.until.as_deref();
+    let job = Job {
+        arguments,
+        ..Job::default()
+    };
+    let Some(ending) = Machine::start(system, settings, job)?.relay(&mut io::stdout(), until)?
+    else {
+        return Ok(0);
+    };
+    match (ending, until) {
+        (Ending::Exited(status), None) => return Ok(status),
+        (_, None) => eprintln!("error: the program {ending}"),
+        (_, Some(text)) => eprintln!("error: the program {ending} and never printed {text:?}"),
+    }
+    Ok(match ending {
+        Ending::Exited(status) => status.max(1),
+        Ending::TimedOut(_) => TIMEOUT_STATUS,
+    })
+}
+
+fn run_for_cargo(
+    workspace: &Workspace,
+    file: &Path,
+    arguments: &[String],
+    flags: &Overrides,
+) -> Result<u8> {
+    let (binary, profile) = workspace.identify(file)?;
+    let settings = binary.settings(&over_environment(flags)?)?;
+    let system = workspace.system_around(binary, file, &profile)?;
+    if !system.is_test() {
+        return run(&system, &settings, arguments, &Watch::default());
+    }
+    let counts = libtest::run(
+        &system,
+        &settings,
+        &libtest::Options::try_parse_from(arguments)?,
+    )?;
+    Ok(if counts.failed == 0 { 0 } else { PANIC_STATUS })
+}
+
+fn write_image(workspace: &Workspace, program: Program, output: Option<PathBuf>) -> Result<()> {
+    let (binary, mut settings, arguments) = program.resolve(workspace)?;
+    // Nobody would end the machine after the program had given up.
+    settings.timeout = Some(std::time::Duration::ZERO);
+    let system = workspace.system(binary, &settings)?;
+    let image = system.image(
+        &settings,
+        Job {
+            arguments: &arguments,
+            ..Job::default()
+        },
+    )?;
+    let default = || {
+        workspace
+            .target_directory()
+            .join(format!("rel4/{}.img", binary.name()))
+    };
+    let path = std::path::absolute(output.unwrap_or_else(default))?;
+    (fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, image)))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+
+    eprintln!("Wrote {}. Boot it with:", path.display());
+    let words = qemu::arguments(&system, &settings, &path.to_string_lossy());
+    println!(
+        "{} {}",
+        qemu::PROGRAM,
+        Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ")
+    );
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Splits the serial port's bytes into the guest's output and its reports, and drops the firmware's.
+
+use std::mem;
+
+use rel4_sys::report::{PREFIX, Report};
+
+/// How the last line of OpenSBI's banner begins.
+const BANNER_END: &[u8] = b"Boot HART MEDELEG";
+
+#[derive(Debug, PartialEq)]
+pub enum Piece {
+    Output(Vec<u8>),
+    /// The text of a report that parses.
+    Report(String),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Banner,
+    Output,
+    Report,
+}
+
+#[derive(Default)]
+pub struct Console {
+    state: State,
+    /// The unfinished banner or report.
+    held: Vec<u8>,
+    /// A carriage return is held back until it is clear that no newline follows.
+    after_return: bool,
+}
+
+impl Console {
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        for &byte in bytes {
+            if mem::replace(&mut self.after_return, byte == b'\r') && byte != b'\n' {
+                self.take(b'\r', &mut pieces);
+            }
+            if byte != b'\r' {
+                self.take(byte, &mut pieces);
+            }
+        }
+        pieces
+    }
+
+    /// What is still held back when the machine ends. It may tell why the firmware failed.
+    pub fn finish(&mut self) -> Vec<u8> {
+        mem::take(&mut self.held)
+    }
+
+    fn take(&mut self, byte: u8, pieces: &mut Vec<Piece>) {
+        match (self.state, byte) {
+            (State::Output | State::Report, PREFIX) => {
+                push_output(pieces, &mem::replace(&mut self.held, vec![PREFIX]));
+                self.state = State::Report;
+            }
+            (State::Output, _) => push_output(pieces, &[byte]),
+            (State::Report, b'\n') => {
+                let line = mem::take(&mut self.held);
+                match str::from_utf8(&line[1..]) {
+                    Ok(text) if Report::parse(text, &mut [0; _]).is_some() => {
+                        pieces.push(Piece::Report(text.into()));
+                    }
+                    _ => push_output(pieces, &[&line[..], b"\n"].concat()),
+                }
+                self.state = State::Output;
+            }
+            (State::Banner, b'\n') if self.last_line().starts_with(BANNER_END) => {
+                self.held.clear();
+                self.state = State::Output;
+            }
+            _ => self.held.push(byte),
+        }
+    }
+
+    fn last_line(&self) -> &[u8] {
+        self.held
+            .rsplit(|&byte| byte == b'\n')
+            .next()
+            .unwrap_or_default()
+    }
+}
+
+fn push_output(pieces: &mut Vec<Piece>, bytes: &[u8]) {
+    match pieces.last_mut() {
+        _ if bytes.is_empty() => {}
+        Some(Piece::Output(output)) => output.extend_from_slice(bytes),
+        _ => pieces.push(Piece::Output(bytes.into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_the_same_wherever_a_read_ends() {
+        let bytes =
+            b"\r\nOpenSBI\r\nBoot HART MEDELEG : 0x1\r\nhel\x1epassed\r\nlo\r\n1\r2\x1eother\n";
+        let expected = [
+            Piece::Output(b"hel".into()),
+            Piece::Report("passed".into()),
+            Piece::Output(b"lo\n1\r2\x1eother\n".into()),
+        ];
+        for size in 1..=bytes.len() {
+            let mut console = Console::default();
+            let mut pieces = Vec::new();
+            for piece in bytes.chunks(size).flat_map(|chunk| console.feed(chunk)) {
+                match piece {
+                    Piece::Output(output) => push_output(&mut pieces, &output),
+                    report => pieces.push(report),
+                }
+            }
+            assert_eq!(pieces, expected, "reads of {size}");
+        }
+    }
+
+    #[test]
+    fn keeps_the_words_of_firmware_that_fails() {
+        let mut console = Console::default();
+        assert_eq!(console.feed(b"OpenSBI\r\ninit failed\r\n"), []);
+        assert_eq!(console.finish(), b"OpenSBI\ninit failed\n");
+    }
+}

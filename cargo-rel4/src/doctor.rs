@@ -1,0 +1,81 @@
+//! `cargo rel4 doctor`: what is missing, and how to get it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::workspace::{Workspace, uses_sdk};
+use crate::{TARGET, qemu};
+
+/// Prints one line per requirement, and returns whether all are met.
+pub fn run(directory: &Path) -> bool {
+    let mut findings = vec![
+        ("Rust", check_rust()),
+        ("target", check_target().map(|()| TARGET.into())),
+        ("QEMU", qemu::check_version()),
+    ];
+    if let Ok(workspace) = Workspace::open(directory)
+        && workspace.packages().iter().any(uses_sdk)
+    {
+        findings.push(("project", check_project(&workspace)));
+    }
+    for (subject, finding) in &findings {
+        match finding {
+            Ok(detail) => println!("ok       {subject}: {detail}"),
+            Err(error) => println!("missing  {subject}: {error:#}"),
+        }
+    }
+    match output_of("gdb-multiarch", &["--version"]) {
+        Some(_) => println!("ok       debugger: gdb-multiarch"),
+        None => println!(
+            "optional debugger: `--gdb` needs a GDB that knows RISC-V, such as gdb-multiarch"
+        ),
+    }
+    findings.iter().all(|(_, finding)| finding.is_ok())
+}
+
+fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(arguments).output().ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+fn check_rust() -> Result<String> {
+    const OLDEST: &str = env!("CARGO_PKG_RUST_VERSION");
+    let banner = output_of("rustc", &["--version"])
+        .context("rustc does not run: get it from https://rustup.rs")?;
+    let version = banner.split(' ').nth(1).unwrap_or_default();
+    let numbers =
+        |text: &str| Vec::from_iter(text.split('.').map_while(|part| part.parse::<u32>().ok()));
+    ensure!(
+        numbers(version) >= numbers(OLDEST),
+        "{version} is older than {OLDEST}: run `rustup update`"
+    );
+    Ok(version.into())
+}
+
+pub fn check_target() -> Result<()> {
+    let libraries = output_of("rustc", &["--print", "target-libdir", "--target", TARGET]);
+    let entries = libraries.and_then(|directory| fs::read_dir(directory).ok());
+    let mut names = entries
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name());
+    ensure!(
+        names.any(|name| name.to_string_lossy().starts_with("libcore-")),
+        "Rust's {TARGET} target is not installed: run `rustup target add {TARGET}`"
+    );
+    Ok(())
+}
+
+fn check_project(workspace: &Workspace) -> Result<String> {
+    for binary in workspace.binaries() {
+        workspace.children(binary)?;
+    }
+    Ok("its settings are valid".into())
+}

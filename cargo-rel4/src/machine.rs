@@ -1,0 +1,268 @@
+//! One boot of a system on QEMU.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::process::Command;
+use std::sync::mpsc::RecvTimeoutError;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rel4_sys::report::Report;
+
+use crate::backtrace::Crash;
+use crate::console::{Console, Piece};
+use crate::process::Process;
+use crate::settings::Settings;
+use crate::system::{Job, System};
+use crate::{qemu, shell_word};
+
+/// How long an SDK program gets, past its time limit, to say what its tasks wait on.
+const STALL_REPORT_TIME: Duration = Duration::from_millis(1500);
+
+/// Something that the guest did.
+#[derive(Debug)]
+pub enum Event {
+    /// It printed this. A crash record arrives as the text of its backtrace.
+    Output(Vec<u8>),
+    /// It reported on a test, in a line that [`Report::parse`] accepts.
+    Test(String),
+    /// The boot is over.
+    Ended(Ending),
+}
+
+/// How a boot ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The guest exited with this status.
+    Exited(u8),
+    /// It was still running at this time limit.
+    TimedOut(Duration),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(out, "exited with status {status}"),
+            Self::TimedOut(limit) => write!(out, "timed out after {} s", limit.as_secs_f64()),
+        }
+    }
+}
+
+/// A running QEMU. Dropping it ends QEMU.
+pub struct Machine<'a> {
+    system: &'a System,
+    process: Process,
+    console: Console,
+    events: VecDeque<Event>,
+    crashes: HashMap<u64, Crash>,
+    time_limit: Option<Duration>,
+    /// When the boot or the current test began.
+    started: Instant,
+    has_printed: bool,
+}
+
+impl<'a> Machine<'a> {
+    /// Boots `system`.
+    pub fn start(system: &'a System, settings: &Settings, job: Job) -> Result<Self> {
+        let image = system.image(settings, job)?;
+        qemu::check_ports(settings)?;
+        // A file without a name cannot be left behind.
+        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        file.write_all(&image)
+            .context("cannot write the image to a temporary file")?;
+        let mut command = Command::new(qemu::PROGRAM);
+        command.args(qemu::arguments(
+            system,
+            settings,
+            &format!("/dev/fd/{}", file.as_raw_fd()),
+        ));
+        let process = Process::spawn(command, &file).or_else(|error| {
+            qemu::check_version()?;
+            Err(error).context("cannot start QEMU")
+        })?;
+        if settings.gdb {
+            explain_debugging(system, settings.gdb_port);
+        }
+        Ok(Self {
+            system,
+            process,
+            console: Console::default(),
+            events: VecDeque::new(),
+            crashes: HashMap::new(),
+            time_limit: job.time_limit(settings),
+            started: Instant::now(),
+            has_printed: false,
+        })
+    }
+
+    /// QEMU's process ID.
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Waits for the next event. An error is QEMU's own failure.
+    pub fn next_event(&mut self) -> Result<Event> {
+        loop {
+            if let Some(event) = self.next_event_within(Duration::from_secs(3600))? {
+                return Ok(event);
+            }
+        }
+    }
+
+    /// Waits for the next event, but no longer than `patience`.
+    pub fn next_event_within(&mut self, patience: Duration) -> Result<Option<Event>> {
+        let give_up = Instant::now() + patience;
+        while self.events.is_empty() {
+            let deadline = self.deadline();
+            let wake = deadline.map_or(give_up, |(deadline, _)| deadline.min(give_up));
+            let now = Instant::now();
+            match (
+                self.process
+                    .output
+                    .recv_timeout(wake.saturating_duration_since(now)),
+                deadline,
+            ) {
+                (Err(RecvTimeoutError::Disconnected), _) => {
+                    let status = self.exit_status()?;
+                    self.end(Ending::Exited(status));
+                }
+                // Checked before the output, or a guest that never stops printing would never time out.
+                (_, Some((deadline, limit))) if now >= deadline => {
+                    self.end(Ending::TimedOut(limit))
+                }
+                (Ok(bytes), _) => self.receive(&bytes),
+                (Err(RecvTimeoutError::Timeout), _) if now >= give_up => break,
+                (Err(RecvTimeoutError::Timeout), _) => {}
+            }
+        }
+        Ok(self.events.pop_front())
+    }
+
+    /// Copies the output to `out` until the boot ends, or returns `None` once `until` has appeared.
+    pub fn relay(&mut self, out: &mut dyn Write, until: Option<&str>) -> Result<Option<Ending>> {
+        let mut recent = Vec::<u8>::new();
+        loop {
+            match self.next_event()? {
+                Event::Ended(ending) => return Ok(Some(ending)),
+                Event::Test(_) => {}
+                Event::Output(bytes) => {
+                    out.write_all(&bytes)?;
+                    out.flush()?;
+                    let Some(text) = until.map(str::as_bytes) else {
+                        continue;
+                    };
+                    recent.drain(..recent.len().saturating_sub(text.len()));
+                    recent.extend(&bytes);
+                    if recent.windows(text.len()).any(|window| window == text) {
+                        self.finish_line(out, bytes)?;
+                        return Ok(None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies the rest of the line that `last` leaves open, if the guest prints it soon.
+    fn finish_line(&mut self, out: &mut dyn Write, mut last: Vec<u8>) -> Result<()> {
+        let give_up = Instant::now() + Duration::from_millis(200);
+        while !last.ends_with(b"\n") {
+            let patience = give_up.checked_duration_since(Instant::now());
+            last = match patience.map(|patience| self.next_event_within(patience)) {
+                Some(Ok(Some(Event::Output(bytes)))) => bytes,
+                _ => b"\n".into(),
+            };
+            out.write_all(&last)?;
+        }
+        Ok(out.flush()?)
+    }
+
+    /// When to give up on the guest, and the limit that it has then passed.
+    fn deadline(&self) -> Option<(Instant, Duration)> {
+        let limit = self.time_limit?;
+        let grace = if self.system.root.uses_sdk() {
+            STALL_REPORT_TIME
+        } else {
+            Duration::ZERO
+        };
+        Some((self.started + limit + grace, limit))
+    }
+
+    fn receive(&mut self, bytes: &[u8]) {
+        self.has_printed = true;
+        for piece in self.console.feed(bytes) {
+            let event = match piece {
+                Piece::Output(bytes) => Some(Event::Output(bytes)),
+                Piece::Report(line) => self.interpret(line),
+            };
+            self.events.extend(event);
+        }
+    }
+
+    fn interpret(&mut self, line: String) -> Option<Event> {
+        match Report::parse(&line, &mut [0; _])? {
+            Report::Crash {
+                id,
+                program,
+                registers,
+            } => {
+                self.crashes.insert(id, Crash::new(program, registers));
+                None
+            }
+            Report::Stack { id, words } => {
+                self.crashes.get_mut(&id)?.stack.extend(words);
+                None
+            }
+            Report::CrashEnd { id } => {
+                let crash = self.crashes.remove(&id)?;
+                Some(Event::Output(crash.backtrace(self.system).into()))
+            }
+            Report::Started(_) => {
+                self.started = Instant::now();
+                Some(Event::Test(line))
+            }
+            Report::Test { .. } | Report::Passed | Report::Skipped(_) => Some(Event::Test(line)),
+        }
+    }
+
+    fn end(&mut self, ending: Ending) {
+        let unfinished = self
+            .crashes
+            .drain()
+            .map(|(_, crash)| crash.backtrace(self.system).into());
+        let rest = [self.console.finish()].into_iter().chain(unfinished);
+        self.events
+            .extend(rest.filter(|bytes| !bytes.is_empty()).map(Event::Output));
+        self.events.push_back(Event::Ended(ending));
+    }
+
+    fn exit_status(&mut self) -> Result<u8> {
+        let (status, errors) = self.process.wait()?;
+        // QEMU exits with status 0 when someone asks it to terminate.
+        let by_guest = self.has_printed && !errors.contains("terminating on signal");
+        if let Some(code) = status.code().filter(|_| by_guest) {
+            eprint!("{errors}");
+            return Ok(code as u8);
+        }
+        qemu::check_version()?;
+        match Vec::from_iter(errors.lines()).join("; ").as_str() {
+            "" => bail!("QEMU ended before the guest did ({status})"),
+            errors => bail!("QEMU ended before the guest did: {errors}"),
+        }
+    }
+}
+
+fn explain_debugging(system: &System, port: u16) {
+    let path = |file: &crate::executable::Executable| shell_word(&file.path.to_string_lossy());
+    eprintln!("Waiting for a debugger. Attach with:");
+    eprintln!(
+        "  gdb-multiarch {} -ex 'target remote 127.0.0.1:{port}'",
+        path(&system.root)
+    );
+    eprintln!("Then set a breakpoint and `continue`. For the kernel's symbols:");
+    eprintln!("  add-symbol-file {}", path(&system.kernel));
+    for (name, file) in &system.children {
+        eprintln!("For those of `{name}`:\n  symbol-file {}", path(file));
+    }
+}

@@ -1,0 +1,142 @@
+//! A child process that never outlives the tool.
+//!
+//! Dropping it ends it, and so does an interrupt or a termination request to the tool. On Linux the
+//! kernel ends it when the tool dies in any other way.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+
+fn children() -> MutexGuard<'static, Vec<Child>> {
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Process {
+    id: u32,
+    /// Its standard output. A thread reads ahead without limit, as QEMU drops what a full pipe refuses.
+    pub output: Receiver<Vec<u8>>,
+    errors: Option<JoinHandle<String>>,
+}
+
+impl Process {
+    /// Starts `command`, in which `shared` stays open under the same descriptor.
+    pub fn spawn(mut command: Command, shared: &File) -> io::Result<Self> {
+        static WATCH: Once = Once::new();
+        WATCH.call_once(end_children_on_signal);
+
+        // In a group of its own it misses Ctrl-C, on which QEMU would exit as if the guest had passed.
+        command.process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let (descriptor, parent) = (shared.as_raw_fd(), std::process::id());
+        // SAFETY: the closure allocates nothing, and makes only async-signal-safe calls.
+        unsafe { command.pre_exec(move || prepare_child(descriptor, parent)) };
+
+        let (started, start) = mpsc::channel();
+        let (sender, output) = mpsc::channel();
+        // Linux ties the child to the thread that spawned it, and this one lives as long as the child.
+        thread::spawn(move || {
+            let mut child = match command.spawn() {
+                Ok(child) => child,
+                Err(error) => return drop(started.send(Err(error))),
+            };
+            let mut stdout = child.stdout.take().expect("it is piped");
+            let stderr = child.stderr.take().expect("it is piped");
+            let id = child.id();
+            children().push(child);
+            let _ = started.send(Ok((id, stderr)));
+            let mut buffer = [0; 4096];
+            loop {
+                match stdout.read(&mut buffer) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Ok(0) | Err(_) => break,
+                    Ok(length) => drop(sender.send(buffer[..length].to_vec())),
+                }
+            }
+            drop(sender);
+            // The end of this thread would kill a child that is still exiting.
+            while children()
+                .iter_mut()
+                .any(|child| child.id() == id && matches!(child.try_wait(), Ok(None)))
+            {
+                thread::sleep(std::time::Duration::from_millis(1));
+            }
+        });
+        let (id, stderr) = start.recv().expect("the thread answers before it ends")?;
+        let errors = thread::spawn(|| io::read_to_string(stderr).unwrap_or_default());
+        Ok(Self {
+            id,
+            output,
+            errors: Some(errors),
+        })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// Call it once `output` has closed. Returns the status and the standard error.
+    pub fn wait(&mut self) -> io::Result<(ExitStatus, String)> {
+        let mut children = children();
+        let child = children.iter_mut().find(|child| child.id() == self.id);
+        let status = child.expect("only `drop` removes it").wait()?;
+        let errors = self.errors.take().and_then(|reader| reader.join().ok());
+        Ok((status, errors.unwrap_or_default()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        (children().extract_if(.., |child| child.id() == self.id))
+            .for_each(|mut child| end(&mut child));
+    }
+}
+
+fn end(child: &mut Child) {
+    // Both fail only if it is gone already.
+    let _ = child.kill();
+    let _ = child.wait();
+}
+
+fn end_children_on_signal() {
+    let mut signals = Signals::new([SIGINT, SIGTERM]).expect("both signals may be handled");
+    thread::spawn(move || {
+        for signal in &mut signals {
+            // The lock stays taken, so that nobody reports these deaths as failures.
+            let mut children = children();
+            children.iter_mut().for_each(end);
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    });
+}
+
+/// Runs in the child, between `fork` and `exec`.
+fn prepare_child(descriptor: i32, parent: u32) -> io::Result<()> {
+    // SAFETY: the call takes no pointer, and changes only the descriptor's close-on-exec flag.
+    if unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    #[cfg(target_os = "linux")]
+    // SAFETY: this option takes a signal number and no pointer.
+    if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // The tool may have died before the request took effect.
+    if std::os::unix::process::parent_id() != parent {
+        return Err(io::ErrorKind::Interrupted.into());
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! `cargo rel4 new` and `cargo rel4 init`. Both only add: what the user wrote stays as it is.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use cargo_metadata::{Package, Target};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
+
+use crate::source::{Source, read_toml};
+use crate::workspace::{self, Workspace, uses_sdk};
+use crate::{SDK_PACKAGE, TARGET};
+
+const TEMPLATE: &str = include_str!("../template/main.rs");
+
+/// The program that `cargo new` writes, without its white space.
+const CARGO_TEMPLATE: &str = r#"fnmain(){println!("Hello,world!");}"#;
+
+pub fn new(path: &Path) -> Result<()> {
+    ensure!(
+        !path.exists(),
+        "{} already exists: use `cargo rel4 init` in an existing package",
+        path.display()
+    );
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .replace(' ', "-");
+    let mut command = workspace::cargo(Path::new("."));
+    let output = command
+        .args(["new", "--quiet", "--bin", "--name", &name, "--"])
+        .arg(path)
+        .output();
+    let output = output.context("cannot start Cargo")?;
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        bail!(
+            "{}",
+            errors
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ")
+        );
+    }
+    init(path)
+}
+
+pub fn init(directory: &Path) -> Result<()> {
+    let workspace = Workspace::open(directory)?;
+    let package = (workspace.current_package())
+        .context("this is a workspace without a package: run it in a member's folder")?;
+    let manifest_path = package.manifest_path.as_std_path();
+    let is_root = manifest_path.parent() == Some(workspace.root());
+
+    // Nothing is written until both files are known to take their changes.
+    let mut manifest = read_toml(manifest_path)?;
+    edit_manifest(&mut manifest, package, is_root)
+        .with_context(|| package.manifest_path.to_string())?;
+    // Cargo prefers the older name where both exist.
+    let config_path =
+        Some(manifest_path.with_file_name(".cargo/config")).filter(|path| path.exists());
+    let config_path =
+        config_path.unwrap_or_else(|| manifest_path.with_file_name(".cargo/config.toml"));
+    let mut config = if config_path.exists() {
+        read_toml(&config_path)?
+    } else {
+        DocumentMut::new()
+    };
+    edit_config(&mut config).with_context(|| config_path.display().to_string())?;
+    write(manifest_path, &manifest.to_string())?;
+    write(&config_path, &config.to_string())?;
+
+    for target in package.targets.iter().filter(|target| target.is_bin()) {
+        let path = target.src_path.as_std_path();
+        let source = fs::read_to_string(path).unwrap_or_default();
+        if String::from_iter(source.split_whitespace()) == CARGO_TEMPLATE {
+            write(path, TEMPLATE)?;
+        } else if !source.contains("no_main") {
+            eprintln!(
+                "note: {} still needs `#![no_std]`, `#![no_main]` and `#[rel4::main] async fn main()`",
+                path.display()
+            );
+        }
+    }
+    eprintln!(
+        "Set up `{}`. In its folder, try `cargo run` and `cargo test`.",
+        package.name
+    );
+    Ok(())
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    let result = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, text));
+    result.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The table at `keys`, which is made if it is missing.
+fn table_at<'a>(document: &'a mut DocumentMut, keys: &[&str]) -> Result<&'a mut dyn TableLike> {
+    keys.iter().try_fold(
+        document.as_table_mut() as &mut dyn TableLike,
+        |table, key| {
+            let mut missing = Table::new();
+            missing.set_implicit(true);
+            let item = table.entry(key).or_insert(missing.into());
+            item.as_table_like_mut()
+                .with_context(|| format!("`{key}` is not a table"))
+        },
+    )
+}
+
+fn edit_manifest(manifest: &mut DocumentMut, package: &Package, is_root: bool) -> Result<()> {
+    if !uses_sdk(package) {
+        let (dependency, patches) = Source::of_this_tool().dependency()?;
+        ensure!(
+            is_root || patches.is_empty(),
+            "add {SDK_PACKAGE} to the workspace first"
+        );
+        table_at(manifest, &["dependencies"])?.insert(SDK_PACKAGE, value(dependency));
+        for (name, patch) in patches {
+            table_at(manifest, &["patch", "crates-io"])?
+                .entry(&name)
+                .or_insert(value(patch));
+        }
+    }
+    if package.metadata["rel4"].is_null() {
+        table_at(manifest, &["package", "metadata", "rel4"])?.insert("cores", value(1));
+    }
+    // Rust's own test harness needs `std`.
+    for target in &package.targets {
+        if target.is_lib() {
+            let library = table_at(manifest, &["lib"])?;
+            library.entry("test").or_insert(value(false));
+            library.entry("doctest").or_insert(value(false));
+        } else if target.is_bin() {
+            drop_harness(manifest, "bin", target, package)?;
+        } else if target.is_test() {
+            drop_harness(manifest, "test", target, package)?;
+        }
+    }
+    // Cargo takes profiles from the workspace's root alone.
+    if is_root {
+        let release = table_at(manifest, &["profile", "release"])?;
+        release.entry("debug").or_insert(value("line-tables-only"));
+        release.entry("lto").or_insert(value("fat"));
+    }
+    Ok(())
+}
+
+fn drop_harness(
+    manifest: &mut DocumentMut,
+    kind: &str,
+    target: &Target,
+    package: &Package,
+) -> Result<()> {
+    let entries = manifest.entry(kind).or_insert(ArrayOfTables::new().into());
+    let entries = (entries.as_array_of_tables_mut())
+        .with_context(|| format!("write `{kind}` as [[{kind}]] tables"))?;
+    let is_its = |entry: &Table| entry.get("name").and_then(Item::as_str) == Some(&target.name);
+    if !entries.iter().any(is_its) {
+        let folder = package.manifest_path.with_file_name("");
+        let path = target
+            .src_path
+            .strip_prefix(folder)
+            .unwrap_or(&target.src_path);
+        entries.push(Table::from_iter([
+            ("name", target.name.as_str()),
+            ("path", path.as_str()),
+        ]));
+    }
+    for entry in entries.iter_mut().filter(|entry| is_its(entry)) {
+        entry.entry("harness").or_insert(value(false));
+    }
+    Ok(())
+}
+
+fn edit_config(config: &mut DocumentMut) -> Result<()> {
+    let target = table_at(config, &["build"])?
+        .entry("target")
+        .or_insert(value(TARGET));
+    ensure!(
+        target.as_str() == Some(TARGET),
+        "`build.target` is {}: remove it, or set it to \"{TARGET}\"",
+        target.to_string().trim()
+    );
+    let runner = table_at(config, &["target", TARGET])?.entry("runner");
+    let runner = runner
+        .or_insert(value(Array::from_iter(["cargo", "rel4", "runner"])))
+        .to_string();
+    ensure!(
+        runner.contains("rel4"),
+        "the target's `runner` is {}: remove it",
+        runner.trim()
+    );
+    Ok(())
+}

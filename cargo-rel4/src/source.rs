@@ -1,0 +1,151 @@
+//! Where this tool came from, so that a new project takes the SDK from the same place.
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use percent_encoding::percent_decode_str;
+use toml_edit::{DocumentMut, InlineTable};
+
+use crate::SDK_PACKAGE;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, PartialEq)]
+pub enum Source {
+    Git {
+        url: String,
+        commit: String,
+    },
+    /// The folder that holds the tool's package: a checkout, or a set of unpacked `.crate` files.
+    Folder(PathBuf),
+    /// Cargo's default registry, or whatever the user's configuration puts in its place.
+    Registry,
+}
+
+impl Source {
+    pub fn of_this_tool() -> Self {
+        let installed = installation_record().and_then(|id| Self::parse(&id));
+        installed.unwrap_or_else(|| Self::beside(Path::new(env!("CARGO_MANIFEST_DIR"))))
+    }
+
+    fn beside(package: &Path) -> Self {
+        Self::Folder(package.parent().unwrap_or(package).into())
+    }
+
+    /// Reads an ID of the form `NAME VERSION (KIND+URL)`.
+    fn parse(id: &str) -> Option<Self> {
+        let (_, source) = id.strip_suffix(')')?.split_once(" (")?;
+        Some(match source.split_once('+')? {
+            ("git", location) => {
+                let (url, commit) = location.rsplit_once('#')?;
+                let url = url.split_once('?').map_or(url, |(url, _)| url);
+                Self::Git {
+                    url: url.into(),
+                    commit: commit.into(),
+                }
+            }
+            ("path", url) => {
+                let path = percent_decode_str(url.strip_prefix("file://")?)
+                    .decode_utf8()
+                    .ok()?;
+                Self::beside(Path::new(&*path))
+            }
+            _ => Self::Registry,
+        })
+    }
+
+    /// The entry for the SDK in `[dependencies]`, and those that it needs in `[patch.crates-io]`.
+    pub fn dependency(&self) -> Result<(InlineTable, Vec<(String, InlineTable)>)> {
+        let exact = InlineTable::from_iter([("version", format!("={VERSION}"))]);
+        Ok(match self {
+            Self::Git { url, commit } => (
+                InlineTable::from_iter([("git", url), ("rev", commit)]),
+                Vec::new(),
+            ),
+            Self::Registry => (exact, Vec::new()),
+            Self::Folder(folder) if folder.join(SDK_PACKAGE).is_dir() => {
+                (path_entry(&folder.join(SDK_PACKAGE)), Vec::new())
+            }
+            Self::Folder(folder) => (exact, unpacked_packages(folder)?),
+        })
+    }
+}
+
+/// The ID under which `cargo install` recorded this executable.
+fn installation_record() -> Option<String> {
+    let executable = env::current_exe().ok()?.canonicalize().ok()?;
+    let record = read_toml(&executable.parent()?.with_file_name(".crates.toml")).ok()?;
+    let mut ids = record.get("v1")?.as_table()?.iter().map(|(id, _)| id);
+    ids.find(|id| id.starts_with(concat!(env!("CARGO_PKG_NAME"), " ")))
+        .map(Into::into)
+}
+
+/// The SDK and those of its dependencies that are unpacked in `folder`. Packages name each other by
+/// version alone, so each needs a patch.
+fn unpacked_packages(folder: &Path) -> Result<Vec<(String, InlineTable)>> {
+    let place = |name: &str| folder.join(format!("{name}-{VERSION}"));
+    let mut patches = Vec::new();
+    let mut wanted = vec![SDK_PACKAGE.to_owned()];
+    while let Some(name) = wanted.pop() {
+        if patches.iter().any(|(patched, _)| *patched == name) {
+            continue;
+        }
+        let manifest = read_toml(&place(&name).join("Cargo.toml"))
+            .with_context(|| format!("{name} is no longer beside the source of cargo-rel4"))?;
+        let platforms = manifest
+            .get("target")
+            .and_then(|item| item.as_table())
+            .into_iter()
+            .flatten();
+        let scopes = platforms
+            .map(|(_, platform)| platform)
+            .chain([manifest.as_item()]);
+        let dependencies = scopes
+            .filter_map(|scope| scope.get("dependencies")?.as_table())
+            .flatten();
+        wanted.extend(
+            dependencies
+                .map(|(name, _)| name.to_owned())
+                .filter(|name| place(name).is_dir()),
+        );
+        let entry = path_entry(&place(&name));
+        patches.push((name, entry));
+    }
+    Ok(patches)
+}
+
+fn path_entry(path: &Path) -> InlineTable {
+    InlineTable::from_iter([("path", &*path.to_string_lossy())])
+}
+
+pub fn read_toml(path: &Path) -> Result<DocumentMut> {
+    let context = || format!("cannot read {}", path.display());
+    fs::read_to_string(path)
+        .with_context(context)?
+        .parse()
+        .with_context(context)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_each_kind_of_installation() {
+        let parse = |source| Source::parse(&format!("cargo-rel4 0.1.0 ({source})")).unwrap();
+        assert_eq!(
+            parse("git+file:///my%20repo?branch=main#4f2a"),
+            Source::Git {
+                url: "file:///my%20repo".into(),
+                commit: "4f2a".into()
+            }
+        );
+        assert_eq!(
+            parse("path+file:///my%20repo/cargo-rel4"),
+            Source::Folder("/my repo".into())
+        );
+        assert_eq!(parse("registry+file:///index"), Source::Registry);
+    }
+}
