@@ -111,7 +111,7 @@ impl<P: Platform> Executor<P> {
     pub fn run_turn(&self) -> bool {
         let _busy = self.enter();
         if self.timers.next_deadline().is_some() {
-            self.timers.fire(P::now());
+            self.fire_timers();
         }
         self.take_remote_wakes();
         let limit = self.polls.get() + BUDGET;
@@ -204,6 +204,11 @@ impl<P: Platform> Executor<P> {
         self.home.label.set(Some(label));
     }
 
+    #[inline(never)]
+    fn fire_timers(&self) {
+        self.timers.fire(P::now());
+    }
+
     #[inline]
     fn take_remote_wakes(&self) {
         self.home.inbox.take(|runnable| self.ready.push(runnable));
@@ -220,6 +225,7 @@ impl<P: Platform> Executor<P> {
 }
 
 #[cold]
+#[inline(never)]
 fn schedule_remotely(runnable: Runnable) {
     // Once pushed, the task may be freed, and with it the last other reference to its home.
     let home = Arc::clone(&runnable.metadata().home);

@@ -85,6 +85,7 @@ impl Inbox {
     }
 
     #[cold]
+    #[inline(never)]
     fn replace(&self, top: *mut (), mut accept: impl FnMut(Runnable)) {
         let mut newest = self.top.swap(top, AcqRel);
         if newest == CLOSED {

@@ -184,6 +184,7 @@ impl Header {
     }
 
     /// Takes a task that has a future off the list, and returns the waker that kept it allocated.
+    #[inline(never)]
     fn retire(&self, stage: Stage) -> Option<Waker> {
         self.stage.set(stage);
         let waker = self.waker.take()?;
@@ -243,6 +244,8 @@ impl<F: Future> Future for Body<F> {
 }
 
 impl<F> Drop for Body<F> {
+    // Inlined, this would add saved registers to every poll.
+    #[inline(never)]
     fn drop(&mut self) {
         let header = self.header();
         if header.has_future() {
