@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::{Package, Target};
-use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
+use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
 
 use crate::source::{Source, read_toml};
 use crate::workspace::{self, Workspace, uses_sdk};
@@ -185,9 +185,7 @@ fn edit_config(config: &mut DocumentMut) -> Result<()> {
         target.to_string().trim()
     );
     let runner = table_at(config, &["target", TARGET])?.entry("runner");
-    let runner = runner
-        .or_insert(value(Array::from_iter(["cargo", "rel4", "runner"])))
-        .to_string();
+    let runner = runner.or_insert(value("cargo rel4 runner")).to_string();
     ensure!(
         runner.contains("rel4"),
         "the target's `runner` is {}: remove it",

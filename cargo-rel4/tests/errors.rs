@@ -1,0 +1,171 @@
+//! Bad flags, files and manifests get one line that names the cause.
+
+mod common;
+
+use std::fs;
+use std::path::Path;
+
+use common::{TOOL, command, plain_root_task, run, tool, write};
+use tempfile::TempDir;
+
+#[test]
+fn a_bad_flag_is_named() {
+    for (flags, cause) in [
+        (&["--core", "2"][..], "'--cores'"),
+        (&["--cores", "0"], "from 1 to 8"),
+        (&["--cores", "-1"], "from 1 to 8"),
+        (&["--cores"], "a value is required"),
+        (&["--uintr", "apic"], "auto, aia, notify"),
+        (&["--machine", "pc"], "aia, plic, aia-no-h"),
+        (&["--memory", "lots"], "256M"),
+        (&["--timeout", "NaN"], "seconds"),
+        (&["--port", "65536"], "from 1 to 65535"),
+        (&["--until", ""], "--until"),
+    ] {
+        run(tool().args(["boot", "any.elf"]).args(flags)).refuses(&[flags[0], cause]);
+    }
+}
+
+#[test]
+fn a_bad_variable_is_named() {
+    run(tool()
+        .args(["boot", "any.elf"])
+        .env("REL4_STOCK_ABI", "maybe"))
+    .refuses(&["REL4_STOCK_ABI", "maybe"]);
+}
+
+#[test]
+fn a_bad_file_is_named() {
+    let (folder, good) = plain_root_task();
+    let good = fs::read(good).unwrap();
+    let changed = |offset: usize, bytes: &[u8]| {
+        [&good[..offset], bytes, &good[offset + bytes.len()..]].concat()
+    };
+    let path = folder.path().join("bad.elf");
+    run(tool().arg("boot").arg(&path)).refuses(&["bad.elf", "No such file"]);
+    run(tool().arg("boot").arg(folder.path())).refuses(&["not a file"]);
+    for (bytes, cause) in [
+        (Vec::new(), "empty"),
+        (b"#!/bin/sh\n".into(), "not an ELF file"),
+        (good[..3].into(), "truncated"),
+        (good[..100].into(), "truncated"),
+        (good[..good.len() - 1].into(), "truncated"),
+        (changed(4, &[1]), "32-bit RISC-V"),
+        (changed(5, &[2]), "big-endian"),
+        (changed(16, &[3]), "not a static executable"),
+        (changed(18, &[62]), "x86-64"),
+        (changed(24, &[0; 8]), "entry point"),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        run(tool().arg("boot").arg(&path)).refuses(&["bad.elf", cause]);
+    }
+}
+
+#[test]
+fn a_kernel_of_another_version_is_refused() {
+    let (folder, file) = plain_root_task();
+    run(tool().arg("boot").arg(&file).arg("--kernel").arg(&file)).refuses(&["not a rel4 kernel"]);
+
+    let other = folder.path().join("other");
+    let mut rustc = command("rustc", folder.path());
+    rustc
+        .args(["--edition=2024", "--target", cargo_rel4::TARGET, "-o"])
+        .arg(&other);
+    rustc.arg("-Clink-arg=--defsym=rel4_abi_version=999");
+    run(rustc.arg(common::guest_source("plain.rs"))).exits(0);
+    run(tool().arg("boot").arg(&file).arg("--kernel").arg(&other))
+        .refuses(&["does not match the SDK", "999"]);
+}
+
+/// A package that is never built, with `rest` at the end of its manifest.
+fn package(rest: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = "[package]\nname = 'app'\nedition = '2024'\n[dependencies]\nrel4-async = '0'\n";
+    write(
+        &folder.path().join("Cargo.toml"),
+        &format!("{manifest}{rest}"),
+    );
+    write(&folder.path().join("src/main.rs"), "// mine\n");
+    folder
+}
+
+#[test]
+fn bad_metadata_is_named() {
+    for (line, causes) in [
+        ("corse = 2", ["`corse`", "did you mean `cores`"]),
+        (
+            "stock_abi = true",
+            ["`stock_abi`", "did you mean `stock-abi`"],
+        ),
+        ("program = ['a']", ["`program`", "did you mean `programs`"]),
+        ("cores = 2.5", ["rel4.cores", "2.5"]),
+        ("memory = '1T'", ["rel4.memory", "1T"]),
+        ("network = 'yes'", ["rel4.network", "true, false"]),
+        ("programs = 'server'", ["rel4.programs", "a list"]),
+        ("programs = ['ap']", ["`ap`", "did you mean `app`"]),
+        ("target.apq.cores = 2", ["target.apq", "did you mean `app`"]),
+        ("target.app.cores = 9", ["target.app.cores", "from 1 to 8"]),
+        ("only.uintr = ['apic']", ["only.uintr", "apic"]),
+    ] {
+        let folder = package(&format!("[package.metadata.rel4]\n{line}\n"));
+        run(command(TOOL, folder.path()).arg("run")).refuses(&causes);
+        run(command(TOOL, folder.path()).arg("doctor"))
+            .exits(1)
+            .prints(&["missing  project", causes[0]]);
+    }
+}
+
+#[test]
+fn an_unknown_program_is_named() {
+    let folder = package("");
+    run(command(TOOL, folder.path()).args(["run", "apq"]))
+        .refuses(&["`apq`", "did you mean `app`"]);
+    run(command(TOOL, folder.path()).args(["test", "--guest", "ring"])).refuses(&["`ring`"]);
+}
+
+#[test]
+fn doctor_says_how_to_get_what_is_missing() {
+    let empty = tempfile::tempdir().unwrap();
+    run(command(TOOL, empty.path()).arg("doctor")).exits(0);
+    run(command(TOOL, empty.path())
+        .arg("doctor")
+        .env("PATH", empty.path()))
+    .exits(1)
+    .prints(&["rustup.rs", "rustup target add", "apt install"]);
+}
+
+#[test]
+fn init_keeps_what_the_user_wrote() {
+    let folder = package("# a comment\n[profile.release]\nlto = false\n");
+    let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
+    let manifest = read("Cargo.toml");
+
+    write(
+        &folder.path().join(".cargo/config.toml"),
+        "build.target = 'wasm32v1-none'\n",
+    );
+    run(command(TOOL, folder.path()).arg("init")).refuses(&["build.target", "wasm32v1-none"]);
+    assert_eq!(read("Cargo.toml"), manifest);
+
+    write(
+        &folder.path().join(".cargo/config.toml"),
+        "[alias]\nb = 'build'\n",
+    );
+    run(command(TOOL, folder.path()).arg("init")).exits(0);
+    let edited = [read("Cargo.toml"), read(".cargo/config.toml")];
+    assert!(manifest.lines().all(|line| edited[0].contains(line)));
+    assert!(edited[0].contains("harness = false"));
+    assert!(edited[1].starts_with("[alias]\nb = 'build'\n"));
+    assert_eq!(read("src/main.rs"), "// mine\n");
+
+    run(command(TOOL, folder.path()).arg("init")).exits(0);
+    assert_eq!([read("Cargo.toml"), read(".cargo/config.toml")], edited);
+}
+
+#[test]
+fn new_refuses_a_bad_name_or_a_folder_in_use() {
+    let folder = package("");
+    run(command(TOOL, folder.path()).args(["new", "src"])).refuses(&["already exists"]);
+    run(command(TOOL, folder.path()).args(["new", "1st"])).refuses(&["1st"]);
+    assert!(!Path::exists(&folder.path().join("1st")));
+}
