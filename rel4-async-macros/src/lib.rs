@@ -62,6 +62,7 @@ pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | `CounterServer::serve(name, service)` | Answers the clients that connect to `name` |
 /// | `CounterClient::connect(name)` | A client of that server |
 /// | `CounterClient::local(service)` | A client of an implementation in this process |
+/// | `client.reconnect()` | Connects again after the server has been restarted |
 /// | `client.add(amount)` | Calls the method, and gives `rel4::Result<u64>` |
 ///
 /// Methods take `&self`, because calls run concurrently, and up to 16 arguments. Arguments and

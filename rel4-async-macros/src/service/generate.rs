@@ -66,6 +66,11 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
                     ::core::result::Result::Ok(Self { stub })
                 }
 
+                /// Connects to the same server again, after it has been restarted.
+                #visibility async fn reconnect(&self) -> ::rel4::Result<()> {
+                    self.stub.reconnect().await
+                }
+
                 /// A client that calls `service` in this process, without IPC.
                 #visibility fn local(service: impl #name + 'static) -> Self {
                     Self { stub: #runtime::Stub::local(__Dispatcher(service)) }

@@ -12,7 +12,7 @@ use super::{Method, Service};
 use crate::errors::Errors;
 
 /// Names that the client type already has.
-const RESERVED: [&str; 3] = ["clone", "connect", "local"];
+const RESERVED: [&str; 4] = ["clone", "connect", "local", "reconnect"];
 
 /// The longest tuple that serde handles.
 const MAX_ARGUMENTS: usize = 16;

@@ -83,3 +83,11 @@ fn both_ends_name_the_same_service_and_protocol() {
     assert!(matches!(&client, Error::Unreachable(name, _) if name == "store"));
     assert_eq!(client, server);
 }
+
+#[test]
+fn reconnecting_is_left_to_the_runtime() {
+    assert_eq!(
+        now(StoreClient::local(Memory::default()).reconnect()),
+        Err(Error::Local)
+    );
+}

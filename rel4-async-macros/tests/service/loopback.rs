@@ -18,6 +18,8 @@ pub type Result<T> = core::result::Result<T, Error>;
 pub enum Error {
     /// The bytes were not of the expected type.
     Encoding,
+    /// A local service has no connection to renew.
+    Local,
     /// The service has no method of this number.
     UnknownMethod(u32),
     /// There is no IPC here; these are the name and the protocol that were asked for.
@@ -72,6 +74,10 @@ pub struct Stub(Rc<dyn Fn(Call) -> Answering>);
 impl Stub {
     pub async fn connect(name: &str, protocol: u64) -> Result<Self> {
         Err(Error::Unreachable(name.into(), protocol))
+    }
+
+    pub async fn reconnect(&self) -> Result<()> {
+        Err(Error::Local)
     }
 
     pub fn local(service: impl Dispatch) -> Self {

@@ -5,6 +5,7 @@ struct Caller;
 #[rel4::service]
 trait Signatures {
     async fn connect(&self);
+    async fn reconnect(&self);
     async fn local(&self);
     async fn clone(&self);
     fn not_async(&self);
