@@ -1,0 +1,25 @@
+OUTPUT_ARCH(riscv)
+ENTRY(rel4_kernel_entry)
+
+/* The kernel runs in its window on physical memory, whose address the entry code exports. */
+LOAD_ADDRESS = 0x80200000;
+
+SECTIONS {
+    . = rel4_kernel_window + LOAD_ADDRESS;
+
+    /* QEMU chains translated code only within a page, so the hot paths are kept together. */
+    .text : AT(LOAD_ADDRESS) {
+        rel4_kernel_start = .;
+        KEEP(*(.text.entry))
+        *(.text.hot)
+        *(.text .text.*)
+    }
+    .rodata : ALIGN(4096) { *(.rodata .rodata.* .srodata .srodata.*) }
+
+    /* A store to a page that holds code is very slow under QEMU. */
+    .data : ALIGN(4096) { *(.sdata .sdata.* .data .data.*) }
+    .bss : { *(.sbss .sbss.* .bss .bss.*) }
+    rel4_kernel_end = ALIGN(4096);
+
+    /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
+}

@@ -1,0 +1,96 @@
+//! The root task's ELF file.
+
+use core::fmt;
+use core::ops::Range;
+use elf::ElfBytes;
+use elf::abi::{EM_RISCV, ET_EXEC, PT_LOAD};
+use elf::endian::LittleEndian;
+use elf::file::Class;
+use elf::segment::{ProgramHeader, SegmentTable};
+use rel4_sys::{PAGE_SIZE, USER_TOP};
+
+/// Why a file is no root task.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BadImage {
+    Malformed,
+    WrongMachine,
+    NotExecutable,
+    Truncated,
+    OutOfRange,
+    NoEntry,
+}
+
+impl fmt::Display for BadImage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Malformed => "it is not a whole little-endian ELF file",
+            Self::WrongMachine => "it is not for 64-bit RISC-V",
+            Self::NotExecutable => "it is not a static executable",
+            Self::Truncated => "a segment's content is not in the file",
+            Self::OutOfRange => "a segment lies outside user addresses",
+            Self::NoEntry => "its entry point is in no segment",
+        })
+    }
+}
+
+/// A root task that was checked.
+pub struct Image<'a> {
+    file: &'a [u8],
+    segments: SegmentTable<'a, LittleEndian>,
+    pub entry: usize,
+    /// The addresses from the first segment's page to the end of the last one's.
+    pub pages: Range<usize>,
+}
+
+fn loadable(table: SegmentTable<'_, LittleEndian>) -> impl Iterator<Item = ProgramHeader> {
+    table
+        .into_iter()
+        .filter(|segment| segment.p_type == PT_LOAD && segment.p_memsz != 0)
+}
+
+fn span(start: u64, length: u64) -> Option<Range<usize>> {
+    Some(start as usize..start.checked_add(length)? as usize)
+}
+
+impl<'a> Image<'a> {
+    pub fn parse(file: &'a [u8]) -> Result<Self, BadImage> {
+        let elf = ElfBytes::<LittleEndian>::minimal_parse(file).map_err(|_| BadImage::Malformed)?;
+        if elf.ehdr.e_machine != EM_RISCV || elf.ehdr.class != Class::ELF64 {
+            return Err(BadImage::WrongMachine);
+        }
+        let segments = elf.segments().filter(|_| elf.ehdr.e_type == ET_EXEC);
+        let segments = segments.ok_or(BadImage::NotExecutable)?;
+        let entry = elf.ehdr.e_entry as usize;
+        let (mut lowest, mut highest, mut has_entry) = (USER_TOP, 0, false);
+        for segment in loadable(segments) {
+            let content =
+                span(segment.p_offset, segment.p_filesz).and_then(|bytes| file.get(bytes));
+            if content.is_none() || segment.p_filesz > segment.p_memsz {
+                return Err(BadImage::Truncated);
+            }
+            let memory =
+                span(segment.p_vaddr, segment.p_memsz).filter(|memory| memory.end <= USER_TOP);
+            let memory = memory.ok_or(BadImage::OutOfRange)?;
+            (lowest, highest) = (lowest.min(memory.start), highest.max(memory.end));
+            has_entry |= memory.contains(&entry);
+        }
+        if !has_entry {
+            return Err(BadImage::NoEntry);
+        }
+        Ok(Self {
+            file,
+            segments,
+            entry,
+            pages: lowest - lowest % PAGE_SIZE..highest.next_multiple_of(PAGE_SIZE),
+        })
+    }
+
+    /// Copies the segments to zeroed memory that stands for [`pages`](Self::pages).
+    pub fn load(&self, memory: &mut [u8]) {
+        for segment in loadable(self.segments) {
+            let content = &self.file[segment.p_offset as usize..][..segment.p_filesz as usize];
+            let start = segment.p_vaddr as usize - self.pages.start;
+            memory[start..][..content.len()].copy_from_slice(content);
+        }
+    }
+}

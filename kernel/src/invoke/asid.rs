@@ -1,0 +1,54 @@
+//! Making ASID pools, and address spaces from them.
+
+use super::{DONE, Invocation, Outcome, invalid_cap, require};
+use crate::kernel::Kernel;
+use crate::object::cap::Cap;
+use crate::object::lookup::find_empty;
+use crate::object::memory;
+use crate::object::reference::Ref;
+use crate::object::table::{Asid, AsidPool, Mapping};
+use rel4_sys::error::KernelError;
+use rel4_sys::object::ASIDS_PER_POOL;
+
+#[allow(unsafe_code)]
+pub fn make_pool(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+    let [index, depth] = call.words()?;
+    let [source, root] = call.caps()?;
+    let pools = &kernel.shared().pools;
+    let free = pools.iter().position(|pool| pool.get().is_none());
+    let free = free.ok_or(KernelError::DeleteFirst)?;
+    let untyped = source.cap().untyped();
+    let untyped =
+        untyped.filter(|untyped| untyped.size() == size_of::<AsidPool>() && !untyped.device);
+    let untyped = untyped.ok_or(invalid_cap(1))?;
+    require(source.first_child().is_none(), KernelError::RevokeFirst)?;
+    let destination = find_empty(root.cap(), index, depth)?;
+
+    kernel.vacate(&untyped.range())?;
+    source.update(untyped.exhausted().pack());
+    // SAFETY: the untyped is a page of RAM, with no descendants and no dead objects in it.
+    let pool = unsafe { memory::create_pool(untyped.base) };
+    pools[free].set(Some(pool));
+    let index = free as u8;
+    destination.insert_child(Cap::AsidPool { index, pool }, source);
+    DONE
+}
+
+pub fn assign(call: &Invocation<'_>, index: u8, pool: Ref<AsidPool>) -> Outcome {
+    let [slot] = call.caps()?;
+    let Cap::Table {
+        table,
+        mapping: None,
+    } = slot.cap()
+    else {
+        return Err(invalid_cap(1));
+    };
+    let (asid, entry) = (usize::from(index) * ASIDS_PER_POOL..)
+        .zip(&pool.0)
+        .find(|&(asid, entry)| asid != 0 && entry.get().is_none())
+        .ok_or(KernelError::DeleteFirst)?;
+    table.add_window();
+    entry.set(Some(table));
+    slot.update(slot.cap().with_mapping(Mapping::new(asid as Asid, 0)));
+    DONE
+}

@@ -1,0 +1,74 @@
+//! Registering a syscall buffer.
+
+use super::{Failure, Invocation, invalid_argument, require};
+use crate::kernel::Kernel;
+use crate::object::cap::Cap;
+use crate::object::memory;
+use crate::object::reference::Ref;
+use crate::object::slot::Slot;
+use crate::object::table::Level;
+use crate::object::thread::{Rings, Thread};
+use rel4_sys::PAGE_SIZE;
+use rel4_sys::error::KernelError;
+use rel4_sys::object::Rights;
+use rel4_sys::syscall_buffer::{self, Layout, MAX_CAPACITY, MAX_FRAMES, MIN_CAPACITY};
+
+/// The words before the frames: capacity and badge.
+const HEAD_WORDS: usize = 2;
+
+#[allow(unsafe_code)]
+pub fn set(kernel: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result<(), Failure> {
+    let [capacity] = call.words()?;
+    if capacity == 0 {
+        kernel.remove_buffer(owner);
+        return Ok(());
+    }
+    let (min, max) = (MIN_CAPACITY, MAX_CAPACITY);
+    let is_valid = capacity.is_power_of_two() && (min..=max).contains(&capacity);
+    require(is_valid, KernelError::RangeError { min, max })?;
+    let [_, badge] = call.words()?;
+    let cptrs = call.words[HEAD_WORDS..].get(..syscall_buffer::frames(capacity));
+    let cptrs = cptrs.ok_or(KernelError::TruncatedMessage)?;
+    require(!owner.buffer.exists(), KernelError::DeleteFirst)?;
+
+    let (mut sources, mut base) = ([None; MAX_FRAMES], None);
+    for (position, &cptr) in cptrs.iter().enumerate() {
+        let found = writable_page(call.caller, cptr)
+            .filter(|&(_, address)| address == *base.get_or_insert(address) + position * PAGE_SIZE);
+        sources[position] = Some(found.ok_or(invalid_argument(HEAD_WORDS + position))?.0);
+    }
+    let base = base.ok_or(KernelError::TruncatedMessage)?;
+
+    for (slot, source) in owner
+        .get()
+        .buffer
+        .frames
+        .iter()
+        .zip(sources.into_iter().flatten())
+    {
+        Ref::to(slot).insert_copy(source.cap().with_mapping(None), source);
+    }
+    // SAFETY: the frames are consecutive pages of RAM, as many as the layout takes. The thread now
+    // has a capability to each, and drops the rings when it loses one.
+    let (requests, answers) = unsafe { Layout::new(capacity).rings(memory::pointer(base)) };
+    owner.buffer.badge.set(badge);
+    owner.buffer.rings.set(Some(Rings {
+        requests: requests.consumer(),
+        answers: answers.producer(),
+    }));
+    Ok(())
+}
+
+/// The slot and the physical address of a small frame of RAM that the caller may write.
+fn writable_page(caller: Ref<Thread>, cptr: usize) -> Option<(Ref<Slot>, usize)> {
+    let slot = caller.lookup(cptr).ok()?;
+    match slot.cap() {
+        cap @ Cap::Frame {
+            level: Level::Page,
+            device: false,
+            rights,
+            ..
+        } if rights.allow(Rights::READ_WRITE) => Some((slot, cap.memory()?.start)),
+        _ => None,
+    }
+}

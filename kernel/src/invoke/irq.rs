@@ -1,0 +1,60 @@
+//! The invocations of IRQ control and IRQ handlers.
+
+use super::{DONE, ILLEGAL, Invocation, Outcome, invalid_cap, require, require_range};
+use crate::kernel::Kernel;
+use crate::machine::platform;
+use crate::object::cap::Cap;
+use crate::object::lookup::find_empty;
+use rel4_sys::error::KernelError;
+use rel4_sys::extension::MAX_VECTOR;
+use rel4_sys::label::Label;
+use rel4_sys::object::Rights;
+
+pub fn invoke_control(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
+    let [irq, edge, index, depth] = match label {
+        Label::IrqControlGet => call
+            .words()
+            .map(|[irq, index, depth]| [irq, 0, index, depth])?,
+        Label::IrqControlGetTrigger => call.words()?,
+        _ => return Err(ILLEGAL),
+    };
+    let [root] = call.caps()?;
+    require_range(irq, 1, platform::get().sources)?;
+    let irq = irq as u8;
+    require(!kernel.irq_is_claimed(irq), KernelError::RevokeFirst)?;
+    find_empty(root.cap(), index, depth)?.insert_child(Cap::IrqHandler(irq), call.slot);
+    kernel.claim_irq(irq, edge != 0);
+    DONE
+}
+
+pub fn invoke_handler(kernel: &Kernel, call: &Invocation<'_>, label: Label, irq: u8) -> Outcome {
+    match label {
+        Label::IrqHandlerAck => {
+            kernel.acknowledge_irq(irq);
+            return DONE;
+        }
+        Label::IrqHandlerClear => kernel.clear_irq(irq),
+        Label::IrqHandlerSetNotification => {
+            let [slot] = call.caps()?;
+            let listener = match slot.cap() {
+                Cap::Notification {
+                    rights,
+                    notification,
+                    ..
+                } if rights.allow(Rights::WRITE) => notification.bound.get(),
+                _ => return Err(invalid_cap(0)),
+            };
+            kernel.connect_irq(irq, slot, listener.unwrap_or(call.caller).core.get());
+        }
+        Label::IrqHandlerRoute => {
+            let [vector] = call.words()?;
+            let thread = call.thread_argument()?;
+            require_range(vector, 1, MAX_VECTOR)?;
+            kernel.route_irq(irq, thread, vector).ok_or(ILLEGAL)?;
+        }
+        _ => return Err(ILLEGAL),
+    }
+    // The source may have held the last capability to its old notification, whose waiters restart.
+    kernel.deleting(call.caller, || Ok(()))?;
+    DONE
+}

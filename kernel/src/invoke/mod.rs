@@ -1,0 +1,189 @@
+//! Invocations of kernel objects. A trap and a ring both end up in [`perform`].
+//!
+//! Each handler checks everything before it changes anything, in the order that seL4 does, so that
+//! a request with several mistakes gets the same error there and here.
+
+mod asid;
+mod buffer;
+mod cnode;
+mod irq;
+mod paging;
+mod registers;
+mod thread;
+mod uintr;
+mod untyped;
+
+use crate::kernel::Kernel;
+use crate::kernel::preemption::Preempted;
+use crate::object::cap::Cap;
+use crate::object::reference::Ref;
+use crate::object::slot::Slot;
+use crate::object::thread::Thread;
+use rel4_sys::error::KernelError;
+use rel4_sys::label::Label;
+use rel4_sys::object::Rights;
+
+/// A request to an object, copied out of wherever user space put it.
+pub struct Invocation<'a> {
+    pub caller: Ref<Thread>,
+    pub slot: Ref<Slot>,
+    pub label: usize,
+    pub words: &'a [usize],
+    pub caps: &'a [Ref<Slot>],
+    /// The most words that the reply may have.
+    pub reply_room: usize,
+}
+
+/// What a successful invocation says.
+#[derive(Clone, Copy)]
+pub enum Reply {
+    Empty,
+    Word(usize),
+    /// The first words of a thread's `seL4_UserContext`.
+    Registers {
+        thread: Ref<Thread>,
+        count: usize,
+    },
+}
+
+/// Why an invocation has no [`Reply`].
+pub enum Failure {
+    Error(KernelError),
+    /// It must run again.
+    Preempted,
+}
+
+pub type Outcome = Result<Reply, Failure>;
+
+const DONE: Outcome = Ok(Reply::Empty);
+const ILLEGAL: Failure = Failure::Error(KernelError::IllegalOperation);
+
+/// Decodes an invocation and carries it out. The caller finishes any shootdown that it starts.
+#[inline(always)]
+pub fn perform(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+    match call.slot.cap() {
+        Cap::Frame { .. } => paging::invoke_frame(kernel, call),
+        _ => perform_on_other(kernel, call),
+    }
+}
+
+#[inline(never)]
+fn perform_on_other(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+    let is_offered =
+        call.label < Label::TcbSetSyscallBuffer as usize || kernel.options().extensions;
+    let label = Label::from_raw(call.label).filter(|_| is_offered);
+    let cap = call.slot.cap();
+    match (cap, label) {
+        (
+            Cap::Notification {
+                rights,
+                notification,
+                badge,
+            },
+            _,
+        ) if rights.allow(Rights::WRITE) => {
+            kernel.signal(notification, badge);
+            DONE
+        }
+        (Cap::Null | Cap::Endpoint { .. } | Cap::Notification { .. }, _) => Err(invalid_cap(0)),
+        (Cap::Untyped { .. }, Some(Label::UntypedRetype)) => untyped::retype(kernel, call),
+        (Cap::CNode { .. }, Some(label)) => cnode::invoke(kernel, call, label),
+        (Cap::Thread(target), Some(label)) => thread::invoke(kernel, call, label, target),
+        (Cap::Table { table, .. }, Some(Label::PageTableMap)) => {
+            paging::map_table(kernel, call, table)
+        }
+        (Cap::Table { table, .. }, Some(Label::PageTableUnmap)) => {
+            paging::unmap_table(kernel, call, table)
+        }
+        (Cap::AsidControl, Some(Label::AsidControlMakePool)) => asid::make_pool(kernel, call),
+        (Cap::AsidPool { index, pool }, Some(Label::AsidPoolAssign)) => {
+            asid::assign(call, index, pool)
+        }
+        (Cap::IrqControl, Some(label)) => irq::invoke_control(kernel, call, label),
+        (Cap::IrqHandler(irq), Some(label)) => irq::invoke_handler(kernel, call, label, irq),
+        (Cap::Domain, Some(Label::DomainSet)) => thread::set_domain(call),
+        (Cap::UintrControl, Some(Label::UintrControlAttach)) => uintr::attach(kernel, call),
+        _ => Err(ILLEGAL),
+    }
+}
+
+impl Invocation<'_> {
+    /// The first `N` words.
+    #[inline]
+    fn words<const N: usize>(&self) -> Result<[usize; N], KernelError> {
+        self.words
+            .first_chunk()
+            .copied()
+            .ok_or(KernelError::TruncatedMessage)
+    }
+
+    /// The slots of the first `N` extra capabilities.
+    #[inline]
+    fn caps<const N: usize>(&self) -> Result<[Ref<Slot>; N], KernelError> {
+        self.caps
+            .first_chunk()
+            .copied()
+            .ok_or(KernelError::TruncatedMessage)
+    }
+
+    /// The thread that the first extra capability names.
+    fn thread_argument(&self) -> Result<Ref<Thread>, Failure> {
+        match self.caps::<1>()?[0].cap() {
+            Cap::Thread(thread) => Ok(thread),
+            _ => Err(invalid_cap(1)),
+        }
+    }
+}
+
+impl Reply {
+    pub fn words(self) -> impl Iterator<Item = usize> {
+        (0..).map_while(move |position| match self {
+            Self::Word(word) if position == 0 => Some(word),
+            Self::Registers { thread, count } if position < count => {
+                Some(thread.user_word(position))
+            }
+            _ => None,
+        })
+    }
+}
+
+impl From<KernelError> for Failure {
+    #[inline]
+    fn from(error: KernelError) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Preempted> for Failure {
+    #[inline]
+    fn from(Preempted: Preempted) -> Self {
+        Self::Preempted
+    }
+}
+
+#[inline]
+fn require(condition: bool, failure: impl Into<Failure>) -> Result<(), Failure> {
+    if condition {
+        Ok(())
+    } else {
+        Err(failure.into())
+    }
+}
+
+#[inline]
+pub fn require_range(value: usize, min: usize, max: usize) -> Result<(), Failure> {
+    require(
+        (min..=max).contains(&value),
+        KernelError::RangeError { min, max },
+    )
+}
+
+#[inline]
+fn invalid_cap(capability: usize) -> Failure {
+    KernelError::InvalidCapability { capability }.into()
+}
+
+#[inline]
+fn invalid_argument(argument: usize) -> Failure {
+    KernelError::InvalidArgument { argument }.into()
+}

@@ -1,0 +1,157 @@
+//! Carrying out the requests in a syscall buffer.
+
+use super::Kernel;
+use super::preemption::{Preempted, Work};
+use super::syscall::ExtraCaps;
+use crate::invoke::{self, Failure, Invocation, Outcome, Reply};
+use crate::machine::console;
+use crate::object::cap::Cap;
+use crate::object::lookup::End;
+use crate::object::reference::Ref;
+use crate::object::thread::{Rings, Thread};
+use rel4_sys::error::KernelError;
+use rel4_sys::extension::Counter;
+use rel4_sys::label::Label;
+use rel4_sys::message::{MAX_CAPS, MessageInfo};
+use rel4_sys::ring::Word;
+use rel4_sys::syscall_buffer::{answer, request};
+
+/// What became of a batch.
+pub struct Batch {
+    pub answered: usize,
+    /// False if requests that were published at its start are left.
+    pub finished: bool,
+    /// Whether the owner was offline when the answers were published.
+    pub must_wake_owner: bool,
+}
+
+impl Kernel {
+    /// Puts the worker online, and answers the requests published so far, unless preempted.
+    pub(super) fn run_batch(&self, owner: Ref<Thread>) -> Batch {
+        let mut batch = Batch {
+            answered: 0,
+            finished: true,
+            must_wake_owner: false,
+        };
+        let Some(mut rings) = owner.buffer.rings.take() else {
+            return batch;
+        };
+        rings.requests.go_online();
+        match rings.requests.refresh() {
+            Ok(_) => batch.finished = self.answer_requests(owner, &mut rings).is_ok(),
+            Err(_) => self.remove_buffer(owner),
+        }
+        self.finish_shootdown();
+
+        // A request may have removed the buffer, but then was the last: its memory is not reused.
+        batch.answered = rings.answers.unpublished();
+        if batch.answered != 0 {
+            batch.must_wake_owner = rings.answers.publish();
+            self.count(Counter::RingBatches, 1);
+            self.count(Counter::RingRequests, batch.answered);
+            if owner.core.get() != self.core.index() {
+                self.count(Counter::RemoteRequests, batch.answered);
+            }
+        }
+        if owner.buffer.exists() {
+            owner.buffer.rings.set(Some(rings));
+        } else {
+            rings.step_down();
+        }
+        batch
+    }
+
+    #[inline]
+    fn answer_requests(&self, owner: Ref<Thread>, rings: &mut Rings) -> Result<(), Preempted> {
+        while let Some(entry) = rings.requests.peek() {
+            let token = entry[request::TOKEN].get();
+            let outcome = self.perform_request(owner, entry);
+            if matches!(outcome, Err(Failure::Preempted)) {
+                return Err(Preempted);
+            }
+            rings.requests.pop();
+            write_answer(rings.answers.push(), token, &outcome);
+            if !owner.buffer.exists() {
+                break;
+            }
+            if rings.requests.peek().is_some() {
+                if owner.is_inactive() {
+                    return Err(Preempted);
+                }
+                self.preemption_point(Work::OBJECT)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads each word of the request once, and hands it to the decoder that a trap uses.
+    #[inline]
+    fn perform_request(&self, caller: Ref<Thread>, entry: &[Word; request::SIZE]) -> Outcome {
+        let info = MessageInfo(entry[request::INFO].get());
+        let words: [usize; request::MAX_WORDS] =
+            core::array::from_fn(|index| entry[request::WORDS + index].get());
+        let words = words
+            .get(..info.length())
+            .ok_or(KernelError::IllegalOperation)?;
+        let label = info.label();
+        if label != Label::PageMap as usize && label != Label::PageUnmap as usize {
+            self.finish_shootdown();
+            if label == Label::ConsoleWrite as usize {
+                return self.print_request(words);
+            }
+        }
+
+        let slot = caller.lookup(entry[request::CPTR].get());
+        let slot = slot.map_err(|failure| End::Destination.failed(failure))?;
+        let cptrs = entry[request::CAPS..][..MAX_CAPS].iter().take(info.caps());
+        let caps = ExtraCaps::find(caller, cptrs.map(Word::get));
+        let caps = caps.map_err(|(_, failure)| End::Destination.failed(failure))?;
+        if matches!(slot.cap(), Cap::Endpoint { .. } | Cap::Reply { .. }) {
+            return Err(KernelError::IllegalOperation.into());
+        }
+        let invocation = Invocation {
+            caller,
+            slot,
+            label,
+            words,
+            caps: caps.slots(),
+            reply_room: answer::MAX_WORDS,
+        };
+        invoke::perform(self, &invocation)
+    }
+
+    #[inline(never)]
+    fn print_request(&self, words: &[usize]) -> Outcome {
+        let (&count, bytes) = words.split_first().ok_or(KernelError::TruncatedMessage)?;
+        invoke::require_range(count, 0, request::MAX_CONSOLE_BYTES)?;
+        if count > size_of_val(bytes) {
+            return Err(KernelError::TruncatedMessage.into());
+        }
+        console::put_packed(bytes.iter().copied(), count);
+        self.charge(Work::printing(count));
+        Ok(Reply::Empty)
+    }
+}
+
+#[inline]
+fn write_answer(entry: &[Word; answer::SIZE], token: usize, outcome: &Outcome) {
+    fn store(entry: &[Word], words: impl Iterator<Item = usize>) -> usize {
+        let places = entry[answer::WORDS..].iter();
+        places
+            .zip(words)
+            .map(|(place, word)| place.set(word))
+            .count()
+    }
+    let info = match outcome {
+        Err(Failure::Error(error)) => {
+            let (label, words, length) = error.encode();
+            MessageInfo::new(label, 0, store(entry, words.into_iter().take(length)))
+        }
+        Ok(reply @ (Reply::Word(_) | Reply::Registers { .. })) => {
+            MessageInfo::new(0, 0, store(entry, reply.words()))
+        }
+        _ => MessageInfo::default(),
+    };
+    entry[answer::TOKEN].set(token);
+    entry[answer::INFO].set(info.0);
+}

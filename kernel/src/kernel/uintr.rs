@@ -1,0 +1,110 @@
+//! Guest interrupt files: who has which, and waking a receiver that is off its core.
+
+use super::Kernel;
+use super::lock::Errand;
+use super::preemption::Preempted;
+use crate::machine::controller::Aia;
+use crate::machine::{guest, platform};
+use crate::object::cap::Cap;
+use crate::object::reference::Ref;
+use crate::object::set_bits;
+use crate::object::slot::Slot;
+use crate::object::table::Level;
+use crate::object::thread::{GuestFile, State, Thread};
+
+/// What stands in for the bit that has no vector, and for a signal without a badge.
+const LOWEST_VECTOR: usize = 1;
+
+impl Kernel {
+    /// A file of the thread's core that has no receiver.
+    pub fn free_file(&self, thread: Ref<Thread>) -> Option<GuestFile> {
+        let files = &self.core_of(thread).files;
+        let number = (1..=platform::get().guest_files).find(|&n| files[n].receiver.get().is_none());
+        GuestFile::new(number? as u8)
+    }
+
+    /// Gives the thread a free file, and puts the doorbell in the empty slot `destination`.
+    pub fn attach(
+        &self,
+        aia: &Aia,
+        thread: Ref<Thread>,
+        number: GuestFile,
+        destination: Ref<Slot>,
+    ) -> Result<(), Preempted> {
+        let core = self.core_of(thread);
+        let file = &core.files[usize::from(number.get())];
+        let ancestor = Ref::to(&file.doorbell);
+        let doorbell = Cap::frame(aia.doorbell(core.index().into(), number), Level::Page, true);
+        ancestor.insert_root(doorbell);
+        self.revoke(ancestor)?;
+        self.finish_shootdown();
+        self.send_on(core, Errand::ResetFile(number));
+
+        destination.insert_child(doorbell, ancestor);
+        self.evict(thread);
+        if thread.state.get() == State::Sleeping {
+            self.restart(thread);
+        }
+        file.receiver.set(Some(thread));
+        thread.file.set(Some(number));
+        thread.guest.set(guest::initial_context());
+        Ok(())
+    }
+
+    /// Frees the thread's file, if it has one.
+    pub fn detach(&self, thread: Ref<Thread>) {
+        let Some(number) = thread.file.get() else {
+            return;
+        };
+        self.evict(thread);
+        if thread.state.get() == State::Dozing {
+            self.rouse(thread);
+        }
+        self.remove_routes(thread);
+        let core = self.core_of(thread);
+        core.watched.update(|files| files & !(1 << number.get()));
+        core.files[usize::from(number.get())].receiver.set(None);
+        thread.file.set(None);
+    }
+
+    /// Turns a signal into doorbell stores. False if the thread has no file.
+    #[inline]
+    pub(super) fn ring_vectors(&self, thread: Ref<Thread>, badge: usize) -> bool {
+        let file = thread.file.get();
+        file.inspect(|&file| ring(thread.core.get(), file, badge))
+            .is_some()
+    }
+
+    /// Has the hardware watch the files of this core's sleepers, and wakes those that were rung.
+    pub(super) fn watch_files(&self) {
+        let core = &self.core;
+        loop {
+            core.watching.set(core.watched.get());
+            let rung = guest::watch(core.watched.get());
+            if rung == 0 {
+                return;
+            }
+            let receivers =
+                set_bits(rung.into()).filter_map(|file| core.files[file].receiver.get());
+            receivers.for_each(|thread| self.rouse(thread));
+        }
+    }
+
+    /// Before its receiver runs. Whoever woke it may have been on another core.
+    pub(super) fn stop_watching(&self, file: GuestFile) {
+        if self.core.watching.get() >> file.get() & 1 != 0 {
+            self.watch_files();
+        }
+    }
+}
+
+#[inline(never)]
+fn ring(core: u8, file: GuestFile, badge: usize) {
+    let mut vectors = badge & !1;
+    if vectors == 0 || badge & 1 != 0 {
+        vectors |= 1 << LOWEST_VECTOR;
+    }
+    if let Some(aia) = platform::get().guest_controller() {
+        set_bits(vectors as u64).for_each(|vector| aia.ring(core.into(), file, vector));
+    }
+}

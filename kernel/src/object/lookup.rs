@@ -1,0 +1,117 @@
+//! From a capability address to its slot.
+
+use super::cap::Cap;
+use super::reference::Ref;
+use super::slot::Slot;
+use super::thread::Thread;
+use rel4_sys::error::{KernelError, LookupFailure};
+
+const ADDRESS_BITS: usize = usize::BITS as usize;
+
+/// Follows the low `bits_left` bits of `address`, at least one, until they run out or a slot holds
+/// no CNode. Returns that slot and the bits left. Each level takes a bit, so this is bounded.
+#[inline(always)]
+fn resolve(
+    root: Cap,
+    address: usize,
+    mut bits_left: usize,
+) -> Result<(Ref<Slot>, usize), LookupFailure> {
+    let mut node = root;
+    let mut found = Err(LookupFailure::InvalidRoot);
+    while let Cap::CNode {
+        radix,
+        guard_bits,
+        slots,
+        guard,
+    } = node
+    {
+        let guard_bits = usize::from(guard_bits);
+        let after_guard = bits_left.wrapping_sub(guard_bits);
+        let in_address = address.wrapping_shr(after_guard as u32) & ((1 << guard_bits) - 1);
+        if guard_bits > bits_left || in_address != guard {
+            return Err(LookupFailure::GuardMismatch {
+                bits_left,
+                guard,
+                guard_bits,
+            });
+        }
+        if usize::from(radix) > after_guard {
+            return Err(LookupFailure::DepthMismatch {
+                bits_left,
+                bits_found: guard_bits + usize::from(radix),
+            });
+        }
+        bits_left = after_guard - usize::from(radix);
+        let slot = slots.get(address >> bits_left, radix);
+        if bits_left == 0 {
+            return Ok((slot, 0));
+        }
+        found = Ok((slot, bits_left));
+        node = slot.cap();
+    }
+    found
+}
+
+impl Thread {
+    /// The slot that a syscall means by `cptr`.
+    #[inline(always)]
+    pub fn lookup(&self, cptr: usize) -> Result<Ref<Slot>, LookupFailure> {
+        resolve(self.cspace().cap(), cptr, ADDRESS_BITS).map(|(slot, _)| slot)
+    }
+}
+
+/// Which end of an operation a slot is, for the error's sake.
+#[derive(Clone, Copy, PartialEq)]
+pub enum End {
+    Source,
+    Destination,
+}
+
+impl End {
+    pub fn failed(self, failure: LookupFailure) -> KernelError {
+        KernelError::FailedLookup {
+            source: self == Self::Source,
+            failure,
+        }
+    }
+
+    /// The error for finding nothing with so many bits left.
+    pub fn missing(self, bits_left: usize) -> KernelError {
+        self.failed(LookupFailure::MissingCapability { bits_left })
+    }
+
+    /// The slot at exactly `depth` bits of `index` below `root`.
+    pub fn find(self, root: Cap, index: usize, depth: usize) -> Result<Ref<Slot>, KernelError> {
+        if !matches!(root, Cap::CNode { .. }) {
+            return Err(self.failed(LookupFailure::InvalidRoot));
+        }
+        if !(1..=ADDRESS_BITS).contains(&depth) {
+            return Err(KernelError::RangeError {
+                min: 1,
+                max: ADDRESS_BITS,
+            });
+        }
+        match resolve(root, index, depth) {
+            Ok((slot, 0)) => Ok(slot),
+            Ok((_, bits_left)) => Err(self.failed(LookupFailure::DepthMismatch {
+                bits_left,
+                bits_found: 0,
+            })),
+            Err(failure) => Err(self.failed(failure)),
+        }
+    }
+}
+
+/// Finds a destination slot, which must be empty.
+pub fn find_empty(root: Cap, index: usize, depth: usize) -> Result<Ref<Slot>, KernelError> {
+    require_empty(End::Destination.find(root, index, depth)?)
+}
+
+#[inline]
+pub fn require_empty(slot: Ref<Slot>) -> Result<Ref<Slot>, KernelError> {
+    if slot.is_empty() {
+        Ok(slot)
+    } else {
+        Err(KernelError::DeleteFirst)
+    }
+}

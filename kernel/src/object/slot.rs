@@ -1,0 +1,208 @@
+//! Slots, and the derivation tree that runs through them.
+//!
+//! The tree is stored as a list in preorder, without depths: a capability's descendants are the
+//! run that follows it and that [`Slot::is_ancestor_of`] accepts. So every change takes constant
+//! time, and all capabilities to one object are neighbours.
+
+use super::cap::{Cap, Untyped};
+use super::reference::{Link, Ref};
+use core::cell::Cell;
+use rel4_sys::error::KernelError;
+
+/// A place for one capability. Zeroed memory is an empty slot.
+#[derive(Default)]
+#[repr(C, align(32))]
+pub struct Slot {
+    cap: Cell<Cap>,
+    previous: Link<Slot>,
+    next: Link<Slot>,
+    /// Belongs to the [graveyard](super::graveyard), once the slot's CNode or thread is deleted.
+    pub(super) note: Cell<u32>,
+    /// Only an original has descendants. A plain copy is a sibling of further copies.
+    original: Cell<bool>,
+    /// Starts a family of badged capabilities, apart from an earlier one with the same badge.
+    first_badged: Cell<bool>,
+    /// Whether the slot is a field of a thread.
+    pub(super) in_thread: Cell<bool>,
+}
+
+#[cfg(target_os = "none")]
+const _: () = assert!(size_of::<Slot>() == 1 << rel4_sys::object::SLOT_BITS);
+
+impl Slot {
+    pub const fn new() -> Self {
+        Self {
+            cap: Cell::new(Cap::Null),
+            previous: Cell::new(None),
+            next: Cell::new(None),
+            note: Cell::new(0),
+            original: Cell::new(false),
+            first_badged: Cell::new(false),
+            in_thread: Cell::new(false),
+        }
+    }
+
+    #[inline]
+    pub fn cap(&self) -> Cap {
+        self.cap.get()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.cap().is_null()
+    }
+
+    /// Changes the capability in a way that keeps its place in the tree. Reply capabilities have
+    /// no place there, and come and go by this too.
+    #[inline]
+    pub fn update(&self, cap: Cap) {
+        self.cap.set(cap);
+    }
+
+    /// The neighbours in the derivation list.
+    pub fn neighbours(&self) -> [Option<Ref<Slot>>; 2] {
+        [self.previous.get(), self.next.get()]
+    }
+
+    #[inline]
+    fn is_ancestor_of(&self, other: &Slot) -> bool {
+        let badge = self.cap().badge();
+        self.original.get()
+            && self.cap().covers(other.cap())
+            && (badge == 0 || (badge == other.cap().badge() && !other.first_badged.get()))
+    }
+
+    #[inline]
+    pub fn first_child(&self) -> Option<Ref<Slot>> {
+        self.next.get().filter(|next| self.is_ancestor_of(next))
+    }
+
+    /// Whether this is the last capability to its object.
+    pub fn is_final(&self) -> bool {
+        let shares = |other: Ref<Slot>| other.cap().same_object(self.cap());
+        !self.previous.get().is_some_and(shares) && !self.next.get().is_some_and(shares)
+    }
+
+    /// What a copy of this capability starts as.
+    pub fn derive(&self) -> Result<Cap, KernelError> {
+        let cap = self.cap();
+        if let Some(untyped) = cap.untyped() {
+            return match self.first_child() {
+                Some(_) => Err(KernelError::RevokeFirst),
+                None => Ok(Untyped::new(untyped.base, untyped.bits, untyped.device).pack()),
+            };
+        }
+        match cap {
+            Cap::Null | Cap::IrqControl | Cap::Reply { .. } | Cap::Table { mapping: None, .. } => {
+                Err(KernelError::IllegalOperation)
+            }
+            Cap::Frame { .. } => Ok(cap.with_mapping(None)),
+            _ => Ok(cap),
+        }
+    }
+
+    /// Fills an empty slot with a capability that has no ancestor.
+    pub fn insert_root(&self, cap: Cap) {
+        self.cap.set(cap);
+        self.original.set(true);
+    }
+}
+
+impl Ref<Slot> {
+    /// Fills an empty slot with the first capability to an object made from `parent`.
+    #[inline]
+    pub fn insert_child(self, cap: Cap, parent: Self) {
+        self.insert_root(cap);
+        self.link_after(parent);
+    }
+
+    /// Fills an empty slot with what [`Slot::derive`] made of `source`.
+    pub fn insert_copy(self, cap: Cap, source: Self) {
+        let newly_badged = cap.badge() != source.cap().badge();
+        let untyped = source.cap().untyped();
+        if let Some(untyped) = untyped {
+            // From now on only the copy hands this memory out.
+            source.update(untyped.exhausted().pack());
+        }
+        self.cap.set(cap);
+        self.original.set(newly_badged || untyped.is_some());
+        self.first_badged.set(newly_badged);
+        self.link_after(source);
+    }
+
+    /// Moves the capability in `source`, changed to `cap`, to this empty slot.
+    pub fn take_from(self, cap: Cap, source: Self) {
+        if let Cap::Reply { caller, .. } = cap {
+            caller.answered_from.set(Some(self));
+        }
+        self.cap.set(cap);
+        self.original.set(source.original.get());
+        self.first_badged.set(source.first_badged.take());
+        self.link_after(source);
+        source.clear();
+    }
+
+    /// Empties the slot. Its descendants stay, and belong to its ancestors.
+    pub fn clear(self) {
+        let (previous, next) = (self.previous.take(), self.next.take());
+        let first_badged = self.first_badged.take();
+        if let Some(previous) = previous {
+            previous.next.set(next);
+        }
+        if let Some(next) = next {
+            next.previous.set(previous);
+            next.first_badged.update(|own| own || first_badged);
+        }
+        self.original.set(false);
+        self.cap.set(Cap::Null);
+    }
+
+    #[inline]
+    fn link_after(self, previous: Self) {
+        let next = previous.next.replace(Some(self));
+        self.previous.set(Some(previous));
+        self.next.set(next);
+        if let Some(next) = next {
+            next.previous.set(Some(self));
+        }
+    }
+}
+
+/// An array of slots, whose length is kept by whoever holds this.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slots(Ref<Slot>);
+
+#[allow(unsafe_code)]
+impl Slots {
+    pub fn new(slots: &'static [Slot]) -> Self {
+        Self(Ref::to(&slots[0]))
+    }
+
+    pub fn physical(self) -> usize {
+        self.0.physical()
+    }
+
+    /// The slot that the low `radix` bits of `index` select, in a CNode of that radix.
+    #[inline]
+    pub fn get(self, index: usize, radix: u8) -> Ref<Slot> {
+        let index = index & ((1 << radix) - 1);
+        // SAFETY: a radix is stored beside its array when the array is made, and never changes.
+        unsafe { Ref::at(self.0.address() + index * size_of::<Slot>()) }
+    }
+
+    /// How many slots further on `other` starts. Any two arrays in the window are near enough.
+    pub(super) fn distance_to(self, other: Self) -> u32 {
+        let bytes = other.0.address().wrapping_sub(self.0.address());
+        (bytes.cast_signed() / size_of::<Slot>().cast_signed()) as u32
+    }
+
+    /// The array at this [distance](Self::distance_to).
+    ///
+    /// # Safety
+    /// There is one.
+    pub(super) unsafe fn at_distance(self, distance: u32) -> Self {
+        let bytes = distance.cast_signed() as isize * size_of::<Slot>().cast_signed();
+        // SAFETY: the caller's promise.
+        Self(unsafe { Ref::at(self.0.address().wrapping_add_signed(bytes)) })
+    }
+}
