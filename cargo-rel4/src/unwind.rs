@@ -220,3 +220,53 @@ impl Bits {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::Workspace;
+
+    /// The kernel serves as a large sample of optimised code that has both prologues and tables.
+    #[test]
+    fn prologues_agree_with_the_compilers_tables_at_every_call() {
+        let workspace = Workspace::open(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let file = Executable::read(workspace.kernel().unwrap()).unwrap();
+        let return_address = |layout: &Layout| {
+            layout
+                .saved
+                .iter()
+                .copied()
+                .find(|&(register, _)| register == RA)
+        };
+        let mut calls = 0;
+        for (name, symbol) in file
+            .symbols()
+            .filter(|(_, symbol)| symbol.st_symtype() == elf::abi::STT_FUNC)
+        {
+            let code = file
+                .memory(symbol.st_value..symbol.st_value + symbol.st_size)
+                .unwrap();
+            let mut rest = code;
+            while let Some((_, after)) = Instruction::decode(rest) {
+                // `jal ra` or `jalr ra`
+                let is_call = matches!(
+                    u16::from_le_bytes([rest[0], rest[1]]) & 0xfff,
+                    0x0ef | 0x0e7
+                );
+                rest = after;
+                let done = &code[..code.len() - rest.len()];
+                let tables =
+                    is_call.then(|| from_tables(&file, symbol.st_value + done.len() as u64 - 1));
+                if let Some(tables) = tables.flatten().filter(|tables| tables.base == SP) {
+                    let prologue = from_prologue(done);
+                    assert_eq!(prologue.size, tables.size, "{name}");
+                    assert_eq!(return_address(&prologue), return_address(&tables), "{name}");
+                    calls += 1;
+                }
+            }
+        }
+        assert!(calls > 100, "only {calls} calls have tables");
+    }
+}

@@ -1,0 +1,111 @@
+//! Booting a plain seL4 root task on the real kernel, and the life of QEMU.
+
+mod common;
+
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use common::{plain_root_task, run, tool};
+
+#[test]
+fn stops_at_the_text_on_every_machine() {
+    let (_folder, file) = plain_root_task();
+    for flags in [
+        &["--machine", "aia", "--cores", "4"][..],
+        &["--machine", "plic", "--icount"],
+        &[
+            "--machine",
+            "aia-no-h",
+            "--stock-abi",
+            "--no-tick",
+            "--no-fastpath",
+            "--check",
+            "--memory",
+            "64M",
+        ],
+    ] {
+        let outcome = run(tool()
+            .arg("boot")
+            .arg(&file)
+            .args(["--until", "prompt>"])
+            .args(flags));
+        assert_eq!(outcome.exits(0).stdout, "a plain root task\nprompt> \n");
+    }
+}
+
+#[test]
+fn times_out_when_the_text_never_comes() {
+    let (_folder, file) = plain_root_task();
+    let outcome = run(tool()
+        .arg("boot")
+        .arg(&file)
+        .args(["--until", "done", "--timeout", "0.5"]));
+    assert_eq!(
+        outcome.exits(124).stderr,
+        "error: the program timed out after 0.5 s and never printed \"done\"\n"
+    );
+}
+
+#[test]
+fn a_plain_root_task_takes_no_arguments() {
+    let (_folder, file) = plain_root_task();
+    run(tool().arg("boot").arg(&file).args(["--", "word"])).refuses(&["takes no arguments"]);
+}
+
+#[test]
+fn a_port_in_use_is_named() {
+    let (_folder, file) = plain_root_task();
+    let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let udp = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    for (flags, address) in [
+        (&["--port"][..], tcp.local_addr()),
+        (&["--port"], udp.local_addr()),
+        (&["--gdb", "--gdb-port"], tcp.local_addr()),
+    ] {
+        let port = address.unwrap().port().to_string();
+        run(tool()
+            .arg("boot")
+            .arg(&file)
+            .args(["--timeout", "10"])
+            .args(flags)
+            .arg(&port))
+        .refuses(&[&port, "already in use"]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn qemu_ends_with_the_tool_whatever_the_signal() {
+    /// The state and the parent of a process, from the fields after its name.
+    fn status(process: &str) -> Option<(String, u32)> {
+        let line = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+        let mut fields = line.rsplit_once(") ")?.1.split(' ');
+        Some((fields.next()?.into(), fields.next()?.parse().ok()?))
+    }
+
+    let (_folder, file) = plain_root_task();
+    for signal in [2, 15, 9] {
+        let mut command = tool();
+        command.arg("boot").arg(&file).args(["--timeout", "60"]);
+        let mut tool = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut console = BufReader::new(tool.stdout.take().unwrap());
+        console.read_until(b'>', &mut Vec::new()).unwrap();
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        let qemu = (processes.filter_map(|entry| entry.file_name().into_string().ok()))
+            .find(|process| status(process).is_some_and(|(_, parent)| parent == tool.id()))
+            .unwrap();
+
+        let kill = format!("kill -{signal} {}", tool.id());
+        run(Command::new("sh").args(["-c", &kill])).exits(0);
+        assert_eq!(tool.wait().unwrap().signal(), Some(signal));
+        let is_gone = |_| {
+            thread::sleep(Duration::from_millis(10));
+            status(&qemu).is_none_or(|(state, _)| state == "Z")
+        };
+        assert!((0..3000).any(is_gone), "QEMU outlived signal {signal}");
+    }
+}
