@@ -168,7 +168,7 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
     }
 }
 
-/// The producer's index went backwards, or further ahead than the ring is long.
+/// The producer's index is behind the consumer, or further ahead than the ring is long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Corrupt;
 
