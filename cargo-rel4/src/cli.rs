@@ -23,6 +23,9 @@ const ERROR_STATUS: u8 = 2;
 /// The exit status after a time-out, as with `timeout`.
 const TIMEOUT_STATUS: u8 = 124;
 
+/// The RAM that seL4 has on this board by default, and that its root tasks may count on.
+const SEL4_MEMORY_MIB: u64 = 3 * 1024;
+
 /// Creates, packs, boots and tests rel4 programs on QEMU.
 #[derive(Parser)]
 #[command(version, bin_name = "cargo rel4")]
@@ -190,9 +193,13 @@ fn execute(cli: Cli) -> Result<u8> {
             overrides,
             arguments,
         } => {
-            let settings = over_environment(&overrides)?.settings();
+            let overrides = over_environment(&overrides)?;
             let root = Executable::read(&file)?;
             root.check_program()?;
+            let mut settings = overrides.settings();
+            if !root.uses_sdk() && !overrides.sets("memory") {
+                settings.memory_mib = SEL4_MEMORY_MIB;
+            }
             let kernel = match kernel {
                 Some(kernel) => kernel,
                 None => {

@@ -97,7 +97,7 @@ const KEYS: &[Key] = &[
     },
     Key {
         name: "memory",
-        help: "RAM, such as 256M or 2G [default: 512M]",
+        help: "RAM, such as 256M or 2G [default: 512M, or 3G for a plain seL4 root task]",
         kind: Kind::Value("SIZE", |settings, text| {
             mebibytes(text).map(|size| settings.memory_mib = size)
         }),
