@@ -5,16 +5,15 @@ use core::ops::Range;
 use rel4_sys::object::MIN_UNTYPED_BITS;
 
 /// The parts of `whole` that no hole touches, in order. The holes may come in any order.
-pub fn without<Holes: Iterator<Item = Range<usize>>>(
-    whole: Range<usize>,
-    holes: impl Fn() -> Holes,
-) -> impl Iterator<Item = Range<usize>> {
+pub fn without(whole: Range<usize>, holes: &[Range<usize>]) -> impl Iterator<Item = Range<usize>> {
     let mut start = whole.start;
     core::iter::from_fn(move || {
-        while let Some(hole) = holes().find(|hole| hole.contains(&start)) {
+        while let Some(hole) = holes.iter().find(|hole| hole.contains(&start)) {
             start = hole.end;
         }
-        let later = holes().filter(|hole| hole.start > start && !hole.is_empty());
+        let later = holes
+            .iter()
+            .filter(|hole| hole.start > start && !hole.is_empty());
         let part = start..later.map(|hole| hole.start).fold(whole.end, usize::min);
         start = start.max(part.end);
         (!part.is_empty()).then_some(part)

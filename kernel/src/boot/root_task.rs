@@ -30,12 +30,16 @@ const ASID: Asid = 1;
 /// As in seL4, device untypeds cover the physical addresses below this.
 const DEVICE_TOP: usize = 1 << 39;
 
+/// The most banks of RAM and private devices.
+const MAX_HOLES: usize = 64;
+
 /// Why there is no root task.
 pub enum Error {
     Missing,
     Image(BadImage),
     OutOfMemory,
     OutOfSlots,
+    TooManyRegions,
 }
 
 impl fmt::Display for Error {
@@ -43,6 +47,7 @@ impl fmt::Display for Error {
         match self {
             Self::Missing => f.write_str("the boot image has none after the kernel"),
             Self::Image(reason) => reason.fmt(f),
+            Self::TooManyRegions => f.write_str("the machine has too many memory regions"),
             Self::OutOfMemory => f.write_str("it does not fit in RAM"),
             Self::OutOfSlots => f.write_str("its pages do not fit in its CNode; raise cnode-bits"),
         }
@@ -350,14 +355,13 @@ fn add_untypeds(
 ) -> Result<SlotRegion, Error> {
     let kernel_start = entry::kernel_memory().start;
     let ram = || platform::ram(tree).map(|bank| bank.start.max(kernel_start)..bank.end);
-    let devices = without(0..DEVICE_TOP, || {
-        platform::private_devices(tree).chain(ram())
-    });
-    let free = ram().flat_map(|bank| {
-        without(bank.start..bank.end.min(WINDOW_SIZE), || {
-            in_use.iter().cloned()
-        })
-    });
+    // Walking the device tree is slow, so the holes are gathered once.
+    let mut holes = [const { 0..0 }; MAX_HOLES];
+    for (index, hole) in platform::private_devices(tree).chain(ram()).enumerate() {
+        *holes.get_mut(index).ok_or(Error::TooManyRegions)? = hole;
+    }
+    let devices = without(0..DEVICE_TOP, &holes);
+    let free = ram().flat_map(|bank| without(bank.start..bank.end.min(WINDOW_SIZE), in_use));
     let untypeds = (devices.flat_map(blocks).map(|block| (block, true)))
         .chain(free.flat_map(blocks).map(|block| (block, false)));
     cspace.append(untypeds.zip(list).map(|(((address, bits), device), info)| {

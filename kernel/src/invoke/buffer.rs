@@ -61,7 +61,7 @@ pub fn set(kernel: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result
 
 /// The slot and the physical address of a small frame of RAM that the caller may write.
 fn writable_page(caller: Ref<Thread>, cptr: usize) -> Option<(Ref<Slot>, usize)> {
-    let slot = caller.lookup(cptr).ok()?;
+    let slot = caller.find(cptr)?;
     match slot.cap() {
         cap @ Cap::Frame {
             level: Level::Page,

@@ -13,6 +13,11 @@ use rel4_sys::label::Label;
 use rel4_sys::object::VmAttributes;
 use rel4_sys::{PAGE_BITS, USER_TOP};
 
+// Raw labels, because decoding any label takes a jump table.
+const MAP: usize = Label::PageMap as usize;
+const UNMAP: usize = Label::PageUnmap as usize;
+const GET_ADDRESS: usize = Label::PageGetAddress as usize;
+
 #[inline(always)]
 pub fn invoke_frame(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     let cap = call.slot.cap();
@@ -27,13 +32,13 @@ pub fn invoke_frame(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
         return Err(ILLEGAL);
     };
     let physical = (page as usize) << PAGE_BITS;
-    let mapping = match Label::from_raw(call.label) {
-        Some(Label::PageMap) => map_frame(kernel, call, physical, level, rights, mapping)?,
-        Some(Label::PageUnmap) => {
+    let mapping = match call.label {
+        MAP => map_frame(kernel, call, physical, level, rights, mapping)?,
+        UNMAP => {
             kernel.unmap_frame(cap);
             None
         }
-        Some(Label::PageGetAddress) => return Ok(Reply::Word(physical)),
+        GET_ADDRESS => return Ok(Reply::Word(physical)),
         _ => return Err(ILLEGAL),
     };
     call.slot.update(cap.with_mapping(mapping));

@@ -221,6 +221,6 @@ fn transfer_caps(
 }
 
 fn receive_slot(receiver: Ref<Thread>, buffer: &SharedBuffer) -> Option<Ref<Slot>> {
-    let root = receiver.lookup(buffer.receive_cnode.get()).ok()?.cap();
+    let root = receiver.find(buffer.receive_cnode.get())?.cap();
     find_empty(root, buffer.receive_index.get(), buffer.receive_depth.get()).ok()
 }

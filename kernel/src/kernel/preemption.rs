@@ -28,6 +28,10 @@ impl Work {
     const QUANTUM: usize = 1024;
 }
 
+/// How many quanta another core may be kept waiting. Giving it the lock costs a shootdown, and often
+/// the waking of two cores.
+const QUANTA_BEFORE_UNLOCK: u8 = 4;
+
 impl Kernel {
     /// Accounts for work just done, and fails if this core should now see to something else.
     #[inline]
@@ -47,8 +51,17 @@ impl Kernel {
     #[inline(never)]
     fn should_give_way(&self) -> bool {
         self.core.work.set(0);
-        self.core.best_waiting() > Rank::of_optional(self.core.current.get())
-            || self.lock_is_wanted()
+        let mut overdue = false;
+        if self.lock_is_wanted() {
+            self.core
+                .quanta_owed
+                .update(|quanta| (quanta + 1) % QUANTA_BEFORE_UNLOCK);
+            overdue = self.core.quanta_owed.get() == 0;
+        } else {
+            self.core.quanta_owed.set(0);
+        }
+        overdue
+            || self.core.best_waiting() > Rank::of_optional(self.core.current.get())
             || self.hart.has_claimed()
             || Pending::read().any()
     }

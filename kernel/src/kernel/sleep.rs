@@ -4,25 +4,32 @@ use super::Kernel;
 use crate::machine::{guest, hart};
 use crate::object::cap::Cap;
 use crate::object::context::register::{A0, A1, A2};
+use crate::object::queue::Notification;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread, Worker};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::object::Rights;
+
+/// The notification that the thread's Sleep call signals, and the badge.
+#[inline(always)]
+pub fn peer_of(thread: Ref<Thread>) -> Option<(Ref<Notification>, usize)> {
+    let cptr = Some(thread.context.get(A0)).filter(|&cptr| cptr != 0)?;
+    match thread.find(cptr)?.cap() {
+        Cap::Notification {
+            rights,
+            notification,
+            badge,
+        } if rights.allow(Rights::WRITE) => Some((notification, badge)),
+        _ => None,
+    }
+}
 
 impl Kernel {
     #[inline(never)]
     pub(super) fn sleep(&self, thread: Ref<Thread>) {
         let context = &thread.context;
         let flags = SleepFlags::from_bits_truncate(context.get(A1));
-        let peer = context.get(A0);
-        if peer != 0
-            && let Ok(Cap::Notification {
-                rights,
-                notification,
-                badge,
-            }) = thread.lookup(peer).map(|slot| slot.cap())
-            && rights.allow(Rights::WRITE)
-        {
+        if let Some((notification, badge)) = peer_of(thread) {
             self.signal(notification, badge);
         }
 

@@ -35,7 +35,7 @@ impl Kernel {
     }
 
     /// Removes the mapping that a frame capability made, if it is still there.
-    #[inline]
+    #[inline(always)]
     pub fn unmap_frame(&self, frame: Cap) {
         if let Cap::Frame {
             level,

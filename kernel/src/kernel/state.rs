@@ -57,6 +57,8 @@ pub struct Core {
     pub(super) fpu_owner: Link<Thread>,
     /// Work done since the last look for a reason to be preempted.
     pub(super) work: Cell<usize>,
+    /// Looks in a row that found another core waiting for the lock.
+    pub(super) quanta_owed: Cell<u8>,
     pub(super) stack: Cell<usize>,
     pub(super) next_tick: Cell<Option<u64>>,
     /// When the timer will fire.
@@ -223,6 +225,7 @@ impl Core {
             errand: Cell::new(Errand::LeaveUserMode),
             fpu_owner: Cell::new(None),
             work: Cell::new(0),
+            quanta_owed: Cell::new(0),
             stack: Cell::new(0),
             next_tick: Cell::new(None),
             timer: Cell::new(u64::MAX),

@@ -16,6 +16,9 @@ use rel4_sys::syscall::Syscall;
 /// The most words that any invocation reads: those of WriteRegisters.
 const MAX_INVOCATION_WORDS: usize = 2 + CONTEXT_WORDS;
 
+/// Enough for every invocation that is made often.
+const SHORT_INVOCATION_WORDS: usize = 6;
+
 /// How much a sender is prepared to wait for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
@@ -49,7 +52,7 @@ impl ExtraCaps {
     }
 
     /// Looks up those of the message that the thread is sending.
-    #[inline]
+    #[inline(always)]
     pub fn of_message(thread: Ref<Thread>) -> Result<Self, (usize, LookupFailure)> {
         let cptrs = match thread.send_buffer.get() {
             Some(buffer) => &buffer.get().caps_or_badges[..thread.context.info().caps()],
@@ -69,11 +72,16 @@ impl Kernel {
     pub(super) fn syscall(&self, thread: Ref<Thread>) {
         thread.context.step();
         let number = thread.context.get(A7).cast_signed();
-        let done = match Syscall::from_raw(number) {
-            Some(Syscall::Call) => self.fast_call(thread).is_some(),
-            Some(Syscall::ReplyRecv) => self.fast_reply_receive(thread).is_some(),
-            _ => false,
-        };
+        // Not a `match`, whose jump table costs more than these comparisons.
+        if number == Syscall::Call as isize {
+            if self.fast_call(thread).is_none() {
+                self.send_syscall(thread, Patience::Reply);
+            }
+            return;
+        }
+        let done = (number == Syscall::ReplyRecv as isize
+            && self.fast_reply_receive(thread).is_some())
+            || (number == Syscall::Sleep as isize && self.fast_sleep(thread).is_some());
         if !done {
             self.general_syscall(thread, number);
         }
@@ -84,7 +92,7 @@ impl Kernel {
         let extensions = self.options().extensions;
         match Syscall::from_raw(number) {
             Some(Syscall::Sleep) if extensions => self.sleep(thread),
-            Some(Syscall::Call) => self.send_syscall(thread, Patience::Reply),
+
             Some(Syscall::Send) => self.send_syscall(thread, Patience::Receiver),
             Some(Syscall::NBSend) => self.send_syscall(thread, Patience::Nothing),
             Some(Syscall::Recv) => self.receive_syscall(thread, true),
@@ -158,14 +166,19 @@ impl Kernel {
     #[inline]
     fn invoke_by_trap(&self, caller: Ref<Thread>, slot: Ref<Slot>, caps: &[Ref<Slot>], call: bool) {
         let info = caller.context.info();
-        let (short, mut long): ([usize; REGISTER_WORDS], [usize; MAX_INVOCATION_WORDS]);
-        let words = if info.length() <= REGISTER_WORDS {
-            short = core::array::from_fn(|index| caller.context.words()[index].get());
-            &short[..info.length()]
+        let (short, long): (
+            [usize; SHORT_INVOCATION_WORDS],
+            [usize; MAX_INVOCATION_WORDS],
+        );
+        let length = match caller.send_buffer.get() {
+            Some(_) => info.length().min(MAX_INVOCATION_WORDS),
+            None => info.length().min(REGISTER_WORDS),
+        };
+        let words = if length <= SHORT_INVOCATION_WORDS {
+            short = caller.first_words();
+            &short[..length]
         } else {
-            long = [0; _];
-            let copied = long.iter_mut().zip(caller.message());
-            let length = copied.map(|(copy, word)| *copy = word).count();
+            long = caller.first_words();
             &long[..length]
         };
         let invocation = Invocation {
@@ -184,6 +197,7 @@ impl Kernel {
             Err(Failure::Preempted) => return caller.context.rewind(),
             _ if !call => return,
             Ok(Reply::Empty) => MessageInfo::default(),
+            Ok(Reply::Word(word)) => MessageInfo::new(0, 0, caller.store_message([word])),
             Ok(reply) => MessageInfo::new(0, 0, caller.store_message(reply.words())),
             Err(Failure::Error(error)) => {
                 let (label, words, length) = error.encode();

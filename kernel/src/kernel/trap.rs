@@ -27,8 +27,6 @@ mod cause {
 }
 
 /// Where the trap vector goes, once the thread's registers are saved.
-#[allow(unsafe_code)]
-#[unsafe(link_section = ".text.hot")]
 pub extern "C" fn handle(kernel: &'static Kernel, cause: usize) -> ! {
     kernel.enter();
     // Another core may have taken the thread away while this one waited. Its trap is then dropped,

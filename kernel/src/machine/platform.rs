@@ -123,9 +123,16 @@ pub fn ram<'t>(tree: &'t Fdt<'_>) -> impl Iterator<Item = Range<usize>> + 't {
 
 /// The devices that user space must never map.
 pub fn private_devices<'t>(tree: &'t Fdt<'_>) -> impl Iterator<Item = Range<usize>> + 't {
-    [PLIC, APLIC, IMSIC, CORE_LOCAL]
-        .into_iter()
-        .flat_map(|names| compatible(tree, names))
+    let is_private = |name| {
+        [PLIC, APLIC, IMSIC, CORE_LOCAL]
+            .iter()
+            .any(|names| names.contains(&name))
+    };
+    tree.all_nodes()
+        .filter(move |node| {
+            node.compatible()
+                .is_some_and(|own| own.all().any(is_private))
+        })
         .flat_map(regions)
 }
 

@@ -10,7 +10,6 @@ const ADDRESS_BITS: usize = usize::BITS as usize;
 
 /// Follows the low `bits_left` bits of `address`, at least one, until they run out or a slot holds
 /// no CNode. Returns that slot and the bits left. Each level takes a bit, so this is bounded.
-#[inline(always)]
 fn resolve(
     root: Cap,
     address: usize,
@@ -56,6 +55,36 @@ impl Thread {
     /// The slot that a syscall means by `cptr`.
     #[inline(always)]
     pub fn lookup(&self, cptr: usize) -> Result<Ref<Slot>, LookupFailure> {
+        self.find(cptr)
+            .ok_or_else(|| self.resolve(cptr).expect_err("it just failed"))
+    }
+
+    /// Like [`lookup`](Self::lookup), for callers that need no reason.
+    #[inline(always)]
+    pub fn find(&self, cptr: usize) -> Option<Ref<Slot>> {
+        // Most CSpaces are one CNode, whose guard takes up the rest of the address.
+        if let Cap::CNode {
+            radix,
+            guard_bits,
+            slots,
+            guard,
+        } = self.cspace().cap()
+            && usize::from(radix) + usize::from(guard_bits) == ADDRESS_BITS
+            && cptr >> radix == guard
+        {
+            return Some(slots.get(cptr, radix));
+        }
+        self.find_by_walking(cptr)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_by_walking(&self, cptr: usize) -> Option<Ref<Slot>> {
+        self.resolve(cptr).ok()
+    }
+
+    #[cold]
+    fn resolve(&self, cptr: usize) -> Result<Ref<Slot>, LookupFailure> {
         resolve(self.cspace().cap(), cptr, ADDRESS_BITS).map(|(slot, _)| slot)
     }
 }

@@ -208,7 +208,7 @@ impl Table {
     }
 
     /// Follows tables down from this root, to the first entry that is no table or is `stop`.
-    #[inline]
+    #[inline(always)]
     pub fn walk(&self, address: usize, stop: Option<Ref<Table>>) -> (&EntryCell, Level) {
         let mut table = self;
         for level in [Level::Giga, Level::Mega] {

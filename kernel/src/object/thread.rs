@@ -193,6 +193,16 @@ impl Thread {
             .take(self.context.info().length())
     }
 
+    /// The first `N` words of the thread's registers and IPC buffer, whatever its message's length.
+    #[inline(always)]
+    pub fn first_words<const N: usize>(&self) -> [usize; N] {
+        let buffer = self.send_buffer.get();
+        core::array::from_fn(|index| match self.context.words().get(index) {
+            Some(register) => register.get(),
+            None => buffer.map_or(0, |buffer| buffer.words[index].get()),
+        })
+    }
+
     /// Stores the words of a message for the thread, and returns how many there was room for.
     pub fn store_message(&self, words: impl IntoIterator<Item = usize>) -> usize {
         let mut length = 0;
