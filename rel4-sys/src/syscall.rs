@@ -39,5 +39,8 @@ crate::numbered! {
         ReadCounters = -65,
         /// Extension: print a run of bytes in one piece.
         ConsoleWrite = -66,
+        /// Extension, with the boot option `check=on`: check the kernel's invariants, and return the
+        /// number of objects in `a0`.
+        CheckInvariants = -67,
     }
 }

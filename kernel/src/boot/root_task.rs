@@ -59,7 +59,7 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     let (file, tree_bytes, mut arena) = Arena::after_boot_image(tree, tree_address)?;
     let image = Image::parse(file).map_err(Error::Image)?;
     let objects_start = arena.0.start;
-    let mut cspace = CSpace::new(&mut arena, kernel.options().cnode_bits)?;
+    let mut cspace = CSpace::new(kernel, &mut arena)?;
 
     let announcement = announce(kernel, &mut cspace)?;
     let chunks = [
@@ -94,12 +94,8 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     info.extra_frames =
         cspace.append((extra_address..addresses.end).step_by(PAGE_SIZE).map(frame))?;
     info.image_frames = cspace.append(image.pages.clone().step_by(PAGE_SIZE).map(frame))?;
-    cspace
-        .slot(slot::BOOT_INFO)
-        .insert_root(frame(info_address));
-    cspace
-        .slot(slot::IPC_BUFFER)
-        .insert_root(frame(buffer_address));
+    cspace.insert(slot::BOOT_INFO, frame(info_address));
+    cspace.insert(slot::IPC_BUFFER, frame(buffer_address));
     let thread = create_thread(&mut arena, &cspace, buffer_address)?;
 
     let in_use = [entry::kernel_memory(), objects_start..arena.0.start];
@@ -196,30 +192,39 @@ struct CSpace {
     slots: Slots,
     radix: u8,
     next: usize,
+    /// The head of the derivation list.
+    head: Ref<Slot>,
 }
 
 impl CSpace {
     /// With the capabilities that need no object.
-    fn new(arena: &mut Arena, radix: u8) -> Result<Self, Error> {
+    fn new(kernel: &Kernel, arena: &mut Arena) -> Result<Self, Error> {
+        let radix = kernel.options().cnode_bits;
         let guard = cnode_guard(0, usize::BITS as usize - usize::from(radix));
         let Some(cap @ Cap::CNode { slots, .. }) =
             arena.object(ObjectType::CNode, radix)?.mutated(guard)
         else {
             unreachable!("the guard fills the address exactly");
         };
-        let next = slot::FIRST_DYNAMIC;
-        let cspace = Self { slots, radix, next };
-        cspace.slot(slot::CNODE).insert_root(cap);
-        cspace.slot(slot::IRQ_CONTROL).insert_root(Cap::IrqControl);
-        cspace
-            .slot(slot::ASID_CONTROL)
-            .insert_root(Cap::AsidControl);
-        cspace.slot(slot::DOMAIN).insert_root(Cap::Domain);
+        let cspace = Self {
+            slots,
+            radix,
+            next: slot::FIRST_DYNAMIC,
+            head: Ref::to(&kernel.shared().first_slot),
+        };
+        cspace.insert(slot::CNODE, cap);
+        cspace.insert(slot::IRQ_CONTROL, Cap::IrqControl);
+        cspace.insert(slot::ASID_CONTROL, Cap::AsidControl);
+        cspace.insert(slot::DOMAIN, Cap::Domain);
         Ok(cspace)
     }
 
     fn slot(&self, index: usize) -> Ref<Slot> {
         self.slots.get(index, self.radix)
+    }
+
+    fn insert(&self, index: usize, cap: Cap) {
+        self.slot(index).insert_root(cap, self.head);
     }
 
     fn append(&mut self, caps: impl IntoIterator<Item = Cap>) -> Result<SlotRegion, Error> {
@@ -228,7 +233,7 @@ impl CSpace {
             if self.next == 1 << self.radix {
                 return Err(Error::OutOfSlots);
             }
-            self.slot(self.next).insert_root(cap);
+            self.insert(self.next, cap);
             self.next += 1;
         }
         Ok(SlotRegion {
@@ -281,12 +286,8 @@ fn create_space(kernel: &Kernel, arena: &mut Arena, cspace: &CSpace) -> Result<R
     pool.0[usize::from(ASID)].set(Some(table));
     kernel.shared().pools[0].set(Some(pool));
     let mapping = Mapping::new(ASID, 0);
-    cspace
-        .slot(slot::ASID_POOL)
-        .insert_root(Cap::AsidPool { index: 0, pool });
-    cspace
-        .slot(slot::VSPACE)
-        .insert_root(Cap::Table { table, mapping });
+    cspace.insert(slot::ASID_POOL, Cap::AsidPool { index: 0, pool });
+    cspace.insert(slot::VSPACE, Cap::Table { table, mapping });
     Ok(table)
 }
 
@@ -324,7 +325,7 @@ fn create_thread(
     let cap @ Cap::Thread(thread) = arena.object(ObjectType::Tcb, 0)? else {
         unreachable!("asked for a thread");
     };
-    cspace.slot(slot::TCB).insert_root(cap);
+    cspace.insert(slot::TCB, cap);
     for (role, index) in [
         (Role::CSpace, slot::CNODE),
         (Role::VSpace, slot::VSPACE),

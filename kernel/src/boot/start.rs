@@ -30,6 +30,7 @@ pub extern "C" fn start(hart_id: usize, tree_address: usize, arrival: usize, sta
 
     let kernel = join(platform, hart_id, stack);
     kernel.shared().options.set(options);
+    kernel.create_doorbells();
     if let Err(reason) = root_task::create(kernel, &tree, tree_address) {
         fail(format_args!("cannot load the root task: {reason}"));
     }

@@ -35,7 +35,7 @@ pub fn invoke_frame(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     let mapping = match call.label {
         MAP => map_frame(kernel, call, physical, level, rights, mapping)?,
         UNMAP => {
-            kernel.unmap_frame(cap);
+            kernel.unmap(cap);
             None
         }
         GET_ADDRESS => return Ok(Reply::Word(physical)),
@@ -106,7 +106,7 @@ pub fn unmap_table(kernel: &Kernel, call: &Invocation<'_>, table: Ref<Table>) ->
         call.slot.is_final() && kernel.space_of(cap).is_none(),
         KernelError::RevokeFirst,
     )?;
-    kernel.unmap_table(cap);
+    kernel.unmap(cap);
     table.clear();
     call.slot.update(cap.with_mapping(None));
     DONE

@@ -2,7 +2,7 @@
 
 use super::{DONE, ILLEGAL, Invocation, Outcome, require};
 use crate::kernel::Kernel;
-use crate::machine::platform;
+
 use crate::object::lookup::find_empty;
 use rel4_sys::error::KernelError;
 
@@ -12,10 +12,10 @@ pub fn attach(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     let thread = call.thread_argument()?;
     require(thread.file.get().is_none(), ILLEGAL)?;
     let destination = find_empty(root.cap(), index, depth)?;
-    let aia = platform::get().guest_controller().ok_or(ILLEGAL)?;
+
     let file = kernel
         .free_file(thread)
         .ok_or(KernelError::NotEnoughMemory { free: 0 })?;
-    kernel.attach(aia, thread, file, destination)?;
+    kernel.attach(thread, file, destination)?;
     DONE
 }

@@ -29,6 +29,9 @@ impl Kernel {
             Syscall::ConsoleWrite if extensions => {
                 console::put_packed(thread.message(), context.info().label());
             }
+            Syscall::CheckInvariants if extensions && self.options().check => {
+                context.set(A0, self.check_invariants())
+            }
             _ => return false,
         }
         true

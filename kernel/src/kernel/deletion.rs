@@ -20,7 +20,7 @@ impl Kernel {
                 take_reply(slot);
                 return;
             }
-            Cap::Frame { .. } => self.unmap_frame(cap),
+            Cap::Frame { .. } => self.unmap(cap),
             _ => {}
         }
         let was_final = !matches!(cap, Cap::Frame { .. } | Cap::Untyped { .. }) && slot.is_final();
@@ -72,7 +72,7 @@ impl Kernel {
         while let Some(remains) = self.shared().graveyard.exhume(floor) {
             let mut work = Work::OBJECT;
             match remains {
-                Remains::Slot(slot) if slot.is_empty() => work = Work::EMPTY_SLOT,
+                Remains::Slot(slot) if slot.is_empty() => work = Work::GLANCE,
                 Remains::Slot(slot) => self.delete(slot),
                 Remains::Waiter(thread) => self.restart(thread),
             }
@@ -113,7 +113,7 @@ impl Kernel {
                 let (slots, radix) = thread.slots();
                 graveyard.bury_slots(slots, radix);
             }
-            Cap::Table { .. } => self.unmap_table(last),
+            Cap::Table { .. } => self.delete_table(last),
             Cap::AsidPool { index, .. } => self.delete_pool(index),
             Cap::IrqHandler(irq) => self.release_irq(irq),
             _ => {}

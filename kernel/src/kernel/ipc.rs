@@ -1,7 +1,7 @@
 //! Endpoints and replies.
 
 use super::Kernel;
-use super::preemption::{Step, Work};
+
 use super::syscall::{ExtraCaps, Patience};
 use crate::object::cap::{Cap, CapRights};
 use crate::object::context::SharedBuffer;
@@ -72,7 +72,7 @@ impl Kernel {
                 ..
             } = sender.state.get()
         {
-            endpoint.threads.remove(sender);
+            self.remove_sender(endpoint, sender);
             transfer(
                 sender,
                 receiver,
@@ -104,17 +104,6 @@ impl Kernel {
             transfer(sender, caller, None, 0, grant);
             self.wake(caller);
         }
-    }
-
-    /// Restarts the senders with this badge that wait on the endpoint.
-    pub fn cancel_badged_sends(&self, endpoint: Ref<WaitQueue>, cancelled: usize) -> Step {
-        for sender in endpoint.threads.iter() {
-            if matches!(sender.state.get(), State::Sending { badge, .. } if badge == cancelled) {
-                self.restart(sender);
-                self.preemption_point(Work::OBJECT)?;
-            }
-        }
-        Ok(())
     }
 }
 
@@ -172,9 +161,10 @@ fn transfer(
 pub fn copy_message(sender: Ref<Thread>, receiver: Ref<Thread>) -> MessageInfo {
     let info = sender.context.info();
     let mut length = info.length();
-    let registers = sender.context.words().iter().zip(receiver.context.words());
-    for (from, to) in registers.take(length) {
-        to.set(from.get());
+    for index in 0..REGISTER_WORDS {
+        if index < length {
+            receiver.context.words()[index].set(sender.context.words()[index].get());
+        }
     }
     if length > REGISTER_WORDS {
         match (sender.send_buffer.get(), receiver.receive_buffer.get()) {

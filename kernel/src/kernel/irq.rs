@@ -132,12 +132,6 @@ impl Kernel {
         }
     }
 
-    /// The slots that hold the sources' notifications.
-    pub(super) fn irq_slots(&self) -> impl Iterator<Item = Ref<Slot>> {
-        let sources = self.shared().sources.iter();
-        sources.map(|source| Ref::to(&source.notification))
-    }
-
     fn source(&self, irq: u8) -> &'static Source {
         &self.shared().sources[usize::from(irq)]
     }

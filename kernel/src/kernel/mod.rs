@@ -3,6 +3,8 @@
 //! Nearly everything is a method of [`Kernel`], the view that the core holding the lock has.
 
 mod batch;
+mod cancellation;
+mod check;
 mod debug;
 pub mod deletion;
 mod fastpath;

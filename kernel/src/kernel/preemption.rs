@@ -15,7 +15,8 @@ pub type Step = Result<(), Preempted>;
 pub struct Work(usize);
 
 impl Work {
-    pub const EMPTY_SLOT: Self = Self(2);
+    /// Passing over a slot or a thread.
+    pub const GLANCE: Self = Self(2);
     /// Deleting a capability, waking a thread, or an ordinary request.
     pub const OBJECT: Self = Self(16);
     pub const ZEROED_PAGE: Self = Self(32);

@@ -86,6 +86,8 @@ impl Kernel {
                 continue;
             }
             match next {
+                // Loading a thread in VS-mode can find that another's file was rung.
+                Some(_) if self.core.reschedule.get() => {}
                 Some(thread) => return thread,
                 None => self.idle(),
             }

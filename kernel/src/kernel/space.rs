@@ -9,7 +9,7 @@ use crate::machine::{guest, mmu, platform};
 use crate::object::cap::Cap;
 use crate::object::reference::{Link, Ref};
 use crate::object::set_bits;
-use crate::object::table::{Asid, Entry, Space, Table};
+use crate::object::table::{Asid, Entry, EntryCell, Space, Table};
 use crate::object::thread::Thread;
 use rel4_sys::PAGE_BITS;
 use rel4_sys::extension::Counter;
@@ -34,53 +34,50 @@ impl Kernel {
             .filter(|space| self.root_of(space.asid) == Some(space.root))
     }
 
-    /// Removes the mapping that a frame capability made, if it is still there.
+    /// The entry that a frame or page-table capability made, and its ASID, if it is still there.
     #[inline(always)]
-    pub fn unmap_frame(&self, frame: Cap) {
-        if let Cap::Frame {
-            level,
-            page,
-            mapping: Some(mapping),
-            ..
-        } = frame
-            && let Some(root) = self.root_of(mapping.asid())
-            && let (place, found) = root.walk(mapping.address(), None)
-            && found == level
-            && place.get().is_valid()
-            && place.get().physical() == (page as usize) << PAGE_BITS
-        {
+    pub(super) fn entry_of(&self, cap: Cap) -> Option<(&'static EntryCell, Asid)> {
+        let (mapping, physical, table, level) = match cap {
+            Cap::Frame {
+                level,
+                page,
+                mapping,
+                ..
+            } => (mapping?, (page as usize) << PAGE_BITS, None, Some(level)),
+            Cap::Table { table, mapping } => (mapping?, table.physical(), Some(table), None),
+            _ => return None,
+        };
+        let (place, found) = self
+            .root_of(mapping.asid())?
+            .get()
+            .walk(mapping.address(), table);
+        let entry = place.get();
+        (entry.is_valid()
+            && entry.physical() == physical
+            && level.is_none_or(|level| level == found))
+        .then_some((place, mapping.asid()))
+    }
+
+    /// Removes the entry that a frame or page-table capability made, if it is still there.
+    #[inline(always)]
+    pub fn unmap(&self, cap: Cap) {
+        if let Some((place, asid)) = self.entry_of(cap) {
             place.set(Entry::INVALID);
-            self.invalidate(mapping.asid());
+            self.invalidate(asid);
         }
     }
 
     /// Takes a page table out of its address space. If it is the root, that ends the space.
-    pub fn unmap_table(&self, cap: Cap) {
-        let Cap::Table {
-            table,
-            mapping: Some(mapping),
-        } = cap
-        else {
-            return;
-        };
-        let asid = mapping.asid();
-        let Some(entry) = self.asid_entry(asid) else {
-            return;
-        };
-        match entry.get() {
-            Some(root) if root == table => {
-                entry.set(None);
-                self.abandon_spaces(|other| other == asid);
-            }
-            Some(root) => {
-                let (place, _) = root.walk(mapping.address(), Some(table));
-                if place.get() == Entry::table(table) {
-                    place.set(Entry::INVALID);
-                }
-            }
-            None => return,
+    pub(super) fn delete_table(&self, cap: Cap) {
+        if let Some(Space { asid, .. }) = self.space_of(cap)
+            && let Some(entry) = self.asid_entry(asid)
+        {
+            entry.set(None);
+            self.abandon_spaces(|other| other == asid);
+            self.invalidate(asid);
+        } else {
+            self.unmap(cap);
         }
-        self.invalidate(asid);
     }
 
     /// Ends every address space of an ASID pool.

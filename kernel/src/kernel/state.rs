@@ -1,5 +1,6 @@
 //! The state that belongs to no object.
 
+use super::cancellation::Cancellation;
 use super::irq::Source;
 use super::lock::{Errand, Hart};
 use crate::boot::options::Options;
@@ -12,7 +13,7 @@ use crate::object::ready::Ready;
 use crate::object::reference::{Link, Ref};
 use crate::object::slot::Slot;
 use crate::object::table::{Asid, AsidPool};
-use crate::object::thread::Thread;
+use crate::object::thread::{GuestFile, Thread};
 use crate::object::tlb::Tlb;
 use core::cell::Cell;
 use rel4_sys::MAX_CORES;
@@ -85,6 +86,9 @@ pub struct Shared {
     pub options: Cell<Options>,
     pub(super) cores: Cell<usize>,
     pub(super) shootdown: Shootdown,
+    pub(super) cancellation: Cancellation,
+    /// Comes before every capability in the derivation list.
+    pub first_slot: Slot,
     pub graveyard: Graveyard,
     pub pools: [Link<AsidPool>; ASID_POOLS],
     pub(super) sources: [Source; MAX_SOURCE + 1],
@@ -127,6 +131,8 @@ static SHARED: Locked<Shared> = Locked(Shared {
         cores: Cell::new(0),
         counts: Cell::new(false),
     },
+    cancellation: Cancellation::new(),
+    first_slot: Slot::new(),
     graveyard: Graveyard::new(),
     pools: [const { Cell::new(None) }; _],
     sources: [const { Source::new() }; _],
@@ -246,6 +252,10 @@ impl Core {
     #[inline]
     pub fn index(&self) -> u8 {
         self.index.get()
+    }
+
+    pub(super) fn file(&self, number: GuestFile) -> &File {
+        &self.files[usize::from(number.get())]
     }
 
     /// This core in a mask of cores.

@@ -19,9 +19,8 @@ impl Kernel {
     pub(super) fn stop_waiting(&self, thread: Ref<Thread>) {
         match thread.state.get() {
             State::Inactive | State::Runnable => {}
-            State::Sending { endpoint, .. } | State::Receiving { endpoint, .. } => {
-                endpoint.threads.remove(thread);
-            }
+            State::Sending { endpoint, .. } => self.remove_sender(endpoint, thread),
+            State::Receiving { endpoint, .. } => endpoint.threads.remove(thread),
             State::Waiting(notification) => notification.waiters.threads.remove(thread),
             State::AwaitingReply => {
                 thread.answered_from.get().and_then(take_reply);

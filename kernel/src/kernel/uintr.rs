@@ -2,8 +2,8 @@
 
 use super::Kernel;
 use super::lock::Errand;
-use super::preemption::Preempted;
-use crate::machine::controller::Aia;
+use super::preemption::Step;
+
 use crate::machine::{guest, platform};
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
@@ -15,32 +15,42 @@ use crate::object::thread::{GuestFile, State, Thread};
 /// What stands in for the bit that has no vector, and for a signal without a badge.
 const LOWEST_VECTOR: usize = 1;
 
+fn file_numbers() -> impl Iterator<Item = GuestFile> {
+    (1..=platform::get().guest_files as u8).filter_map(GuestFile::new)
+}
+
 impl Kernel {
+    /// Makes the kernel's own capability to each doorbell, at boot.
+    pub fn create_doorbells(&self) {
+        let Some(aia) = platform::get().guest_controller() else {
+            return;
+        };
+        let head = Ref::to(&self.shared().first_slot);
+        for core in self.cores() {
+            for number in file_numbers() {
+                let page = aia.doorbell(core.index().into(), number);
+                Ref::to(&core.file(number).doorbell)
+                    .insert_root(Cap::frame(page, Level::Page, true), head);
+            }
+        }
+    }
+
     /// A file of the thread's core that has no receiver.
     pub fn free_file(&self, thread: Ref<Thread>) -> Option<GuestFile> {
-        let files = &self.core_of(thread).files;
-        let number = (1..=platform::get().guest_files).find(|&n| files[n].receiver.get().is_none());
-        GuestFile::new(number? as u8)
+        file_numbers().find(|&number| self.core_of(thread).file(number).receiver.get().is_none())
     }
 
     /// Gives the thread a free file, and puts the doorbell in the empty slot `destination`.
-    pub fn attach(
-        &self,
-        aia: &Aia,
-        thread: Ref<Thread>,
-        number: GuestFile,
-        destination: Ref<Slot>,
-    ) -> Result<(), Preempted> {
+    pub fn attach(&self, thread: Ref<Thread>, number: GuestFile, destination: Ref<Slot>) -> Step {
         let core = self.core_of(thread);
-        let file = &core.files[usize::from(number.get())];
+        let file = core.file(number);
         let ancestor = Ref::to(&file.doorbell);
-        let doorbell = Cap::frame(aia.doorbell(core.index().into(), number), Level::Page, true);
-        ancestor.insert_root(doorbell);
+
         self.revoke(ancestor)?;
         self.finish_shootdown();
         self.send_on(core, Errand::ResetFile(number));
 
-        destination.insert_child(doorbell, ancestor);
+        destination.insert_child(ancestor.cap(), ancestor);
         self.evict(thread);
         if thread.state.get() == State::Sleeping {
             self.restart(thread);
@@ -63,7 +73,7 @@ impl Kernel {
         self.remove_routes(thread);
         let core = self.core_of(thread);
         core.watched.update(|files| files & !(1 << number.get()));
-        core.files[usize::from(number.get())].receiver.set(None);
+        core.file(number).receiver.set(None);
         thread.file.set(None);
     }
 

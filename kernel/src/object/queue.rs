@@ -36,9 +36,15 @@ impl<const ROLE: usize> Queue<ROLE> {
         self.first.get()
     }
 
-    /// The threads in order. The one just returned may be removed meanwhile.
+    /// The threads in order.
     pub fn iter(&self) -> impl Iterator<Item = Ref<Thread>> {
-        core::iter::successors(self.first(), |thread| thread.links[ROLE].next.get())
+        core::iter::successors(self.first(), |&thread| self.after(thread))
+    }
+
+    /// The thread behind this one.
+    #[inline]
+    pub fn after(&self, thread: Ref<Thread>) -> Option<Ref<Thread>> {
+        thread.links[ROLE].next.get()
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 //!
 //! The tree is stored as a list in preorder, without depths: a capability's descendants are the
 //! run that follows it and that [`Slot::is_ancestor_of`] accepts. So every change takes constant
-//! time, and all capabilities to one object are neighbours.
+//! time, and all capabilities to one object are neighbours. An untyped hands out rising addresses
+//! and puts each child first, so objects that do not contain each other come by falling address.
 
 use super::cap::{Cap, Untyped};
 use super::reference::{Link, Ref};
@@ -59,9 +60,14 @@ impl Slot {
         self.cap.set(cap);
     }
 
-    /// The neighbours in the derivation list.
-    pub fn neighbours(&self) -> [Option<Ref<Slot>>; 2] {
-        [self.previous.get(), self.next.get()]
+    /// The slot before this one in the derivation list.
+    pub fn previous(&self) -> Option<Ref<Slot>> {
+        self.previous.get()
+    }
+
+    /// The slots after this one in the derivation list.
+    pub fn followers(&self) -> impl Iterator<Item = Ref<Slot>> + use<> {
+        core::iter::successors(self.next.get(), |slot| slot.next.get())
     }
 
     #[inline]
@@ -100,19 +106,24 @@ impl Slot {
             _ => Ok(cap),
         }
     }
-
-    /// Fills an empty slot with a capability that has no ancestor.
-    pub fn insert_root(&self, cap: Cap) {
-        self.cap.set(cap);
-        self.original.set(true);
-    }
 }
 
 impl Ref<Slot> {
+    /// Fills an empty slot with a capability that has no ancestor, in the list that starts after the
+    /// empty slot `head`. This walks the list, so it is for boot only.
+    pub fn insert_root(self, cap: Cap, head: Self) {
+        let start = |cap: Cap| cap.memory().map_or(usize::MAX, |memory| memory.start);
+        let higher = head
+            .followers()
+            .take_while(|other| start(other.cap()) > start(cap));
+        self.insert_child(cap, higher.last().unwrap_or(head));
+    }
+
     /// Fills an empty slot with the first capability to an object made from `parent`.
     #[inline]
     pub fn insert_child(self, cap: Cap, parent: Self) {
-        self.insert_root(cap);
+        self.cap.set(cap);
+        self.original.set(true);
         self.link_after(parent);
     }
 

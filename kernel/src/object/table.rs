@@ -88,6 +88,8 @@ impl Entry {
     const USER: usize = 1 << 4;
     const GLOBAL: usize = 1 << 5;
     const ACCESSED_DIRTY: usize = 3 << 6;
+    /// One of the bits that are left to software.
+    const MARK: usize = 1 << 8;
     const PERMISSIONS: usize = Self::READ | Self::WRITE | Self::EXECUTE;
     const PAGE_SHIFT: usize = 10;
 
@@ -131,6 +133,11 @@ impl Entry {
         // SAFETY: only `Entry::table` makes such an entry, and a table's deletion removes it from
         // any address space that can still be reached.
         is_table.then(|| unsafe { Ref::at(WINDOW.wrapping_add(self.physical())) })
+    }
+
+    /// The same entry to the hardware, with a mark for the check of invariants.
+    pub fn with_mark(self, marked: bool) -> Self {
+        Self(self.0 & !Self::MARK | if marked { Self::MARK } else { 0 })
     }
 
     fn allows(self, access: Access) -> bool {
@@ -199,6 +206,11 @@ impl Table {
         for (ours, kernels) in self.0.iter().zip(&KERNEL_ROOT.0).skip(Self::WINDOW_START) {
             ours.set(kernels.get());
         }
+    }
+
+    /// The entries, without a root's window.
+    pub fn user_entries(&self, is_root: bool) -> &[EntryCell] {
+        &self.0[..if is_root { Self::WINDOW_START } else { ENTRIES }]
     }
 
     pub fn clear(&self) {
