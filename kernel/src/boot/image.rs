@@ -94,3 +94,100 @@ impl<'a> Image<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const CONTENT: &[u8] = b"code";
+    const ADDRESS: u64 = 0x1_0ffe;
+    // Offsets in the file, which has one program header.
+    const TYPE: usize = 16;
+    const MACHINE: usize = 18;
+    const ENTRY: usize = 24;
+    const SEGMENT_ADDRESS: usize = 80;
+    const FILE_SIZE: usize = 96;
+    const HEADERS: usize = 120;
+
+    fn file() -> Vec<u8> {
+        let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+        file.extend(
+            [ET_EXEC, EM_RISCV, 1, 0]
+                .into_iter()
+                .flat_map(u16::to_le_bytes),
+        );
+        file.extend([ADDRESS, 64, 0].into_iter().flat_map(u64::to_le_bytes));
+        file.extend(
+            [0, 0, 64, 56, 1, 0, 0, 0]
+                .into_iter()
+                .flat_map(u16::to_le_bytes),
+        );
+        let segment = [
+            PT_LOAD.into(),
+            HEADERS as u64,
+            ADDRESS,
+            0,
+            CONTENT.len() as u64,
+            0x1004,
+            0,
+        ];
+        file.extend(segment.into_iter().flat_map(u64::to_le_bytes));
+        file.extend(CONTENT);
+        file
+    }
+
+    fn error_with(offset: usize, bytes: &[u8]) -> Option<BadImage> {
+        let mut file = file();
+        file[offset..][..bytes.len()].copy_from_slice(bytes);
+        Image::parse(&file).err()
+    }
+
+    #[test]
+    fn a_segment_lands_at_its_address_in_whole_pages() {
+        let file = file();
+        let image = Image::parse(&file).unwrap();
+        assert_eq!(
+            (image.entry, image.pages.clone()),
+            (0x1_0ffe, 0x1_0000..0x1_3000)
+        );
+        let mut memory = vec![0; image.pages.len()];
+        image.load(&mut memory);
+        assert_eq!(&memory[0xffd..0x1003], b"\0code\0");
+    }
+
+    #[test]
+    fn each_defect_is_named() {
+        assert_eq!(error_with(0, b"#!"), Some(BadImage::Malformed));
+        assert_eq!(error_with(MACHINE, &[62]), Some(BadImage::WrongMachine));
+        assert_eq!(error_with(TYPE, &[3]), Some(BadImage::NotExecutable));
+        assert_eq!(error_with(FILE_SIZE, &[5]), Some(BadImage::Truncated));
+        assert_eq!(
+            error_with(SEGMENT_ADDRESS, &[0xff; 8]),
+            Some(BadImage::OutOfRange)
+        );
+        assert_eq!(error_with(ENTRY, &[0; 8]), Some(BadImage::NoEntry));
+    }
+
+    #[test]
+    fn a_file_cut_anywhere_is_refused() {
+        let file = file();
+        assert!((0..file.len()).all(|length| Image::parse(&file[..length]).is_err()));
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_file_is_refused_or_fits_its_pages(damage in prop::collection::vec((0..HEADERS, any::<u8>()), 1..4)) {
+            let mut file = file();
+            for (offset, byte) in damage {
+                file[offset] = byte;
+            }
+            if let Ok(image) = Image::parse(&file) {
+                prop_assert!(image.pages.contains(&image.entry) && image.pages.end <= USER_TOP);
+                if image.pages.len() < 1 << 24 {
+                    image.load(&mut vec![0; image.pages.len()]);
+                }
+            }
+        }
+    }
+}

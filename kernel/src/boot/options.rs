@@ -73,3 +73,37 @@ impl Options {
         Some(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_change_only_what_they_name() {
+        assert_eq!(Options::parse(""), Ok(Options::DEFAULT));
+        let expected = Options {
+            tick: false,
+            check: true,
+            cnode_bits: 20,
+            ..Options::DEFAULT
+        };
+        assert_eq!(
+            Options::parse(" tick=off  cnode-bits=20 check=on"),
+            Ok(expected)
+        );
+    }
+
+    #[test]
+    fn a_bad_word_is_named() {
+        for word in [
+            "tick",
+            "tick=0",
+            "cnode-bits=11",
+            "cnode-bits=300",
+            "tock=off",
+        ] {
+            let line = format!("fastpath=off {word}");
+            assert_eq!(Options::parse(&line), Err(BadOption(word)));
+        }
+    }
+}

@@ -31,3 +31,38 @@ pub fn blocks(region: Range<usize>) -> impl Iterator<Item = (usize, u8)> {
         Some(block)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn no_block_is_too_large_to_pack() {
+        assert!(
+            blocks(0..1 << 39)
+                .map(|(_, bits)| bits)
+                .eq([Untyped::MAX_BITS; 16])
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn what_is_left_is_what_no_hole_contains(holes in prop::collection::vec((0..70usize, 0..70usize), 0..5)) {
+            let holes: Vec<_> = holes.into_iter().map(|(start, end)| start..end).collect();
+            let expected = (5..60).filter(|address| !holes.iter().any(|hole| hole.contains(address)));
+            prop_assert!(without(5..60, &holes).flatten().eq(expected));
+        }
+
+        #[test]
+        fn blocks_are_aligned_and_fill_their_region(start in 0..1usize << 36, length in 0..1usize << 36) {
+            let mut next = start.next_multiple_of(16);
+            for (address, bits) in blocks(start..start + length) {
+                prop_assert!(address == next && address.is_multiple_of(1 << bits));
+                next += 1 << bits;
+                prop_assert!(next <= start + length);
+            }
+            prop_assert!(next + 16 > start + length);
+        }
+    }
+}

@@ -342,3 +342,41 @@ impl Cap {
         self
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::slot::leak_slots;
+    use proptest::prelude::*;
+    use rel4_sys::object::cnode_guard;
+
+    #[test]
+    fn a_guard_and_its_cnode_fit_in_an_address() {
+        let cnode = Cap::CNode {
+            radix: 4,
+            guard_bits: 0,
+            slots: leak_slots(4),
+            guard: 0,
+        };
+        assert!(cnode.mutated(cnode_guard(0, 60)).is_some());
+        assert_eq!(cnode.mutated(cnode_guard(0, 61)), None);
+        assert!(matches!(
+            cnode.mutated(cnode_guard(0xff, 4)),
+            Some(Cap::CNode { guard: 0xf, .. })
+        ));
+    }
+
+    proptest! {
+        #[test]
+        fn packing_an_untyped_loses_nothing(
+            base in 0..1usize << 35,
+            used in 0..=1usize << 31,
+            zeroed in 0..=1usize << 31,
+            device: bool,
+        ) {
+            let [base, used, zeroed] = [base, used, zeroed].map(|units| units << MIN_UNTYPED_BITS);
+            let untyped = Untyped { base, bits: Untyped::MAX_BITS, device, used, zeroed };
+            prop_assert_eq!(untyped.pack().untyped(), Some(untyped));
+        }
+    }
+}

@@ -88,3 +88,37 @@ impl Deadlines {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::reference::leak;
+    use proptest::prelude::*;
+    use std::collections::HashMap;
+
+    const THREADS: usize = 24;
+
+    proptest! {
+        #[test]
+        fn the_earliest_is_that_of_a_plain_map(
+            steps in prop::collection::vec((0..THREADS, prop::option::weighted(0.7, 0..50u64)), 0..200),
+        ) {
+            let threads: Vec<Ref<Thread>> = (0..THREADS).map(|_| leak()).collect();
+            let (heap, mut model) = (Deadlines::new(), HashMap::new());
+            for (index, deadline) in steps {
+                heap.remove(threads[index]);
+                model.remove(&threads[index].address());
+                if let Some(deadline) = deadline {
+                    heap.insert(threads[index], deadline);
+                    model.insert(threads[index].address(), deadline);
+                }
+            }
+            while let Some((thread, deadline)) = heap.earliest() {
+                prop_assert_eq!(Some(&deadline), model.values().min());
+                prop_assert_eq!(model.remove(&thread.address()), Some(deadline));
+                heap.remove(thread);
+            }
+            prop_assert!(model.is_empty());
+        }
+    }
+}

@@ -108,3 +108,59 @@ impl Graveyard {
         self.highest.update(|highest| highest.max(address));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::reference::leak;
+    use crate::object::slot::Slot;
+
+    /// Three CNodes of two slots, near each other as they are in the kernel's window.
+    fn cnodes() -> [Slots; 3] {
+        let slots: &[Slot; 6] = Box::leak(Box::default());
+        [2, 0, 4].map(|start| Slots::new(&slots[start..]))
+    }
+
+    fn next_slot(graveyard: &Graveyard, floor: usize) -> Option<Ref<Slot>> {
+        match graveyard.exhume(floor)? {
+            Remains::Slot(slot) => Some(slot),
+            Remains::Waiter(thread) => panic!("{thread:?} is no slot"),
+        }
+    }
+
+    #[test]
+    fn a_cnode_buried_midway_is_emptied_first() {
+        let (graveyard, [outer, inner, last]) = (Graveyard::new(), cnodes());
+        graveyard.bury_slots(outer, 1);
+        assert_eq!(next_slot(&graveyard, 0), Some(outer.get(1, 1)));
+        graveyard.bury_slots(inner, 1);
+        assert_eq!(next_slot(&graveyard, 0), Some(inner.get(1, 1)));
+        assert_eq!(next_slot(&graveyard, 0), Some(inner.get(0, 1)));
+        graveyard.bury_slots(last, 1);
+        let rest: Vec<_> = core::iter::from_fn(|| next_slot(&graveyard, 0)).collect();
+        assert_eq!(rest, [last.get(1, 1), last.get(0, 1), outer.get(0, 1)]);
+        assert!(graveyard.is_empty());
+    }
+
+    #[test]
+    fn older_graves_are_left_and_keep_their_memory() {
+        let (graveyard, [theirs, ours, elsewhere]) = (Graveyard::new(), cnodes());
+        graveyard.bury_slots(theirs, 1);
+        graveyard.bury_slots(ours, 1);
+        assert_eq!(core::iter::from_fn(|| next_slot(&graveyard, 1)).count(), 2);
+        let occupied =
+            |slots: Slots| graveyard.may_occupy(&(slots.physical()..slots.physical() + 1));
+        assert!(occupied(theirs));
+        assert!(!occupied(elsewhere));
+    }
+
+    #[test]
+    fn a_dead_queue_yields_its_waiters_whatever_the_floor() {
+        let (graveyard, queue, thread) = (Graveyard::new(), leak::<WaitQueue>(), leak());
+        queue.threads.push_back(thread);
+        graveyard.bury_queue(queue);
+        assert!(matches!(graveyard.exhume(9), Some(Remains::Waiter(found)) if found == thread));
+        queue.threads.remove(thread);
+        assert!(graveyard.exhume(9).is_none() && graveyard.is_empty());
+    }
+}

@@ -144,3 +144,76 @@ pub fn require_empty(slot: Ref<Slot>) -> Result<Ref<Slot>, KernelError> {
         Err(KernelError::DeleteFirst)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::reference::leak;
+    use crate::object::slot::{Slots, leak_slots};
+    use proptest::prelude::*;
+
+    fn cnode(radix: u8, guard: usize, guard_bits: u8) -> (Cap, Slots) {
+        let slots = leak_slots(radix);
+        (
+            Cap::CNode {
+                radix,
+                guard_bits,
+                slots,
+                guard,
+            },
+            slots,
+        )
+    }
+
+    #[test]
+    fn each_way_to_miss_has_its_error() {
+        let (outer, outer_slots) = cnode(4, 0xa, 4);
+        let (inner, inner_slots) = cnode(4, 0, 0);
+        outer_slots.get(3, 4).update(inner);
+        let find = |index, depth| End::Source.find(outer, index, depth);
+        let failed = |failure| Err(End::Source.failed(failure));
+        let short = |bits_left, bits_found| {
+            failed(LookupFailure::DepthMismatch {
+                bits_left,
+                bits_found,
+            })
+        };
+
+        assert_eq!(find(0xa3, 8), Ok(outer_slots.get(3, 4)));
+        assert_eq!(find(0xa37, 12), Ok(inner_slots.get(7, 4)));
+        assert_eq!(find(0xa3 << 2, 10), short(2, 4));
+        assert_eq!(find(0xa47, 12), short(4, 0));
+        assert_eq!(
+            find(0xb3, 8),
+            failed(LookupFailure::GuardMismatch {
+                bits_left: 8,
+                guard: 0xa,
+                guard_bits: 4
+            })
+        );
+        assert_eq!(
+            find(0, 65),
+            Err(KernelError::RangeError { min: 1, max: 64 })
+        );
+        assert_eq!(
+            End::Source.find(Cap::Null, 0, 8),
+            failed(LookupFailure::InvalidRoot)
+        );
+    }
+
+    #[test]
+    fn a_cnode_that_holds_itself_ends_with_the_address() {
+        let (cap, slots) = cnode(1, 0, 0);
+        slots.get(0, 1).update(cap);
+        assert_eq!(End::Source.find(cap, 1, 64), Ok(slots.get(1, 1)));
+    }
+
+    proptest! {
+        #[test]
+        fn the_short_cut_agrees_with_the_walk(guard in 0..3usize, guard_bits in 59..=61u8, cptr in 0..40usize) {
+            let thread = leak::<Thread>();
+            thread.cspace().update(cnode(3, guard, guard_bits).0);
+            prop_assert_eq!(thread.find(cptr), thread.resolve(cptr).ok());
+        }
+    }
+}

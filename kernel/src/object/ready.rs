@@ -103,3 +103,45 @@ impl<const ROLE: usize> Ready<ROLE> {
         Rank(top.unwrap_or(0) as u16)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::queue::AS_THREAD;
+    use crate::object::reference::leak;
+    use proptest::prelude::*;
+    use std::cmp::Reverse;
+
+    const PRIORITIES: [u8; 10] = [0, 0, 1, 63, 63, 63, 64, 200, 255, 255];
+
+    proptest! {
+        #[test]
+        fn turns_come_as_in_a_stably_sorted_list(
+            steps in prop::collection::vec((0..PRIORITIES.len(), any::<bool>()), 0..100),
+        ) {
+            let threads = PRIORITIES.map(|priority| {
+                let thread = leak::<Thread>();
+                thread.priority.set(priority);
+                thread
+            });
+            let (ready, mut model) = (Ready::<AS_THREAD>::new(), Vec::new());
+            for (index, to_front) in steps {
+                let thread = threads[index];
+                if model.contains(&thread) {
+                    ready.remove(thread);
+                    model.retain(|&other| other != thread);
+                } else if to_front {
+                    ready.push_front(thread);
+                    model.insert(0, thread);
+                } else {
+                    ready.push_back(thread);
+                    model.push(thread);
+                }
+                model.sort_by_key(|thread| Reverse(thread.priority.get()));
+                prop_assert_eq!(&ready.iter().collect::<Vec<_>>(), &model);
+                prop_assert_eq!(ready.first(), model.first().copied());
+                prop_assert_eq!(ready.top(), Rank::of_optional(ready.first()));
+            }
+        }
+    }
+}

@@ -103,6 +103,6 @@ impl<T> core::fmt::Debug for Ref<T> {
 
 /// A new object for a test.
 #[cfg(test)]
-pub fn leak<T: Default>() -> Ref<T> {
+pub fn leak<T: Default + 'static>() -> Ref<T> {
     Ref::to(Box::leak(Box::default()))
 }

@@ -217,3 +217,108 @@ impl Slots {
         Self(unsafe { Ref::at(self.0.address().wrapping_add_signed(bytes)) })
     }
 }
+
+/// The slots of a new CNode for a test.
+#[cfg(test)]
+pub fn leak_slots(radix: u8) -> Slots {
+    Slots::new(Vec::leak((0..1 << radix).map(|_| Slot::new()).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::cap::CapRights;
+    use crate::object::reference::leak;
+    use crate::object::table::Level;
+
+    fn root(cap: Cap) -> Ref<Slot> {
+        child(cap, leak())
+    }
+
+    fn child(cap: Cap, parent: Ref<Slot>) -> Ref<Slot> {
+        let slot = leak::<Slot>();
+        slot.insert_child(cap, parent);
+        slot
+    }
+
+    fn endpoint() -> Ref<Slot> {
+        root(Cap::Endpoint {
+            rights: CapRights::ALL,
+            endpoint: leak(),
+            badge: 0,
+        })
+    }
+
+    fn copy(source: Ref<Slot>) -> Ref<Slot> {
+        let slot = leak::<Slot>();
+        slot.insert_copy(source.derive().unwrap(), source);
+        slot
+    }
+
+    fn mint(source: Ref<Slot>, badge: usize) -> Ref<Slot> {
+        let slot = leak::<Slot>();
+        slot.insert_copy(source.cap().minted(badge).unwrap(), source);
+        slot
+    }
+
+    /// Returns how many capabilities went.
+    fn revoke(slot: Ref<Slot>) -> usize {
+        core::iter::from_fn(|| slot.first_child().map(Ref::clear)).count()
+    }
+
+    #[test]
+    fn only_an_original_has_descendants() {
+        let original = endpoint();
+        let first = copy(original);
+        copy(first);
+        assert_eq!(revoke(first), 0);
+        assert!(!original.is_final());
+        assert_eq!(revoke(original), 2);
+        assert!(original.is_final());
+    }
+
+    #[test]
+    fn two_mints_of_one_badge_are_revoked_apart() {
+        let original = endpoint();
+        let older = mint(original, 5);
+        let survivor = copy(older);
+        let newer = mint(original, 5);
+        copy(newer);
+        // Its copy is left next to the other family.
+        older.clear();
+        assert_eq!(revoke(newer), 1);
+        assert_eq!(survivor.cap().badge(), 5);
+    }
+
+    #[test]
+    fn a_moved_capability_keeps_its_relatives() {
+        let original = endpoint();
+        let badged = mint(original, 5);
+        copy(badged);
+        let moved = leak::<Slot>();
+        moved.take_from(badged.cap(), badged);
+        assert!(badged.is_empty());
+        assert_eq!(revoke(moved), 1);
+        assert_eq!(revoke(original), 1);
+    }
+
+    #[test]
+    fn an_untyped_inherits_the_objects_of_a_deleted_child() {
+        let whole = root(Untyped::new(0x10_0000, 20, false).pack());
+        let lower = child(Untyped::new(0x10_0000, 19, false).pack(), whole);
+        let upper = child(Untyped::new(0x18_0000, 19, false).pack(), whole);
+        child(Cap::frame(0x10_0000, Level::Page, false), lower);
+        assert_eq!(lower.derive(), Err(KernelError::RevokeFirst));
+        lower.clear();
+        assert_eq!(revoke(upper), 0);
+        assert_eq!(revoke(whole), 2);
+    }
+
+    #[test]
+    fn only_the_copy_of_an_untyped_hands_its_memory_out() {
+        let original = root(Untyped::new(0x10_0000, 20, false).pack());
+        let used = |slot: Ref<Slot>| slot.cap().untyped().unwrap().used;
+        assert_eq!(used(copy(original)), 0);
+        assert_eq!(used(original), 1 << 20);
+    }
+}

@@ -241,3 +241,36 @@ impl Table {
 
 /// The root of a core that has no address space.
 pub static KERNEL_ROOT: Table = Table::kernel_root(false);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_choice_of_rights_makes_a_frame_read_as_a_table() {
+        for (bits, executable) in (0..4).flat_map(|bits| [(bits, false), (bits, true)]) {
+            let rights = Rights::from_bits_truncate(bits);
+            let entry = Entry::frame(0x8000_0000, rights, executable);
+            assert_eq!(entry.next_table(), None);
+            assert_eq!(entry.allows(Access::Load), rights.contains(Rights::READ));
+            assert_eq!(entry.allows(Access::Store), rights == Rights::READ_WRITE);
+            assert_eq!(entry.allows(Access::Fetch), executable);
+        }
+    }
+
+    #[test]
+    fn the_kernels_root_gives_user_space_nothing() {
+        let valid = KERNEL_ROOT
+            .0
+            .iter()
+            .map(EntryCell::get)
+            .filter(|entry| entry.is_valid());
+        assert!(valid.map(|entry| entry.0 & Entry::USER).eq([0; 32]));
+        assert!(
+            KERNEL_ROOT
+                .user_entries(true)
+                .iter()
+                .all(|entry| !entry.get().is_valid())
+        );
+    }
+}

@@ -104,3 +104,121 @@ impl Tlb {
         self.guest_stale.set(true);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::reference::Ref;
+    use crate::object::table::KERNEL_ROOT;
+    use proptest::prelude::*;
+    use std::collections::HashSet;
+
+    const NOTHING: Steps = Steps {
+        load: false,
+        fence: false,
+    };
+    const LOAD: Steps = Steps {
+        load: true,
+        fence: false,
+    };
+    const FENCE: Steps = Steps {
+        load: false,
+        fence: true,
+    };
+
+    fn space(asid: Asid) -> Option<Space> {
+        Some(Space {
+            root: Ref::to(&KERNEL_ROOT),
+            asid,
+        })
+    }
+
+    #[test]
+    fn a_switch_fences_only_for_a_space_that_changed() {
+        let tlb = Tlb::new();
+        assert_eq!(tlb.enter_host(space(1), true), LOAD);
+        assert_eq!(tlb.enter_host(space(1), true), NOTHING);
+        assert_eq!(tlb.enter_host(space(2), true), LOAD);
+        assert!(tlb.invalidate(1));
+        assert_eq!(tlb.enter_host(space(2), true), NOTHING);
+        assert!(tlb.enter_host(space(1), true).fence);
+    }
+
+    #[test]
+    fn many_changes_share_one_fence() {
+        let tlb = Tlb::new();
+        tlb.enter_host(space(1), true);
+        assert!(tlb.invalidate(1));
+        assert!(!tlb.invalidate(1));
+        assert_eq!(tlb.enter_host(space(1), true), FENCE);
+        assert_eq!(tlb.enter_host(space(1), true), NOTHING);
+    }
+
+    #[test]
+    fn a_core_that_never_ran_a_space_ignores_its_changes() {
+        let tlb = Tlb::new();
+        assert!(!tlb.invalidate(1));
+        assert_eq!(tlb.enter_host(space(1), true), LOAD);
+    }
+
+    #[test]
+    fn a_forgotten_guest_space_is_fenced_away() {
+        let tlb = Tlb::new();
+        tlb.enter_guest(space(1));
+        assert_eq!(tlb.enter_guest(space(1)), NOTHING);
+        tlb.forget_guest();
+        assert_eq!(tlb.enter_guest(None), FENCE);
+    }
+
+    /// A TLB that keeps everything it may, and knows which of it is wrong.
+    #[derive(Default)]
+    struct Hardware {
+        cached: HashSet<Asid>,
+        wrong: HashSet<Asid>,
+    }
+
+    impl Hardware {
+        fn change(&mut self, asid: Asid) {
+            if self.cached.contains(&asid) {
+                self.wrong.insert(asid);
+            }
+        }
+
+        /// Whether a thread of `asid` sees only its own, current translations.
+        fn run(&mut self, asid: Asid, steps: Steps, tagged: bool) -> bool {
+            if steps.fence {
+                *self = Self::default();
+            }
+            self.cached.insert(asid);
+            !self.wrong.contains(&asid) && (tagged || self.cached.len() == 1)
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_thread_runs_on_a_wrong_translation(
+            tagged: bool,
+            // 1 and 65 share a bit.
+            steps in prop::collection::vec((0..3, prop::sample::select(&[1, 2, 3, 65][..])), 0..60),
+        ) {
+            let tlb = Tlb::new();
+            let (mut host, mut guest) = (Hardware::default(), Hardware::default());
+            for (action, asid) in steps {
+                match action {
+                    0 => {
+                        let was_ready = space(asid).is_some_and(|space| tlb.is_ready_for(space));
+                        let steps = tlb.enter_host(space(asid), tagged);
+                        prop_assert_eq!(was_ready, steps == NOTHING);
+                        prop_assert!(host.run(asid, steps, tagged));
+                    }
+                    1 => prop_assert!(guest.run(asid, tlb.enter_guest(space(asid)), false)),
+                    _ => {
+                        tlb.invalidate(asid);
+                        host.change(asid);
+                        guest.change(asid);
+                    }
+                }
+            }
+        }
+    }
+}
