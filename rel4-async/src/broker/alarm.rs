@@ -1,0 +1,98 @@
+//! Timers on stock seL4, which has none for user programs: the platform's Goldfish RTC interrupts
+//! the broker, and the broker rings the threads whose deadlines have come.
+
+use super::protocol::{Id, Refusal};
+use super::{Broker, Reply};
+use crate::cap::{IrqHandler, Notification, Rights};
+use crate::device::{self, Mmio};
+use crate::memory::Slot;
+use crate::{Error, Result, runtime, time};
+use rel4_sys::extension::NO_DEADLINE;
+use rel4_sys::trap;
+
+const TIME_LOW: usize = 0x00;
+const TIME_HIGH: usize = 0x04;
+const ALARM_LOW: usize = 0x08;
+const ALARM_HIGH: usize = 0x0c;
+const IRQ_ENABLED: usize = 0x10;
+const CLEAR_INTERRUPT: usize = 0x1c;
+
+/// Later alarms are set in steps, so that the RTC's signed nanoseconds cannot overflow.
+const LONGEST_TICKS: u64 = 1 << 40;
+
+pub struct Rtc {
+    registers: Mmio,
+    handler: IrqHandler,
+    _badged: Slot,
+}
+
+impl Rtc {
+    pub async fn new() -> Result<Self> {
+        let found = device::find("google,goldfish-rtc")?
+            .into_iter()
+            .find_map(|rtc| Some((rtc.address, rtc.irq?)));
+        let (address, irq) = found.ok_or(Error::NotFound("RTC"))?;
+        let (registers, handler) = (
+            Mmio::map(device::frame(address)?).await?,
+            device::irq_handler(irq)?,
+        );
+        let badged = Slot::mint(
+            runtime::current().notification,
+            Rights::WRITE,
+            runtime::vectors::BROKER.bit(),
+        )
+        .await?;
+        handler
+            .irq_handler_set_notification(Notification(badged.cptr()))
+            .await?;
+        registers.write(IRQ_ENABLED, 1);
+        Ok(Self {
+            registers,
+            handler,
+            _badged: badged,
+        })
+    }
+
+    fn interrupt_in(&self, ticks: u64) {
+        // Reading the low half latches the high one, and writing the low half sets the alarm.
+        let low = self.registers.read(TIME_LOW);
+        let alarm = (u64::from(self.registers.read(TIME_HIGH)) << 32 | u64::from(low))
+            + time::nanos_in(ticks.min(LONGEST_TICKS));
+        self.registers.write(ALARM_HIGH, (alarm >> 32) as u32);
+        self.registers.write(ALARM_LOW, alarm as u32);
+    }
+}
+
+impl Broker {
+    pub(super) fn set_alarm(&mut self, process: u64, thread: Id, deadline: u64) -> Reply<()> {
+        self.rtc.as_ref().ok_or(Refusal::Invalid)?;
+        self.thread(process, thread)?.alarm = deadline;
+        self.ring_due_alarms();
+        Ok(())
+    }
+
+    /// The RTC and `time` drift apart, so an interrupt is only a reason to compare again.
+    pub(super) fn ring_due_alarms(&mut self) {
+        let Some(rtc) = &self.rtc else { return };
+        rtc.registers.write(CLEAR_INTERRUPT, 1);
+        _ = rtc.handler.irq_handler_ack_blocking();
+        let now = trap::ticks();
+        for thread in self
+            .threads
+            .values_mut()
+            .filter(|thread| thread.alarm <= now)
+        {
+            thread.alarm = NO_DEADLINE;
+            thread.ring();
+        }
+        if let Some(next) = self
+            .threads
+            .values()
+            .map(|thread| thread.alarm)
+            .min()
+            .filter(|&next| next != NO_DEADLINE)
+        {
+            rtc.interrupt_in(next - now);
+        }
+    }
+}

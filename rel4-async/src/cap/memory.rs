@@ -1,0 +1,67 @@
+//! The invocations on untyped memory, frames, page tables and ASIDs.
+
+use super::{
+    AsidControl, AsidPool, CNode, Frame, ObjectType, PageTable, Path, Rights, Untyped, VSpace,
+    VmAttributes, invocations,
+};
+
+impl Untyped {
+    invocations! {
+        /// `seL4_Untyped_Retype`: makes `count` objects in the slots of `cnode` from `offset` on.
+        /// `size_bits` counts only for untypeds and CNodes.
+        untyped_retype / untyped_retype_blocking(
+            self, kind: ObjectType, size_bits: usize, cnode: CNode, offset: usize, count: usize,
+        ) = self.0, UntypedRetype, [cnode.0], [kind as usize, size_bits, 0, 0, offset, count];
+    }
+}
+
+impl Frame {
+    invocations! {
+        /// `seL4_RISCV_Page_Map`, never executable. The page tables must be there already; see
+        /// [`map_tables`](crate::memory::map_tables).
+        page_map / page_map_blocking(self, vspace: VSpace, address: usize, rights: Rights) =
+            self.0, PageMap, [vspace.0], [address, rights.bits(), VmAttributes::EXECUTE_NEVER.bits()];
+
+        /// `seL4_RISCV_Page_Map`, with these attributes.
+        page_map_with / page_map_with_blocking(self, vspace: VSpace, address: usize, rights: Rights, attributes: VmAttributes) =
+            self.0, PageMap, [vspace.0], [address, rights.bits(), attributes.bits()];
+
+        /// `seL4_RISCV_Page_Unmap`. [`Mapping::unmap`](crate::memory::Mapping::unmap) is the safe way.
+        ///
+        /// # Safety
+        /// No reference into the page is in use.
+        [unsafe] page_unmap / page_unmap_blocking(self) = self.0, PageUnmap, [], [];
+
+        /// `seL4_RISCV_Page_GetAddress`: the frame's physical address.
+        page_get_address / page_get_address_blocking(self) -> usize = self.0, PageGetAddress, [], [], |address| address;
+    }
+}
+
+impl PageTable {
+    invocations! {
+        /// `seL4_RISCV_PageTable_Map`: installs this as the first missing table above `address`.
+        page_table_map / page_table_map_blocking(self, vspace: VSpace, address: usize) =
+            self.0, PageTableMap, [vspace.0], [address, 0];
+
+        /// `seL4_RISCV_PageTable_Unmap`.
+        ///
+        /// # Safety
+        /// No memory under the table is in use.
+        [unsafe] page_table_unmap / page_table_unmap_blocking(self) = self.0, PageTableUnmap, [], [];
+    }
+}
+
+impl AsidControl {
+    invocations! {
+        /// `seL4_RISCV_ASIDControl_MakePool`: makes a pool in `slot` from 4 KiB of untyped memory.
+        asid_control_make_pool / asid_control_make_pool_blocking(self, untyped: Untyped, slot: Path) =
+            self.0, AsidControlMakePool, [untyped.0, slot.root.0], [slot.index, slot.depth];
+    }
+}
+
+impl AsidPool {
+    invocations! {
+        /// `seL4_RISCV_ASIDPool_Assign`: makes a new root table into an address space.
+        asid_pool_assign / asid_pool_assign_blocking(self, vspace: VSpace) = self.0, AsidPoolAssign, [vspace.0], [];
+    }
+}

@@ -1,0 +1,167 @@
+//! The invocations on threads.
+//!
+//! Those that do not fit a ring entry, or that may stop or move the calling thread, trap behind
+//! their `async fn`.
+
+use super::{
+    CNode, CopyFlags, DomainSet, Frame, Notification, Tcb, TcbFlags, UserContext, VSpace,
+    invocations,
+};
+use crate::Result;
+use crate::syscall::{self, direct};
+use rel4_sys::label::Label;
+use rel4_sys::message::{CONTEXT_WORDS, MessageInfo};
+use rel4_sys::syscall::Syscall;
+
+/// Where a thread finds its capabilities and its memory, and where its faults go.
+#[derive(Clone, Copy, Debug)]
+pub struct Spaces {
+    /// The address of its fault endpoint in `cspace`, or 0.
+    pub fault_endpoint: usize,
+    /// The root of its CSpace.
+    pub cspace: CNode,
+    /// A new [guard](super::cnode_guard) for that root, or 0 to keep it.
+    pub cspace_guard: usize,
+    /// Its address space.
+    pub vspace: VSpace,
+}
+
+impl Tcb {
+    invocations! {
+        /// `seL4_TCB_Configure`: sets the spaces and the IPC buffer.
+        ///
+        /// # Safety
+        /// The SDK does not run the thread.
+        [unsafe] tcb_configure / tcb_configure_blocking(self, spaces: Spaces, buffer_address: usize, buffer: Frame) =
+            self.0, TcbConfigure, [spaces.cspace.0, spaces.vspace.0, buffer.0],
+            [spaces.fault_endpoint, spaces.cspace_guard, 0, buffer_address];
+
+        /// `seL4_TCB_SetSpace`.
+        ///
+        /// # Safety
+        /// If the SDK runs the thread, only the fault endpoint changes.
+        [unsafe] tcb_set_space / tcb_set_space_blocking(self, spaces: Spaces) =
+            self.0, TcbSetSpace, [spaces.cspace.0, spaces.vspace.0], [spaces.fault_endpoint, spaces.cspace_guard, 0];
+
+        /// `seL4_TCB_SetIPCBuffer`. Address 0 removes the buffer.
+        ///
+        /// # Safety
+        /// The SDK does not run the thread, and no reference into that part of the frame is in use.
+        [unsafe] tcb_set_ipc_buffer / tcb_set_ipc_buffer_blocking(self, address: usize, frame: Frame) =
+            self.0, TcbSetIpcBuffer, [frame.0], [address];
+
+        /// `seL4_TCB_SetTLSBase`: sets `tp`.
+        ///
+        /// # Safety
+        /// The SDK, which keeps its own pointer there, does not run the thread.
+        [unsafe] tcb_set_tls_base / tcb_set_tls_base_blocking(self, base: usize) = self.0, TcbSetTlsBase, [], [base];
+
+        /// `seL4_TCB_CopyRegisters`: copies the registers of `source` to this thread.
+        ///
+        /// # Safety
+        /// As for [`tcb_write_registers`](Self::tcb_write_registers).
+        [unsafe] tcb_copy_registers / tcb_copy_registers_blocking(self, source: Tcb, flags: CopyFlags) by Trap =
+            self.0, TcbCopyRegisters, [source.0], [flags.bits()];
+
+        /// `seL4_TCB_SetPriority`, up to the maximum controlled priority of `authority`.
+        tcb_set_priority / tcb_set_priority_blocking(self, authority: Tcb, priority: u8) =
+            self.0, TcbSetPriority, [authority.0], [priority.into()];
+
+        /// `seL4_TCB_SetMCPriority`: sets the maximum controlled priority.
+        tcb_set_mc_priority / tcb_set_mc_priority_blocking(self, authority: Tcb, max_priority: u8) =
+            self.0, TcbSetMcPriority, [authority.0], [max_priority.into()];
+
+        /// `seL4_TCB_SetSchedParams`: sets both.
+        tcb_set_sched_params / tcb_set_sched_params_blocking(self, authority: Tcb, max_priority: u8, priority: u8) =
+            self.0, TcbSetSchedParams, [authority.0], [max_priority.into(), priority.into()];
+
+        /// `seL4_TCB_Suspend`.
+        tcb_suspend / tcb_suspend_blocking(self) by Trap = self.0, TcbSuspend, [], [];
+
+        /// `seL4_TCB_Resume`.
+        tcb_resume / tcb_resume_blocking(self) = self.0, TcbResume, [], [];
+
+        /// `seL4_TCB_BindNotification`. A thread with a runtime has one already.
+        tcb_bind_notification / tcb_bind_notification_blocking(self, notification: Notification) =
+            self.0, TcbBindNotification, [notification.0], [];
+
+        /// `seL4_TCB_UnbindNotification`. A thread with a runtime never wakes again without its own.
+        tcb_unbind_notification / tcb_unbind_notification_blocking(self) = self.0, TcbUnbindNotification, [], [];
+
+        /// `seL4_TCB_SetAffinity`: moves the thread to a core.
+        tcb_set_affinity / tcb_set_affinity_blocking(self, core: usize) by Trap = self.0, TcbSetAffinity, [], [core];
+
+        /// `seL4_TCB_SetFlags`. Returns the new flags.
+        tcb_set_flags / tcb_set_flags_blocking(self, clear: TcbFlags, set: TcbFlags) -> TcbFlags =
+            self.0, TcbSetFlags, [], [clear.bits(), set.bits()], TcbFlags::from_bits_truncate;
+
+        /// Our extension: frees the thread's guest file. A runtime that uses the file faults.
+        tcb_detach_uintr / tcb_detach_uintr_blocking(self) by Trap = self.0, TcbDetachUintr, [], [];
+    }
+
+    /// `seL4_TCB_ReadRegisters`, after suspending the thread if asked to.
+    pub async fn tcb_read_registers(self, suspend: bool) -> Result<UserContext> {
+        self.tcb_read_registers_blocking(suspend)
+    }
+
+    /// The blocking twin of [`tcb_read_registers`](Self::tcb_read_registers).
+    pub fn tcb_read_registers_blocking(self, suspend: bool) -> Result<UserContext> {
+        syscall::drain();
+        let info = MessageInfo::new(Label::TcbReadRegisters as usize, 0, 2);
+        let reply = direct::exchange(
+            Syscall::Call,
+            self.0,
+            info,
+            &[],
+            &[suspend.into(), CONTEXT_WORDS],
+        );
+        if reply.info.label() != 0 {
+            return Err(direct::error_in(&reply).into());
+        }
+        let mut words = [0; CONTEXT_WORDS];
+        direct::received(&reply, &mut words);
+        Ok(UserContext::from_words(words))
+    }
+
+    /// `seL4_TCB_WriteRegisters`, and resumes the thread if asked to.
+    ///
+    /// # Safety
+    /// If the thread shares this address space, it can run soundly from these registers.
+    pub async unsafe fn tcb_write_registers(
+        self,
+        resume: bool,
+        registers: &UserContext,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.tcb_write_registers_blocking(resume, registers) }
+    }
+
+    /// The blocking twin of [`tcb_write_registers`](Self::tcb_write_registers).
+    ///
+    /// # Safety
+    /// It is `unsafe` for the same reason.
+    pub unsafe fn tcb_write_registers_blocking(
+        self,
+        resume: bool,
+        registers: &UserContext,
+    ) -> Result<()> {
+        let mut words = [0; 2 + CONTEXT_WORDS];
+        words[..2].copy_from_slice(&[resume.into(), CONTEXT_WORDS]);
+        words[2..].copy_from_slice(&registers.to_words());
+        syscall::Invocation {
+            cptr: self.0,
+            label: Label::TcbWriteRegisters,
+            caps: [],
+            words,
+        }
+        .trap()
+        .map(drop)
+    }
+}
+
+impl DomainSet {
+    invocations! {
+        /// `seL4_DomainSet_Set`. Our kernel has only domain 0.
+        domain_set / domain_set_blocking(self, domain: u8, thread: Tcb) = self.0, DomainSet, [thread.0], [domain.into()];
+    }
+}

@@ -1,0 +1,136 @@
+//! The SDK's one error type.
+
+use core::fmt;
+use rel4_executor::{Aborted, Elapsed};
+use rel4_sys::error::KernelError;
+use serde::{Deserialize, Serialize};
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Something that a program can run out of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Resource {
+    /// Untyped memory.
+    Memory,
+    /// Capability slots.
+    Slots,
+    /// Virtual addresses.
+    Addresses,
+    /// A thread's user-interrupt vectors.
+    Vectors,
+    /// The channels that one process may have open.
+    Channels,
+    /// The names that one process may serve.
+    Names,
+    /// The threads with a runtime that one process may have.
+    Threads,
+    /// Address spaces.
+    Processes,
+}
+
+/// Why an operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The kernel refused an invocation.
+    Kernel(KernelError),
+    /// This resource has run out. Free some and try again.
+    OutOf(Resource),
+    /// An argument is not valid, for the reason given.
+    InvalidInput(&'static str),
+    /// The program, grant or device of the given kind does not exist.
+    NotFound(&'static str),
+    /// This process is not allowed to do that.
+    Denied,
+    /// Another server already listens under this name.
+    NameInUse,
+    /// Client and server were built from different versions of the service.
+    VersionMismatch,
+    /// The peer has exited, closed the channel, or broken its rules.
+    Disconnected,
+    /// The server dropped the request without answering it.
+    Unanswered,
+    /// A message is longer than the limit. Nothing was sent.
+    TooLarge {
+        /// Its size in bytes.
+        size: usize,
+        /// The limit in bytes.
+        limit: usize,
+    },
+    /// A service's arguments or result could not be encoded or decoded.
+    Encoding,
+    /// A [`timeout`](crate::time::timeout) ran out.
+    TimedOut,
+    /// The task was aborted.
+    Aborted,
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Memory => "memory",
+            Self::Slots => "capability slots",
+            Self::Addresses => "virtual addresses",
+            Self::Vectors => "interrupt vectors",
+            Self::Channels => "channels",
+            Self::Names => "service names",
+            Self::Threads => "threads",
+            Self::Processes => "address spaces",
+        })
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kernel(error) => error.fmt(f),
+            Self::OutOf(resource) => write!(f, "out of {resource}"),
+            Self::InvalidInput(reason) => f.write_str(reason),
+            Self::NotFound(what) => write!(f, "no such {what}"),
+            Self::Denied => f.write_str("this process is not allowed to do that"),
+            Self::NameInUse => f.write_str("another server listens under this name"),
+            Self::VersionMismatch => {
+                f.write_str("client and server were built from different versions of the service")
+            }
+            Self::Disconnected => f.write_str("the peer is gone"),
+            Self::Unanswered => f.write_str("the server dropped the request"),
+            Self::TooLarge { size, limit } => {
+                write!(f, "a message of {size} bytes is over the limit of {limit}")
+            }
+            Self::Encoding => f.write_str("a message could not be encoded or decoded"),
+            Self::TimedOut => f.write_str("timed out"),
+            Self::Aborted => f.write_str("the task was aborted"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl From<KernelError> for Error {
+    fn from(error: KernelError) -> Self {
+        Self::Kernel(error)
+    }
+}
+
+impl From<Elapsed> for Error {
+    fn from(_: Elapsed) -> Self {
+        Self::TimedOut
+    }
+}
+
+impl From<Aborted> for Error {
+    fn from(_: Aborted) -> Self {
+        Self::Aborted
+    }
+}
+
+/// Refuses a message of `size` bytes that is over `limit`.
+#[inline]
+pub(crate) fn check_size(size: usize, limit: usize) -> Result<()> {
+    if size > limit {
+        return Err(Error::TooLarge { size, limit });
+    }
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Async IPC between threads and processes, over shared rings.
+//!
+//! A [`Server`] listens under a name, and each [`Client`] that connects gets a channel of its own: a
+//! ring of requests, a ring of replies, and a region for [`Buffer`]s. As in seL4, a [`Message`] is
+//! reused: what is received overwrites it. [`service`](macro@crate::service) builds typed calls on this.
+//!
+//! ```no_run
+//! use rel4::ipc::{Client, Message, Server};
+//!
+//! async fn serve() -> rel4::Result<()> {
+//!     let server = Server::listen("double")?;
+//!     let mut message = Message::new();
+//!     loop {
+//!         let request = server.recv(&mut message).await;
+//!         message.words_mut().iter_mut().for_each(|word| *word *= 2);
+//!         // The only error here is a client that has gone.
+//!         let _ = request.reply(&mut message);
+//!     }
+//! }
+//!
+//! async fn ask() -> rel4::Result<usize> {
+//!     let client = Client::connect("double").await?;
+//!     let mut message = Message::from_words(&[21])?;
+//!     client.call(&mut message).await?;
+//!     Ok(message.words()[0])
+//! }
+//! ```
+
+mod buffer;
+mod channel;
+mod channels;
+mod client;
+mod layout;
+mod message;
+mod permits;
+mod pool;
+mod server;
+mod wire;
+
+pub use buffer::Buffer;
+pub use client::Client;
+pub use layout::Options;
+pub use message::Message;
+pub use server::{Caller, Connection, Request, Server};
+
+pub(crate) use channels::{Channels, follow_broker};
+pub(crate) use layout::Layout;
+
+use crate::broker::protocol::{Id, MAX_NAME};
+use crate::{Error, Result, runtime};
+
+/// The calling thread's number with the broker, for a request about the server `name`.
+fn thread_for(name: &str) -> Result<Id> {
+    if name.len() > MAX_NAME {
+        return Err(Error::InvalidInput("a server's name has at most 64 bytes"));
+    }
+    Ok(runtime::current()
+        .mailbox
+        .as_ref()
+        .ok_or(Error::Denied)?
+        .thread)
+}

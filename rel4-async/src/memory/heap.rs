@@ -1,0 +1,92 @@
+//! The global allocator. It grows by traps, since an allocation cannot await, and never shrinks.
+#![allow(unsafe_code)]
+
+use super::addresses::HEAP as ADDRESSES;
+use super::frames::RUN;
+use super::object::Objects;
+use super::{PAGE_SIZE, complete_tables};
+use crate::cap::{Frame, OWN_VSPACE, ObjectType, Rights};
+use crate::lock::Lock;
+use crate::{Error, Resource, Result, blocking};
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr::{self, NonNull};
+use rlsf::Tlsf;
+
+const STEP: usize = RUN * PAGE_SIZE;
+
+pub(super) static HEAP: Lock<Tlsf<'static, u32, u16, 28, 16>> = Lock::new(Tlsf::new());
+/// Where the heap ends. Held while it grows, so that other threads can go on allocating.
+pub(super) static END: Lock<usize> = Lock::new(ADDRESSES.start);
+
+struct Heap;
+
+#[cfg_attr(target_os = "none", global_allocator)]
+#[cfg_attr(not(target_os = "none"), expect(dead_code))]
+static ALLOCATOR: Heap = Heap;
+
+// SAFETY: `Tlsf` hands out disjoint blocks of memory that nothing else uses, and the lock
+// serialises it.
+unsafe impl GlobalAlloc for Heap {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        loop {
+            if let Some(block) = HEAP.with(|heap| heap.allocate(layout)) {
+                crate::stats::count_allocation();
+                return block.as_ptr();
+            }
+            // A good fit needs a block one size class up, which is at most a sixteenth larger.
+            if grow_heap(
+                (layout.size() + layout.size() / 8).saturating_add(layout.align() + PAGE_SIZE),
+            )
+            .is_err()
+            {
+                return ptr::null_mut();
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller got `block` from `alloc`, with this alignment.
+        HEAP.with(|heap| unsafe { heap.deallocate(NonNull::new_unchecked(block), layout.align()) });
+    }
+}
+
+/// Adds at least `bytes` to the heap.
+#[cold]
+pub fn grow_heap(bytes: usize) -> Result<()> {
+    // A request that cannot be met must not turn all remaining memory into heap.
+    if bytes > super::store::free_memory() {
+        return Err(Error::OutOf(Resource::Memory));
+    }
+    END.with(|end| {
+        (0..bytes.div_ceil(STEP)).try_for_each(|_| {
+            blocking(map_step(*end))?;
+            let step = NonNull::new(ptr::slice_from_raw_parts_mut(*end as *mut u8, STEP))
+                .expect("the heap is above 0");
+            // SAFETY: the step is newly mapped for good, right after the heap's earlier memory.
+            HEAP.with(|heap| unsafe {
+                if *end == ADDRESSES.start {
+                    heap.insert_free_block_ptr(step);
+                } else {
+                    heap.append_free_block_ptr(step);
+                }
+            });
+            *end += STEP;
+            Ok(())
+        })
+    })
+}
+
+async fn map_step(start: usize) -> Result<()> {
+    if start + STEP > ADDRESSES.end {
+        return Err(Error::OutOf(Resource::Addresses));
+    }
+    complete_tables(OWN_VSPACE, start..start + STEP, |table| _ = table.leak()).await?;
+    let frames = Objects::new(ObjectType::Page, 0, RUN as u16).await?;
+    for (slot, address) in frames.slots().zip((start..).step_by(PAGE_SIZE)) {
+        Frame(slot).page_map_blocking(OWN_VSPACE, address, Rights::READ_WRITE)?;
+    }
+    core::mem::forget(frames);
+    Ok(())
+}

@@ -1,0 +1,311 @@
+//! A thread's event loop: it runs the executor, moves the rings along between turns, and sleeps
+//! when nothing is left.
+#![allow(unsafe_code)]
+
+mod context;
+mod parts;
+mod spin;
+mod stall;
+pub mod vectors;
+
+pub use context::{Context, context};
+pub use parts::Parts;
+
+use crate::broker::link::Mailbox;
+use crate::cap::Notification;
+use crate::ipc::Channels;
+use crate::syscall::Queue;
+use crate::{boot, time};
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+use core::cell::Cell;
+use core::time::Duration;
+use parts::Bell;
+use rel4_executor::{Executor, Platform, Priority};
+use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
+use rel4_sys::trap;
+use spin::Spin;
+use uintr_rt::{Backend, Nap, Receiver};
+use vectors::Vectors;
+
+/// How long a thread that never sleeps may leave a signal unseen. Rings are watched in memory, so
+/// this concerns only interrupts and notifications if it awaits any, and else the broker's news.
+const LOOK_WITH_DEVICES: Duration = Duration::from_micros(20);
+const LOOK_WITHOUT_DEVICES: Duration = Duration::from_millis(20);
+/// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
+/// the sleep call, but only this many turns.
+const HAND_OVER_TURNS: usize = 16;
+
+/// Ties the executor to this machine.
+pub enum Rel4 {}
+
+// SAFETY: the context belongs to the calling thread, and names its runtime only while that lives.
+unsafe impl Platform for Rel4 {
+    #[inline]
+    fn current() -> Option<&'static Executor<Self>> {
+        try_current().map(|runtime| &runtime.executor)
+    }
+
+    #[inline]
+    fn now() -> u64 {
+        time::now_nanos()
+    }
+}
+
+pub struct Runtime {
+    pub executor: Executor<Rel4>,
+    pub receiver: Receiver,
+    pub notification: Notification,
+    /// `None` on stock seL4.
+    pub syscalls: Option<Queue>,
+    pub vectors: Vectors,
+    pub channels: Channels,
+    /// `None` for the broker itself.
+    pub mailbox: Option<Mailbox>,
+    pub sleeps: Cell<u64>,
+    bell: Arc<Bell>,
+    spin: Spin,
+    turns: Cell<usize>,
+    next_look: Cell<u64>,
+    /// A signal for a peer on this core, and the turn in which it became due.
+    hand_over: Cell<Option<(usize, usize)>>,
+}
+
+/// The calling thread's runtime. No reference to it can outlive it: it cannot leave the thread, and
+/// the runtime drops every task before it goes.
+#[inline]
+pub fn try_current() -> Option<&'static Runtime> {
+    if cfg!(target_os = "none") {
+        context().runtime.get()
+    } else {
+        None
+    }
+}
+
+#[inline]
+#[track_caller]
+pub fn current() -> &'static Runtime {
+    try_current().expect("this thread has no runtime: start it with thread::Builder::spawn")
+}
+
+/// Says what the running task is about to wait for, for the report of a stall.
+#[inline]
+pub fn note_wait(label: &'static &'static str) {
+    if let Some(runtime) = try_current() {
+        runtime.executor.note_wait(label);
+    }
+}
+
+/// Runs a runtime on the thread that `parts` were made for, until the future of `main` is done.
+pub fn run<F: Future + 'static>(mut parts: Parts, main: impl FnOnce() -> F) -> F::Output {
+    let bell = parts.bell.clone();
+    let runtime = Runtime {
+        executor: Executor::new(move || bell.ring()),
+        // SAFETY: `Parts` bound the notification to this thread, and outlives the runtime.
+        receiver: unsafe { Receiver::new(parts.notification.0, boot::machine().extensions) },
+        notification: *parts.notification,
+        // SAFETY: `Parts` registered the buffer for this thread, and outlives the runtime.
+        syscalls: parts
+            .buffer
+            .as_mut()
+            .map(|buffer| unsafe { Queue::new(buffer.as_mut_ptr()) }),
+        vectors: Vectors::new(),
+        channels: Channels::default(),
+        mailbox: parts.mailbox.take(),
+        sleeps: Cell::new(0),
+        bell: parts.bell.clone(),
+        spin: Spin::new(),
+        turns: Cell::new(0),
+        next_look: Cell::new(0),
+        hand_over: Cell::new(None),
+    };
+    if parts.bell.backend() == Backend::Aia {
+        // SAFETY: `Parts` attached this thread, and `runtime` stays in this frame until it is dropped.
+        unsafe { runtime.receiver.enable_aia() };
+    }
+    // SAFETY: the reference is taken back below, and `try_current` says why no copy survives.
+    context()
+        .runtime
+        .set(Some(unsafe { &*core::ptr::from_ref(&runtime) }));
+
+    let (main, output) = (main(), Rc::new(Cell::new(None)));
+    let task_output = output.clone();
+    runtime.executor.spawn(Priority::DEFAULT, async move {
+        task_output.set(Some(main.await))
+    });
+    runtime.drive_while_shared(output.clone());
+    runtime.executor.shutdown();
+    runtime.channels.clear();
+    crate::syscall::settle();
+    context().runtime.set(None);
+    output.take().expect("the main task has finished")
+}
+
+impl Runtime {
+    /// Runs until the main task has let go of `output`, which leaves only this and the caller.
+    #[inline(never)]
+    fn drive_while_shared(&self, output: Rc<dyn Output + '_>) {
+        self.executor.spawn(Priority::HIGHEST, recv_reply());
+        self.executor
+            .spawn(Priority::HIGHEST, crate::ipc::follow_broker());
+        loop {
+            let busy = self.executor.run_turn();
+            if Rc::strong_count(&output) == 2 {
+                return;
+            }
+            self.turns.set(self.turns.get().wrapping_add(1));
+            if let Some(queue) = self.outstanding_syscalls() {
+                queue.advance(busy);
+            }
+            self.channels.flush(self);
+            if self.executor.has_work() || !self.idle() {
+                self.stay_awake(busy);
+            }
+            self.dispatch();
+        }
+    }
+
+    #[inline]
+    fn outstanding_syscalls(&self) -> Option<&Queue> {
+        self.syscalls.as_ref().filter(|queue| !queue.is_empty())
+    }
+
+    /// Wakes the tasks that have news.
+    #[inline]
+    fn dispatch(&self) {
+        let mut rung = self.receiver.take();
+        if self.outstanding_syscalls().is_some_and(Queue::has_answers) {
+            rung |= vectors::ANSWERS.bit();
+        }
+        self.channels.poll(rung);
+        if rung & vectors::FOR_TASKS != 0 {
+            if rung & vectors::STALL.bit() != 0 {
+                stall::report(self);
+            }
+            self.vectors.raise(rung);
+        }
+    }
+
+    /// Does now and then what a sleep would have done.
+    #[inline]
+    fn stay_awake(&self, busy: bool) {
+        let turn = self.turns.get();
+        if self
+            .hand_over
+            .get()
+            .is_some_and(|(_, since)| turn.wrapping_sub(since) >= HAND_OVER_TURNS)
+        {
+            self.send_hand_over();
+        }
+        if busy || turn.is_multiple_of(16) {
+            self.look_if_due(trap::ticks());
+        }
+    }
+
+    #[inline]
+    fn look_if_due(&self, now: u64) {
+        if now >= self.next_look.get() {
+            let often = self.vectors.any_claimed() || self.receiver.backend() == Backend::Aia;
+            self.next_look.set(
+                now + time::ticks_in(if often {
+                    LOOK_WITH_DEVICES
+                } else {
+                    LOOK_WITHOUT_DEVICES
+                }),
+            );
+            self.receiver.look();
+        }
+    }
+
+    /// Signals a peer on this core, together with this thread's next sleep if that comes soon.
+    #[inline]
+    pub fn hand_over_to(&self, notification: usize) {
+        self.send_hand_over();
+        self.hand_over.set(Some((notification, self.turns.get())));
+    }
+
+    #[inline]
+    pub fn send_hand_over(&self) {
+        if let Some((notification, _)) = self.hand_over.take() {
+            trap::signal(notification);
+        }
+    }
+
+    /// Shows the peers all that was written to them.
+    pub fn flush(&self) {
+        self.channels.flush(self);
+        self.send_hand_over();
+    }
+
+    /// Waits for news. Returns whether that took a sleep.
+    #[inline]
+    fn idle(&self) -> bool {
+        let deadline = self
+            .executor
+            .next_deadline()
+            .map_or(NO_DEADLINE, time::ticks_at);
+        let expects_remote = self.channels.has_remote()
+            || self.bell.rung_from_afar()
+            || self.outstanding_syscalls().is_some();
+        if !expects_remote || self.hand_over.get().is_some() {
+            return self.sleep(deadline);
+        }
+        self.spin_then_sleep(deadline)
+    }
+
+    #[inline(never)]
+    fn spin_then_sleep(&self, deadline: u64) -> bool {
+        let news = |now| {
+            self.look_if_due(now);
+            self.channels.has_news()
+                || self.executor.has_work()
+                || self.outstanding_syscalls().is_some_and(Queue::has_answers)
+                || self.receiver.is_rung()
+        };
+        self.spin.wait(deadline, news, || self.sleep(deadline))
+    }
+
+    /// Asks every source of news for a doorbell, looks once more, and sleeps if there is none.
+    #[inline]
+    fn sleep(&self, deadline: u64) -> bool {
+        let queue = self.outstanding_syscalls();
+        let requests = queue.map_or(Some(SleepFlags::empty()), Queue::prepare_sleep);
+        let Some(requests) =
+            requests.filter(|_| self.channels.prepare_sleep() && self.executor.prepare_sleep())
+        else {
+            return false;
+        };
+        if self.syscalls.is_none()
+            && let Some(mailbox) = &self.mailbox
+        {
+            mailbox.set_alarm(deadline);
+        }
+        self.sleeps.set(self.sleeps.get() + 1);
+        let signal = self.hand_over.take().map(|(notification, _)| notification);
+        self.receiver.sleep(Nap {
+            signal,
+            requests,
+            deadline,
+        });
+        self.executor.end_sleep();
+        queue.inspect(|queue| queue.end_sleep());
+        true
+    }
+}
+
+/// Hides the type of the main task's output, so that the loop is compiled once.
+trait Output {}
+
+impl<T> Output for Cell<T> {}
+
+/// Completes the futures of requests that the kernel answered while this thread did other things.
+async fn recv_reply() {
+    let runtime = current();
+    while let Some(queue) = &runtime.syscalls {
+        runtime
+            .vectors
+            .rung(vectors::ANSWERS, &"answers from another core")
+            .await;
+        queue.reap();
+    }
+}

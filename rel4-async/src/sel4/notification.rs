@@ -1,0 +1,76 @@
+//! Awaiting a plain notification.
+
+use crate::Result;
+use crate::cap::{Notification, Rights};
+use crate::memory::Slot;
+use crate::runtime::{self, vectors::Claim};
+use crate::thread::{Builder, Native};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+/// The helper adds to it and the task takes from it.
+#[derive(Default)]
+struct Signals {
+    badges: AtomicUsize,
+    /// An unbadged capability signals with no bit set.
+    unbadged: AtomicBool,
+}
+
+/// Takes every signal of a notification, for a task to await.
+///
+/// A thread can wait on only its own notification, so a small helper thread waits on this one.
+pub struct AsyncNotification {
+    // First, so that the helper is stopped before what it uses goes.
+    _helper: Native,
+    _doorbell: Slot,
+    signals: Arc<Signals>,
+    claim: Claim,
+}
+
+impl AsyncNotification {
+    /// Starts to take the signals, until this or the notification is dropped.
+    pub async fn new(notification: Notification) -> Result<Self> {
+        let runtime = runtime::current();
+        let claim = runtime.vectors.claim()?;
+        let doorbell = Slot::mint(runtime.notification, Rights::WRITE, claim.vector.bit()).await?;
+        let signals = Arc::new(Signals::default());
+        let (ring, shared) = (Notification(doorbell.cptr()), signals.clone());
+        let forward = move || {
+            match notification.wait_blocking() {
+                0 => shared.unbadged.store(true, SeqCst),
+                badge => _ = shared.badges.fetch_or(badge, SeqCst),
+            }
+            ring.signal();
+        };
+        let mut helper = Builder::new()
+            .name("notification helper")
+            .stack(12 * 1024)
+            .build()
+            .await?;
+        helper.repeat(Box::new(forward)).await?;
+        Ok(Self {
+            _helper: helper,
+            _doorbell: doorbell,
+            signals,
+            claim,
+        })
+    }
+
+    /// `seL4_Wait`: waits for a signal, and returns the badge bits of all that have come.
+    ///
+    /// # Dropping the future
+    /// No signal is lost: the next wait gets it.
+    pub async fn wait(&mut self) -> usize {
+        loop {
+            let (unbadged, badges) = (
+                self.signals.unbadged.swap(false, SeqCst),
+                self.signals.badges.swap(0, SeqCst),
+            );
+            if unbadged || badges != 0 {
+                return badges;
+            }
+            self.claim.rung(&"a notification").await;
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Counters of the kernel and of the calling thread.
+
+use crate::boot;
+use crate::runtime::{self, context};
+use crate::syscall::direct;
+use rel4_sys::extension::{ALL_CORES, COUNTERS, Counter, ENTRY_COUNTERS};
+use rel4_sys::message::MessageInfo;
+use rel4_sys::syscall::Syscall;
+
+/// Counts since the start. Subtract two readings to measure what lies between them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Kernel entries on all cores, of any cause, this reading's own included. Like the next three,
+    /// it is 0 on stock seL4.
+    pub kernel_entries: u64,
+    /// Those of them that the timer caused.
+    pub timer_entries: u64,
+    /// Ring requests of all threads that ran on another core than their owner's.
+    pub offloaded_requests: u64,
+    /// TLB shootdowns on all cores.
+    pub shootdowns: u64,
+    /// Batches of syscalls that this thread has submitted.
+    pub batches: u64,
+    /// The syscalls in those batches.
+    pub batched_requests: u64,
+    /// Doorbells that this thread has rung for its channels.
+    pub doorbells: u64,
+    /// User interrupts that this thread's handler has taken.
+    pub interrupts: u64,
+    /// Polls of this thread's tasks.
+    pub polls: u64,
+    /// How often this thread has gone to sleep.
+    pub sleeps: u64,
+    /// This thread's heap allocations.
+    pub allocations: u64,
+}
+
+/// Reads the counters, with one kernel entry.
+pub fn stats() -> Stats {
+    let mut counters = [0; COUNTERS];
+    if boot::machine().extensions {
+        direct::received(
+            &direct::exchange(Syscall::ReadCounters, ALL_CORES, MessageInfo(0), &[], &[]),
+            &mut counters,
+        );
+    }
+    let counter = |counter: Counter| counters[counter as usize] as u64;
+    let mut stats = Stats {
+        kernel_entries: counters[..ENTRY_COUNTERS].iter().sum::<usize>() as u64,
+        timer_entries: counter(Counter::Timer),
+        offloaded_requests: counter(Counter::RemoteRequests),
+        shootdowns: counter(Counter::Shootdowns),
+        allocations: context().allocations.get(),
+        ..Stats::default()
+    };
+    if let Some(runtime) = runtime::try_current() {
+        (stats.batches, stats.batched_requests) = runtime
+            .syscalls
+            .as_ref()
+            .map_or((0, 0), |queue| queue.totals());
+        stats.doorbells = runtime.channels.doorbells();
+        stats.interrupts = runtime.receiver.interrupts() as u64;
+        stats.polls = runtime.executor.polls();
+        stats.sleeps = runtime.sleeps.get();
+    }
+    stats
+}
+
+#[inline]
+pub(crate) fn count_allocation() {
+    context().allocations.update(|count| count + 1);
+}
