@@ -34,6 +34,8 @@ pub struct Stats {
     pub sleeps: u64,
     /// This thread's heap allocations.
     pub allocations: u64,
+    /// The bytes that this thread has allocated, less those that it has freed.
+    pub heap_bytes: i64,
 }
 
 /// Reads the counters, with one kernel entry.
@@ -52,6 +54,7 @@ pub fn stats() -> Stats {
         offloaded_requests: counter(Counter::RemoteRequests),
         shootdowns: counter(Counter::Shootdowns),
         allocations: context().allocations.get(),
+        heap_bytes: context().heap_bytes.get(),
         ..Stats::default()
     };
     if let Some(runtime) = runtime::try_current() {
@@ -68,6 +71,12 @@ pub fn stats() -> Stats {
 }
 
 #[inline]
-pub(crate) fn count_allocation() {
+pub(crate) fn count_allocation(bytes: usize) {
+    context().heap_bytes.update(|net| net + bytes as i64);
     context().allocations.update(|count| count + 1);
+}
+
+#[inline]
+pub(crate) fn count_release(bytes: usize) {
+    context().heap_bytes.update(|net| net - bytes as i64);
 }

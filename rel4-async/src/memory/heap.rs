@@ -14,7 +14,8 @@ use rlsf::Tlsf;
 
 const STEP: usize = RUN * PAGE_SIZE;
 
-pub(super) static HEAP: Lock<Tlsf<'static, u32, u16, 28, 16>> = Lock::new(Tlsf::new());
+/// With size classes for the whole address space, or `Tlsf` would not merge the steps it grows by.
+pub(super) static HEAP: Lock<Tlsf<'static, u64, u16, 60, 16>> = Lock::new(Tlsf::new());
 /// Where the heap ends. Held while it grows, so that other threads can go on allocating.
 pub(super) static END: Lock<usize> = Lock::new(ADDRESSES.start);
 
@@ -31,7 +32,7 @@ unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         loop {
             if let Some(block) = HEAP.with(|heap| heap.allocate(layout)) {
-                crate::stats::count_allocation();
+                crate::stats::count_allocation(layout.size());
                 return block.as_ptr();
             }
             // A good fit needs a block one size class up, which is at most a sixteenth larger.
@@ -47,6 +48,7 @@ unsafe impl GlobalAlloc for Heap {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        crate::stats::count_release(layout.size());
         // SAFETY: the caller got `block` from `alloc`, with this alignment.
         HEAP.with(|heap| unsafe { heap.deallocate(NonNull::new_unchecked(block), layout.align()) });
     }

@@ -13,6 +13,7 @@ pub struct Context {
     /// Inside [`blocking`](crate::blocking).
     pub blocking: Cell<bool>,
     pub allocations: Cell<u64>,
+    pub heap_bytes: Cell<i64>,
 }
 
 impl Context {
@@ -31,6 +32,7 @@ impl Context {
             runtime: Cell::new(None),
             blocking: Cell::new(false),
             allocations: Cell::new(0),
+            heap_bytes: Cell::new(0),
         };
         #[cfg(target_arch = "riscv64")]
         // SAFETY: the compiler leaves `tp` alone, and this frame is never left.
