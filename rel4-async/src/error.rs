@@ -28,6 +28,8 @@ pub enum Resource {
     Threads,
     /// Address spaces.
     Processes,
+    /// The guest interrupt files of one core.
+    GuestFiles,
 }
 
 /// Why an operation failed.
@@ -78,6 +80,7 @@ impl fmt::Display for Resource {
             Self::Names => "service names",
             Self::Threads => "threads",
             Self::Processes => "address spaces",
+            Self::GuestFiles => "guest interrupt files",
         })
     }
 }

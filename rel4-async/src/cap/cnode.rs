@@ -3,6 +3,9 @@
 use super::{CNode, OWN_CNODE, Rights, invocations};
 
 /// A slot, named by an index of `depth` bits from a root CNode.
+///
+/// Safe code gets one from a [capability](super::Capability::path), from a
+/// [`Slot`](crate::memory::Slot::path), or from a [CNode that it made](crate::memory::Owned::slot).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Path {
     pub(crate) root: CNode,
@@ -12,7 +15,7 @@ pub struct Path {
 
 impl CNode {
     /// The slot that `depth` bits of `index` reach from this CNode.
-    pub const fn slot(self, index: usize, depth: u8) -> Path {
+    pub(crate) const fn slot(self, index: usize, depth: u8) -> Path {
         Path {
             root: self,
             index,
@@ -22,8 +25,16 @@ impl CNode {
 }
 
 impl Path {
+    /// Any slot: the one that `depth` bits of `index` reach from `root`.
+    ///
+    /// # Safety
+    /// No call on the result, or on a copy of its capability, may disturb an object that the SDK owns.
+    pub const unsafe fn new(root: CNode, index: usize, depth: u8) -> Self {
+        root.slot(index, depth)
+    }
+
     /// A slot of this process's own CSpace.
-    pub const fn own(cptr: usize) -> Self {
+    pub(crate) const fn own(cptr: usize) -> Self {
         OWN_CNODE.slot(cptr, usize::BITS as u8)
     }
 

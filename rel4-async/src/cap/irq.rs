@@ -1,7 +1,9 @@
 //! The invocations on interrupts, and signals.
 
 use super::{IrqControl, IrqHandler, Notification, Path, Tcb, UintrControl, invocations};
-use crate::syscall;
+use crate::syscall::{self, Invocation};
+use crate::{Error, KernelError, Resource, Result};
+use rel4_sys::label::Label;
 use rel4_sys::trap;
 
 impl IrqControl {
@@ -35,10 +37,26 @@ impl IrqHandler {
 }
 
 impl UintrControl {
-    invocations! {
-        /// Our extension: gives `thread` a guest file of its core, and puts its doorbell in `slot`.
-        uintr_attach / uintr_attach_blocking(self, thread: Tcb, slot: Path) by Trap =
-            self.0, UintrControlAttach, [thread.0, slot.root.0], [slot.index, slot.depth];
+    /// Our extension: gives `thread` a guest file of its core, and puts its doorbell in `slot`.
+    /// With no file free the error is [`Resource::GuestFiles`].
+    pub async fn uintr_attach(self, thread: Tcb, slot: Path) -> Result<()> {
+        self.uintr_attach_blocking(thread, slot)
+    }
+
+    /// The blocking twin of [`uintr_attach`](Self::uintr_attach).
+    pub fn uintr_attach_blocking(self, thread: Tcb, slot: Path) -> Result<()> {
+        let attach = Invocation {
+            cptr: self.0,
+            label: Label::UintrControlAttach,
+            caps: [thread.0, slot.root.0],
+            words: [slot.index, slot.depth],
+        };
+        match attach.trap() {
+            Err(Error::Kernel(KernelError::NotEnoughMemory { .. })) => {
+                Err(Error::OutOf(Resource::GuestFiles))
+            }
+            attached => attached.map(drop),
+        }
     }
 }
 

@@ -40,7 +40,12 @@ impl Frame {
 impl PageTable {
     invocations! {
         /// `seL4_RISCV_PageTable_Map`: installs this as the first missing table above `address`.
-        page_table_map / page_table_map_blocking(self, vspace: VSpace, address: usize) =
+        /// [`map_tables`](crate::memory::map_tables) is the safe way.
+        ///
+        /// # Safety
+        /// The table outlives each [`Mapping`](crate::memory::Mapping) that comes to lie under it,
+        /// and in this process `address` is below [`SDK_BASE`](crate::memory::SDK_BASE).
+        [unsafe] page_table_map / page_table_map_blocking(self, vspace: VSpace, address: usize) =
             self.0, PageTableMap, [vspace.0], [address, 0];
 
         /// `seL4_RISCV_PageTable_Unmap`.

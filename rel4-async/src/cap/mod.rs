@@ -2,7 +2,10 @@
 //!
 //! A capability here is the number of a slot, like a raw file descriptor: it is `Copy` and owns
 //! nothing, and must not be used once its [`Owned`](crate::memory::Owned) or
-//! [`Slot`](crate::memory::Slot) is gone. Errors are seL4's, in [`Error::Kernel`](crate::Error::Kernel).
+//! [`Slot`](crate::memory::Slot) is gone. If it is, it may name another of the program's objects,
+//! but never the heap, a stack or a mapping: the SDK keeps those in slots of its own.
+//!
+//! Errors are seL4's, in [`Error::Kernel`](crate::Error::Kernel).
 //!
 //! Requests of one thread take effect in the order of their futures' first polls, blocking twins
 //! included.

@@ -163,5 +163,13 @@ impl DomainSet {
     invocations! {
         /// `seL4_DomainSet_Set`. Our kernel has only domain 0.
         domain_set / domain_set_blocking(self, domain: u8, thread: Tcb) = self.0, DomainSet, [thread.0], [domain.into()];
+
+        /// `seL4_DomainSet_ScheduleConfigure`: sets an entry of the domain schedule. Our kernel has none.
+        domain_schedule_configure / domain_schedule_configure_blocking(self, entry: usize, domain: u8, duration: u64) =
+            self.0, DomainScheduleConfigure, [], [entry, domain.into(), duration as usize];
+
+        /// `seL4_DomainSet_ScheduleSetStart`: sets the entry at which the domain schedule starts.
+        domain_schedule_set_start / domain_schedule_set_start_blocking(self, entry: usize) =
+            self.0, DomainScheduleSetStart, [], [entry];
     }
 }

@@ -2,7 +2,7 @@
 
 use super::PAGE_SIZE;
 use super::object::Objects;
-use crate::cap::{Frame, ObjectType, Rights, VSpace, VmAttributes};
+use crate::cap::{Frame, Rights, VSpace, VmAttributes};
 use crate::syscall::{Batch, Invocation};
 use crate::{Error, Resource, Result};
 use alloc::vec::Vec;
@@ -19,16 +19,12 @@ pub struct Frames {
 
 impl Frames {
     pub async fn new(pages: usize) -> Result<Self> {
-        if pages > super::store::free_memory() / PAGE_SIZE
-            && pages > super::usage().free_memory / PAGE_SIZE
-        {
-            return Err(Error::OutOf(Resource::Memory));
-        }
+        super::store::check_frames(pages)?;
         let mut runs = Vec::new();
         runs.try_reserve_exact(pages.div_ceil(RUN))
             .map_err(|_| Error::OutOf(Resource::Memory))?;
         for first in (0..pages).step_by(RUN) {
-            runs.push(Objects::new(ObjectType::Page, 0, (pages - first).min(RUN) as u16).await?);
+            runs.push(Objects::frames((pages - first).min(RUN)).await?);
         }
         Ok(Self { runs })
     }

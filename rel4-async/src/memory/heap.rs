@@ -5,7 +5,7 @@ use super::addresses::HEAP as ADDRESSES;
 use super::frames::RUN;
 use super::object::Objects;
 use super::{PAGE_SIZE, complete_tables};
-use crate::cap::{Frame, OWN_VSPACE, ObjectType, Rights};
+use crate::cap::{Frame, OWN_VSPACE, Rights};
 use crate::lock::Lock;
 use crate::{Error, Resource, Result, blocking};
 use core::alloc::{GlobalAlloc, Layout};
@@ -58,11 +58,10 @@ unsafe impl GlobalAlloc for Heap {
 #[cold]
 pub fn grow_heap(bytes: usize) -> Result<()> {
     // A request that cannot be met must not turn all remaining memory into heap.
-    if bytes > super::store::free_memory() {
-        return Err(Error::OutOf(Resource::Memory));
-    }
+    let steps = bytes.div_ceil(STEP);
+    super::store::check_frames(steps * RUN)?;
     END.with(|end| {
-        (0..bytes.div_ceil(STEP)).try_for_each(|_| {
+        (0..steps).try_for_each(|_| {
             blocking(map_step(*end))?;
             let step = NonNull::new(ptr::slice_from_raw_parts_mut(*end as *mut u8, STEP))
                 .expect("the heap is above 0");
@@ -85,7 +84,7 @@ async fn map_step(start: usize) -> Result<()> {
         return Err(Error::OutOf(Resource::Addresses));
     }
     complete_tables(OWN_VSPACE, start..start + STEP, |table| _ = table.leak()).await?;
-    let frames = Objects::new(ObjectType::Page, 0, RUN as u16).await?;
+    let frames = Objects::frames(RUN).await?;
     for (slot, address) in frames.slots().zip((start..).step_by(PAGE_SIZE)) {
         Frame(slot).page_map_blocking(OWN_VSPACE, address, Rights::READ_WRITE)?;
     }

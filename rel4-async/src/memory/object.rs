@@ -1,8 +1,9 @@
 //! Owned kernel objects.
 
+use super::slot_pool::User;
 use super::store::{self, Release};
 use super::untyped::Block;
-use crate::cap::{self, CNode, Capability, Frame, OWN_CNODE, Object, ObjectType, Untyped};
+use crate::cap::{self, CNode, Capability, Frame, OWN_CNODE, Object, ObjectType, Path, Untyped};
 use crate::{Error, Result};
 use core::ops::{Deref, Range};
 use rel4_sys::label::Label;
@@ -18,13 +19,18 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub async fn new(kind: ObjectType, size_argument: usize, count: u16) -> Result<Self> {
+    /// Frames of 4 KiB for the SDK.
+    pub fn frames(count: usize) -> impl Future<Output = Result<Self>> {
+        Self::new(User::Sdk, ObjectType::Page, 0, count as u16)
+    }
+
+    async fn new(user: User, kind: ObjectType, size_argument: usize, count: u16) -> Result<Self> {
         let bits = kind.size_bits(size_argument);
         if !(MIN_UNTYPED_BITS..=MAX_UNTYPED_BITS).contains(&bits) {
             return Err(Error::InvalidInput("an object has from 2^4 to 2^38 bytes"));
         }
         let block_bits = bits + count.next_power_of_two().ilog2() as usize;
-        let (block, block_slot, first_slot) = store::take_block(block_bits, count.into())?;
+        let (block, block_slot, first_slot) = store::take_block(block_bits, user, count.into())?;
         // The owner exists before the objects do, so that a dropped future frees them.
         let objects = Self {
             block,
@@ -71,8 +77,8 @@ pub struct Owned<T> {
 }
 
 impl<T: Capability> Owned<T> {
-    async fn new(kind: ObjectType, size_argument: usize) -> Result<Self> {
-        let objects = Objects::new(kind, size_argument, 1).await?;
+    async fn new(user: User, kind: ObjectType, size_argument: usize) -> Result<Self> {
+        let objects = Objects::new(user, kind, size_argument, 1).await?;
         Ok(Self {
             cap: cap::typed(objects.first_slot),
             _objects: objects,
@@ -82,6 +88,13 @@ impl<T: Capability> Owned<T> {
     /// Keeps the object for good, and returns its capability.
     pub fn leak(self) -> T {
         core::mem::ManuallyDrop::new(self).cap
+    }
+}
+
+impl Owned<CNode> {
+    /// The slot that `depth` bits of `index` reach from this CNode.
+    pub const fn slot(&self, index: usize, depth: u8) -> Path {
+        self.cap.slot(index, depth)
     }
 }
 
@@ -96,20 +109,25 @@ impl<T> Deref for Owned<T> {
 
 /// Makes an object of fixed size.
 pub async fn allocate<T: Object>() -> Result<Owned<T>> {
-    Owned::new(T::TYPE, 0).await
+    Owned::new(User::Program, T::TYPE, 0).await
+}
+
+/// Like [`allocate`], in a slot that no stale capability of the program names.
+pub async fn allocate_for_sdk<T: Object>() -> Result<Owned<T>> {
+    Owned::new(User::Sdk, T::TYPE, 0).await
 }
 
 /// Makes a frame of 2 MiB.
 pub async fn allocate_large_frame() -> Result<Owned<Frame>> {
-    Owned::new(ObjectType::MegaPage, 0).await
+    Owned::new(User::Program, ObjectType::MegaPage, 0).await
 }
 
 /// Makes a CNode of `2^bits` slots, with no guard.
 pub async fn allocate_cnode(bits: usize) -> Result<Owned<CNode>> {
-    Owned::new(ObjectType::CNode, bits).await
+    Owned::new(User::Program, ObjectType::CNode, bits).await
 }
 
 /// Sets aside `2^bits` bytes of untyped memory.
 pub async fn allocate_untyped(bits: usize) -> Result<Owned<Untyped>> {
-    Owned::new(ObjectType::Untyped, bits).await
+    Owned::new(User::Program, ObjectType::Untyped, bits).await
 }

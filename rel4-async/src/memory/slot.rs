@@ -1,5 +1,6 @@
 //! Owned capability slots.
 
+use super::slot_pool::User;
 use super::store::{self, Release};
 use crate::cap::{self, CapKind, Capability, Path, Rights};
 use crate::{Result, syscall};
@@ -7,13 +8,13 @@ use core::ops::Range;
 use rel4_sys::label::Label;
 use rel4_sys::trap;
 
-/// Consecutive slots, which are emptied and freed on drop.
+/// Consecutive slots of the SDK's, which are emptied and freed on drop.
 #[derive(Debug)]
 pub struct Slots(Range<usize>);
 
 impl Slots {
     pub fn new(count: usize) -> Result<Self> {
-        store::take_slots(count).map(|first| Self(first..first + count))
+        store::take_slots(User::Sdk, count).map(|first| Self(first..first + count))
     }
 
     pub fn range(&self) -> Range<usize> {
@@ -38,7 +39,12 @@ pub struct Slot(usize);
 impl Slot {
     /// An empty slot.
     pub fn new() -> Result<Self> {
-        store::take_slots(1).map(Self)
+        store::take_slots(User::Program, 1).map(Self)
+    }
+
+    /// An empty slot that no stale capability of the program names.
+    pub(crate) fn for_sdk() -> Result<Self> {
+        store::take_slots(User::Sdk, 1).map(Self)
     }
 
     /// A slot with a copy of `cap` that has at most `rights`.

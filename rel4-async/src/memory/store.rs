@@ -1,8 +1,8 @@
 //! The process's free slots and untyped memory, behind one lock. Nothing here uses the heap.
 
-use super::addresses;
+use super::slot_pool::{SlotPool, User};
 use super::untyped::{Block, Splitter, Tree};
-use crate::bitmap::Bitmap;
+use super::{PAGE_SIZE, addresses};
 use crate::cap::{OWN_CNODE, ObjectType, Path, Untyped};
 use crate::lock::Lock;
 use crate::syscall::{self, Invocation};
@@ -10,48 +10,19 @@ use crate::{Error, Resource, Result};
 use core::ops::Range;
 use rel4_sys::label::Label;
 
-/// Slots from this number up are left to the program.
-pub const MAX_SLOTS: usize = 1 << 17;
-
 pub(super) static STORE: Lock<Store> = Lock::new(Store {
-    slots: FreeSlots {
-        bitmap: Bitmap::new([0; MAX_SLOTS / 64]),
-        count: 0,
-        in_splits: 0,
-    },
+    slots: SlotPool::new(),
     tree: Tree::new(),
 });
 
 pub(super) struct Store {
-    slots: FreeSlots,
+    slots: SlotPool,
     tree: Tree,
 }
 
-struct FreeSlots {
-    bitmap: Bitmap<[u64; MAX_SLOTS / 64]>,
-    count: usize,
-    in_splits: usize,
-}
-
-impl FreeSlots {
-    fn take(&mut self, count: usize) -> Result<usize> {
-        let first = self
-            .bitmap
-            .take(count)
-            .ok_or(Error::OutOf(Resource::Slots))?;
-        self.count -= count;
-        Ok(first)
-    }
-
-    fn give(&mut self, first: usize, count: usize) {
-        self.bitmap.give(first..first + count);
-        self.count += count;
-    }
-}
-
-impl Splitter for FreeSlots {
+impl Splitter for SlotPool {
     fn split(&mut self, slot: usize, bits: usize, count: usize) -> Result<usize> {
-        let first = self.take(count)?;
+        let first = self.take(User::Sdk, count)?;
         let retyped = Untyped(slot).untyped_retype_blocking(
             ObjectType::Untyped,
             bits,
@@ -60,7 +31,6 @@ impl Splitter for FreeSlots {
             count,
         );
         retyped.inspect_err(|_| self.give(first, count))?;
-        self.in_splits += count;
         Ok(first)
     }
 
@@ -68,7 +38,6 @@ impl Splitter for FreeSlots {
         clean_up(Label::CNodeRevoke, slot)
             .trap()
             .expect("the allocator's own slots are valid");
-        self.in_splits -= count;
         self.give(first_part, count);
     }
 }
@@ -85,12 +54,7 @@ pub(super) fn clean_up(label: Label, slot: usize) -> Invocation<0, 2> {
 }
 
 pub fn add_slots(slots: Range<usize>) {
-    STORE.with(|store| {
-        store.slots.give(
-            slots.start,
-            slots.end.min(MAX_SLOTS).saturating_sub(slots.start),
-        )
-    });
+    STORE.with(|store| store.slots.fill(slots));
 }
 
 pub fn add_untyped(slot: usize, bits: usize) {
@@ -98,24 +62,38 @@ pub fn add_untyped(slot: usize, bits: usize) {
 }
 
 /// Takes `count` consecutive slots.
-pub(super) fn take_slots(count: usize) -> Result<usize> {
-    persist(|store| store.slots.take(count))
+pub(super) fn take_slots(user: User, count: usize) -> Result<usize> {
+    persist(|store| store.slots.take(user, count))
 }
 
 /// Takes a block of `bits`, and `count` slots for its objects. Returns the block, its own slot, and
 /// the first of theirs.
-pub(super) fn take_block(bits: usize, count: usize) -> Result<(Block, usize, usize)> {
+pub(super) fn take_block(bits: usize, user: User, count: usize) -> Result<(Block, usize, usize)> {
     persist(|Store { slots, tree }| {
         let block = tree.take(bits, slots)?;
-        let first = slots.take(count).inspect_err(|_| tree.give(block))?;
+        let first = slots.take(user, count).inspect_err(|_| tree.give(block))?;
         Ok((block, tree.slot(block), first))
+    })
+}
+
+/// Refuses at once a number of frames that would take all that is left, and still fail.
+pub(super) fn check_frames(count: usize) -> Result<()> {
+    persist(|Store { slots, tree }| {
+        if count > tree.free_bytes() / PAGE_SIZE {
+            return Err(Error::OutOf(Resource::Memory));
+        }
+        // The splits that lead to the frames take some too.
+        if count + count / 16 > slots.free(User::Sdk) {
+            return Err(Error::OutOf(Resource::Slots));
+        }
+        Ok(())
     })
 }
 
 /// Tries again, if need be, after getting back all that has been freed.
 fn persist<T>(attempt: impl Fn(&mut Store) -> Result<T>) -> Result<T> {
     STORE.with(&attempt).or_else(|_| {
-        syscall::settle();
+        syscall::reclaim();
         STORE.with(|store| {
             store.tree.join_all(&mut store.slots);
             attempt(store)
@@ -136,6 +114,7 @@ pub enum Release {
         start: usize,
         length: usize,
     },
+    Nothing,
 }
 
 impl Release {
@@ -152,7 +131,17 @@ impl Release {
                 store.slots.give(first_slot, count.into());
             }),
             Self::Addresses { start, length } => addresses::give(start, length),
+            Self::Nothing => {}
         }
+    }
+
+    /// Gives back what the store holds, which needs no heap. Returns what is left to give.
+    pub fn run_without_heap(self) -> Self {
+        if matches!(self, Self::Addresses { .. }) {
+            return self;
+        }
+        self.run();
+        Self::Nothing
     }
 }
 
@@ -162,19 +151,18 @@ impl Release {
 pub struct Usage {
     /// Bytes of untyped memory.
     pub free_memory: usize,
-    /// Capability slots, counting those that the allocator borrows to keep track of memory.
+    /// Capability slots, counting those that the allocator borrows to keep track of memory. A
+    /// quarter of all slots is for [`Slot`](super::Slot)s and [`Owned`](super::Owned) objects, and the
+    /// rest for mappings, the heap and threads.
     pub free_slots: usize,
 }
 
 /// What this process has left, once the calling thread's queued clean-ups are done.
 pub fn usage() -> Usage {
     syscall::settle();
-    STORE.with(|store| Usage {
-        free_memory: store.tree.free_bytes(),
-        free_slots: store.slots.count + store.slots.in_splits,
+    syscall::reclaim();
+    STORE.with(|Store { slots, tree }| Usage {
+        free_memory: tree.free_bytes(),
+        free_slots: slots.free(User::Program) + slots.free(User::Sdk) + tree.parts(),
     })
-}
-
-pub(super) fn free_memory() -> usize {
-    STORE.with(|store| store.tree.free_bytes())
 }

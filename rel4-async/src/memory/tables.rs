@@ -1,6 +1,7 @@
 //! Page tables, made as they are needed.
+#![allow(unsafe_code)]
 
-use super::{Owned, allocate};
+use super::{Owned, SDK_BASE, allocate_for_sdk};
 use crate::cap::{OWN_VSPACE, ObjectType, PageTable, VSpace};
 use crate::lock::Lock;
 use crate::{Error, Result};
@@ -21,8 +22,16 @@ pub async fn map_tables(address: usize, length: usize) -> Result<()> {
     let end = end.ok_or(Error::InvalidInput("the addresses lie above user space"))?;
     for span in spans(address..end) {
         if !COMPLETE.with(|complete| complete.contains(&span)) {
-            complete_tables(OWN_VSPACE, span..span + 1, |table| _ = table.leak()).await?;
-            COMPLETE.with(|complete| complete.insert(span));
+            let mut made_any = false;
+            complete_tables(OWN_VSPACE, span..span + 1, |table| {
+                table.leak();
+                made_any = true;
+            })
+            .await?;
+            // What was in place already may be the program's large frame or table, which can go.
+            if made_any || span >= SDK_BASE {
+                COMPLETE.with(|complete| complete.insert(span));
+            }
         }
     }
     Ok(())
@@ -36,10 +45,11 @@ pub async fn complete_tables(
 ) -> Result<()> {
     for span in spans(addresses) {
         loop {
-            let table = allocate::<PageTable>().await?;
+            let table = allocate_for_sdk::<PageTable>().await?;
             // By trap: were the future dropped in between, it would take away a table that another
             // task has found in place.
-            match table.page_table_map_blocking(vspace, span) {
+            // SAFETY: callers keep the tables of this process for good.
+            match unsafe { table.page_table_map_blocking(vspace, span) } {
                 Ok(()) => keep(table),
                 Err(Error::Kernel(KernelError::DeleteFirst)) => break,
                 Err(error) => return Err(error),

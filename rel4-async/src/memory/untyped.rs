@@ -66,6 +66,7 @@ pub struct Tree {
     last_record: u16,
     unused_records: u16,
     free_bytes: usize,
+    parts: usize,
 }
 
 impl Tree {
@@ -76,11 +77,17 @@ impl Tree {
             last_record: 0,
             unused_records: 0,
             free_bytes: 0,
+            parts: 0,
         }
     }
 
     pub fn free_bytes(&self) -> usize {
         self.free_bytes
+    }
+
+    /// How many parts the splits have made, each in a slot.
+    pub fn parts(&self) -> usize {
+        self.parts
     }
 
     pub fn slot(&self, block: Block) -> usize {
@@ -113,6 +120,7 @@ impl Tree {
                 .split(self.slot(parent), size, 1 << step)
                 .inspect_err(|_| self.free_part(parent))?;
             self.record(parent, first_slot, size, 1 << step);
+            self.parts += 1 << step;
         }
         self.free_bytes -= 1 << bits;
         Ok(self.take_part(bits))
@@ -135,6 +143,7 @@ impl Tree {
                     split.first_slot as usize,
                     split.parts.into(),
                 );
+                self.parts -= usize::from(split.parts);
                 self.unlink(index);
                 self.splits[usize::from(index)] = Split {
                     next: self.unused_records,
@@ -260,6 +269,7 @@ mod tests {
             }
             held.into_iter().for_each(|(block, _)| tree.give(block));
             tree.join_all(&mut kernel);
+            prop_assert_eq!(tree.parts(), 0);
             prop_assert!(tree.take(21, &mut kernel).is_ok());
         }
     }

@@ -6,10 +6,9 @@ use crate::cap::{Frame, Notification, OWN_VSPACE, Rights, Tcb};
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Region, Slot};
 use crate::syscall::Invocation;
 use crate::thread::Info;
-use crate::{Error, Result, boot};
+use crate::{Error, Resource, Result, boot};
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
 use rel4_sys::syscall_buffer::frames;
 use uintr_rt::{Backend, Doorbell};
@@ -24,7 +23,7 @@ pub struct Parts {
 impl Parts {
     /// Equips a thread that has not started. It gets `Notify` if it cannot have `backend`.
     pub async fn new(thread: &Info, backend: Backend) -> Result<Self> {
-        let notification = memory::allocate::<Notification>().await?;
+        let notification = memory::allocate_for_sdk::<Notification>().await?;
         thread.tcb.tcb_bind_notification(*notification).await?;
         let buffer = if boot::machine().extensions {
             Some(register_buffer(thread.tcb).await?)
@@ -87,7 +86,7 @@ async fn attach(thread: Tcb) -> Result<Option<(Slot, Region)>> {
     };
     let page = (Slot::new()?, Region::new(PAGE_SIZE, 0).await?);
     match control.uintr_attach(thread, page.0.path()).await {
-        Err(Error::Kernel(KernelError::NotEnoughMemory { .. })) => return Ok(None),
+        Err(Error::OutOf(Resource::GuestFiles)) => return Ok(None),
         attached => attached?,
     }
     Frame(page.0.cptr())

@@ -120,6 +120,14 @@ pub(crate) fn drain() {
     }
 }
 
+/// Like [`drain`], and gives back the slots and memory that the queued clean-ups have freed.
+#[cold]
+pub(crate) fn reclaim() {
+    if let Some(queue) = runtime::try_current().and_then(|runtime| runtime.syscalls.as_ref()) {
+        queue.reclaim();
+    }
+}
+
 /// Has every queued request carried out and completed, so that what was freed is free.
 pub(crate) fn settle() {
     if let Some(queue) = queue() {

@@ -209,6 +209,19 @@ impl Queue {
         }
     }
 
+    /// Has every request answered, and runs the releases. It wakes nobody, so the heap may call it.
+    pub fn reclaim(&self) {
+        if self.is_empty() {
+            return;
+        }
+        self.drain();
+        for completion in self.completions.iter() {
+            if let Some(Completion::Release(release)) = completion.get() {
+                completion.set(Some(Completion::Release(release.run_without_heap())));
+            }
+        }
+    }
+
     /// Has every request answered and completed.
     #[inline(never)]
     pub fn settle(&self) {

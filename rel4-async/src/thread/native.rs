@@ -3,7 +3,9 @@
 
 use crate::Result;
 use crate::boot::{self, INITIAL_TCB};
-use crate::cap::{Notification, OWN_CNODE, OWN_VSPACE, Rights, Spaces, Tcb, UserContext};
+use crate::cap::{
+    Capability, Notification, OWN_CNODE, OWN_VSPACE, Rights, Spaces, Tcb, UserContext,
+};
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Slot};
 use crate::runtime::Context;
 use alloc::boxed::Box;
@@ -54,8 +56,8 @@ impl Native {
                 .await?;
         let top = stack.len() - PAGE_SIZE;
         let (tcb, end) = (
-            memory::allocate::<Tcb>().await?,
-            memory::allocate::<Notification>().await?,
+            memory::allocate_for_sdk::<Tcb>().await?,
+            memory::allocate_for_sdk::<Notification>().await?,
         );
         let range = stack.address()..stack.address() + top;
         let info = Arc::new(Info {
@@ -67,12 +69,7 @@ impl Native {
             end: *end,
             ended: AtomicBool::new(false),
         });
-        let fault_endpoint = Slot::mint(
-            boot::process().faults,
-            Rights::all(),
-            Arc::as_ptr(&info).expose_provenance(),
-        )
-        .await?;
+        let fault_endpoint = fault_endpoint(Arc::as_ptr(&info).expose_provenance()).await?;
         // SAFETY: the thread has not started, and the page is set aside for its buffer.
         unsafe {
             tcb.tcb_configure(
@@ -110,8 +107,7 @@ impl Native {
     /// Starts the thread on a loop of `step`, which takes no lock and does not allocate. The thread
     /// then owns nothing: it can be dropped at any time, and a fault stops only it.
     pub async fn repeat(&mut self, step: Step) -> Result<()> {
-        let endpoint =
-            Slot::mint(boot::process().faults, Rights::all(), boot::IGNORED_FAULT).await?;
+        let endpoint = fault_endpoint(boot::IGNORED_FAULT).await?;
         // SAFETY: only the fault endpoint changes.
         unsafe { self.tcb.tcb_set_space(spaces(endpoint.cptr())) }.await?;
         self._fault_endpoint = endpoint;
@@ -147,6 +143,12 @@ impl Drop for Native {
         // At once, while the rest of the clean-up is queued: the thread still reads `info`.
         _ = self.tcb.tcb_suspend_blocking();
     }
+}
+
+async fn fault_endpoint(badge: usize) -> Result<Slot> {
+    let (slot, faults) = (Slot::for_sdk()?, boot::process().faults.path());
+    slot.path().cnode_mint(faults, Rights::all(), badge).await?;
+    Ok(slot)
 }
 
 fn spaces(fault_endpoint: usize) -> Spaces {
