@@ -233,12 +233,18 @@ impl<'m, const WORDS: usize> Consumer<'m, WORDS> {
         self.set_flag(self.flag | 1);
     }
 
+    /// Starts a new nap without looking for entries, for a consumer that will look again anyway.
+    #[inline]
+    pub fn step_down(&mut self) {
+        self.set_flag((self.flag | 1).wrapping_add(1));
+    }
+
     /// Asks for a doorbell. True if the caller may sleep until it comes; false if there are
     /// entries, and this end is online.
     #[inline]
     #[must_use]
     pub fn go_offline(&mut self) -> bool {
-        self.set_flag((self.flag | 1).wrapping_add(1));
+        self.step_down();
         // Pairs with the fence in `Producer::publish`.
         fence(SeqCst);
         if self.has_entries() {

@@ -56,7 +56,7 @@ impl Kernel {
         if owner.buffer.exists() {
             owner.buffer.rings.set(Some(rings));
         } else {
-            rings.step_down();
+            rings.requests.step_down();
         }
         batch
     }

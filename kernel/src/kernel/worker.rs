@@ -90,7 +90,7 @@ impl Kernel {
         self.unqueue_worker(owner);
         if owner.is_inactive() {
             owner.buffer.worker.set(Worker::Held);
-            with_rings(owner, |rings| rings.step_down());
+            with_rings(owner, |rings| rings.requests.step_down());
         } else if is_away && thread.is_some() {
             if !go_offline(owner) {
                 self.place_worker(owner);
@@ -133,7 +133,7 @@ impl Kernel {
         self.unqueue_worker(owner);
         owner.buffer.worker.set(Worker::Unqueued);
         if let Some(mut rings) = owner.buffer.rings.take() {
-            rings.step_down();
+            rings.requests.step_down();
         }
         // These are plain copies that were never mapped, so there is nothing more to undo.
         for frame in &owner.get().buffer.frames {
@@ -145,7 +145,7 @@ impl Kernel {
     fn queue_worker(&self, owner: Ref<Thread>, core: &Core) {
         with_rings(owner, |rings| {
             if rings.requests.is_online() {
-                rings.step_down();
+                rings.requests.step_down();
             }
         });
         core.workers.push_back(owner);

@@ -63,13 +63,6 @@ pub struct Rings {
     pub answers: Producer<'static, { answer::SIZE }>,
 }
 
-impl Rings {
-    /// Lowers the worker's flag, unless requests are left.
-    pub fn step_down(&mut self) {
-        let _ = self.requests.go_offline();
-    }
-}
-
 /// A thread's syscall buffer, which exists while its first frame slot is full.
 #[derive(Default)]
 pub struct SyscallBuffer {
