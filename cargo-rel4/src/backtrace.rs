@@ -1,5 +1,6 @@
 //! Turns a crash record into a backtrace with function names and lines.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
@@ -7,7 +8,7 @@ use elf::abi::STT_FUNC;
 
 use crate::executable::Executable;
 use crate::system::System;
-use crate::unwind::{self, PC, Registers, SP};
+use crate::unwind::{self, PC, Registers};
 
 type DebugInfo<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
 
@@ -15,8 +16,8 @@ type DebugInfo<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
 pub struct Crash {
     program: String,
     registers: Registers,
-    /// Words from the stack pointer upward.
-    pub stack: Vec<u64>,
+    /// Words by their address. The guest leaves out those that cannot lead to a caller.
+    stack: HashMap<u64, u64>,
 }
 
 struct Function<'a> {
@@ -30,8 +31,13 @@ impl Crash {
         Self {
             program: program.into(),
             registers: *registers,
-            stack: Vec::new(),
+            stack: HashMap::new(),
         }
+    }
+
+    pub fn add_stack(&mut self, address: u64, words: &[u64]) {
+        let addresses = (address..=u64::MAX).step_by(size_of::<u64>());
+        self.stack.extend(addresses.zip(words.iter().copied()));
     }
 
     pub fn backtrace(&self, system: &System) -> String {
@@ -72,10 +78,7 @@ impl Crash {
 
     /// An address within the current instruction of each frame, the innermost first.
     fn walk(&self, file: &Executable, function_start: impl Fn(u64) -> Option<u64>) -> Vec<u64> {
-        let read_stack = |address: u64| {
-            let offset = address.checked_sub(self.registers[SP])?;
-            self.stack.get(offset as usize / size_of::<u64>()).copied()
-        };
+        let read_stack = |address| self.stack.get(&address).copied().unwrap_or(0);
         let mut frame = self.registers;
         let mut address = frame[PC];
         let mut addresses = vec![address];

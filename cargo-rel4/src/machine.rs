@@ -18,8 +18,10 @@ use crate::settings::Settings;
 use crate::system::{Job, System};
 use crate::{qemu, shell_word};
 
-/// How long an SDK program gets, past its time limit, to say what its tasks wait on.
-const STALL_REPORT_TIME: Duration = Duration::from_millis(1500);
+/// The longest that an SDK program gets, past its time limit, to say what its tasks wait on.
+const STALL_REPORT_TIME: Duration = Duration::from_secs(15);
+/// The silence that ends that report.
+const STALL_REPORT_END: Duration = Duration::from_secs(2);
 
 /// Something that the guest did.
 #[derive(Debug)]
@@ -60,7 +62,9 @@ pub struct Machine<'a> {
     time_limit: Option<Duration>,
     /// When the boot or the current test began.
     started: Instant,
-    has_printed: bool,
+    last_output: Option<Instant>,
+    /// Whether the guest has begun to report on its stall.
+    time_is_up: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -93,7 +97,8 @@ impl<'a> Machine<'a> {
             crashes: HashMap::new(),
             time_limit: job.time_limit(settings),
             started: Instant::now(),
-            has_printed: false,
+            last_output: None,
+            time_is_up: false,
         })
     }
 
@@ -186,11 +191,14 @@ impl<'a> Machine<'a> {
         } else {
             Duration::ZERO
         };
-        Some((self.started + limit + grace, limit))
+        let latest = self.started + limit + grace;
+        let last_report = self.last_output.filter(|_| self.time_is_up);
+        let end = last_report.map_or(latest, |last| latest.min(last + STALL_REPORT_END));
+        Some((end, limit))
     }
 
     fn receive(&mut self, bytes: &[u8]) {
-        self.has_printed = true;
+        self.last_output = Some(Instant::now());
         for piece in self.console.feed(bytes) {
             let event = match piece {
                 Piece::Output(bytes) => Some(Event::Output(bytes)),
@@ -210,8 +218,12 @@ impl<'a> Machine<'a> {
                 self.crashes.insert(id, Crash::new(program, registers));
                 None
             }
-            Report::Stack { id, words } => {
-                self.crashes.get_mut(&id)?.stack.extend(words);
+            Report::Stack { id, address, words } => {
+                self.crashes.get_mut(&id)?.add_stack(address, words);
+                None
+            }
+            Report::TimeUp => {
+                self.time_is_up = true;
                 None
             }
             Report::CrashEnd { id } => {
@@ -240,7 +252,7 @@ impl<'a> Machine<'a> {
     fn exit_status(&mut self) -> Result<u8> {
         let (status, errors) = self.process.wait()?;
         // QEMU exits with status 0 when someone asks it to terminate.
-        let by_guest = self.has_printed && !errors.contains("terminating on signal");
+        let by_guest = self.last_output.is_some() && !errors.contains("terminating on signal");
         if let Some(code) = status.code().filter(|_| by_guest) {
             eprint!("{errors}");
             return Ok(code as u8);

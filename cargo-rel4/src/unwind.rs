@@ -31,7 +31,7 @@ pub fn caller(
     frame: &Registers,
     address: u64,
     function: Option<u64>,
-    read_stack: impl Fn(u64) -> Option<u64>,
+    read_stack: impl Fn(u64) -> u64,
 ) -> Option<Registers> {
     let layout = from_tables(file, address)
         .or_else(|| Some(from_prologue(file.memory(function?..frame[PC])?)))
@@ -43,7 +43,7 @@ pub fn caller(
     let mut caller = *frame;
     caller[SP] = frame.get(layout.base)?.wrapping_add_signed(layout.size);
     for (register, offset) in layout.saved {
-        caller[register] = read_stack(caller[SP].wrapping_add_signed(offset))?;
+        caller[register] = read_stack(caller[SP].wrapping_add_signed(offset));
     }
     // The call overwrote the caller's own return address: only a saved copy can give it back.
     caller[PC] = std::mem::take(&mut caller[RA]);

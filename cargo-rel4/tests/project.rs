@@ -28,7 +28,12 @@ programs = ['helper']
 static PROJECT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("a user's project");
     write(&folder.join("Cargo.toml"), MANIFEST);
-    for name in ["src/main.rs", "src/bin/helper.rs", "tests/mixed-results.rs"] {
+    for name in [
+        "src/main.rs",
+        "src/trouble.rs",
+        "src/bin/helper.rs",
+        "tests/mixed-results.rs",
+    ] {
         write(&folder.join(name), &source(name));
     }
     let lock_file = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("Cargo.lock");
@@ -41,13 +46,16 @@ fn source(name: &str) -> String {
     fs::read_to_string(guest_source("project").join(name)).unwrap()
 }
 
-/// The place in `src/main.rs` that has this comment.
-fn place(comment: &str) -> String {
-    let index = source("src/main.rs")
+/// The place in a source file that has this comment.
+fn place(file: &str, comment: &str) -> String {
+    let index = source(file)
         .lines()
         .position(|line| line.ends_with(comment));
-    format!("src/main.rs:{}\n", index.unwrap() + 1)
+    format!("{file}:{}", index.unwrap() + 1)
 }
+
+/// A release and a debug build, on one backend each.
+const BUILDS: [&str; 2] = ["rel4 run --uintr aia", "rel4 run --uintr notify --debug"];
 
 fn cargo(arguments: &str) -> Command {
     let mut cargo = command("cargo", &PROJECT);
@@ -82,45 +90,91 @@ fn text_that_never_comes_is_a_failure() {
 }
 
 #[test]
-fn a_crash_shows_functions_and_lines() {
-    for run_it in ["run --", "rel4 run --"] {
-        for (action, comment) in [("panic", "panics here"), ("fault", "faults here")] {
-            run(cargo(run_it).arg(action)).exits(101).prints(&[
-                "stack backtrace of app",
-                "app::inner",
-                &place(comment),
-                "app::outer",
-                "app::main",
-            ]);
+fn a_crash_shows_its_thread_its_cause_and_its_calls() {
+    for (action, cause, comment) in [
+        ("panic", "asked to panic", "panics here"),
+        ("index", "index out of bounds", "indexes here"),
+        ("fault", "page fault reading 0x8", "faults here"),
+    ] {
+        let line = place("src/trouble.rs", comment);
+        let line = line.trim_start_matches("src/");
+        for (scene, program, thread, status, last) in [
+            ("main", "app", "main", 101, "app::main"),
+            ("thread", "app", "worker", 101, "in_a_thread"),
+            ("child", "helper", "worker", 0, "the parent sees"),
+        ] {
+            for build in BUILDS {
+                let mut command = cargo(&format!("{build} -- {scene} {action}"));
+                run(&mut command).exits(status).prints(&[
+                    &format!("process '{program}', thread '{thread}'"),
+                    cause,
+                    &format!("stack backtrace of {program}"),
+                    &format!("{program}::trouble::inner"),
+                    line,
+                    &format!("{program}::trouble::outer"),
+                    last,
+                ]);
+            }
         }
     }
 }
 
 #[test]
-fn a_stack_overflow_shows_the_recursion_once() {
-    let outcome = run(&mut cargo("rel4 run -- overflow"));
-    outcome
-        .exits(101)
-        .prints(&["stack overflow", "app::recurse", "more of the same"]);
-    assert!(outcome.stdout.lines().count() < 50, "{}", outcome.stdout);
-}
-
-#[test]
-fn a_childs_crash_is_read_against_its_own_file() {
-    run(&mut cargo("run -- child")).exits(0).prints(&[
-        "the helper gives up",
-        "stack backtrace of helper",
-        "helper::give_up",
-        "helper.rs:",
-        "the parent goes on",
+fn a_panic_that_cannot_unwind_or_print_shows_its_calls() {
+    run(&mut cargo("run -- main null")).exits(101).prints(&[
+        "null pointer dereference",
+        "app::trouble::inner",
+        &place("src/trouble.rs", "reads null here"),
+        "app::trouble::outer",
+    ]);
+    run(&mut cargo("run -- main twice")).exits(101).prints(&[
+        &place("src/trouble.rs", "panics again here"),
+        "while formatting",
+        "app::trouble::inner",
     ]);
 }
 
 #[test]
-fn a_time_out_shows_what_the_tasks_wait_on() {
-    run(&mut cargo("rel4 run --timeout 5 -- stall"))
+fn a_stack_overflow_is_named_with_its_thread() {
+    for (action, calls) in [
+        ("recurse", ["trouble::recurse", "more of the same"]),
+        ("huge", ["trouble::huge_local", "trouble::outer"]),
+    ] {
+        for (scene, status, report) in [
+            (
+                "main",
+                101,
+                "'app', thread 'main': stack overflow past its 524288",
+            ),
+            ("child", 0, "'helper', thread 'worker': stack overflow"),
+        ] {
+            for build in BUILDS {
+                let outcome = run(&mut cargo(&format!("{build} -- {scene} {action}")));
+                outcome.exits(status).prints(&[report, calls[0], calls[1]]);
+                assert!(outcome.stdout.lines().count() < 60, "{}", outcome.stdout);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_time_out_shows_what_every_thread_is_doing() {
+    run(&mut cargo("rel4 run --timeout 6 -- stall"))
         .exits(124)
-        .prints(&["task", "timer"]);
+        .prints(&[
+            "process 'app', thread 'main'",
+            "the main task waits for a child process to end",
+            &place("src/main.rs", "spawns here"),
+            "waits for a reply (3 such tasks)",
+            "syscall ring: 0 outstanding",
+            "as client: 3 sent",
+            "process 'helper', thread 'main'",
+            "as server: 0 sent, 0 unpublished, 3 received",
+            "process 'app', thread 'worker' on core 1 is busy",
+            "app::trouble::spin",
+            "process 'helper', thread 'worker' on core 1 is busy",
+            "helper::trouble::spin",
+        ]);
 }
 
 #[test]
@@ -234,7 +288,7 @@ fn the_printed_command_attaches_a_debugger() {
         .unwrap()
         .port();
     let mut tool = cargo(&format!(
-        "rel4 run --gdb --gdb-port {port} --timeout 120 -- panic"
+        "rel4 run --gdb --gdb-port {port} --timeout 120 -- main panic"
     ));
     let mut tool = tool
         .stdout(Stdio::null())
@@ -245,12 +299,13 @@ fn the_printed_command_attaches_a_debugger() {
         .lines()
         .map(Result::unwrap);
     let attach = lines.find(|line| line.contains("target remote")).unwrap();
-    let line =
-        format!("{attach} -batch -ex 'rbreak app::outer' -ex continue -ex backtrace -ex detach");
+    let line = format!(
+        "{attach} -batch -ex 'rbreak app::trouble::outer' -ex continue -ex backtrace -ex detach"
+    );
     run(command("sh", &PROJECT).args(["-c", &line])).prints(&[
         "Breakpoint 1,",
         "outer",
-        "src/main.rs:",
+        "src/trouble.rs:",
     ]);
     assert_eq!(tool.wait().unwrap().code(), Some(101));
 }

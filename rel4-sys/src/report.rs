@@ -46,7 +46,9 @@ pub enum Report<'a> {
     Passed,
     /// The running test does not apply to this machine, for the given reason.
     Skipped(&'a str),
-    /// A thread has panicked or faulted. `Stack` reports follow, then `CrashEnd`.
+    /// The time limit has passed, and the threads are about to say what they wait for.
+    TimeUp,
+    /// A thread has panicked, faulted or run out of time. `Stack` reports follow, then `CrashEnd`.
     Crash {
         /// Any number that tells this crash from one that is reported at the same time.
         id: u64,
@@ -55,10 +57,12 @@ pub enum Report<'a> {
         /// The program counter, then `x1` to `x31`.
         registers: &'a [u64; MAX_WORDS],
     },
-    /// The next piece of a crashed thread's stack, from its stack pointer upward.
+    /// A piece of a crashed thread's stack. Words that cannot lead to a caller may be 0.
     Stack {
         /// That of the `Crash`.
         id: u64,
+        /// That of the first word.
+        address: u64,
         /// At most [`MAX_WORDS`] words.
         words: &'a [u64],
     },
@@ -93,7 +97,10 @@ impl fmt::Display for Report<'_> {
                 program,
                 registers,
             } => write!(out, "crash {id:x} {}{program}", Words(registers))?,
-            Self::Stack { id, words } => write!(out, "stack {id:x} {}", Words(words))?,
+            Self::Stack { id, address, words } => {
+                write!(out, "stack {id:x} {address:x} {}", Words(words))?
+            }
+            Self::TimeUp => out.write_str("time-up")?,
             Self::CrashEnd { id } => write!(out, "end {id:x}")?,
         }
         out.write_char('\n')
@@ -120,6 +127,7 @@ impl<'a> Report<'a> {
                 }
             }
             "started" => Self::Started(rest),
+            "time-up" => Self::TimeUp,
             "passed" => Self::Passed,
             "skipped" => Self::Skipped(rest),
             "crash" => {
@@ -137,6 +145,7 @@ impl<'a> Report<'a> {
             "stack" => {
                 let mut fields = rest.split_ascii_whitespace();
                 let id = number(fields.next()?)?;
+                let address = number(fields.next()?)?;
                 let mut count = 0;
                 for field in fields {
                     *words.get_mut(count)? = number(field)?;
@@ -144,6 +153,7 @@ impl<'a> Report<'a> {
                 }
                 Self::Stack {
                     id,
+                    address,
                     words: &words[..count],
                 }
             }
@@ -189,6 +199,7 @@ mod tests {
             test(false, ShouldPanic::With(" out of  slots ")),
             Report::Started("ring::wraps"),
             Report::Passed,
+            Report::TimeUp,
             Report::Skipped("needs two cores"),
             Report::Crash {
                 id: 7,
@@ -197,6 +208,7 @@ mod tests {
             },
             Report::Stack {
                 id: 7,
+                address: 0x1000,
                 words: &[0, 1 << 63],
             },
             Report::CrashEnd { id: 7 },
@@ -215,7 +227,7 @@ mod tests {
 
     #[test]
     fn refuses_garbled_lines() {
-        let too_long = std::format!("stack 1 {}", "0 ".repeat(MAX_WORDS + 1));
+        let too_long = std::format!("stack 1 8 {}", "0 ".repeat(MAX_WORDS + 1));
         for line in ["", "test a", "crash 1 2 root", "stack 1 xy", &too_long] {
             assert_eq!(Report::parse(line, &mut [0; MAX_WORDS]), None, "{line}");
         }

@@ -5,12 +5,14 @@
 #![allow(unsafe_code)]
 
 pub mod child;
+mod crash;
 mod monitor;
 mod program;
+pub mod roll;
 pub mod root;
 pub mod watchdog;
 
-pub use monitor::IGNORED_FAULT;
+pub use monitor::{IGNORED_FAULT, TIME_UP};
 pub use program::{Main, Termination};
 
 use crate::cap::{Endpoint, Tcb, UintrControl};

@@ -1,25 +1,30 @@
-//! Reports the panic or fault of any thread of this process, and ends the process.
+//! Reports the fault of any thread of this process, and ends the process. When the run's time is
+//! up, it shows where the threads are that could not say so themselves.
 //!
-//! The thread in trouble may hold any lock, so nothing here takes one or allocates.
+//! A thread in trouble may hold any lock, so nothing here takes one or allocates.
 
-use super::{PROCESS, process, root};
-use crate::cap::{Endpoint, UserContext};
+use super::crash::dump;
+use super::{process, roll, root, watchdog};
+use crate::cap::Endpoint;
+use crate::println;
 use crate::sel4::{self, Message};
 use crate::thread::Info;
-use crate::{print, println};
 use rel4_sys::fault::Fault;
-use rel4_sys::message::CONTEXT_REGISTERS;
-use rel4_sys::report::{MAX_WORDS, PANIC_STATUS, Report};
+use rel4_sys::report::PANIC_STATUS;
 
-/// The badge of a thread whose fault only stops it. Every other badge points at an [`Info`].
+/// The badge of a thread whose fault only stops it.
 pub const IGNORED_FAULT: usize = 1;
-/// How much of a stack goes to the host for a backtrace.
-const STACK_DUMP: usize = 16 * 1024;
+/// The badge of the signal that time is up. Every other badge points at an [`Info`].
+pub const TIME_UP: usize = 2;
 
 pub fn run() -> ! {
     let mut message = Message::new();
     loop {
         let badge = process().faults.recv_blocking(&mut message);
+        if badge == TIME_UP {
+            roll::call().for_each(inspect);
+            continue;
+        }
         let Some(fault) = message.fault().filter(|_| badge != IGNORED_FAULT) else {
             continue;
         };
@@ -54,58 +59,14 @@ pub fn run() -> ! {
     }
 }
 
-/// Prints the registers and the stack, from which the host tool makes a backtrace.
-fn dump(thread: &Info, context: &UserContext) {
-    let mut registers = [0; MAX_WORDS];
-    for (number, value) in CONTEXT_REGISTERS.into_iter().zip(context.to_words()) {
-        registers[usize::from(number)] = value as u64;
-    }
-    let id = thread.stack.start as u64 ^ rel4_sys::trap::ticks();
-    print!(
-        "{}",
-        Report::Crash {
-            id,
-            program: process().name,
-            registers: &registers
-        }
-    );
-    let read = |address: usize| {
-        if !thread.stack.contains(&address) {
-            return 0;
-        }
-        // SAFETY: the stack is mapped, and its thread is stopped or is the caller.
-        unsafe { (address as *const u64).read_volatile() }
-    };
-    let (start, word) = (context.sp & !7, size_of::<u64>());
-    for chunk in
-        (start..thread.stack.end.min(start.saturating_add(STACK_DUMP))).step_by(MAX_WORDS * word)
+fn inspect(thread: &Info) {
+    if !watchdog::is_exempt(thread)
+        && let Ok(registers) = thread.tcb.tcb_read_registers_blocking(true)
     {
-        let words: [u64; MAX_WORDS] = core::array::from_fn(|index| read(chunk + index * word));
-        print!("{}", Report::Stack { id, words: &words });
+        let (process, name, core) = (process().name, &thread.name, thread.core);
+        println!(
+            "time is up: process '{process}', thread '{name}' on core {core} is busy or in a blocking call"
+        );
+        dump(thread, &registers);
     }
-    print!("{}", Report::CrashEnd { id });
-}
-
-#[cfg_attr(target_os = "none", panic_handler)]
-#[cfg_attr(not(target_os = "none"), expect(dead_code))]
-#[inline(never)]
-fn panic(info: &core::panic::PanicInfo) -> ! {
-    let context = crate::runtime::context();
-    // The runtime may be in any state, and what it has queued no longer matters.
-    context.runtime.set(None);
-    let process = PROCESS.get().map_or("starting", |process| process.name);
-    println!(
-        "process '{process}', thread '{}' {info}",
-        context.thread.map_or("initial", |thread| &thread.name)
-    );
-    #[cfg(target_arch = "riscv64")]
-    if let Some(thread) = context.thread {
-        let mut here = UserContext::default();
-        // SAFETY: this only reads registers.
-        unsafe {
-            core::arch::asm!("auipc {}, 0", "mv {}, sp", "mv {}, s0", out(reg) here.pc, out(reg) here.sp, out(reg) here.s[0]);
-        }
-        dump(thread, &here);
-    }
-    crate::process::exit(PANIC_STATUS)
 }

@@ -9,6 +9,7 @@ mod channels;
 pub mod link;
 mod processes;
 pub mod protocol;
+mod stall;
 mod threads;
 
 pub use processes::{Arrival, Permissions, endpoint, submit};
@@ -150,12 +151,18 @@ impl Broker {
                     .map(|()| self.release(channel, side)),
             ),
             Request::Exit { status } => done(|| self.end(process, ExitStatus::Exited(status))),
-            Request::Adopt | Request::Kill { .. } | Request::Stall if process != ROOT => {
+            Request::Adopt
+            | Request::Kill { .. }
+            | Request::Stall { .. }
+            | Request::Inspect { .. }
+                if process != ROOT =>
+            {
                 encode(Reply::<()>::Err(Refusal::Denied))
             }
             Request::Adopt => done(|| self.adopt()),
             Request::Kill { process } => done(|| self.end(process, ExitStatus::Killed)),
-            Request::Stall => done(|| self.report_stall()),
+            Request::Stall { nth } => encode(self.report_stall(nth).await),
+            Request::Inspect { nth } => encode(self.inspect(nth).await),
         }
     }
 

@@ -2,10 +2,10 @@
 
 use super::protocol::Request;
 use super::{Broker, ROOT, link};
-use crate::cap::{CNode, Endpoint, Notification, OWN_CNODE, OWN_VSPACE, Path, VSpace};
+use crate::cap::{CNode, Endpoint, Notification, OWN_CNODE, OWN_VSPACE, Path, Tcb, VSpace};
 use crate::lock::Lock;
 use crate::process::{ExitStatus, Loaded, ResetHook};
-use crate::{Result, memory, syscall};
+use crate::{Result, boot, memory, syscall};
 use alloc::string::String;
 use alloc::vec::Vec;
 use futures_channel::oneshot;
@@ -66,6 +66,11 @@ impl Process {
 
     pub fn slot(&self, cptr: usize) -> Path {
         self.cspace.slot(cptr, usize::BITS as u8)
+    }
+
+    /// Its first thread.
+    pub fn monitor(&self) -> Tcb {
+        (self.child.as_ref()).map_or(boot::INITIAL_TCB, |child| child.loaded.tcb())
     }
 
     pub fn badge(&self) -> u64 {

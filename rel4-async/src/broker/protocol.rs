@@ -85,8 +85,14 @@ pub enum Request<'a> {
     Kill {
         process: u64,
     },
-    /// The root's: has every thread report what it waits for.
-    Stall,
+    /// The root's: has a thread report what it waits for. The reply is false past the last.
+    Stall {
+        nth: usize,
+    },
+    /// The root's: has a process's monitor show where its other threads are. The reply is as above.
+    Inspect {
+        nth: usize,
+    },
 }
 
 /// A new channel, which the end that gets this must release.

@@ -2,10 +2,10 @@
 
 use super::protocol::{Event, Id, Refusal};
 use super::{Broker, Reply};
+use crate::Resource;
 use crate::cap::{Capability, Frame, Notification, Path, Rights};
 use crate::memory::Slot;
 use crate::runtime::vectors;
-use crate::{Resource, blocking};
 use alloc::collections::VecDeque;
 use rel4_sys::extension::NO_DEADLINE;
 
@@ -100,16 +100,5 @@ impl Broker {
         self.listeners
             .retain(|_, listener| listener.thread != thread);
         self.release_all_of(thread);
-    }
-
-    pub(super) fn report_stall(&self) {
-        for thread in self.threads.values() {
-            let bell = blocking(Slot::mint(
-                Notification(thread.notification.cptr()),
-                Rights::WRITE,
-                vectors::STALL.bit(),
-            ));
-            _ = bell.map(|bell| Notification(bell.cptr()).signal());
-        }
     }
 }

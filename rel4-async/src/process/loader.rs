@@ -154,6 +154,10 @@ impl Loaded {
         })
     }
 
+    pub fn tcb(&self) -> Tcb {
+        *self.tcb
+    }
+
     pub fn cspace(&self) -> CNode {
         CNode(self.cspace.cptr())
     }

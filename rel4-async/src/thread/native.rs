@@ -122,6 +122,8 @@ impl Native {
             ..UserContext::default()
         };
         (registers.a[0], registers.a[1]) = (Arc::as_ptr(&self.info).expose_provenance(), argument);
+        // SAFETY: `drop` takes it off the roll.
+        unsafe { boot::roll::enter(&self.info) };
         // SAFETY: the registers are a call of one of the entries below, on the thread's own stack.
         unsafe { self.tcb.tcb_write_registers_blocking(true, &registers) }
     }
@@ -140,6 +142,7 @@ impl Native {
 
 impl Drop for Native {
     fn drop(&mut self) {
+        boot::roll::leave(&self.info);
         // At once, while the rest of the clean-up is queued: the thread still reads `info`.
         _ = self.tcb.tcb_suspend_blocking();
     }
@@ -167,6 +170,7 @@ unsafe extern "C" fn enter(info: &'static Info, body: *mut Body) -> ! {
         // SAFETY: `start` gave the box to this thread.
         let body = *unsafe { Box::from_raw(body) };
         body();
+        boot::roll::leave(info);
         info.ended.store(true, Ordering::Release);
         info.end.signal();
         super::stop()

@@ -1,50 +1,43 @@
-//! Does what its first argument says.
+//! Does what its arguments say.
 #![no_std]
 #![no_main]
 
-use core::hint::black_box;
+mod trouble;
 
-#[inline(never)]
-fn outer(action: &str) -> u64 {
-    black_box(inner(action)) + 1
-}
+use rel4::{Env, Result, println};
+use trouble::SleeperClient;
 
-#[inline(never)]
-fn inner(action: &str) -> u64 {
-    match action {
-        // SAFETY: none. The fault is the point.
-        "fault" => unsafe { (black_box(8) as *const u64).read_volatile() }, // faults here
-        "overflow" => recurse(0),
-        _ => panic!("asked to {action}"), // panics here
-    }
-}
-
-#[inline(never)]
-fn recurse(depth: u64) -> u64 {
-    if black_box(depth) == u64::MAX {
-        return 0;
-    }
-    black_box(recurse(depth + 1))
-}
-
-#[rel4::main]
-async fn main(env: rel4::Env) -> rel4::Result<()> {
-    rel4::println!(
+#[rel4::main(stack = 512 * 1024)]
+async fn main(env: Env) -> Result<()> {
+    println!(
         "{} on {} cores with {:?}",
         env.name(),
         env.cores(),
         env.args()
     );
-    match env.args().first().copied() {
-        Some("exit") => rel4::process::exit(7),
-        Some("stall") => rel4::time::sleep(core::time::Duration::from_secs(86_400)).await,
-        Some("child") => {
-            let mut child = env.spawn_process("helper").start().await?;
-            child.wait().await;
-            rel4::println!("the parent goes on");
+    match env.args() {
+        ["exit", ..] => rel4::process::exit(7),
+        ["main", action] => println!("{}", trouble::outer(action)),
+        ["thread", action] => println!("{}", trouble::in_a_thread(env, action).await?),
+        ["child", action] => {
+            let mut child = env.spawn_process("helper").arg(action).start().await?;
+            println!("the parent sees: {}", child.wait().await);
         }
-        Some(action @ ("panic" | "fault" | "overflow")) => rel4::println!("{}", outer(action)),
+        ["stall"] => stall(env).await?,
         _ => {}
     }
+    Ok(())
+}
+
+async fn stall(env: Env) -> Result<()> {
+    let server = env.spawn_process("helper").serves("sleeper");
+    let mut server = server.start().await?;
+    let _spinner = env.spawn_process("helper").arg("spin").start().await?;
+    let sleeper = SleeperClient::connect("sleeper").await?;
+    for sleeper in core::iter::repeat_n(sleeper, 3) {
+        rel4::spawn(async move { sleeper.oversleep().await }); // spawns here
+    }
+    rel4::spawn(trouble::in_a_thread(env, "spin"));
+    server.wait().await;
     Ok(())
 }

@@ -46,7 +46,8 @@ async fn h_exits_early() {
 
 #[rel4::test]
 async fn i_passes_with_a_child(env: rel4::Env) -> rel4::Result<()> {
-    env.spawn_process("helper").start().await?.wait().await;
+    let mut child = env.spawn_process("helper").arg("panic").start().await?;
+    child.wait().await;
     Ok(())
 }
 

@@ -1,13 +1,15 @@
-//! A child program that panics.
+//! A child program that goes wrong as its argument says.
 #![no_std]
 #![no_main]
 
-#[inline(never)]
-fn give_up() {
-    panic!("the helper gives up");
-}
+#[path = "../trouble.rs"]
+mod trouble;
 
 #[rel4::main]
-async fn main() {
-    give_up();
+async fn main(env: rel4::Env) -> rel4::Result<()> {
+    if let [action] = env.args() {
+        trouble::in_a_thread(env, action).await?;
+    }
+    trouble::SleeperServer::serve("sleeper", ()).await?;
+    Ok(())
 }
