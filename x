@@ -19,9 +19,17 @@ fi
 target_dir=${CARGO_TARGET_DIR:-$root/target}
 [[ $target_dir == /* ]] || export CARGO_TARGET_DIR=$PWD/$target_dir
 target_dir=${CARGO_TARGET_DIR:-$target_dir}
-tool=$target_dir/debug/cargo-rel4
+# The benchmarks have a driver of their own, which keeps their crates out of the installed tool.
+if [[ ${1:-} == bench ]]; then
+  package=rel4-bench
+  shift
+else
+  package=cargo-rel4
+  set -- --manifest-path "$root/Cargo.toml" "$@"
+fi
+tool=$target_dir/debug/$package
 # Only the first build is long enough to need its progress shown.
 quiet=--quiet
 [[ -x $tool ]] || quiet=
-(cd "$root" && env -u CARGO_BUILD_TARGET cargo build $quiet -p cargo-rel4 --target-dir "$target_dir")
-exec "$tool" --manifest-path "$root/Cargo.toml" "$@"
+(cd "$root" && env -u CARGO_BUILD_TARGET cargo build $quiet -p $package --target-dir "$target_dir")
+exec "$tool" "$@"

@@ -103,7 +103,8 @@ impl Workspace {
         self.metadata.workspace_root.as_std_path()
     }
 
-    pub(crate) fn target_directory(&self) -> &Path {
+    /// Where Cargo puts what it builds.
+    pub fn target_directory(&self) -> &Path {
         self.metadata.target_directory.as_std_path()
     }
 

@@ -1,0 +1,52 @@
+//! The server of the IPC benchmark: it adds one to each word.
+
+use rel4::cap::Endpoint;
+use rel4::ipc::{Message, Server};
+use rel4::time::{Duration, Instant};
+use rel4::{Env, Result, sel4};
+use rel4_bench_plan::{Case, Operation, Way};
+
+/// The name of the async server, and of the sync one's endpoint.
+pub const NAME: &str = "increment";
+/// Asks the async server for its counts of doorbells and allocations.
+pub const COUNTS_LABEL: u32 = 1;
+
+pub async fn serve(case: Case) -> Result<()> {
+    let Operation::Call { work_micros, .. } = case.operation else {
+        panic!("only calls need a server");
+    };
+    if case.way == Way::Sync {
+        let endpoint = Env::get().granted::<Endpoint>(NAME)?;
+        return crate::on_plain_thread(move || {
+            let mut message = sel4::Message::new();
+            endpoint.recv_blocking(&mut message);
+            loop {
+                increment(message.words_mut(), work_micros);
+                endpoint.reply_recv_blocking(&mut message);
+            }
+        })
+        .await;
+    }
+    assert_eq!(rel4::thread::backend(), crate::backend(case));
+    let server = Server::listen(NAME)?;
+    let mut message = Message::new();
+    loop {
+        let request = server.recv(&mut message).await;
+        if message.label == COUNTS_LABEL {
+            let stats = rel4::stats();
+            message.set_words(&[stats.doorbells as usize, stats.allocations as usize])?;
+        } else {
+            increment(message.words_mut(), work_micros);
+        }
+        request.reply(&mut message)?;
+    }
+}
+
+#[inline]
+fn increment(words: &mut [usize], work_micros: u64) {
+    words.iter_mut().for_each(|word| *word += 1);
+    if work_micros != 0 {
+        let done = Instant::now() + Duration::from_micros(work_micros);
+        while Instant::now() < done {}
+    }
+}

@@ -1,0 +1,163 @@
+//! The `syscalls` and `ipc` experiments, which the guest measures by itself.
+//!
+//! Each repeat is a boot of its own, since QEMU's speed varies from boot to boot. Within a boot,
+//! sync and async samples alternate.
+
+use anyhow::{Result, bail, ensure};
+use cargo_rel4::{Ending, Event, Job, Machine, Settings, System, Workspace};
+use indicatif::ProgressBar;
+use rel4_bench_plan::{Case, Operation, PACE_MICROS, Sample, Way};
+
+use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
+
+/// Beyond the powers of two, to show that the cost does not grow with the number of tasks.
+const CROWDS: [usize; 2] = [1000, 10_000];
+/// Server work, in hundredths of the client's pace.
+const SWEEP: [u64; 7] = [1, 20, 40, 60, 80, 100, 120];
+const SWEEP_TASKS: usize = 32;
+/// Under `icount` this is 4 million instructions.
+const COUNTED_MICROS: u64 = 4000;
+
+pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<Row>> {
+    let (repeats, micros) = if quick { (5, 30_000) } else { (15, 60_000) };
+    let mut boots = Vec::new();
+    for cores in crate::CORES {
+        for repeat in 0..repeats + usize::from(cores == 1) {
+            let icount = repeat == repeats;
+            let cases = cases(bench, cores, if icount { COUNTED_MICROS } else { micros });
+            let settings = |fastpath| Settings {
+                cores,
+                icount,
+                fastpath,
+                ..Settings::default()
+            };
+            if bench == Bench::Ipc {
+                let sync = cases.iter().filter(|case| case.way == Way::Sync);
+                boots.push((settings(false), Vec::from_iter(sync.step_by(4).copied())));
+            }
+            boots.push((settings(true), cases));
+        }
+    }
+
+    let system = workspace.system(workspace.find(Some("bench"))?, &Settings::default())?;
+    let progress = crate::progress(bench, boots.iter().map(|(_, cases)| cases.len()).sum());
+    let (mut samples, mut default) = (Samples::default(), None);
+    for (settings, cases) in &boots {
+        for (case, sample) in cases.iter().zip(boot(&system, settings, cases, &progress)?) {
+            // A program picks its backend by the clock, which under `icount` is not the real one.
+            if sample.is_default && !settings.icount {
+                default = Some(case.way);
+            }
+            let is_default = match settings.icount {
+                true => default == Some(case.way),
+                false => sample.is_default,
+            };
+            let figures = figures(case, &sample, settings);
+            samples.add(key(bench, case, settings), is_default, figures);
+        }
+    }
+    progress.finish_and_clear();
+    Ok(samples.into_rows())
+}
+
+fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut add = |operation, tasks, ways: &[Way]| {
+        cases.extend(ways.iter().map(|&way| Case {
+            operation,
+            way,
+            tasks: if way == Way::Sync { 1 } else { tasks },
+            micros,
+        }));
+    };
+    let (all, backends) = ([Way::Sync, Way::Notify, Way::Aia], [Way::Notify, Way::Aia]);
+    let powers = |most: usize| (0..=most.ilog2()).map(|bits| 1 << bits);
+    if bench == Bench::Syscalls {
+        (powers(512).chain(CROWDS)).for_each(|tasks| add(Operation::MapUnmap, tasks, &all));
+        return cases;
+    }
+    let call = |words, work_micros| Operation::Call { words, work_micros };
+    (powers(256).chain(CROWDS)).for_each(|tasks| add(call(1, 0), tasks, &all));
+    powers(256).for_each(|tasks| add(call(10, 0), tasks, &all));
+    // On one core the server cannot run while the client does, so every batch needs a doorbell.
+    if cores > 1 {
+        for share in SWEEP {
+            add(call(1, PACE_MICROS * share / 100), SWEEP_TASKS, &backends);
+        }
+    }
+    cases
+}
+
+fn boot(
+    system: &System,
+    settings: &Settings,
+    cases: &[Case],
+    progress: &ProgressBar,
+) -> Result<Vec<Sample>> {
+    let arguments = Result::<Vec<_>, _>::from_iter(cases.iter().map(serde_json::to_string))?;
+    let job = Job {
+        arguments: &arguments,
+        ..Job::default()
+    };
+    let mut machine = Machine::start(system, settings, job)?;
+    let mut output = Vec::new();
+    loop {
+        match machine.next_event()? {
+            Event::Output(bytes) => {
+                progress.inc(bytes.iter().filter(|&&byte| byte == b'\n').count() as u64);
+                output.extend(bytes);
+            }
+            Event::Ended(Ending::Exited(0)) => break,
+            Event::Ended(ending) => {
+                let output = String::from_utf8_lossy(&output);
+                let lines = output.lines().filter(|line| !line.starts_with('{'));
+                bail!("the guest {ending}:\n{}", Vec::from_iter(lines).join("\n"));
+            }
+            _ => {}
+        }
+    }
+    let samples = serde_json::Deserializer::from_slice(&output).into_iter();
+    let samples = Result::<Vec<Sample>, _>::from_iter(samples)?;
+    ensure!(samples.len() == cases.len(), "the guest left cases out");
+    Ok(samples)
+}
+
+fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
+    let (words, server_work) = match case.operation {
+        Operation::MapUnmap => (None, None),
+        Operation::Call { words, work_micros } => (Some(words), Some(work_micros)),
+    };
+    Key {
+        bench,
+        cores: settings.cores,
+        words,
+        server_work,
+        mode: match case.way {
+            Way::Sync if settings.fastpath => Mode::Sync,
+            Way::Sync => Mode::SyncSlowpath,
+            Way::Notify => Mode::AsyncNotify,
+            Way::Aia => Mode::AsyncAia,
+        },
+        concurrency: case.tasks,
+    }
+}
+
+fn figures(case: &Case, sample: &Sample, settings: &Settings) -> Figures {
+    let per_op = |count: u64| Some(count as f64 / sample.operations as f64);
+    if settings.icount {
+        return Figures {
+            instructions_per_op: per_op(sample.nanos),
+            ..Figures::default()
+        };
+    }
+    let is_async = case.way != Way::Sync;
+    let has_channel = is_async && case.operation != Operation::MapUnmap;
+    Figures {
+        ns_per_op: per_op(sample.nanos),
+        kernel_entries_per_op: per_op(sample.kernel_entries),
+        doorbells_per_op: per_op(sample.doorbells).filter(|_| has_channel),
+        allocations_per_op: per_op(sample.allocations).filter(|_| is_async),
+        heap_bytes_per_task: is_async.then_some(sample.bytes_per_task as f64),
+        ..Figures::default()
+    }
+}

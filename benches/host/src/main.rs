@@ -1,0 +1,84 @@
+//! `./x bench`: runs the experiments, prints their tables, and writes their plots and rows.
+
+mod guest;
+mod plot;
+mod row;
+mod table;
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use cargo_rel4::Workspace;
+use clap::Parser;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use row::Bench;
+
+/// Every experiment runs on these numbers of cores.
+const CORES: [usize; 2] = [1, 4];
+
+/// Measures async against sync, on 1 and 4 cores.
+#[derive(Parser)]
+#[command(bin_name = "./x bench")]
+struct Options {
+    /// The experiment [default: all of them]
+    bench: Option<Bench>,
+    /// Take fewer and shorter samples of the same rows
+    #[arg(long)]
+    quick: bool,
+    /// Write the rows to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the plots to this folder [default: target/bench]
+    #[arg(long, value_name = "FOLDER")]
+    plots: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    match run(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(options: Options) -> Result<()> {
+    let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref())?;
+    let cannot_write = |path: &PathBuf| format!("cannot write {}", path.display());
+    // Before the experiments, so that a bad path costs no results.
+    let plots = (options.plots).unwrap_or_else(|| workspace.target_directory().join("bench"));
+    fs::create_dir_all(&plots).with_context(|| cannot_write(&plots))?;
+    if let Some(path) = &options.json {
+        let probe = File::options().append(true).create(true).open(path);
+        probe.with_context(|| cannot_write(path))?;
+    }
+
+    let mut all = Vec::new();
+    for bench in options.bench.map_or(Bench::ALL.into(), |bench| vec![bench]) {
+        let rows = match bench {
+            Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
+        };
+        table::print(bench, &rows);
+        for path in plot::write(&plots, bench, &rows)? {
+            println!("Wrote {}", path.display());
+        }
+        all.extend(rows);
+        if let Some(path) = &options.json {
+            fs::write(path, serde_json::to_string_pretty(&all)? + "\n")
+                .with_context(|| cannot_write(path))?;
+        }
+    }
+    Ok(())
+}
+
+/// A bar over the `samples` of one experiment.
+fn progress(bench: Bench, samples: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} [{wide_bar}] {pos}/{len}, {eta} left");
+    ProgressBar::new(samples as u64)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_prefix(bench.name())
+}

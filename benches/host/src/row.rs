@@ -1,0 +1,217 @@
+//! The results: one row for each case, made from its samples.
+
+use std::collections::BTreeMap;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
+#[serde(into = "&str")]
+pub enum Bench {
+    /// Map and unmap pairs
+    Syscalls,
+    /// Calls between two processes
+    Ipc,
+}
+
+impl Bench {
+    pub const ALL: [Self; 2] = [Self::Syscalls, Self::Ipc];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Syscalls => "syscalls",
+            Self::Ipc => "ipc",
+        }
+    }
+
+    /// What one operation is.
+    pub fn operation(self) -> &'static str {
+        match self {
+            Self::Syscalls => "map+unmap pair",
+            Self::Ipc => "round trip",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(into = "&str")]
+pub enum Mode {
+    Sync,
+    SyncSlowpath,
+    /// The rows of whichever backend a program gets by default.
+    Async,
+    AsyncNotify,
+    AsyncAia,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sync => "sync",
+            Self::SyncSlowpath => "sync-slowpath",
+            Self::Async => "async",
+            Self::AsyncNotify => "async-notify",
+            Self::AsyncAia => "async-aia",
+        }
+    }
+}
+
+impl From<Bench> for &str {
+    fn from(bench: Bench) -> Self {
+        bench.name()
+    }
+}
+
+impl From<Mode> for &str {
+    fn from(mode: Mode) -> Self {
+        mode.name()
+    }
+}
+
+/// What a row is about, in the order that rows are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Key {
+    pub bench: Bench,
+    pub cores: usize,
+    pub words: Option<usize>,
+    /// Microseconds for each request.
+    pub server_work: Option<u64>,
+    pub mode: Mode,
+    pub concurrency: usize,
+}
+
+impl Key {
+    pub fn is_in_sweep(&self) -> bool {
+        self.server_work.is_some_and(|work| work != 0)
+    }
+}
+
+/// One sample's figures, or the medians of several. Each is `None` where it does not apply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Figures {
+    pub ns_per_op: Option<f64>,
+    pub instructions_per_op: Option<f64>,
+    pub kernel_entries_per_op: Option<f64>,
+    pub doorbells_per_op: Option<f64>,
+    pub p50_ns: Option<f64>,
+    pub p99_ns: Option<f64>,
+    pub allocations_per_op: Option<f64>,
+    pub heap_bytes_per_task: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub key: Key,
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// Half the interquartile range of `ns_per_op`, as a share of its median.
+    pub spread: Option<f64>,
+}
+
+impl Row {
+    /// How many times as fast as sync it is. Of several sync rows, its concurrency picks one.
+    pub fn speed(&self, rows: &[Self]) -> Option<f64> {
+        let sync_at = |concurrency| {
+            let key = Key {
+                mode: Mode::Sync,
+                concurrency,
+                ..self.key
+            };
+            rows.iter().find(|row| row.key == key)
+        };
+        let sync = sync_at(self.key.concurrency).or_else(|| sync_at(1))?;
+        Some(sync.figures.ns_per_op? / self.figures.ns_per_op?)
+    }
+}
+
+/// The samples of an experiment.
+#[derive(Default)]
+pub struct Samples(BTreeMap<Key, Vec<Figures>>);
+
+impl Samples {
+    /// A sample that `is_default` counts for the `async` row as well.
+    pub fn add(&mut self, key: Key, is_default: bool, figures: Figures) {
+        let modes = [Some(key.mode), is_default.then_some(Mode::Async)];
+        for mode in modes.into_iter().flatten() {
+            self.0.entry(Key { mode, ..key }).or_default().push(figures);
+        }
+    }
+
+    pub fn into_rows(self) -> Vec<Row> {
+        let row = |(key, samples): (Key, Vec<Figures>)| {
+            let at = |share, figure: fn(&Figures) -> Option<f64>| {
+                quantile(samples.iter().filter_map(figure), share)
+            };
+            let time = |share| at(share, |figures| figures.ns_per_op);
+            Row {
+                key,
+                figures: Figures {
+                    ns_per_op: time(0.5),
+                    instructions_per_op: at(0.5, |figures| figures.instructions_per_op),
+                    kernel_entries_per_op: at(0.5, |figures| figures.kernel_entries_per_op),
+                    doorbells_per_op: at(0.5, |figures| figures.doorbells_per_op),
+                    p50_ns: at(0.5, |figures| figures.p50_ns),
+                    p99_ns: at(0.5, |figures| figures.p99_ns),
+                    allocations_per_op: at(0.5, |figures| figures.allocations_per_op),
+                    heap_bytes_per_task: at(0.5, |figures| figures.heap_bytes_per_task),
+                },
+                spread: (|| Some((time(0.75)? - time(0.25)?) / 2.0 / time(0.5)?))(),
+            }
+        };
+        self.0.into_iter().map(row).collect()
+    }
+}
+
+/// The value that `share` of the way through the sorted ones, between the two nearest.
+fn quantile(values: impl Iterator<Item = f64>, share: f64) -> Option<f64> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    let position = values.len().checked_sub(1)? as f64 * share;
+    let (below, above) = (values[position as usize], values[position.ceil() as usize]);
+    Some(below + (above - below) * position.fract())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_hold_medians_and_speeds_and_repeat_the_default_backend() {
+        let mut samples = Samples::default();
+        let mut add = |mode, concurrency, time| {
+            let key = Key {
+                bench: Bench::Syscalls,
+                cores: 1,
+                words: None,
+                server_work: None,
+                mode,
+                concurrency,
+            };
+            let figures = Figures {
+                ns_per_op: Some(time),
+                ..Figures::default()
+            };
+            samples.add(key, mode == Mode::AsyncNotify, figures);
+        };
+        add(Mode::Sync, 1, 70.0);
+        add(Mode::Sync, 1, 90.0);
+        for time in [9000.0, 10.0, 20.0, 15.0, 25.0] {
+            add(Mode::AsyncNotify, 8, time);
+        }
+        let rows = samples.into_rows();
+        let summary = rows.iter().map(|row| (row.key.mode, row.speed(&rows)));
+        assert_eq!(
+            Vec::from_iter(summary),
+            [
+                (Mode::Sync, Some(1.0)),
+                (Mode::Async, Some(4.0)),
+                (Mode::AsyncNotify, Some(4.0))
+            ]
+        );
+        assert_eq!(rows[1].spread, Some(0.25));
+        let json = serde_json::to_value(rows[2]).unwrap();
+        assert_eq!(json["mode"], "async-notify");
+        assert_eq!(json.get("p99_ns"), Some(&serde_json::Value::Null));
+    }
+}

@@ -1,0 +1,75 @@
+//! The rows as text.
+
+use crate::row::{Bench, Row};
+
+type Column = (&'static str, fn(&Row, &[Row]) -> Option<String>);
+
+const COLUMNS: &[Column] = &[
+    ("mode", |row, _| Some(row.key.mode.name().into())),
+    ("in flight", |row, _| Some(row.key.concurrency.to_string())),
+    ("work µs", |row, _| {
+        let work = row.key.server_work.filter(|_| row.key.is_in_sweep())?;
+        Some(work.to_string())
+    }),
+    ("ns/op", |row, _| whole(row.figures.ns_per_op)),
+    ("spread", |row, _| {
+        Some(format!("±{:.0}%", row.spread? * 100.0))
+    }),
+    ("ops/s", |row, _| whole(Some(1e9 / row.figures.ns_per_op?))),
+    ("speed", |row, rows| {
+        Some(format!("{:.2}x", row.speed(rows)?))
+    }),
+    ("instructions", |row, _| {
+        whole(row.figures.instructions_per_op)
+    }),
+    ("entries", |row, _| fine(row.figures.kernel_entries_per_op)),
+    ("doorbells", |row, _| fine(row.figures.doorbells_per_op)),
+    ("p50 µs", |row, _| whole(Some(row.figures.p50_ns? / 1e3))),
+    ("p99 µs", |row, _| whole(Some(row.figures.p99_ns? / 1e3))),
+    ("allocations", |row, _| fine(row.figures.allocations_per_op)),
+    ("bytes/task", |row, _| {
+        whole(row.figures.heap_bytes_per_task)
+    }),
+];
+
+fn whole(figure: Option<f64>) -> Option<String> {
+    Some(format!("{:.0}", figure?))
+}
+
+fn fine(figure: Option<f64>) -> Option<String> {
+    Some(format!("{:.4}", figure?))
+}
+
+/// Prints one table for each number of cores and of words, and one for the sweep.
+pub fn print(bench: Bench, rows: &[Row]) {
+    let topic = |row: &Row| (row.key.cores, row.key.words, row.key.is_in_sweep());
+    for group in rows.chunk_by(|a, b| topic(a) == topic(b)) {
+        let (cores, words, is_sweep) = topic(&group[0]);
+        let words = words.map(|words| format!(", words: {words}"));
+        println!(
+            "\n{}, cores: {cores}{}{} (per {})",
+            bench.name(),
+            words.unwrap_or_default(),
+            if is_sweep { ", paced client" } else { "" },
+            bench.operation()
+        );
+        let mut group = group.to_vec();
+        group.sort_by_key(|row| row.key.mode);
+        let mut lines = vec![String::new(); group.len() + 1];
+        for (index, (title, cell)) in COLUMNS.iter().enumerate() {
+            let cells = Vec::from_iter(group.iter().map(|row| cell(row, rows)));
+            let Some(widest) = cells.iter().flatten().map(String::len).max() else {
+                continue;
+            };
+            let width = widest.max(title.len());
+            let cells = cells.iter().map(|cell| cell.as_deref().unwrap_or("-"));
+            for (line, cell) in lines.iter_mut().zip([*title].into_iter().chain(cells)) {
+                line.push_str(&match index {
+                    0 => format!("{cell:width$}"),
+                    _ => format!("  {cell:>width$}"),
+                });
+            }
+        }
+        println!("{}", lines.join("\n"));
+    }
+}
