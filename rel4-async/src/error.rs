@@ -28,6 +28,8 @@ pub enum Resource {
     Threads,
     /// Address spaces.
     Processes,
+    /// The room for buffers at one end of a channel.
+    Buffers,
     /// The guest interrupt files of one core.
     GuestFiles,
 }
@@ -77,6 +79,7 @@ impl fmt::Display for Resource {
             Self::Addresses => "virtual addresses",
             Self::Vectors => "interrupt vectors",
             Self::Channels => "channels",
+            Self::Buffers => "channel buffers",
             Self::Names => "service names",
             Self::Threads => "threads",
             Self::Processes => "address spaces",

@@ -209,7 +209,16 @@ impl Stub {
     }
 }
 
-async fn handle(service: &impl Dispatch, request: Request, call: Call) {
+async fn handle(service: &impl Dispatch, request: Request, mut message: Message) {
+    // Results wait for their buffers on the heap, which a client that collects none must not fill.
+    if request.pool().is_behind() && Box::pin(request.pool().catch_up()).await.is_err() {
+        return;
+    }
+    let call = Call {
+        method: message.label,
+        caller: request.caller(),
+        arguments: Payload::take(&mut message),
+    };
     let mut reply = Message::new();
     let outcome = match service.dispatch(call).await {
         Ok(Answer(result)) => {
@@ -241,12 +250,7 @@ pub async fn serve<D: Dispatch>(name: &str, service: D) -> Result<Infallible> {
     let mut message = Message::new();
     poll_fn(|task| {
         while let Poll::Ready(request) = { pin!(server.recv(&mut message)).poll(task) } {
-            let call = Call {
-                method: message.label,
-                caller: request.caller(),
-                arguments: Payload::take(&mut message),
-            };
-            spare.set(Some(handle(&service, request, call)).into());
+            spare.set(Some(handle(&service, request, core::mem::take(&mut message))).into());
             if spare.as_mut().poll(task).is_pending() {
                 suspended.push(core::mem::replace(&mut spare, Box::pin(None.into())));
             }

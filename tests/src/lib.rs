@@ -1,2 +1,6 @@
 //! What the tests share.
 #![no_std]
+
+extern crate alloc;
+
+pub mod ipc;

@@ -1,7 +1,7 @@
 //! Listeners, and the memory of channels, which is the broker's until both ends have let go.
 
 use super::protocol::{Event, Id, MAX_NAME, Offer, Opened, Refusal, Side};
-use super::{Broker, Reply};
+use super::{Broker, ROOT, Reply};
 use crate::Resource;
 use crate::cap::{CNode, Capability, Frame, Rights, VmAttributes};
 use crate::ipc::{Caller, Layout, Options};
@@ -14,6 +14,10 @@ use rel4_sys::label::Label;
 
 /// For each process. A channel counts against its client until both ends have let go.
 const MAX_CHANNELS: usize = 256;
+/// The memory of all the channels that count against one child.
+const MAX_CHANNEL_BYTES: usize = 64 << 20;
+/// What channels leave to the root, so that no child can keep its heap from growing.
+const RESERVED_PAGES: usize = 512;
 const MAX_NAMES: usize = 64;
 
 pub struct Listener {
@@ -27,6 +31,7 @@ pub struct Channel {
     client_process: u64,
     ends: [Option<End>; 2],
     closed: bool,
+    pages: usize,
     frames: Frames,
     /// Capabilities in transit.
     transit: Owned<CNode>,
@@ -44,6 +49,17 @@ fn other(side: Side) -> Side {
         Side::Client => Side::Server,
         Side::Server => Side::Client,
     }
+}
+
+fn check_reserve(pages: usize, slots: usize) -> Reply<()> {
+    let left = memory::usage();
+    if left.free_memory / PAGE_SIZE < pages + RESERVED_PAGES {
+        return Err(Refusal::OutOf(Resource::Memory));
+    }
+    if left.free_slots < slots + RESERVED_PAGES {
+        return Err(Refusal::OutOf(Resource::Slots));
+    }
+    Ok(())
 }
 
 impl Broker {
@@ -120,16 +136,8 @@ impl Broker {
         if options.protocol != protocol {
             return Err(Refusal::VersionMismatch);
         }
-        if self
-            .channels
-            .values()
-            .filter(|channel| channel.client_process == process)
-            .count()
-            == MAX_CHANNELS
-        {
-            return Err(Refusal::OutOf(Resource::Channels));
-        }
         let layout = Layout::new(options);
+        self.check_quota(process, layout)?;
         let end = |process, thread| {
             Some(End {
                 process,
@@ -141,7 +149,8 @@ impl Broker {
             client_process: process,
             ends: [end(process, thread), end(server, server_thread)],
             closed: false,
-            frames: Frames::new(layout.bytes() / PAGE_SIZE).await?,
+            pages: layout.pages(),
+            frames: Frames::new(layout.pages()).await?,
             transit: memory::allocate_cnode(layout.transit_bits()).await?,
         };
         let offer = Offer {
@@ -160,6 +169,23 @@ impl Broker {
             caller,
         });
         Ok(Some(offer))
+    }
+
+    fn check_quota(&self, client: u64, layout: Layout) -> Reply<()> {
+        let its = || {
+            self.channels
+                .values()
+                .filter(|channel| channel.client_process == client)
+        };
+        let bytes = layout.bytes()
+            + its()
+                .map(|channel| channel.pages * PAGE_SIZE)
+                .sum::<usize>();
+        if its().count() == MAX_CHANNELS || (client != ROOT && bytes > MAX_CHANNEL_BYTES) {
+            return Err(Refusal::OutOf(Resource::Channels));
+        }
+        // The frames, and a copy of them for each end.
+        check_reserve(layout.pages(), 3 * layout.pages())
     }
 
     pub(super) fn check_end(&self, process: u64, channel: Id, side: Side) -> Reply<()> {
@@ -194,7 +220,8 @@ impl Broker {
             .ok_or(Refusal::Invalid)?;
         let peer_is_remote = peer.is_some_and(|peer| peer.core != self.threads[&end.thread].core);
 
-        let pages = channel.frames.iter().count();
+        let pages = channel.pages;
+        check_reserve(0, pages)?;
         let copies = end.mapped.insert(Slots::new(pages + 1)?).range();
         let place = |page: usize| {
             (

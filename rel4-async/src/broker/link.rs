@@ -1,7 +1,10 @@
 //! A process's way to the broker. The broker never waits for anyone, so these calls just block.
+#![allow(unsafe_code)]
 
+use super::news::Reader;
 use super::protocol::{self, Event, Id, Refusal, Request};
 use crate::cap::{Endpoint, Notification};
+use crate::memory::{PAGE_SIZE, Region};
 use crate::{Result, boot};
 use core::cell::Cell;
 use rel4_sys::extension::NO_DEADLINE;
@@ -20,6 +23,7 @@ pub fn call_on<R: DeserializeOwned>(broker: Endpoint, request: &Request) -> Resu
 /// A thread's record with the broker, where its events wait.
 pub struct Mailbox {
     pub thread: Id,
+    pub news: Reader,
     alarm: Cell<u64>,
 }
 
@@ -29,13 +33,17 @@ impl Mailbox {
         doorbell: Option<usize>,
         core: usize,
     ) -> Result<Self> {
+        let region = crate::blocking(Region::new(PAGE_SIZE, 0))?;
         let thread = call(&Request::Register {
+            news: region.start(),
             notification: notification.0,
             doorbell,
             core,
         })?;
         Ok(Self {
             thread,
+            // SAFETY: the broker has mapped the page, and leaves it until the drop unregisters.
+            news: unsafe { Reader::new(region) },
             alarm: Cell::new(NO_DEADLINE),
         })
     }

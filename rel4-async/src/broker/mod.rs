@@ -7,6 +7,7 @@
 mod alarm;
 mod channels;
 pub mod link;
+mod news;
 mod processes;
 pub mod protocol;
 mod stall;
@@ -109,10 +110,14 @@ impl Broker {
     async fn handle(&mut self, process: u64, request: Request<'_>) -> Message {
         match request {
             Request::Register {
+                news,
                 notification,
                 doorbell,
                 core,
-            } => encode(self.register(process, notification, doorbell, core).await),
+            } => encode(
+                self.register(process, news, notification, doorbell, core)
+                    .await,
+            ),
             Request::Unregister { thread } => encode(
                 self.thread(process, thread)
                     .map(drop)

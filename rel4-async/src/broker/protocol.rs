@@ -24,8 +24,10 @@ pub enum Side {
 /// or with `()`.
 #[derive(Serialize, Deserialize)]
 pub enum Request<'a> {
-    /// `Id` of the thread.
+    /// `Id` of the thread. Maps a read-only page at `news`, whose first 32 bits change after each
+    /// of the broker's signals to the thread.
     Register {
+        news: usize,
         notification: usize,
         doorbell: Option<usize>,
         core: usize,

@@ -1,5 +1,6 @@
 //! The threads that the broker can ring, and the events that wait for each.
 
+use super::news::News;
 use super::protocol::{Event, Id, Refusal};
 use super::{Broker, Reply};
 use crate::Resource;
@@ -18,6 +19,7 @@ pub struct Thread {
     pub doorbell: Option<Slot>,
     /// The notification, badged for the broker's own vector.
     bell: Slot,
+    news: News,
     /// At most two for each of its channels.
     pub events: VecDeque<Event>,
     pub awaits_listener: bool,
@@ -26,7 +28,12 @@ pub struct Thread {
 
 impl Thread {
     pub fn ring(&self) {
-        Notification(self.bell.cptr()).signal();
+        self.ring_through(&self.bell);
+    }
+
+    fn ring_through(&self, bell: &Slot) {
+        Notification(bell.cptr()).signal();
+        self.news.announce();
     }
 
     pub fn tell(&mut self, event: Event) {
@@ -55,6 +62,7 @@ impl Broker {
     pub(super) async fn register(
         &mut self,
         process: u64,
+        news: usize,
         notification: usize,
         doorbell: Option<usize>,
         core: usize,
@@ -86,6 +94,7 @@ impl Broker {
             notification,
             doorbell,
             bell,
+            news: News::new(owner.vspace, news).await?,
             events: VecDeque::new(),
             awaits_listener: false,
             alarm: NO_DEADLINE,

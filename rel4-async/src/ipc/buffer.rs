@@ -27,13 +27,28 @@ pub struct Buffer {
 
 impl Buffer {
     pub(super) async fn new(channel: &Rc<Channel>, length: usize) -> Result<Self> {
-        let run = channel.pool.allocate(length).await?;
-        Ok(Self {
+        Ok(Self::of(
+            channel,
+            channel.pool.allocate(length).await?,
+            length,
+        ))
+    }
+
+    pub(super) fn try_new(channel: &Rc<Channel>, length: usize) -> Result<Self> {
+        Ok(Self::of(
+            channel,
+            channel.pool.try_allocate(length)?,
+            length,
+        ))
+    }
+
+    fn of(channel: &Rc<Channel>, run: Range<usize>, length: usize) -> Self {
+        Self {
             channel: channel.clone(),
             first_block: run.start as u16,
             blocks: run.len() as u16,
             length: length as u32,
-        })
+        }
     }
 
     /// The buffer that [`send`](Self::send) described at the other end.

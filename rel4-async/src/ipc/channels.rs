@@ -2,6 +2,7 @@
 
 use super::channel::{Channel, Lease, Role};
 use super::server::{Inbox, Served};
+use crate::broker::link::Mailbox;
 use crate::broker::protocol::{Event, Id, Side};
 use crate::runtime::{self, Runtime, vectors};
 use alloc::collections::BTreeMap;
@@ -158,6 +159,14 @@ pub(super) fn remember(wakers: &mut Vec<Waker>, waker: &Waker) {
     }
 }
 
+/// Acts on the events that the broker holds for this thread.
+pub(super) fn take_events() {
+    let runtime = runtime::current();
+    while let Some(event) = runtime.mailbox.as_ref().and_then(Mailbox::next_event) {
+        runtime.channels.handle(event);
+    }
+}
+
 /// The task that takes a thread's events from the broker.
 pub async fn follow_broker() {
     let Runtime {
@@ -166,12 +175,10 @@ pub async fn follow_broker() {
         vectors,
         ..
     } = runtime::current();
-    while let Some(mailbox) = mailbox {
+    while mailbox.is_some() {
         vectors.rung(vectors::BROKER, &"news from the broker").await;
         channels.broker_rings.update(|rings| rings + 1);
         channels.connecting.take().into_iter().for_each(Waker::wake);
-        while let Some(event) = mailbox.next_event() {
-            channels.handle(event);
-        }
+        take_events();
     }
 }

@@ -209,12 +209,15 @@ impl Client {
     /// Connects again if the channel has closed, waiting for a server if need be. Until then every
     /// call fails, so that no restart of a server goes unnoticed.
     pub async fn reconnect(&self) -> Result<()> {
+        // The caller may have heard of the server's end before this thread's runtime has.
+        super::channels::take_events();
         // Many tasks may notice at once, and one channel serves them all.
         while self.is_closed() {
-            match try_open(&self.name, self.protocol)? {
-                Some(channel) => _ = self.channel.replace(channel),
-                None => runtime::current().channels.broker_rings().await,
+            if let Some(channel) = try_open(&self.name, self.protocol)? {
+                self.channel.replace(channel);
+                break;
             }
+            runtime::current().channels.broker_rings().await;
         }
         Ok(())
     }
@@ -282,6 +285,12 @@ impl Client {
     /// A buffer of `length` bytes to send on this channel. If there is no room, this waits its turn.
     pub async fn buffer(&self, length: usize) -> Result<Buffer> {
         Buffer::new(&self.channel(), length).await
+    }
+
+    /// Like [`buffer`](Self::buffer), but where that would wait, this runs out of
+    /// [`Buffers`](crate::Resource::Buffers).
+    pub fn try_buffer(&self, length: usize) -> Result<Buffer> {
+        Buffer::try_new(&self.channel(), length)
     }
 
     #[inline]

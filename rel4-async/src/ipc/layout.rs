@@ -111,6 +111,10 @@ impl Layout {
         self.data_offset() + 2 * self.blocks * BLOCK
     }
 
+    pub fn pages(self) -> usize {
+        self.bytes() / PAGE_SIZE
+    }
+
     /// The size of the CNode that capabilities pass through: a slot for each entry of both rings.
     pub fn transit_bits(self) -> usize {
         self.capacity.ilog2() as usize + 1

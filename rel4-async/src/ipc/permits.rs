@@ -61,6 +61,11 @@ impl Permits {
     }
 
     #[inline]
+    pub fn is_free(&self) -> bool {
+        self.free.get() != 0
+    }
+
+    #[inline]
     pub fn try_take(&self) -> bool {
         self.free
             .get()

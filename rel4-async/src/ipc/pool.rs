@@ -8,7 +8,7 @@ use super::layout::BLOCK;
 use super::permits::Permits;
 use crate::bitmap::Bitmap;
 use crate::error::check_size;
-use crate::{Error, Result, runtime};
+use crate::{Error, Resource, Result, runtime};
 use alloc::boxed::Box;
 use alloc::vec;
 use core::cell::{Cell, RefCell};
@@ -16,6 +16,10 @@ use core::future::poll_fn;
 use core::ops::Range;
 use core::task::{Poll, Waker};
 use rel4_sys::ring::{Consumer, Corrupt, Producer};
+
+/// A pool is behind when allocations wait for this many times its size.
+const BEHIND: usize = 4;
+const LABEL: &&str = &"room for a buffer";
 
 pub struct Pool {
     /// This end's blocks, among those of both.
@@ -28,6 +32,10 @@ pub struct Pool {
     /// Allocations wait in line, so that small ones cannot starve a large one.
     turn: Permits,
     first_in_line: Cell<Option<Waker>>,
+    /// The blocks that the whole line waits for.
+    wanted: Cell<usize>,
+    /// The line of [`catch_up`](Self::catch_up).
+    gate: Permits,
     pub has_waiter: Cell<bool>,
     closed: Cell<bool>,
 }
@@ -50,6 +58,8 @@ impl Pool {
             returned: RefCell::new(returned),
             turn: Permits::new(1),
             first_in_line: Cell::new(None),
+            wanted: Cell::new(0),
+            gate: Permits::new(1),
             has_waiter: Cell::new(false),
             closed: Cell::new(false),
         }
@@ -57,19 +67,18 @@ impl Pool {
 
     /// Waits for a run of blocks that holds `bytes`.
     pub async fn allocate(&self, bytes: usize) -> Result<Range<usize>> {
-        const LABEL: &&str = &"room for a buffer";
-        check_size(bytes, self.own.len() * BLOCK)?;
-        let count = bytes.div_ceil(BLOCK).max(1);
+        let count = self.blocks_for(bytes)?;
+        self.wanted.update(|wanted| wanted + count);
+        let _wanted = OnDrop(|| self.wanted.update(|wanted| wanted - count));
         self.turn.take(LABEL).await?;
-        let _turn = Turn(self);
+        let _turn = OnDrop(|| {
+            self.has_waiter.set(false);
+            self.first_in_line.take();
+            self.turn.give();
+        });
         poll_fn(|task| {
-            // A corrupt entry stays in the ring, and closes the channel once someone waits.
-            _ = self.collect();
-            if self.closed.get() {
-                return Poll::Ready(Err(Error::Disconnected));
-            }
-            if let Some(first) = self.free.borrow_mut().take(count) {
-                return Poll::Ready(Ok(self.own.start + first..self.own.start + first + count));
+            if let Some(run) = self.take(count)? {
+                return Poll::Ready(Ok(run));
             }
             runtime::note_wait(LABEL);
             self.has_waiter.set(true);
@@ -77,6 +86,54 @@ impl Pool {
             Poll::Pending
         })
         .await
+    }
+
+    /// Like [`allocate`](Self::allocate), but fails where that would wait.
+    pub fn try_allocate(&self, bytes: usize) -> Result<Range<usize>> {
+        let count = self.blocks_for(bytes)?;
+        let run = if self.wanted.get() == 0 {
+            self.take(count)?
+        } else {
+            None
+        };
+        run.ok_or(Error::OutOf(Resource::Buffers))
+    }
+
+    fn blocks_for(&self, bytes: usize) -> Result<usize> {
+        check_size(bytes, self.own.len() * BLOCK)?;
+        Ok(bytes.div_ceil(BLOCK).max(1))
+    }
+
+    fn take(&self, count: usize) -> Result<Option<Range<usize>>> {
+        // A corrupt entry stays in the ring, and closes the channel once someone waits.
+        _ = self.collect();
+        if self.closed.get() {
+            return Err(Error::Disconnected);
+        }
+        let first = self.free.borrow_mut().take(count);
+        Ok(first.map(|first| self.own.start + first..self.own.start + first + count))
+    }
+
+    /// Whether new work that may want a buffer should [`catch_up`](Self::catch_up) first.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.line_is_long() || !self.gate.is_free()
+    }
+
+    #[inline]
+    fn line_is_long(&self) -> bool {
+        self.wanted.get() >= BEHIND * self.own.len()
+    }
+
+    /// Waits, after those who came earlier, until the line of allocations is short.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.gate.take(LABEL).await?;
+        let _gate = OnDrop(|| self.gate.give());
+        if self.line_is_long() {
+            self.turn.take(LABEL).await?;
+            self.turn.give();
+        }
+        Ok(())
     }
 
     /// Frees the runs that the peer has dropped.
@@ -134,6 +191,7 @@ impl Pool {
     pub fn close(&self) {
         self.closed.set(true);
         self.turn.close();
+        self.gate.close();
         self.wake();
     }
 
@@ -142,12 +200,10 @@ impl Pool {
     }
 }
 
-struct Turn<'a>(&'a Pool);
+struct OnDrop<F: FnMut()>(F);
 
-impl Drop for Turn<'_> {
+impl<F: FnMut()> Drop for OnDrop<F> {
     fn drop(&mut self) {
-        self.0.has_waiter.set(false);
-        self.0.first_in_line.take();
-        self.0.turn.give();
+        self.0();
     }
 }

@@ -166,11 +166,9 @@ impl Server {
             let request = Request {
                 channel: channel.clone(),
                 token: envelope.token,
-                owes_reply: !envelope.has(ONE_WAY),
+                expects_reply: !envelope.has(ONE_WAY),
+                answered: false,
             };
-            if !request.owes_reply {
-                channel.write_header(envelope.token, 0);
-            }
             if channel.incoming.borrow().peek().is_none() {
                 self.next_client(&mut ready, false);
             } else if self.inbox.streak.replace(self.inbox.streak.get() + 1) >= QUANTUM - 1 {
@@ -209,10 +207,14 @@ impl Drop for Server {
 
 /// A received request, to be answered now or later, in any order. If it is dropped, the caller gets
 /// [`Error::Unanswered`].
+///
+/// Until then it takes up room in its channel, even if it is one-way. So a server never holds more
+/// than the channel's [capacity](Options::capacity) from one client.
 pub struct Request {
     channel: Rc<Channel>,
     token: usize,
-    owes_reply: bool,
+    expects_reply: bool,
+    answered: bool,
 }
 
 impl Request {
@@ -222,6 +224,11 @@ impl Request {
         served(&self.channel).caller
     }
 
+    #[inline]
+    pub(crate) fn pool(&self) -> &super::pool::Pool {
+        &self.channel.pool
+    }
+
     /// The channel that it came on.
     pub fn connection(&self) -> Connection {
         Connection(self.channel.clone())
@@ -229,7 +236,7 @@ impl Request {
 
     /// Whether it came from [`call`](super::Client::call), and not from [`send`](super::Client::send).
     pub fn expects_reply(&self) -> bool {
-        self.owes_reply
+        self.expects_reply
     }
 
     /// Replies. This never waits, since each request brings the room for its reply. A reply to a
@@ -239,9 +246,9 @@ impl Request {
         if self.channel.closed.get() {
             return Err(Error::Disconnected);
         }
-        if self.owes_reply {
+        if self.expects_reply {
             self.channel.write(self.token, 0, message)?;
-            self.owes_reply = false;
+            self.answered = true;
         }
         Ok(())
     }
@@ -250,7 +257,7 @@ impl Request {
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
-        if self.owes_reply && !self.channel.closed.get() {
+        if !self.answered && !self.channel.closed.get() {
             self.channel.write_header(self.token, UNANSWERED);
         }
     }
@@ -269,6 +276,12 @@ impl Connection {
     /// A buffer of `length` bytes to reply with. If there is no room, this waits its turn.
     pub async fn buffer(&self, length: usize) -> Result<Buffer> {
         Buffer::new(&self.0, length).await
+    }
+
+    /// Like [`buffer`](Self::buffer), but where that would wait, this runs out of
+    /// [`Buffers`](crate::Resource::Buffers).
+    pub fn try_buffer(&self, length: usize) -> Result<Buffer> {
+        Buffer::try_new(&self.0, length)
     }
 
     /// Whether the channel has closed. Requests that were sent before may still be received.

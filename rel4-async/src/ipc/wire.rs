@@ -19,7 +19,7 @@ const HEADER: usize = 1;
 const BUFFER: usize = 2;
 const PAYLOAD: usize = 3;
 
-/// A request that wants no reply. The server's runtime acknowledges it, to give the room back.
+/// A request that wants no reply. It is still answered with [`UNANSWERED`], to give the room back.
 pub const ONE_WAY: usize = 1;
 /// A reply that only says the request was dropped.
 pub const UNANSWERED: usize = 2;

@@ -29,9 +29,8 @@ use uintr_rt::{Backend, Nap, Receiver};
 use vectors::Vectors;
 
 /// How long a thread that never sleeps may leave a signal unseen. Rings are watched in memory, so
-/// this concerns only interrupts and notifications if it awaits any, and else the broker's news.
-const LOOK_WITH_DEVICES: Duration = Duration::from_micros(20);
-const LOOK_WITHOUT_DEVICES: Duration = Duration::from_millis(20);
+/// this concerns only interrupts and notifications, and the broker's news.
+const LOOK: Duration = Duration::from_micros(20);
 /// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
 /// the sleep call, but only this many turns.
 const HAND_OVER_TURNS: usize = 16;
@@ -205,15 +204,14 @@ impl Runtime {
     #[inline]
     fn look_if_due(&self, now: u64) {
         if now >= self.next_look.get() {
-            let often = self.vectors.any_claimed() || self.receiver.backend() == Backend::Aia;
-            self.next_look.set(
-                now + time::ticks_in(if often {
-                    LOOK_WITH_DEVICES
-                } else {
-                    LOOK_WITHOUT_DEVICES
-                }),
-            );
-            self.receiver.look();
+            self.next_look.set(now + time::ticks_in(LOOK));
+            // Under `Notify` a look is a kernel entry, so it needs a reason.
+            if self.vectors.any_claimed()
+                || self.receiver.backend() == Backend::Aia
+                || (self.mailbox.as_ref()).is_some_and(|mailbox| mailbox.news.has_changed())
+            {
+                self.receiver.look();
+            }
         }
     }
 

@@ -48,6 +48,14 @@ impl Message {
         }
     }
 
+    /// A message of these words, with label 0.
+    #[inline]
+    pub fn from_words(words: &[usize]) -> Result<Self> {
+        let mut message = Self::new();
+        message.set_words(words)?;
+        Ok(message)
+    }
+
     /// The words.
     #[inline]
     pub fn words(&self) -> &[usize] {
@@ -119,6 +127,11 @@ impl Message {
             set_receive_path(CNode(0).slot(0, 0));
         }
         reply.first
+    }
+
+    /// Undoes [`receive_capability_in`](Self::receive_capability_in).
+    pub(super) fn forget_receive_slot(&mut self) {
+        self.incoming = None;
     }
 
     /// Empties the message, but keeps its slot for a capability.

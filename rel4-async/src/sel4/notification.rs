@@ -23,6 +23,8 @@ struct Signals {
 pub struct AsyncNotification {
     // First, so that the helper is stopped before what it uses goes.
     _helper: Native,
+    /// A slot of its own, which no other object can come to fill while the helper waits on it.
+    _source: Slot,
     _doorbell: Slot,
     signals: Arc<Signals>,
     claim: Claim,
@@ -34,6 +36,8 @@ impl AsyncNotification {
         let runtime = runtime::current();
         let claim = runtime.vectors.claim()?;
         let doorbell = Slot::mint(runtime.notification, Rights::WRITE, claim.vector.bit()).await?;
+        let source = Slot::copy(notification, Rights::READ).await?;
+        let notification = Notification(source.cptr());
         let signals = Arc::new(Signals::default());
         let (ring, shared) = (Notification(doorbell.cptr()), signals.clone());
         let forward = move || {
@@ -51,6 +55,7 @@ impl AsyncNotification {
         helper.repeat(Box::new(forward)).await?;
         Ok(Self {
             _helper: helper,
+            _source: source,
             _doorbell: doorbell,
             signals,
             claim,

@@ -5,8 +5,9 @@
 use super::Message;
 use crate::cap::{Endpoint, Notification, Rights};
 use crate::memory::{self, Owned, Slot};
-use crate::thread::Builder;
+use crate::thread::{Builder, Native};
 use crate::{Result, runtime};
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::future::poll_fn;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
@@ -21,6 +22,8 @@ pub const UNANSWERED: usize = usize::MAX >> 12;
 const BACKLOG: usize = 16;
 /// No client may have this badge.
 const STOP: usize = usize::MAX;
+/// The badge of a signal that the queue has room. No client may have it either.
+const ROOM: usize = STOP - 1;
 
 struct Shared {
     task: AtomicWaker,
@@ -31,13 +34,14 @@ struct Shared {
     room: Slot,
 }
 
-/// The badge of a signal that the queue has room. No client may have it either.
-const ROOM: usize = STOP - 1;
-
 type Incoming = Result<(Message, Request)>;
 
 /// Receives from an endpoint for a task, which may answer in any order.
+///
+/// Dropping it answers the callers that it had taken in with [`UNANSWERED`]. Later ones wait in the
+/// kernel, for the next server.
 pub struct Server {
+    helper: Native,
     queue: Consumer<Incoming>,
     shared: Arc<Shared>,
 }
@@ -64,10 +68,19 @@ impl Server {
         let helper = Builder::new()
             .name("endpoint helper")
             .stack(60 * 1024)
-            .spawn_blocking(receive)
+            .build()
             .await?;
-        helper.tcb().tcb_bind_notification_blocking(*shared.bound)?;
-        Ok(Self { queue, shared })
+        helper
+            .info()
+            .tcb
+            .tcb_bind_notification(*shared.bound)
+            .await?;
+        helper.start(Box::new(receive))?;
+        Ok(Self {
+            helper,
+            queue,
+            shared,
+        })
     }
 
     /// Waits for the next message, and puts it in `message`.
@@ -95,11 +108,14 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         Notification(self.shared.stop.cptr()).signal();
+        // The endpoint may go next, and a helper that had yet to receive on it would fault.
+        self.helper.wait_for_end();
     }
 }
 
 fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
-    let mut message = Message::new();
+    // For a capability that comes with a message.
+    let mut spare = None;
     loop {
         while queue.is_full() {
             shared.wants_room.store(true, SeqCst);
@@ -108,21 +124,28 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
                 return;
             }
         }
-        // The slot comes first, so that no caller is received who cannot be answered.
-        let incoming = match Slot::new() {
-            Ok(caller) => match endpoint.recv_blocking(&mut message) {
-                STOP => return,
-                ROOM => continue,
-                badge => caller.path().cnode_save_caller_blocking().map(|()| {
-                    (
-                        message.clone(),
-                        Request {
-                            caller: Some(caller),
-                            badge,
-                        },
-                    )
-                }),
-            },
+        // The slots come first, so that no caller is received who cannot be answered.
+        let slots = spare.take().map_or_else(Slot::new, Ok);
+        let incoming = match slots.and_then(|capability| Ok((Slot::new()?, capability))) {
+            Ok((caller, capability)) => {
+                let mut message = Message::new();
+                message.receive_capability_in(capability.path());
+                let badge = endpoint.recv_blocking(&mut message);
+                match badge {
+                    STOP => return,
+                    ROOM => continue,
+                    _ => message.forget_receive_slot(),
+                }
+                spare = Some(capability);
+                let request = Request {
+                    capability: spare.take_if(|_| message.received_capability()),
+                    badge,
+                    caller: None,
+                };
+                request
+                    .save_caller(caller)
+                    .map(|request| (message, request))
+            }
             Err(error) => Err(error),
         };
         _ = queue.push(incoming);
@@ -135,9 +158,21 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
 pub struct Request {
     caller: Option<Slot>,
     badge: usize,
+    capability: Option<Slot>,
 }
 
 impl Request {
+    fn save_caller(mut self, slot: Slot) -> Result<Self> {
+        slot.path().cnode_save_caller_blocking()?;
+        self.caller = Some(slot);
+        Ok(self)
+    }
+
+    /// The capability that came with the message, if one did.
+    pub fn take_capability(&mut self) -> Option<Slot> {
+        self.capability.take()
+    }
+
     /// The badge of the caller's endpoint capability.
     pub fn badge(&self) -> usize {
         self.badge

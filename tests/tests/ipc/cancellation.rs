@@ -1,0 +1,92 @@
+//! Calls that are dropped or time out.
+
+use crate::support::{ask, echo, message, pair, pause};
+use alloc::boxed::Box;
+use futures_util::FutureExt;
+use rel4::cap::{Notification, Rights};
+use rel4::ipc::{Message, Options};
+use rel4::memory::{self, Slot};
+use rel4::time::{Duration, timeout};
+use rel4::{Error, Result};
+use rel4_tests::ipc::op;
+
+#[rel4::test]
+async fn a_late_reply_goes_to_no_other_call() -> Result<()> {
+    let (_child, client) = echo(8).await?;
+    let held = timeout(Duration::from_millis(5), ask(&client, op::HOLD, &[1]));
+    assert_eq!(held.await, Err(Error::TimedOut));
+    assert_eq!(ask(&client, op::COUNT, &[]).await?, [1]);
+    assert_eq!(ask(&client, op::RELEASE, &[2]).await?, [4]);
+    assert_eq!(ask(&client, op::DOUBLE, &[3]).await?, [6]);
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_call_dropped_while_it_waits_for_room_is_never_sent() -> Result<()> {
+    let (server, client) = pair(Options::new().capacity(2)).await?;
+    let mut calls = [0, 1, 2, 3].map(|word| Some(Box::pin(ask(&client, word, &[]))));
+    assert!(
+        calls
+            .iter_mut()
+            .flatten()
+            .all(|call| call.now_or_never().is_none())
+    );
+    let mut message = Message::new();
+    let (first, _second) = (
+        server.recv(&mut message).await,
+        server.recv(&mut message).await,
+    );
+    drop(first);
+    pause().await;
+    // The room has gone to call 2 by now, which must pass it on.
+    calls[2] = None;
+    assert!(
+        calls[3]
+            .as_mut()
+            .and_then(FutureExt::now_or_never)
+            .is_none()
+    );
+    server.recv(&mut message).await;
+    assert_eq!(message.label, 3);
+    Ok(())
+}
+
+#[rel4::test]
+async fn ten_thousand_dropped_calls_leak_nothing() -> Result<()> {
+    const BATCH: usize = 200;
+    let (_child, client) = echo(256).await?;
+    let bell = memory::allocate::<Notification>().await?;
+    let drop_calls = async |batches| {
+        for _ in 0..batches {
+            for number in 0..BATCH {
+                let mut message = message(
+                    if number % 50 == 0 {
+                        op::GIFTS
+                    } else {
+                        op::DOUBLE
+                    },
+                    &[number],
+                );
+                if number % 10 == 1 {
+                    message.buffer = Some(client.buffer(300).await?);
+                }
+                if number % 50 == 2 {
+                    message.capability = Some(Slot::copy(*bell, Rights::WRITE).await?);
+                }
+                assert!(client.call(&mut message).now_or_never().is_none());
+            }
+            // The server has seen them all, so they were sent.
+            assert_eq!(ask(&client, op::DOUBLE, &[21]).await?, [42]);
+        }
+        // All of the region is free again.
+        drop(client.buffer(64 << 10).await?);
+        let servers = ask(&client, op::USAGE, &[]).await?;
+        Ok::<_, Error>((memory::usage(), [servers[0], servers[1], servers[2]]))
+    };
+    let before = drop_calls(2).await?;
+    let heap = rel4::stats().heap_bytes;
+    assert_eq!(drop_calls(10_000 / BATCH).await?, before);
+    // At most the records of a full channel.
+    assert!(rel4::stats().heap_bytes - heap < 64 << 10);
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Starting peers, and waiting for what they do.
+
+use alloc::vec::Vec;
+use rel4::cap::{Notification, Rights};
+use rel4::ipc::{Client, Message, Options, Server};
+use rel4::memory::{self, Owned};
+use rel4::process::{Builder, Child};
+use rel4::time::{Duration, sleep};
+use rel4::{Env, Result};
+use rel4_tests::ipc::ECHO;
+
+/// The peer in this role, on another core if there is one.
+pub fn peer(role: &str) -> Builder {
+    let env = Env::get();
+    env.spawn_process("ipc-peer")
+        .arg(role)
+        .core(1 % env.cores())
+}
+
+/// The peer's raw server, and a client of it.
+pub async fn echo(capacity: usize) -> Result<(Child, Client)> {
+    let child = peer("echo").arg(capacity).serves(ECHO).start().await?;
+    Ok((child, Client::connect(ECHO).await?))
+}
+
+/// Both ends of a channel in this thread, for tests that decide the order of every step.
+pub async fn pair(options: Options) -> Result<(Server, Client)> {
+    let server = Server::listen_with("pair", options)?;
+    Ok((server, Client::connect("pair").await?))
+}
+
+pub fn message(label: u32, words: &[usize]) -> Message {
+    let mut message = Message::from_words(words).expect("the words fit");
+    message.label = label;
+    message
+}
+
+/// Calls, and returns the words of the reply.
+pub async fn ask(client: &Client, label: u32, words: &[usize]) -> Result<Vec<usize>> {
+    let mut message = message(label, words);
+    client.call(&mut message).await?;
+    Ok(message.words().to_vec())
+}
+
+/// Lets every other task and thread of this core run.
+pub async fn pause() {
+    sleep(Duration::from_millis(2)).await;
+}
+
+/// Waits until `condition` holds. If it never does, the test runs out of time.
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    while !condition().await {
+        pause().await;
+    }
+}
+
+/// A notification that a peer signals when it is ready.
+pub struct Done(Owned<Notification>);
+
+impl Done {
+    pub async fn new() -> Result<Self> {
+        memory::allocate().await.map(Self)
+    }
+
+    pub fn grant(&self, peer: Builder) -> Builder {
+        peer.grant_badged("done", *self.0, Rights::WRITE, 1)
+    }
+
+    pub async fn wait(&self) {
+        until(async || self.0.poll() != 0).await;
+    }
+}
+
+/// Starts a peer in one of the `hog` roles, and waits until its ring is full.
+pub async fn start_hog(hog: Builder) -> Result<(Child, Owned<Notification>)> {
+    let (done, never) = (
+        Done::new().await?,
+        memory::allocate::<Notification>().await?,
+    );
+    let child = done
+        .grant(hog)
+        .grant("never", *never, Rights::READ)
+        .start()
+        .await?;
+    done.wait().await;
+    Ok((child, never))
+}
