@@ -7,6 +7,8 @@ use alloc::sync::Arc;
 use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
+use core::ptr::NonNull;
+use core::task::Waker;
 
 use crate::inbox::Inbox;
 use crate::ready::ReadyQueue;
@@ -46,6 +48,8 @@ pub struct Executor<P: Platform> {
     home: Arc<Home>,
     pub(crate) timers: Timers,
     polls: Cell<u64>,
+    /// The value of `polls` that ends the turn.
+    turn_end: Cell<u64>,
     /// Set during `run_turn` and `shutdown`, which must not nest.
     busy: Cell<bool>,
     shut_down: Cell<bool>,
@@ -65,6 +69,7 @@ impl<P: Platform> Executor<P> {
             home: Arc::new(Home::new(Inbox::new(Box::new(wake)))),
             timers: Timers::default(),
             polls: Cell::new(0),
+            turn_end: Cell::new(0),
             busy: Cell::new(false),
             shut_down: Cell::new(false),
             _platform: PhantomData,
@@ -83,7 +88,7 @@ impl<P: Platform> Executor<P> {
         // SAFETY: an executor is neither `Send` nor `Sync`, so this is the home thread. `schedule`
         // sends every `Runnable` back here, until `shutdown` has dropped all futures.
         let (runnable, handle) =
-            unsafe { task::create(&self.home, priority, future, Self::schedule) };
+            unsafe { task::create::<P, F>(&self.home, priority, future, Self::schedule) };
         if !self.shut_down.get() {
             self.ready.push(runnable);
         }
@@ -114,19 +119,38 @@ impl<P: Platform> Executor<P> {
             self.fire_timers();
         }
         self.take_remote_wakes();
-        let limit = self.polls.get() + BUDGET;
+        self.turn_end.set(self.polls.get() + BUDGET);
         while let Some(runnable) = self.ready.pop() {
-            let polls = self.polls.get() + 1;
-            self.polls.set(polls);
+            self.polls.update(|polls| polls + 1);
             runnable.run();
             if self.ready.is_empty() {
                 break;
             }
-            if polls == limit {
+            if self.polls.get() >= self.turn_end.get() {
                 return true;
             }
         }
         false
+    }
+
+    /// Has the effect of `waker.wake_by_ref()`. If that would wake the running task and no other is
+    /// ready, the task is polled again without a trip through the queue.
+    #[inline]
+    pub fn wake_again(&self, waker: &Waker) {
+        match self.home.running.get() {
+            Some(running) if Some(running) == NonNull::new(waker.data().cast_mut()) => {
+                self.home.again.set(true);
+            }
+            _ => waker.wake_by_ref(),
+        }
+    }
+
+    /// Counts one more poll of the running task, unless others are ready or the turn is over.
+    #[inline]
+    pub(crate) fn grant_poll(&self) -> bool {
+        let granted = self.ready.is_empty() && self.polls.get() < self.turn_end.get();
+        self.polls.update(|polls| polls + u64::from(granted));
+        granted
     }
 
     /// Whether a task is ready or another thread has woken one. Timers do not count.

@@ -19,7 +19,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
-use core::marker::PhantomPinned;
+use core::marker::{PhantomData, PhantomPinned};
 use core::mem::ManuallyDrop;
 use core::panic::Location;
 use core::pin::Pin;
@@ -28,7 +28,7 @@ use core::task::{Context, Poll, Waker};
 
 use crate::atomic::{AtomicPtr, Ordering::Relaxed};
 use crate::inbox::Inbox;
-use crate::{Aborted, JoinHandle, Priority};
+use crate::{Aborted, JoinHandle, Platform, Priority};
 
 /// The right to poll a task once. A task has at most one at a time.
 pub(crate) type Runnable = async_task::Runnable<Header>;
@@ -63,6 +63,9 @@ pub(crate) struct Home {
     pub(crate) inbox: Inbox,
     /// The label of the poll in progress.
     pub(crate) label: Cell<Label>,
+    /// The data of the running task's waker, and whether that task has asked for another poll.
+    pub(crate) running: Cell<Option<NonNull<()>>>,
+    pub(crate) again: Cell<bool>,
     tasks: RefCell<Vec<NonNull<Header>>>,
 }
 
@@ -77,6 +80,8 @@ impl Home {
         Self {
             inbox,
             label: Cell::new(None),
+            running: Cell::new(None),
+            again: Cell::new(false),
             tasks: RefCell::new(Vec::new()),
         }
     }
@@ -200,14 +205,15 @@ impl Header {
 }
 
 /// The future that `async-task` sees.
-struct Body<F> {
+struct Body<P, F> {
     header: NonNull<Header>,
     future: ManuallyDrop<F>,
     /// The header points into this struct.
     _pinned: PhantomPinned,
+    _platform: PhantomData<P>,
 }
 
-impl<F> Body<F> {
+impl<P, F> Body<P, F> {
     fn header<'a>(&self) -> &'a Header {
         // SAFETY: the header shares an allocation with the body, and is dropped after it.
         unsafe { self.header.as_ref() }
@@ -222,7 +228,7 @@ impl<F> Body<F> {
     }
 }
 
-impl<F: Future> Future for Body<F> {
+impl<P: Platform, F: Future> Future for Body<P, F> {
     type Output = Result<F::Output, Aborted>;
 
     #[inline]
@@ -234,16 +240,29 @@ impl<F: Future> Future for Body<F> {
         // SAFETY: nothing is moved out of the body.
         let future = unsafe { &raw mut self.get_unchecked_mut().future }.cast::<F>();
         header.future.set(future.cast());
-        let label = &header.home.label;
-        label.set(None);
-        // SAFETY: a live task has its future, which stays in place until it is dropped.
-        let poll = unsafe { Pin::new_unchecked(&mut *future) }.poll(context);
-        header.label.set(label.get());
+        let home = &*header.home;
+        home.running
+            .set(NonNull::new(context.waker().data().cast_mut()));
+        let poll = loop {
+            home.label.set(None);
+            // SAFETY: a live task has its future, which stays in place until it is dropped.
+            let poll = unsafe { Pin::new_unchecked(&mut *future) }.poll(context);
+            if !home.again.take() || poll.is_ready() {
+                break poll;
+            }
+            let is_live = header.stage.get() == Stage::Live;
+            if !(is_live && P::current().is_some_and(|executor| executor.grant_poll())) {
+                context.waker().wake_by_ref();
+                break poll;
+            }
+        };
+        home.running.set(None);
+        header.label.set(home.label.get());
         poll.map(Ok)
     }
 }
 
-impl<F> Drop for Body<F> {
+impl<P, F> Drop for Body<P, F> {
     // Inlined, this would add saved registers to every poll.
     #[inline(never)]
     fn drop(&mut self) {
@@ -264,7 +283,7 @@ impl<F> Drop for Body<F> {
 /// This is `home`'s thread. The caller and `schedule` see to it that the task is run only there,
 /// and that a `Runnable` is dropped elsewhere only after the task has lost its future.
 #[track_caller]
-pub(crate) unsafe fn create<F: Future + 'static>(
+pub(crate) unsafe fn create<P: Platform, F: Future + 'static>(
     home: &Arc<Home>,
     priority: Priority,
     future: F,
@@ -279,14 +298,15 @@ pub(crate) unsafe fn create<F: Future + 'static>(
         index: Cell::new(0),
         waker: Cell::new(None),
         future: Cell::new(ptr::null_mut()),
-        drop_future: Body::<F>::drop_future,
+        drop_future: Body::<P, F>::drop_future,
         location: Location::caller(),
         label: Cell::new(None),
     });
-    let body = |header| Body {
+    let body = |header| Body::<P, F> {
         header: NonNull::from_ref(header),
         future: ManuallyDrop::new(future),
         _pinned: PhantomPinned,
+        _platform: PhantomData,
     };
     // SAFETY: the future and `schedule` are `'static`, and `schedule` is thread-safe. The caller
     // keeps the future on this thread. Its output is dropped by the run that made it, or goes to

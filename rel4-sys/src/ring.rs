@@ -22,6 +22,7 @@
 //! [`go_online`](Consumer::go_online) before it counts on another doorbell.
 
 use crate::PAGE_SIZE;
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(rel4_loom))]
 use core::sync::atomic::{AtomicUsize, fence};
@@ -83,9 +84,9 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
     pub fn producer(self) -> Producer<'m, WORDS> {
         Producer {
             ring: self,
-            pushed: 0,
-            published: 0,
-            rung_for: usize::MAX,
+            pushed: Cell::new(0),
+            published: Cell::new(0),
+            rung_for: Cell::new(usize::MAX),
         }
     }
 
@@ -93,9 +94,9 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
     pub fn consumer(self) -> Consumer<'m, WORDS> {
         Consumer {
             ring: self,
-            popped: 0,
-            known: 0,
-            flag: 0,
+            popped: Cell::new(0),
+            known: Cell::new(0),
+            flag: Cell::new(0),
         }
     }
 
@@ -109,37 +110,37 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
 #[derive(Debug)]
 pub struct Producer<'m, const WORDS: usize> {
     ring: Ring<'m, WORDS>,
-    pushed: usize,
-    published: usize,
-    rung_for: usize,
+    pushed: Cell<usize>,
+    published: Cell<usize>,
+    rung_for: Cell<usize>,
 }
 
 impl<'m, const WORDS: usize> Producer<'m, WORDS> {
     /// The next entry, to be filled before the next [`publish`](Self::publish). The caller must
     /// have room for it; see the module's documentation.
     #[inline]
-    pub fn push(&mut self) -> &'m [Word; WORDS] {
-        let entry = self.ring.entry(self.pushed);
-        self.pushed = self.pushed.wrapping_add(1);
+    pub fn push(&self) -> &'m [Word; WORDS] {
+        let entry = self.ring.entry(self.pushed.get());
+        self.pushed.set(self.pushed.get().wrapping_add(1));
         entry
     }
 
     /// How many entries were ever pushed.
     #[inline]
     pub fn pushed(&self) -> usize {
-        self.pushed
+        self.pushed.get()
     }
 
     /// How many pushed entries the consumer cannot see yet.
     #[inline]
     pub fn unpublished(&self) -> usize {
-        self.pushed.wrapping_sub(self.published)
+        self.pushed.get().wrapping_sub(self.published.get())
     }
 
     /// Takes back the unpublished entries, for a producer that serves them some other way.
     #[inline]
-    pub fn retract(&mut self) {
-        self.pushed = self.published;
+    pub fn retract(&self) {
+        self.pushed.set(self.published.get());
     }
 
     /// The entry pushed at this position.
@@ -151,14 +152,14 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
     /// Shows the pushed entries to the consumer. True if the caller must now ring its doorbell.
     #[inline]
     #[must_use]
-    pub fn publish(&mut self) -> bool {
-        self.published = self.pushed;
+    pub fn publish(&self) -> bool {
+        self.published.set(self.pushed.get());
         // Pairs with the Acquire in `Consumer::look`: the entries are seen before the index.
-        self.ring.control.published.0.0.store(self.pushed, Release);
+        self.ring.control.published.0.0.store(self.pushed.get(), Release);
         // Pairs with the fence in `Consumer::go_offline`.
         fence(SeqCst);
         let flag = self.ring.control.flag.0.get();
-        !is_online(flag) && core::mem::replace(&mut self.rung_for, flag) != flag
+        !is_online(flag) && self.rung_for.replace(flag) != flag
     }
 
     /// Whether the consumer claims to be awake. A hint, stale at once.
@@ -176,74 +177,80 @@ pub struct Corrupt;
 #[derive(Clone, Debug)]
 pub struct Consumer<'m, const WORDS: usize> {
     ring: Ring<'m, WORDS>,
-    popped: usize,
+    popped: Cell<usize>,
     /// The producer's index when it was last checked.
-    known: usize,
-    flag: usize,
+    known: Cell<usize>,
+    flag: Cell<usize>,
 }
 
 impl<'m, const WORDS: usize> Consumer<'m, WORDS> {
     /// Reads the producer's index, and returns how many entries [`pop`](Self::pop) now has.
     #[inline]
-    pub fn refresh(&mut self) -> Result<usize, Corrupt> {
+    pub fn refresh(&self) -> Result<usize, Corrupt> {
         let published = self.look();
-        let ready = published.wrapping_sub(self.popped);
+        let ready = published.wrapping_sub(self.popped.get());
         if ready > self.ring.entries.len() {
             return Err(Corrupt);
         }
-        self.known = published;
+        self.known.set(published);
         Ok(ready)
     }
 
     /// The oldest entry that the last [`refresh`](Self::refresh) found, left in the ring.
     #[inline]
     pub fn peek(&self) -> Option<&'m [Word; WORDS]> {
-        (self.popped != self.known).then(|| self.ring.entry(self.popped))
+        (self.popped.get() != self.known.get()).then(|| self.ring.entry(self.popped.get()))
     }
 
     /// Takes the entry that [`peek`](Self::peek) shows. Read it before giving the peer new room.
     #[inline]
-    pub fn pop(&mut self) -> Option<&'m [Word; WORDS]> {
+    pub fn pop(&self) -> Option<&'m [Word; WORDS]> {
         let entry = self.peek()?;
-        self.popped = self.popped.wrapping_add(1);
+        self.popped.set(self.popped.get().wrapping_add(1));
         Some(entry)
+    }
+
+    /// How many entries [`pop`](Self::pop) has without another [`refresh`](Self::refresh).
+    #[inline]
+    pub fn backlog(&self) -> usize {
+        self.known.get().wrapping_sub(self.popped.get())
     }
 
     /// How many entries were ever popped.
     #[inline]
     pub fn popped(&self) -> usize {
-        self.popped
+        self.popped.get()
     }
 
     /// Whether the producer claims to have published more. Writes nothing.
     #[inline]
     pub fn has_entries(&self) -> bool {
-        self.look() != self.popped
+        self.look() != self.popped.get()
     }
 
     /// Whether this end has told the producer that it needs no doorbell.
     #[inline]
     pub fn is_online(&self) -> bool {
-        is_online(self.flag)
+        is_online(self.flag.get())
     }
 
     /// Tells the producer that this end will look again without a doorbell.
     #[inline]
-    pub fn go_online(&mut self) {
-        self.set_flag(self.flag | 1);
+    pub fn go_online(&self) {
+        self.set_flag(self.flag.get() | 1);
     }
 
     /// Starts a new nap without looking for entries, for a consumer that will look again anyway.
     #[inline]
-    pub fn step_down(&mut self) {
-        self.set_flag((self.flag | 1).wrapping_add(1));
+    pub fn step_down(&self) {
+        self.set_flag((self.flag.get() | 1).wrapping_add(1));
     }
 
     /// Asks for a doorbell. True if the caller may sleep until it comes; false if there are
     /// entries, and this end is online.
     #[inline]
     #[must_use]
-    pub fn go_offline(&mut self) -> bool {
+    pub fn go_offline(&self) -> bool {
         self.step_down();
         // Pairs with the fence in `Producer::publish`.
         fence(SeqCst);
@@ -255,8 +262,8 @@ impl<'m, const WORDS: usize> Consumer<'m, WORDS> {
     }
 
     #[inline]
-    fn set_flag(&mut self, flag: usize) {
-        self.flag = flag;
+    fn set_flag(&self, flag: usize) {
+        self.flag.set(flag);
         self.ring.control.flag.0.set(flag);
     }
 

@@ -140,9 +140,8 @@ macro_rules! invocations {
     )*) => {$(
         $(#[$doc])*
         #[inline]
-        pub async $($safety)? fn $name($this $(, $argument: $type)*) -> $crate::Result<invocations!(@output $($output)?)> {
-            invocations!(@run $($way)? invocations!(@request $cptr, $label, $caps, $words))
-                .map(invocations!(@decode $($decode)?))
+        pub $($safety)? fn $name($this $(, $argument: $type)*) -> impl Future<Output = $crate::Result<invocations!(@output $($output)?)>> {
+            invocations!(@run $($way)? invocations!(@request $cptr, $label, $caps, $words), invocations!(@decode $($decode)?))
         }
 
         #[doc = concat!("The blocking twin of [`", stringify!($name), "`](Self::", stringify!($name), ").")]
@@ -155,12 +154,8 @@ macro_rules! invocations {
     (@request $cptr:expr, $label:ident, $caps:expr, $words:expr) => {
         $crate::syscall::Invocation { cptr: $cptr, label: rel4_sys::label::Label::$label, caps: $caps, words: $words }
     };
-    (@run Trap $request:expr) => { $request.trap() };
-    (@run $request:expr) => {{
-        let batch = core::pin::pin!($crate::syscall::Batch::new());
-        batch.as_ref().submit($request);
-        batch.into_ref().finish().await
-    }};
+    (@run Trap $request:expr, $decode:expr) => { async move { $request.trap().map($decode) } };
+    (@run $request:expr, $decode:expr) => { $crate::syscall::Single::new($request, $decode) };
     (@output) => { () };
     (@output $output:ty) => { $output };
     (@decode) => { drop };

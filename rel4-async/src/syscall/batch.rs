@@ -37,7 +37,7 @@ impl Batch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn submit<const CAPS: usize, const WORDS: usize>(
         self: Pin<&Self>,
         invocation: Invocation<CAPS, WORDS>,
@@ -45,17 +45,14 @@ impl Batch {
         self.unanswered.set(self.unanswered.get() + 1);
         match queue() {
             Some(queue) => queue.push(&invocation, Completion::Batch(self.get_ref())),
-            None => self.trap(&invocation),
+            None => self.trap(invocation),
         }
     }
 
     #[inline(never)]
-    fn trap<const CAPS: usize, const WORDS: usize>(&self, invocation: &Invocation<CAPS, WORDS>) {
+    fn trap<const CAPS: usize, const WORDS: usize>(&self, invocation: Invocation<CAPS, WORDS>) {
         super::drain();
-        let Invocation {
-            cptr, caps, words, ..
-        } = invocation;
-        self.complete(super::direct::invoke(*cptr, invocation.info(), caps, words));
+        self.complete(invocation.invoke());
         self.must_yield
             .set(!context().blocking.get() && context().runtime.get().is_some());
     }
@@ -63,30 +60,44 @@ impl Batch {
     /// Waits for every answer, and returns the first word of the last.
     #[inline]
     pub fn finish(self: Pin<&Self>) -> impl Future<Output = Result<usize>> {
-        poll_fn(move |task| {
-            if self.unanswered.get() != 0 {
-                runtime::note_wait(&"a syscall");
-                self.waker.set(Some(task.waker().clone()));
-                return Poll::Pending;
-            }
-            if self.must_yield.take() {
-                task.waker().wake_by_ref();
-                return Poll::Pending;
-            }
-            Poll::Ready(match self.error.get() {
-                None => Ok(self.word.get()),
-                Some(error) => Err(Error::Kernel(error)),
-            })
-        })
+        poll_fn(move |task| self.poll(task.waker()))
     }
 
-    /// Records one answer. The last one wakes the task.
-    #[inline]
-    pub(super) fn complete(&self, answer: Result<usize, KernelError>) {
+    #[inline(always)]
+    pub(super) fn poll(&self, task: &Waker) -> Poll<Result<usize>> {
+        if self.unanswered.get() != 0 {
+            runtime::note_wait(&"a syscall");
+            self.waker.set(Some(task.clone()));
+            return Poll::Pending;
+        }
+        if self.must_yield.get() {
+            self.must_yield.set(false);
+            runtime::current().executor.wake_again(task);
+            return Poll::Pending;
+        }
+        Poll::Ready(self.outcome())
+    }
+
+    #[inline(always)]
+    pub(super) fn outcome(&self) -> Result<usize> {
+        match self.error.get() {
+            None => Ok(self.word.get()),
+            Some(error) => Err(Error::Kernel(error)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn record(&self, answer: Result<usize, KernelError>) {
         match answer {
             Ok(word) => self.word.set(word),
             Err(error) => self.error.set(self.error.get().or(Some(error))),
         }
+    }
+
+    /// Records the answer to a request. The last one wakes the task.
+    #[inline]
+    pub(super) fn complete(&self, answer: Result<usize, KernelError>) {
+        self.record(answer);
         self.unanswered.set(self.unanswered.get() - 1);
         if self.unanswered.get() == 0
             && let Some(waker) = self.waker.take()

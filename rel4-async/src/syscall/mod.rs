@@ -3,15 +3,18 @@
 mod batch;
 pub(crate) mod direct;
 mod queue;
+mod single;
 
 pub(crate) use batch::Batch;
 pub(crate) use queue::{Completion, Queue};
+pub(crate) use single::Single;
 
 use crate::Result;
 use crate::memory::Release;
 use crate::runtime::{self, context};
 use core::pin::pin;
 use core::task::{Context, Poll, Waker};
+use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
 use rel4_sys::message::MessageInfo;
 
@@ -78,12 +81,12 @@ impl<const CAPS: usize, const WORDS: usize> Invocation<CAPS, WORDS> {
     #[inline]
     pub fn trap(&self) -> Result<usize> {
         drain();
-        Ok(direct::invoke(
-            self.cptr,
-            self.info(),
-            &self.caps,
-            &self.words,
-        )?)
+        Ok(self.invoke()?)
+    }
+
+    #[inline(always)]
+    fn invoke(&self) -> Result<usize, KernelError> {
+        direct::invoke(self.cptr, self.info(), &self.caps, &self.words)
     }
 
     /// Carries it out with nobody waiting, and then gives `release` back. This is how `Drop` frees.

@@ -9,7 +9,7 @@ use super::{Batch, Invocation, Policy, direct};
 use crate::memory::Release;
 use crate::runtime;
 use alloc::boxed::Box;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 use core::fmt;
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::SleepFlags;
@@ -21,6 +21,8 @@ use rel4_sys::syscall_buffer::{Layout, MAX_CAPACITY, answer, request};
 const PATIENCE: usize = 16;
 /// A smaller batch does not repay the wake-up of another core.
 const STREAM: usize = 64;
+/// After this many lone requests in a row, the next is expected to have no company either.
+const SOLITUDE: u8 = 2;
 
 /// What an answer is for.
 #[derive(Clone, Copy)]
@@ -31,8 +33,8 @@ pub enum Completion {
 }
 
 pub struct Queue {
-    requests: RefCell<Producer<'static, { request::SIZE }>>,
-    answers: RefCell<Consumer<'static, { answer::SIZE }>>,
+    requests: Producer<'static, { request::SIZE }>,
+    answers: Consumer<'static, { answer::SIZE }>,
     completions: Box<[Cell<Option<Completion>>; Self::CAPACITY]>,
     /// Requests pushed and not yet completed.
     outstanding: Cell<usize>,
@@ -40,6 +42,8 @@ pub struct Queue {
     /// Busy turns since the last submission, and how much was queued after the last of them.
     turns_waited: Cell<usize>,
     queued_before: Cell<usize>,
+    /// Lone requests in a row, up to `SOLITUDE`.
+    lone: Cell<u8>,
     /// Submissions, and the requests in them.
     totals: Cell<(u64, u64)>,
 }
@@ -55,13 +59,14 @@ impl Queue {
         let (requests, answers) = unsafe { Self::LAYOUT.rings(buffer) };
         let completions = Box::from_iter((0..Self::CAPACITY).map(|_| Cell::new(None)));
         Self {
-            requests: RefCell::new(requests.producer()),
-            answers: RefCell::new(answers.consumer()),
+            requests: requests.producer(),
+            answers: answers.consumer(),
             completions: completions.try_into().unwrap_or_else(|_| unreachable!()),
             outstanding: Cell::new(0),
             policy: Cell::default(),
             turns_waited: Cell::new(0),
             queued_before: Cell::new(0),
+            lone: Cell::new(0),
             totals: Cell::default(),
         }
     }
@@ -73,6 +78,7 @@ impl Queue {
 
     pub fn set_policy(&self, policy: Policy) {
         self.policy.set(policy);
+        self.lone.set(0);
     }
 
     /// How many submissions there were, and how many requests they held.
@@ -85,7 +91,7 @@ impl Queue {
         self.outstanding.get() == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push<const CAPS: usize, const WORDS: usize>(
         &self,
         invocation: &Invocation<CAPS, WORDS>,
@@ -97,7 +103,7 @@ impl Queue {
             self.settle();
         }
         self.outstanding.set(self.outstanding.get() + 1);
-        let mut requests = self.requests.borrow_mut();
+        let requests = &self.requests;
         let position = requests.pushed();
         let entry = requests.push();
         entry[request::TOKEN].set(position);
@@ -112,11 +118,33 @@ impl Queue {
         self.completions[position % Self::CAPACITY].set(Some(completion));
     }
 
+    /// Whether a request should skip the ring, because none has had company lately. The next one
+    /// does not, unless [`resume_solitude`](Self::resume_solitude) comes between them.
+    #[inline]
+    pub fn take_solitude(&self) -> bool {
+        let is_alone = self.lone.get() == SOLITUDE
+            && self.is_empty()
+            && !runtime::current().executor.has_work();
+        if is_alone {
+            self.lone.set(0);
+            self.count(1);
+        }
+        is_alone
+    }
+
+    /// The task that skipped the ring has suspended once. If it queued nothing, it was right to.
+    #[inline]
+    pub fn resume_solitude(&self) {
+        if self.is_empty() && self.policy() == Policy::Adaptive {
+            self.lone.set(SOLITUDE);
+        }
+    }
+
     /// Moves outstanding requests along after a turn of the executor, which is `busy` if tasks are
     /// still ready.
     #[inline]
     pub fn advance(&self, busy: bool) {
-        let queued = self.requests.borrow().unpublished();
+        let queued = self.requests.unpublished();
         if busy {
             self.advance_while_busy(queued);
         } else if queued == 1 && self.outstanding.get() == 1 && self.policy() == Policy::Adaptive {
@@ -143,6 +171,7 @@ impl Queue {
     fn submit(&self, offload: bool) {
         self.turns_waited.set(0);
         self.queued_before.set(0);
+        self.lone.set(0);
         if self.publish() && self.policy() != Policy::OwnCore {
             return;
         }
@@ -155,7 +184,7 @@ impl Queue {
 
     /// Returns whether the worker is online, and so will see the requests by itself.
     fn publish(&self) -> bool {
-        let mut requests = self.requests.borrow_mut();
+        let requests = &self.requests;
         if requests.unpublished() != 0 {
             self.count(requests.unpublished());
             // The worker has no doorbell: it is woken by a kernel entry whenever it is offline.
@@ -170,13 +199,12 @@ impl Queue {
         self.totals.set((batches + 1, total + requests as u64));
     }
 
-    #[inline]
+    #[inline(never)]
     fn trap_for_lone_request(&self) {
-        let (position, entry) = {
-            let mut requests = self.requests.borrow_mut();
-            requests.retract();
-            (requests.pushed(), requests.entry(requests.pushed()))
-        };
+        self.lone.update(|lone| SOLITUDE.min(lone + 1));
+        self.requests.retract();
+        let position = self.requests.pushed();
+        let entry = self.requests.entry(position);
         self.count(1);
         let info = MessageInfo(entry[request::INFO].get());
         let caps: [usize; MAX_CAPS] =
@@ -204,7 +232,7 @@ impl Queue {
     #[inline(never)]
     fn run_on_this_core(&self) {
         self.publish();
-        if self.answers.borrow_mut().refresh() != Ok(self.outstanding.get()) {
+        if self.answers.refresh() != Ok(self.outstanding.get()) {
             runtime::current().receiver.submit(SleepFlags::RUN);
         }
     }
@@ -232,16 +260,12 @@ impl Queue {
         }
     }
 
-    /// Completes the answered requests. No borrow is held across a completion, which may re-enter.
+    /// Completes the answered requests. A completion may re-enter.
     pub fn reap(&self) {
         self.answers
-            .borrow_mut()
             .refresh()
             .expect("the syscall buffer is intact");
-        loop {
-            let Some(entry) = self.answers.borrow_mut().pop() else {
-                return;
-            };
+        while let Some(entry) = self.answers.pop() {
             let info = MessageInfo(entry[answer::INFO].get());
             let word = |index: usize| entry[answer::WORDS + index].get();
             let outcome = match info.label() {
@@ -265,14 +289,13 @@ impl Queue {
 
     #[inline]
     pub fn has_answers(&self) -> bool {
-        self.answers.borrow().has_entries()
+        self.answers.has_entries()
     }
 
     /// Asks the worker for a doorbell, and returns what the sleep call must do with the requests.
     /// `None` if there are answers already.
     pub fn prepare_sleep(&self) -> Option<SleepFlags> {
         self.answers
-            .borrow_mut()
             .go_offline()
             .then_some(match self.policy() {
                 Policy::IdleCore => SleepFlags::OFFLOAD,
@@ -282,13 +305,13 @@ impl Queue {
 
     /// Tells the worker that no doorbell is needed.
     pub fn end_sleep(&self) {
-        self.answers.borrow_mut().go_online();
+        self.answers.go_online();
     }
 }
 
 impl fmt::Display for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let requests = self.requests.borrow();
+        let requests = &self.requests;
         write!(
             f,
             "syscall ring: {} outstanding, {} unpublished, answers waiting: {}, worker online: {}",
