@@ -155,7 +155,12 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
     pub fn publish(&self) -> bool {
         self.published.set(self.pushed.get());
         // Pairs with the Acquire in `Consumer::look`: the entries are seen before the index.
-        self.ring.control.published.0.0.store(self.pushed.get(), Release);
+        self.ring
+            .control
+            .published
+            .0
+            .0
+            .store(self.pushed.get(), Release);
         // Pairs with the fence in `Consumer::go_offline`.
         fence(SeqCst);
         let flag = self.ring.control.flag.0.get();

@@ -49,7 +49,7 @@ impl Lane {
     }
 
     fn receiver(&self, wait: Wait) -> Receiver<'_> {
-        let mut consumer = self.memory.ring().consumer();
+        let consumer = self.memory.ring().consumer();
         consumer.go_online();
         Receiver {
             lane: self,

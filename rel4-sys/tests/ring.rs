@@ -21,7 +21,7 @@ fn the_capacity_is_a_power_of_two() {
 #[test]
 fn zeroed_memory_is_an_empty_ring_whose_consumer_sleeps() {
     let memory = Memory::new(4);
-    let (mut producer, mut consumer) = (memory.ring().producer(), memory.ring().consumer());
+    let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
     assert_eq!(consumer.refresh(), Ok(0));
     assert!(!consumer.is_online() && !producer.peer_online());
     producer.push();
@@ -31,7 +31,7 @@ fn zeroed_memory_is_an_empty_ring_whose_consumer_sleeps() {
 #[test]
 fn a_nap_gets_one_doorbell_and_an_online_consumer_none() {
     let memory = Memory::new(4);
-    let (mut producer, mut consumer) = (memory.ring().producer(), memory.ring().consumer());
+    let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
     for asleep in [true, true, false, true] {
         assert!(consumer.go_offline());
         if !asleep {
@@ -50,7 +50,7 @@ fn a_nap_gets_one_doorbell_and_an_online_consumer_none() {
 #[test]
 fn an_index_behind_the_consumer_or_beyond_the_ring_is_refused() {
     let memory = Memory::new(4);
-    let mut consumer = memory.ring().consumer();
+    let consumer = memory.ring().consumer();
     let index = &memory.control.published.0;
     index.set(2);
     assert_eq!(consumer.refresh(), Ok(2));

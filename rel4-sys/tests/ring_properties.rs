@@ -50,7 +50,7 @@ proptest! {
     #[test]
     fn the_ring_behaves_like_a_queue(capacity in capacity(), steps in prop::collection::vec(step(), 0..400)) {
         let memory = Memory::new(capacity);
-        let (mut producer, mut consumer) = (memory.ring().producer(), memory.ring().consumer());
+        let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
         let (mut unpublished, mut published) = (Vec::new(), VecDeque::new());
         let (mut refreshed, mut online, mut wants_doorbell) = (0, false, true);
         for step in steps {
@@ -102,7 +102,7 @@ proptest! {
         steps in prop::collection::vec((step(), prop::option::of(scribble())), 0..400),
     ) {
         let memory = Memory::new(capacity);
-        let (mut producer, mut consumer) = (memory.ring().producer(), memory.ring().consumer());
+        let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
         let control = [&memory.control.published.0, &memory.control.flag.0];
         let words: Vec<_> = control.into_iter().chain(memory.entries.as_flattened()).collect();
         let (mut pushed, mut published, mut popped, mut granted) = (0, 0, 0usize, 0);

@@ -132,7 +132,7 @@ impl Kernel {
     pub fn remove_buffer(&self, owner: Ref<Thread>) {
         self.unqueue_worker(owner);
         owner.buffer.worker.set(Worker::Unqueued);
-        if let Some(mut rings) = owner.buffer.rings.take() {
+        if let Some(rings) = owner.buffer.rings.take() {
             rings.requests.step_down();
         }
         // These are plain copies that were never mapped, so there is nothing more to undo.

@@ -4,10 +4,10 @@
 //! the peer breaks the rules. Its memory stays mapped until the last request or buffer is dropped.
 #![allow(unsafe_code)]
 
-use super::client::Calls;
+use super::calls::Calls;
+use super::inbox::Served;
 use super::layout::Layout;
 use super::pool::Pool;
-use super::server::Served;
 use super::wire::ENTRY_WORDS;
 use crate::Result;
 use crate::broker::link;
@@ -16,7 +16,7 @@ use crate::cap::{CNode, Path};
 use crate::memory::{PAGE_SIZE, Region, Slots};
 use crate::runtime::{self, Runtime, vectors};
 use alloc::rc::Rc;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 use core::fmt;
 use rel4_sys::ring::{Consumer, Corrupt, Producer};
 use uintr_rt::Doorbell;
@@ -42,8 +42,8 @@ pub enum Role {
 }
 
 pub struct Channel {
-    pub(super) outgoing: RefCell<Producer<'static, ENTRY_WORDS>>,
-    pub(super) incoming: RefCell<Consumer<'static, ENTRY_WORDS>>,
+    pub(super) outgoing: Producer<'static, ENTRY_WORDS>,
+    pub(super) incoming: Consumer<'static, ENTRY_WORDS>,
     pub(super) role: Role,
     pub(super) pool: Pool,
     /// The address of the data region.
@@ -106,13 +106,13 @@ impl Channel {
             // SAFETY: the page is the last of `region`, which lives as long as the doorbell.
             doorbell = unsafe { doorbell.with_page(address + layout.bytes()) };
         }
-        let mut incoming = incoming.consumer();
+        let incoming = incoming.consumer();
         // The peer may have rung already, when this thread did not know the vector.
         incoming.go_online();
         let own_blocks = side as usize * layout.blocks;
         let channel = Rc::new(Self {
-            outgoing: RefCell::new(outgoing.producer()),
-            incoming: RefCell::new(incoming),
+            outgoing: outgoing.producer(),
+            incoming,
             role,
             pool: Pool::new(
                 own_blocks..own_blocks + layout.blocks,
@@ -146,8 +146,7 @@ impl Channel {
     /// Shows the peer what was queued, and rings it if it sleeps.
     #[inline]
     pub(super) fn flush(&self, runtime: &Runtime) {
-        let (mut messages, mut returns) =
-            (self.outgoing.borrow_mut(), self.pool.returning.borrow_mut());
+        let (messages, returns) = (&self.outgoing, &self.pool.returning);
         if (messages.unpublished() != 0 && messages.publish())
             | (returns.unpublished() != 0 && returns.publish())
         {
@@ -162,29 +161,29 @@ impl Channel {
     /// Whether the server's tasks have requests left to receive, and so will come back by themselves.
     #[inline]
     fn has_backlog(&self) -> bool {
-        self.incoming.borrow().peek().is_some()
+        self.incoming.backlog() != 0
     }
 
     #[inline]
     pub(super) fn has_news(&self) -> bool {
-        (!self.has_backlog() && self.incoming.borrow().has_entries())
-            || (self.pool.has_waiter.get() && self.pool.returned.borrow().has_entries())
+        (!self.has_backlog() && self.incoming.has_entries())
+            || (self.pool.has_waiter.get() && self.pool.returned.has_entries())
     }
 
     /// Takes in what the peer has published. `rung` are the thread's vectors that have been.
     #[inline]
     pub(super) fn poll(self: &Rc<Self>, rung: usize) {
         if (rung & self.vector_bit != 0 || self.has_news()) && self.take_in().is_err() {
-            self.close();
+            self.close_as_corrupt();
         }
     }
 
     #[inline]
     fn take_in(self: &Rc<Self>) -> Result<(), Corrupt> {
         // A nap is rung once, so even a doorbell that brings nothing must end it.
-        self.incoming.borrow_mut().go_online();
-        if !self.pool.returned.borrow().is_online() {
-            self.pool.returned.borrow_mut().go_online();
+        self.incoming.go_online();
+        if !self.pool.returned.is_online() {
+            self.pool.returned.go_online();
         }
         if self.pool.has_waiter.get() {
             self.pool.collect()?;
@@ -198,12 +197,19 @@ impl Channel {
 
     #[inline]
     fn take_messages(self: &Rc<Self>) -> Result<(), Corrupt> {
-        if self.incoming.borrow_mut().refresh()? == 0 {
+        if self.closed.get() || self.incoming.refresh()? == 0 {
             return Ok(());
         }
         match &self.role {
             Role::Client(calls) => calls.take_replies(self)?,
-            Role::Server(served) => served.announce(self),
+            Role::Server(served) => {
+                // A client that sends more than it has room for would overrun its own replies.
+                let seen = self.incoming.popped().wrapping_add(self.incoming.backlog());
+                if seen.wrapping_sub(self.outgoing.pushed()) > self.layout.capacity {
+                    return Err(Corrupt);
+                }
+                served.announce(self);
+            }
         }
         Ok(())
     }
@@ -211,8 +217,7 @@ impl Channel {
     /// Asks for a doorbell. False if there is news already.
     #[inline]
     pub(super) fn prepare_sleep(&self) -> bool {
-        fn nap<const WORDS: usize>(ring: &RefCell<Consumer<WORDS>>) -> bool {
-            let mut ring = ring.borrow_mut();
+        fn nap<const WORDS: usize>(ring: &Consumer<WORDS>) -> bool {
             !ring.is_online() || ring.go_offline()
         }
         (self.has_backlog() || nap(&self.incoming))
@@ -221,7 +226,16 @@ impl Channel {
 
     /// Closes, after taking in what the peer published before it went.
     pub(super) fn peer_is_gone(self: &Rc<Self>) {
-        _ = self.take_messages();
+        match self.take_messages() {
+            Ok(()) => self.close(),
+            Err(Corrupt) => self.close_as_corrupt(),
+        }
+    }
+
+    /// Closes, and believes none of the entries that are left.
+    #[cold]
+    pub(super) fn close_as_corrupt(&self) {
+        while self.incoming.pop().is_some() {}
         self.close();
     }
 
@@ -249,7 +263,7 @@ impl Channel {
 
 impl fmt::Display for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (outgoing, incoming) = (self.outgoing.borrow(), self.incoming.borrow());
+        let (outgoing, incoming) = (&self.outgoing, &self.incoming);
         write!(
             f,
             "channel {} as {}: {} sent, {} unpublished, {} received, more waiting: {}, online: {}, peer online: {}",

@@ -1,7 +1,7 @@
 //! The channels and listeners of one thread, and the broker's news about them.
 
 use super::channel::{Channel, Lease, Role};
-use super::server::{Inbox, Served};
+use super::inbox::{Inbox, Served};
 use crate::broker::link::Mailbox;
 use crate::broker::protocol::{Event, Id, Side};
 use crate::runtime::{self, Runtime, vectors};

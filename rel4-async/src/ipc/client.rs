@@ -1,189 +1,22 @@
 //! The calling end.
-//!
-//! Each request has a record, named in its token together with a generation, so that a late or
-//! forged reply matches nothing. A record goes `Free` → `Waiting` → `Answered` → `Free`. If its
-//! future is dropped while it waits, it is `Abandoned` until the reply has come and been dropped.
 
+use super::call::{Call, ROOM};
+use super::calls::{Calls, Record};
 use super::channel::{Channel, Role};
-use super::permits::Permits;
-use super::wire::{Arrived, Envelope, ONE_WAY, UNANSWERED};
+use super::wire::ONE_WAY;
 use super::{Buffer, Message};
 use crate::broker::link;
 use crate::broker::protocol::{Offer, Request, Side};
-use crate::{Error, Resource, Result, runtime};
+use crate::{Error, Result, runtime};
 use alloc::rc::Rc;
 use alloc::string::String;
-use alloc::vec::Vec;
 use core::cell::RefCell;
-use core::future::poll_fn;
-use core::task::{Poll, Waker};
-use rel4_sys::ring::Corrupt;
-
-const GENERATION: usize = 1 << 32;
-const ROOM: &&str = &"room in a channel";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Free,
-    Waiting,
-    Abandoned,
-    Answered,
-    Unanswered,
-    OutOfSlots,
-    Disconnected,
-}
-
-struct Record {
-    /// The generation and the record's index.
-    token: usize,
-    state: State,
-    waker: Option<Waker>,
-    reply: Message,
-}
-
-#[derive(Default)]
-struct Records {
-    all: Vec<Record>,
-    free: Vec<u32>,
-}
-
-impl Records {
-    #[inline]
-    fn take(&mut self) -> &mut Record {
-        let index = self
-            .free
-            .pop()
-            .map_or_else(|| self.add(), |index| index as usize);
-        &mut self.all[index]
-    }
-
-    #[cold]
-    fn add(&mut self) -> usize {
-        let token = self.all.len();
-        self.all.push(Record {
-            token,
-            state: State::Free,
-            waker: None,
-            reply: Message::new(),
-        });
-        token
-    }
-
-    #[inline]
-    fn give(&mut self, index: usize) {
-        let record = &mut self.all[index];
-        (record.state, record.token) = (State::Free, record.token.wrapping_add(GENERATION));
-        self.free.push(index as u32);
-    }
-
-    /// Frees a record whose reply nobody wants, and what came with it.
-    #[cold]
-    fn discard(&mut self, index: usize) {
-        self.all[index].reply = Message::new();
-        self.give(index);
-    }
-}
-
-pub struct Calls {
-    records: RefCell<Records>,
-    /// One for each request that may be unanswered.
-    room: Permits,
-}
-
-impl Calls {
-    /// Completes the calls whose replies the ring is known to hold.
-    #[inline]
-    pub(super) fn take_replies(&self, channel: &Rc<Channel>) -> Result<(), Corrupt> {
-        let mut records = self.records.borrow_mut();
-        loop {
-            let Some(entry) = channel.incoming.borrow_mut().pop() else {
-                return Ok(());
-            };
-            let envelope = Envelope::of(entry);
-            let index = envelope.token % GENERATION;
-            let record = records
-                .all
-                .get_mut(index)
-                .filter(|record| record.token == envelope.token)
-                .ok_or(Corrupt)?;
-            if !matches!(record.state, State::Waiting | State::Abandoned) {
-                return Err(Corrupt);
-            }
-            let state = match channel.read(entry, envelope, &mut record.reply)? {
-                Arrived::Whole if envelope.has(UNANSWERED) => State::Unanswered,
-                Arrived::Whole => State::Answered,
-                Arrived::WithoutCapability => State::OutOfSlots,
-            };
-            if core::mem::replace(&mut record.state, state) == State::Abandoned {
-                records.discard(index);
-            } else if let Some(waker) = record.waker.take() {
-                waker.wake();
-            }
-            self.room.give();
-        }
-    }
-
-    pub(super) fn fail_all(&self) {
-        self.room.close();
-        for record in self
-            .records
-            .borrow_mut()
-            .all
-            .iter_mut()
-            .filter(|record| record.state == State::Waiting)
-        {
-            record.state = State::Disconnected;
-            record.waker.take().into_iter().for_each(Waker::wake);
-        }
-    }
-
-    /// Queues a request for which room has been taken, and returns its record's index.
-    #[inline]
-    fn submit(&self, channel: &Channel, flags: usize, message: &mut Message) -> Result<usize> {
-        if channel.closed.get() {
-            return Err(Error::Disconnected);
-        }
-        let mut records = self.records.borrow_mut();
-        let record = records.take();
-        let index = record.token % GENERATION;
-        record.state = if flags == ONE_WAY {
-            State::Abandoned
-        } else {
-            State::Waiting
-        };
-        if let Err(error) = channel.write(record.token, flags, message) {
-            records.give(index);
-            self.room.give();
-            return Err(error);
-        }
-        Ok(index)
-    }
-}
-
-/// A call whose reply has not been collected.
-struct Pending<'a> {
-    calls: &'a Calls,
-    index: usize,
-}
-
-impl Drop for Pending<'_> {
-    #[cold]
-    fn drop(&mut self) {
-        let mut records = self.calls.records.borrow_mut();
-        let record = &mut records.all[self.index];
-        record.waker = None;
-        match record.state {
-            State::Waiting => record.state = State::Abandoned,
-            _ => records.discard(self.index),
-        }
-    }
-}
 
 /// A connection to a [`Server`](super::Server). Any number of tasks of its thread may call at once.
 ///
 /// Dropping it closes the channel. The server still receives what was sent.
 pub struct Client {
-    channel: RefCell<Rc<Channel>>,
+    pub(super) channel: RefCell<Rc<Channel>>,
     name: String,
     protocol: u64,
 }
@@ -234,52 +67,17 @@ impl Client {
     /// # Dropping the future
     /// While it waits for room, nothing has been sent. After that the server still gets the request,
     /// and its reply is dropped, with any buffer or capability in it.
-    #[inline]
-    pub async fn call(&self, message: &mut Message) -> Result<()> {
-        let channel = self.channel();
-        let calls = calls_of(&channel);
-        if !calls.room.try_take() {
-            calls.room.take(ROOM).await?;
-        }
-        let pending = Pending {
-            calls,
-            index: calls.submit(&channel, 0, message)?,
-        };
-        let state = poll_fn(|task| {
-            let mut records = pending.calls.records.borrow_mut();
-            let record = &mut records.all[pending.index];
-            let state = record.state;
-            match state {
-                State::Waiting => {
-                    runtime::note_wait(&"a reply");
-                    record.waker = Some(task.waker().clone());
-                    return Poll::Pending;
-                }
-                State::Answered => {
-                    message.take_from(&mut record.reply);
-                    records.give(pending.index);
-                }
-                _ => records.discard(pending.index),
-            }
-            Poll::Ready(state)
-        })
-        .await;
-        core::mem::forget(pending);
-        match state {
-            State::Answered => Ok(()),
-            State::Unanswered => Err(Error::Unanswered),
-            State::OutOfSlots => Err(Error::OutOf(Resource::Slots)),
-            _ => Err(Error::Disconnected),
-        }
+    #[inline(always)]
+    pub fn call<'a>(&'a self, message: &'a mut Message) -> impl Future<Output = Result<()>> {
+        Call::new(self, message)
     }
 
     /// Sends `message` with no reply. It is done once the message is in the ring, and waits only for
     /// room. If it is dropped before that, nothing has been sent.
     pub async fn send(&self, message: &mut Message) -> Result<()> {
         let channel = self.channel();
-        let calls = calls_of(&channel);
-        calls.room.take(ROOM).await?;
-        calls.submit(&channel, ONE_WAY, message).map(drop)
+        channel.calls().room.take(ROOM).await?;
+        channel.request(ONE_WAY, message).map(drop)
     }
 
     /// A buffer of `length` bytes to send on this channel. If there is no room, this waits its turn.
@@ -294,7 +92,7 @@ impl Client {
     }
 
     #[inline]
-    fn channel(&self) -> Rc<Channel> {
+    pub(super) fn channel(&self) -> Rc<Channel> {
         self.channel.borrow().clone()
     }
 }
@@ -305,11 +103,24 @@ impl Drop for Client {
     }
 }
 
-#[inline]
-fn calls_of(channel: &Channel) -> &Calls {
-    match &channel.role {
-        Role::Client(calls) => calls,
-        Role::Server(_) => unreachable!("a client holds the client's end"),
+impl Channel {
+    #[inline(always)]
+    pub(super) fn calls(&self) -> &Calls {
+        match &self.role {
+            Role::Client(calls) => calls,
+            Role::Server(_) => unreachable!("a client holds the client's end"),
+        }
+    }
+
+    /// Queues a request for which room has been taken.
+    pub(super) fn request(&self, flags: usize, message: &mut Message) -> Result<&Record> {
+        if self.closed.get() {
+            return Err(Error::Disconnected);
+        }
+        let record = self.calls().take();
+        self.write(record.token(), flags, message)
+            .inspect_err(|_| self.calls().give(record))?;
+        Ok(record)
     }
 }
 
@@ -330,10 +141,7 @@ fn try_open(name: &str, protocol: u64) -> Result<Option<Rc<Channel>>> {
         protocol,
     })?;
     let open = |offer: Offer| {
-        let calls = Calls {
-            records: RefCell::default(),
-            room: Permits::new(offer.options.capacity),
-        };
+        let calls = Calls::new(offer.options.capacity);
         Channel::open(offer, Side::Client, Role::Client(calls))
     };
     offer.map(open).transpose()

@@ -1,7 +1,7 @@
 //! A message on a channel.
 
 use super::Buffer;
-use super::wire::PAYLOAD_WORDS;
+use super::wire::{Attachments, PAYLOAD_WORDS};
 use crate::Result;
 use crate::error::check_size;
 use crate::memory::Slot;
@@ -88,19 +88,10 @@ impl Message {
 
     #[inline]
     pub(super) fn has_attachments(&self) -> bool {
-        self.buffer.is_some() || self.capability.is_some()
+        self.buffer.is_some() | self.capability.is_some()
     }
 
-    /// Moves the content of `source` here.
-    #[inline]
-    pub(super) fn take_from(&mut self, source: &mut Self) {
-        (self.label, self.length) = (source.label, source.length);
-        self.payload[0] = source.payload[0];
-        if source.length > size_of::<usize>() {
-            self.payload = source.payload;
-        }
-        if self.has_attachments() || source.has_attachments() {
-            (self.buffer, self.capability) = (source.buffer.take(), source.capability.take());
-        }
+    pub(super) fn attach(&mut self, attachments: Attachments) {
+        (self.buffer, self.capability) = (attachments.buffer, attachments.capability);
     }
 }

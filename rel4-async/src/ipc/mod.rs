@@ -27,9 +27,12 @@
 //! ```
 
 mod buffer;
+mod call;
+mod calls;
 mod channel;
 mod channels;
 mod client;
+mod inbox;
 mod layout;
 mod message;
 mod permits;

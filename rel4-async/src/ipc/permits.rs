@@ -3,6 +3,7 @@
 use crate::{Error, Result, runtime};
 use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
+use core::ops::Deref;
 use core::task::{Poll, Waker};
 use slab::Slab;
 
@@ -76,16 +77,13 @@ impl Permits {
 
     /// Waits its turn for a permit. If it is dropped when it has one, the next in line gets it.
     pub fn take(&self, label: &'static &'static str) -> impl Future<Output = Result<()>> {
-        let mut place = Place {
-            permits: self,
-            key: None,
-        };
+        let mut place = Place::new(self);
         poll_fn(move |task| place.poll(task.waker(), label))
     }
 
     #[inline]
     pub fn give(&self) {
-        if self.line.borrow().first.is_none() {
+        if self.is_free() || self.line.borrow().first.is_none() {
             self.free.update(|free| free + 1);
         } else {
             self.wake_first();
@@ -108,13 +106,22 @@ impl Permits {
     }
 }
 
-struct Place<'a> {
-    permits: &'a Permits,
+/// A wait for one permit.
+pub struct Place<P: Deref<Target = Permits>> {
+    permits: P,
     key: Option<usize>,
 }
 
-impl Place<'_> {
-    fn poll(&mut self, task: &Waker, label: &'static &'static str) -> Poll<Result<()>> {
+impl<P: Deref<Target = Permits>> Place<P> {
+    pub fn new(permits: P) -> Self {
+        Self { permits, key: None }
+    }
+
+    pub fn permits(&self) -> &P {
+        &self.permits
+    }
+
+    pub fn poll(&mut self, task: &Waker, label: &'static &'static str) -> Poll<Result<()>> {
         if self.permits.closed.get() {
             return Poll::Ready(Err(Error::Disconnected));
         }
@@ -136,7 +143,7 @@ impl Place<'_> {
     }
 }
 
-impl Drop for Place<'_> {
+impl<P: Deref<Target = Permits>> Drop for Place<P> {
     fn drop(&mut self) {
         let Some(key) = self.key else { return };
         let waker = self.permits.line.borrow_mut().leave(key);
@@ -151,6 +158,7 @@ impl Drop for Place<'_> {
 mod tests {
     use super::*;
     use alloc::{boxed::Box, vec::Vec};
+    use core::ops::Deref;
     use core::task::Context;
 
     #[test]

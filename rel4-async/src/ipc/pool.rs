@@ -27,8 +27,8 @@ pub struct Pool {
     free: RefCell<Bitmap<Box<[u64]>>>,
     /// For the first block of each lent run, how many it has.
     lent: Box<[Cell<u16>]>,
-    pub returning: RefCell<Producer<'static, 1>>,
-    pub returned: RefCell<Consumer<'static, 1>>,
+    pub returning: Producer<'static, 1>,
+    pub returned: Consumer<'static, 1>,
     /// Allocations wait in line, so that small ones cannot starve a large one.
     turn: Permits,
     first_in_line: Cell<Option<Waker>>,
@@ -44,7 +44,7 @@ impl Pool {
     pub fn new(
         own: Range<usize>,
         returning: Producer<'static, 1>,
-        mut returned: Consumer<'static, 1>,
+        returned: Consumer<'static, 1>,
     ) -> Self {
         let mut free = Bitmap::new(vec![0; own.len().div_ceil(64)].into_boxed_slice());
         free.give(0..own.len());
@@ -54,8 +54,8 @@ impl Pool {
             free: RefCell::new(free),
             lent: own.clone().map(|_| Cell::new(0)).collect(),
             own,
-            returning: RefCell::new(returning),
-            returned: RefCell::new(returned),
+            returning,
+            returned,
             turn: Permits::new(1),
             first_in_line: Cell::new(None),
             wanted: Cell::new(0),
@@ -138,7 +138,7 @@ impl Pool {
 
     /// Frees the runs that the peer has dropped.
     pub fn collect(&self) -> Result<(), Corrupt> {
-        let mut returned = self.returned.borrow_mut();
+        let returned = &self.returned;
         returned.refresh()?;
         while let Some([first]) = returned.peek() {
             self.release(self.take_back(first.get())?);
@@ -184,7 +184,7 @@ impl Pool {
                 .give(run.start - self.own.start..run.end - self.own.start);
             self.wake();
         } else {
-            self.returning.borrow_mut().push()[0].set(run.start);
+            self.returning.push()[0].set(run.start);
         }
     }
 

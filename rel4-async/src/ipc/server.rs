@@ -1,23 +1,16 @@
 //! The serving end.
 
 use super::channel::{Channel, Role};
-use super::channels::remember;
-use super::permits::Permits;
-use super::wire::{Arrived, Envelope, ONE_WAY, UNANSWERED};
+use super::inbox::{Inbox, Served};
+use super::wire::{Entry, Envelope, UNANSWERED};
 use super::{Buffer, Message, Options};
 use crate::broker::link;
 use crate::broker::protocol::{self, Id};
 use crate::{Error, Result, runtime};
-use alloc::collections::VecDeque;
-use alloc::rc::{Rc, Weak};
-use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
-use core::future::poll_fn;
-use core::task::{Poll, Waker};
+use alloc::rc::Rc;
+use core::pin::Pin;
+use core::task::{Context, Poll};
 use serde::{Deserialize, Serialize};
-
-/// How many requests in a row one client gets while others wait.
-const QUANTUM: usize = 8;
 
 /// Who sent a request. The broker says so, and no client can forge it.
 #[derive(
@@ -33,58 +26,13 @@ pub struct Caller {
     pub connection: u64,
 }
 
-/// The channels of one server that have requests to receive.
-#[derive(Default)]
-pub struct Inbox {
-    ready: RefCell<VecDeque<Rc<Channel>>>,
-    /// Requests in a row from the first of them.
-    streak: Cell<usize>,
-    receivers: RefCell<Vec<Waker>>,
-}
-
-/// What the server's end of a channel keeps.
-pub struct Served {
-    inbox: Weak<Inbox>,
-    caller: Caller,
-    in_inbox: Cell<bool>,
-    /// Has no permits, so waiting for one is waiting for the channel to close.
-    until_closed: Permits,
-}
-
-impl Served {
-    pub(super) fn new(inbox: Weak<Inbox>, caller: Caller) -> Self {
-        Self {
-            inbox,
-            caller,
-            in_inbox: Cell::new(false),
-            until_closed: Permits::new(0),
+impl Channel {
+    #[inline(always)]
+    pub(super) fn served(&self) -> &Served {
+        match &self.role {
+            Role::Server(served) => served,
+            Role::Client(_) => unreachable!("a server holds the server's ends"),
         }
-    }
-
-    /// Puts the channel in line for `recv`.
-    #[inline]
-    pub(super) fn announce(&self, channel: &Rc<Channel>) {
-        if let Some(inbox) = self.inbox.upgrade()
-            && !self.in_inbox.replace(true)
-        {
-            inbox.ready.borrow_mut().push_back(channel.clone());
-            let mut receivers = inbox.receivers.borrow_mut();
-            while let Some(receiver) = receivers.pop() {
-                receiver.wake();
-            }
-        }
-    }
-
-    pub(super) fn close(&self) {
-        self.until_closed.close();
-    }
-}
-
-#[inline]
-fn served(channel: &Channel) -> &Served {
-    match &channel.role {
-        Role::Server(served) => served,
-        Role::Client(_) => unreachable!("a server holds the server's ends"),
     }
 }
 
@@ -123,72 +71,76 @@ impl Server {
     ///
     /// # Dropping the future
     /// No request is lost.
-    #[inline]
-    pub fn recv(&self, message: &mut Message) -> impl Future<Output = Request> {
-        poll_fn(|task| {
-            self.try_recv(message).map(Poll::Ready).unwrap_or_else(|| {
-                runtime::note_wait(&"a request");
-                remember(&mut self.inbox.receivers.borrow_mut(), task.waker());
-                Poll::Pending
-            })
-        })
+    #[inline(always)]
+    pub fn recv<'a>(&'a self, message: &'a mut Message) -> impl Future<Output = Request> {
+        Recv(self, message)
     }
 
     /// A request that this thread has already seen arrive, if there is one. New ones are seen when
     /// the task awaits or yields.
-    #[inline]
+    #[inline(always)]
     pub fn try_recv(&self, message: &mut Message) -> Option<Request> {
-        let mut ready = self.inbox.ready.borrow_mut();
+        let inbox = &*self.inbox;
         loop {
-            let channel = ready.front()?;
-            let entry = channel.incoming.borrow_mut().pop();
-            let Some(entry) = entry else {
-                self.next_client(&mut ready, false);
-                continue;
-            };
-            let envelope = Envelope::of(entry);
-            let unanswered = channel
-                .incoming
-                .borrow()
-                .popped()
-                .wrapping_sub(channel.outgoing.borrow().pushed());
-            // Once closed, dropped requests are no longer answered, and the count means nothing.
-            let within_room = unanswered <= channel.layout.capacity || channel.closed.get();
-            let Some(arrived) = channel
-                .read(entry, envelope, message)
-                .ok()
-                .filter(|_| within_room)
-            else {
-                channel.close();
-                self.next_client(&mut ready, false);
-                continue;
-            };
-            let request = Request {
-                channel: channel.clone(),
-                token: envelope.token,
-                expects_reply: !envelope.has(ONE_WAY),
-                answered: false,
-            };
-            if channel.incoming.borrow().peek().is_none() {
-                self.next_client(&mut ready, false);
-            } else if self.inbox.streak.replace(self.inbox.streak.get() + 1) >= QUANTUM - 1 {
-                self.next_client(&mut ready, true);
+            if inbox.quota.get() != 0
+                && let Some(channel) = &*inbox.current.borrow()
+                && let Some(entry) = channel.incoming.pop()
+            {
+                inbox.quota.update(|quota| quota - 1);
+                let envelope = match Envelope::of(entry) {
+                    Ok(envelope) if envelope.header.is_plain() & !message.has_attachments() => {
+                        envelope
+                    }
+                    envelope => match receive_slowly(channel, entry, envelope.ok(), message) {
+                        Some(envelope) => envelope,
+                        None => continue,
+                    },
+                };
+                envelope.copy(entry, message);
+                return Some(Request::new(channel, envelope));
             }
-            // With no slot for its capability the request is dropped, and its caller told.
-            if arrived == Arrived::Whole {
-                return Some(request);
+            if !(inbox.is_contended() && inbox.rotate()) {
+                return None;
             }
         }
     }
+}
 
-    #[inline]
-    fn next_client(&self, ready: &mut VecDeque<Rc<Channel>>, has_more: bool) {
-        self.inbox.streak.set(0);
-        match ready.pop_front() {
-            Some(channel) if has_more => ready.push_back(channel),
-            Some(channel) => served(&channel).in_inbox.set(false),
-            None => {}
+/// Puts a request's attachments in `message`. `None` if the request cannot be received.
+#[inline(never)]
+fn receive_slowly(
+    channel: &Rc<Channel>,
+    entry: &Entry,
+    envelope: Option<Envelope>,
+    message: &mut Message,
+) -> Option<Envelope> {
+    match envelope.map(|envelope| (envelope, channel.attachments(entry, envelope))) {
+        Some((envelope, Ok(Some(attachments)))) => {
+            message.attach(attachments);
+            return Some(envelope);
         }
+        // With no slot for its capability the request is dropped, and its caller told.
+        Some((envelope, Ok(None))) => drop(Request::new(channel, envelope)),
+        _ => channel.close_as_corrupt(),
+    }
+    None
+}
+
+/// Written out so that it is inlined into its task.
+struct Recv<'a>(&'a Server, &'a mut Message);
+
+impl Future for Recv<'_> {
+    type Output = Request;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Request> {
+        let Self(server, message) = self.get_mut();
+        let Some(request) = server.try_recv(message) else {
+            runtime::note_wait(&"a request");
+            server.inbox.wake_later(task.waker());
+            return Poll::Pending;
+        };
+        Poll::Ready(request)
     }
 }
 
@@ -218,10 +170,20 @@ pub struct Request {
 }
 
 impl Request {
+    #[inline(always)]
+    fn new(channel: &Rc<Channel>, envelope: Envelope) -> Self {
+        Self {
+            channel: channel.clone(),
+            token: envelope.token,
+            expects_reply: !envelope.header.is_one_way(),
+            answered: false,
+        }
+    }
+
     /// Who sent it.
     #[inline]
     pub fn caller(&self) -> Caller {
-        served(&self.channel).caller
+        self.channel.served().caller
     }
 
     #[inline]
@@ -241,13 +203,17 @@ impl Request {
 
     /// Replies. This never waits, since each request brings the room for its reply. A reply to a
     /// one-way message goes nowhere.
-    #[inline]
+    #[inline(always)]
     pub fn reply(mut self, message: &mut Message) -> Result<()> {
         if self.channel.closed.get() {
             return Err(Error::Disconnected);
         }
         if self.expects_reply {
-            self.channel.write(self.token, 0, message)?;
+            if message.has_attachments() {
+                self.channel.write(self.token, 0, message)?;
+            } else {
+                self.channel.write_plain(self.token, 0, message);
+            }
             self.answered = true;
         }
         Ok(())
@@ -255,7 +221,7 @@ impl Request {
 }
 
 impl Drop for Request {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if !self.answered && !self.channel.closed.get() {
             self.channel.write_header(self.token, UNANSWERED);
@@ -270,7 +236,7 @@ pub struct Connection(Rc<Channel>);
 impl Connection {
     /// Who the client is.
     pub fn caller(&self) -> Caller {
-        served(&self.0).caller
+        self.0.served().caller
     }
 
     /// A buffer of `length` bytes to reply with. If there is no room, this waits its turn.
@@ -291,7 +257,7 @@ impl Connection {
 
     /// Waits until the channel closes, for instance to free what the client had.
     pub async fn closed(&self) {
-        _ = served(&self.0).until_closed.take(&"a client to go").await;
+        _ = self.0.served().until_closed.take(&"a client to go").await;
     }
 
     /// Closes the channel: the client's pending calls end with [`Error::Disconnected`].

@@ -28,74 +28,120 @@ const HAS_CAPABILITY: usize = 8;
 
 pub type Entry = [Word; ENTRY_WORDS];
 
-/// What comes with a received message.
+/// The second word of an entry. Its length is at most [`Message::MAX_BYTES`].
+#[derive(Clone, Copy)]
+pub struct Header(usize);
+
+impl Header {
+    #[inline(always)]
+    fn length(self) -> usize {
+        self.0 >> 8 & 0xff
+    }
+
+    /// Whether the label and the payload are all there is to it.
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.0 & (UNANSWERED | HAS_BUFFER | HAS_CAPABILITY) == 0
+    }
+
+    #[inline(always)]
+    pub fn is_one_way(self) -> bool {
+        self.0 & ONE_WAY != 0
+    }
+
+    pub fn is_unanswered(self) -> bool {
+        self.0 & UNANSWERED != 0
+    }
+
+    /// Gives `store` each word of the entry's payload, with its index.
+    #[inline(always)]
+    pub fn read(self, entry: &Entry, mut store: impl FnMut(usize, usize)) {
+        each_word(self.length(), |index| {
+            store(index, entry[PAYLOAD + index].get())
+        });
+    }
+
+    /// Overwrites the label and the payload, asking `word` for the indices that `read` gives.
+    #[inline(always)]
+    pub fn fill(self, message: &mut Message, word: impl Fn(usize) -> usize) {
+        (message.label, message.length) = ((self.0 >> 32) as u32, self.length());
+        each_word(self.length(), |index| message.payload[index] = word(index));
+    }
+}
+
+/// Visits the words that hold `length` bytes. The constant bound has the loop unrolled.
+#[inline(always)]
+fn each_word(length: usize, mut visit: impl FnMut(usize)) {
+    for index in 0..PAYLOAD_WORDS {
+        if index * size_of::<usize>() >= length {
+            break;
+        }
+        visit(index);
+    }
+}
+
+/// The checked start of a received entry.
 #[derive(Clone, Copy)]
 pub struct Envelope {
     pub token: usize,
-    header: usize,
+    pub header: Header,
 }
 
 impl Envelope {
     /// Loads both words, once.
-    #[inline]
-    pub fn of(entry: &Entry) -> Self {
-        Self {
-            token: entry[TOKEN].get(),
-            header: entry[HEADER].get(),
+    #[inline(always)]
+    pub fn of(entry: &Entry) -> Result<Self, Corrupt> {
+        let (token, header) = (entry[TOKEN].get(), Header(entry[HEADER].get()));
+        if header.length() > Message::MAX_BYTES {
+            return Err(Corrupt);
         }
+        Ok(Self { token, header })
     }
 
-    #[inline]
-    pub fn has(self, flags: usize) -> bool {
-        self.header & flags != 0
+    /// Overwrites the label and the payload with the entry's.
+    #[inline(always)]
+    pub fn copy(self, entry: &Entry, message: &mut Message) {
+        self.header
+            .fill(message, |index| entry[PAYLOAD + index].get());
     }
 }
 
-/// How much of a valid message arrived.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Arrived {
-    Whole,
-    /// There was no slot for its capability.
-    WithoutCapability,
+#[derive(Default)]
+pub struct Attachments {
+    pub buffer: Option<Buffer>,
+    pub capability: Option<Slot>,
 }
 
 impl Channel {
     /// Queues a message. The caller has room for it. On an error nothing is sent or taken.
-    #[inline]
-    pub(super) fn write(
-        &self,
-        token: usize,
-        mut flags: usize,
-        message: &mut Message,
-    ) -> Result<()> {
-        let mut place = 0;
-        if message.has_attachments() {
-            (flags, place) = self.send_attachments(flags, message)?;
-        }
-        let entry = self.write_header(
-            token,
-            (message.label as usize) << 32 | message.length << 8 | flags,
-        );
-        entry[BUFFER].set(place);
-        let words = message.length.div_ceil(size_of::<usize>());
-        entry[PAYLOAD..]
-            .iter()
-            .zip(&message.payload)
-            .take(words)
-            .for_each(|(word, &value)| word.set(value));
+    #[inline(never)]
+    pub(super) fn write(&self, token: usize, flags: usize, message: &mut Message) -> Result<()> {
+        let (flags, place) = self.send_attachments(flags, message)?;
+        self.write_plain(token, flags, message)[BUFFER].set(place);
         Ok(())
     }
 
+    /// Queues the label and the payload.
+    #[inline(always)]
+    pub(super) fn write_plain(&self, token: usize, flags: usize, message: &Message) -> &Entry {
+        let length = message.length;
+        let header = (message.label as usize) << 32 | length << 8 | flags;
+        let entry = self.write_header(token, header);
+        each_word(length, |index| {
+            entry[PAYLOAD + index].set(message.payload[index])
+        });
+        entry
+    }
+
     /// Queues an entry with no content.
-    #[inline]
-    pub(super) fn write_header(&self, token: usize, header: usize) -> &'static Entry {
-        let entry = self.outgoing.borrow_mut().push();
+    #[inline(always)]
+    pub(super) fn write_header(&self, token: usize, header: usize) -> &Entry {
+        let entry = self.outgoing.push();
         entry[TOKEN].set(token);
         entry[HEADER].set(header);
         entry
     }
 
-    #[inline(never)]
     fn send_attachments(&self, mut flags: usize, message: &mut Message) -> Result<(usize, usize)> {
         if message
             .buffer
@@ -105,7 +151,7 @@ impl Channel {
             return Err(Error::InvalidInput("the buffer belongs to another channel"));
         }
         if let Some(capability) = &message.capability {
-            let position = self.outgoing.borrow().pushed();
+            let position = self.outgoing.pushed();
             let transit = self.transit_slot(true, position);
             // SAFETY: the transit slot holds at most what the peer left there, and the message owns
             // the slot that is moved.
@@ -122,56 +168,31 @@ impl Channel {
             .map_or((flags, 0), |buffer| (flags | HAS_BUFFER, buffer.send())))
     }
 
-    /// Copies out the entry that was just popped.
-    #[inline]
-    pub(super) fn read(
-        self: &Rc<Self>,
-        entry: &Entry,
-        envelope: Envelope,
-        message: &mut Message,
-    ) -> Result<Arrived, Corrupt> {
-        let length = envelope.header >> 8 & 0xff;
-        if length > Message::MAX_BYTES {
-            return Err(Corrupt);
-        }
-        (message.label, message.length) = ((envelope.header >> 32) as u32, length);
-        let words = length.div_ceil(size_of::<usize>());
-        message
-            .payload
-            .iter_mut()
-            .zip(&entry[PAYLOAD..])
-            .take(words)
-            .for_each(|(value, word)| *value = word.get());
-        if envelope.has(HAS_BUFFER | HAS_CAPABILITY) || message.has_attachments() {
-            return self.receive_attachments(entry, envelope, message);
-        }
-        Ok(Arrived::Whole)
-    }
-
+    /// Takes what came with the entry that was just popped. `None` if there is no slot for its
+    /// capability.
     #[inline(never)]
-    fn receive_attachments(
+    pub(super) fn attachments(
         self: &Rc<Self>,
         entry: &Entry,
-        envelope: Envelope,
-        message: &mut Message,
-    ) -> Result<Arrived, Corrupt> {
-        (message.buffer, message.capability) = (None, None);
-        if envelope.has(HAS_BUFFER) {
-            message.buffer = Some(Buffer::receive(self, entry[BUFFER].get())?);
+        Envelope { header, .. }: Envelope,
+    ) -> Result<Option<Attachments>, Corrupt> {
+        let mut attachments = Attachments::default();
+        if header.0 & HAS_BUFFER != 0 {
+            attachments.buffer = Some(Buffer::receive(self, entry[BUFFER].get())?);
         }
-        if envelope.has(HAS_CAPABILITY) {
+        if header.0 & HAS_CAPABILITY != 0 {
             let Ok(slot) = Slot::new() else {
-                return Ok(Arrived::WithoutCapability);
+                return Ok(None);
             };
-            let position = self.incoming.borrow().popped().wrapping_sub(1);
+            let position = self.incoming.popped().wrapping_sub(1);
             // SAFETY: the SDK keeps nothing of its own in the transit CNode. If the capability has
             // been revoked on the way, the slot stays empty, as it would a moment later.
             _ = unsafe {
                 slot.path()
                     .cnode_move_blocking(self.transit_slot(false, position))
             };
-            message.capability = Some(slot);
+            attachments.capability = Some(slot);
         }
-        Ok(Arrived::Whole)
+        Ok(Some(attachments))
     }
 }

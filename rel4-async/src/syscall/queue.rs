@@ -295,12 +295,10 @@ impl Queue {
     /// Asks the worker for a doorbell, and returns what the sleep call must do with the requests.
     /// `None` if there are answers already.
     pub fn prepare_sleep(&self) -> Option<SleepFlags> {
-        self.answers
-            .go_offline()
-            .then_some(match self.policy() {
-                Policy::IdleCore => SleepFlags::OFFLOAD,
-                _ => SleepFlags::RUN,
-            })
+        self.answers.go_offline().then_some(match self.policy() {
+            Policy::IdleCore => SleepFlags::OFFLOAD,
+            _ => SleepFlags::RUN,
+        })
     }
 
     /// Tells the worker that no doorbell is needed.
