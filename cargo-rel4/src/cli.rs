@@ -16,7 +16,7 @@ use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
 use crate::system::{Job, System};
 use crate::workspace::{Binary, Workspace};
-use crate::{doctor, libtest, qemu, scaffold, shell_word, suite};
+use crate::{doctor, libtest, qemu, scaffold, shell_word, soak, suite};
 
 /// The exit status when the tool itself cannot go on.
 const ERROR_STATUS: u8 = 2;
@@ -80,6 +80,13 @@ enum Command {
     Test {
         #[command(flatten)]
         selection: suite::Selection,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Mix the SDK's stress scenarios on 4 cores, and stop at the first fault
+    Soak {
+        #[command(flatten)]
+        options: soak::Options,
         #[command(flatten)]
         overrides: Overrides,
     },
@@ -228,6 +235,11 @@ fn execute(cli: Cli) -> Result<u8> {
                 selection,
                 &over_environment(&overrides)?,
             )?;
+            Ok((!passed).into())
+        }
+        Command::Soak { options, overrides } => {
+            let overrides = over_environment(&overrides)?;
+            let passed = soak::run(&Workspace::open(&directory)?, &options, &overrides)?;
             Ok((!passed).into())
         }
         Command::Runner { overrides, command } => {

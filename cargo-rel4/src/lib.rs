@@ -17,6 +17,7 @@ mod process;
 mod qemu;
 mod scaffold;
 mod settings;
+mod soak;
 mod source;
 mod suite;
 mod system;

@@ -12,6 +12,13 @@ use rel4_sys::report::{Report, ShouldPanic};
 
 static SKIPPED: AtomicBool = AtomicBool::new(false);
 
+/// Tells the tool what the root task is about to do, and starts its time limit afresh. Each test
+/// begins with this, and a long-running program can call it to have only a stall time out.
+pub fn start(name: &str) {
+    watchdog::restart();
+    print!("{}", Report::Started(name));
+}
+
 /// Reports the running test as not applying to this machine. The test should then return.
 pub fn skip(reason: &str) {
     SKIPPED.store(true, Relaxed);
@@ -51,8 +58,7 @@ impl Test {
     }
 
     async fn run(&self) {
-        watchdog::restart();
-        print!("{}", Report::Started(self.name()));
+        start(self.name());
         let status = (self.run)().await;
         if status != 0 {
             crate::process::exit(status);

@@ -1,0 +1,230 @@
+//! A bare thread in a sandbox, which speaks the kernel's ABI without the SDK.
+//!
+//! It repeats a step, which must not allocate, print or use the SDK. It owns nothing, so it can be
+//! stopped and started again at any moment.
+#![allow(unsafe_code)]
+
+use super::sandbox::{DONE, NEVER, Sandbox};
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use fastrand::Rng;
+use rel4::cap::{Capability, Endpoint, Frame, ObjectType, Rights, Tcb, Untyped, UserContext};
+use rel4::memory::{self, Mapping, Owned, PAGE_SIZE, Slot};
+use rel4::{Env, Result, sel4, thread};
+use rel4_sys::label::Label;
+use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
+use rel4_sys::syscall_buffer::{self, MIN_CAPACITY};
+use rel4_sys::trap::{self, Registers};
+
+/// The entries of an actor's syscall buffer.
+pub const CAPACITY: usize = MIN_CAPACITY;
+pub const BUFFER_PAGES: usize = syscall_buffer::frames(CAPACITY);
+/// The IPC buffer's page, then the syscall buffer's, fit in this.
+const WINDOW_BITS: usize = 15;
+/// Actors take these addresses in turn. There are far more than ever live at once.
+const WINDOWS: (usize, usize) = (0x7_0000_0000, 64);
+
+/// Where an actor's two buffers are mapped.
+#[derive(Clone, Copy)]
+pub struct Port(usize);
+
+impl Port {
+    fn ipc_buffer(self) -> *mut IpcBuffer {
+        self.0 as *mut _
+    }
+
+    pub fn syscall_buffer(self) -> usize {
+        self.0 + PAGE_SIZE
+    }
+
+    /// Makes any syscall with this message.
+    pub fn trap(
+        self,
+        number: isize,
+        first: usize,
+        info: MessageInfo,
+        caps: &[usize],
+        words: &[usize],
+    ) -> Registers {
+        let registers = Registers {
+            first,
+            info,
+            words: core::array::from_fn(|index| words.get(index).copied().unwrap_or(0)),
+        };
+        // SAFETY: the page is this actor's, and nothing holds a reference to it. The sandbox keeps
+        // the syscall from the process's memory.
+        unsafe {
+            for (index, &cap) in caps.iter().enumerate() {
+                (&raw mut (*self.ipc_buffer()).caps_or_badges[index]).write_volatile(cap);
+            }
+            for (index, &word) in words.iter().enumerate() {
+                (&raw mut (*self.ipc_buffer()).words[index]).write_volatile(word);
+            }
+            trap::raw(number, registers)
+        }
+    }
+
+    /// A word of the reply that [`trap`](Self::trap) has just returned.
+    pub fn word(self, reply: &Registers, index: usize) -> usize {
+        match index {
+            ..REGISTER_WORDS => reply.words[index],
+            // SAFETY: as above.
+            _ => unsafe { (&raw const (*self.ipc_buffer()).words[index]).read_volatile() },
+        }
+    }
+
+    /// Names the slot that receives a capability.
+    pub fn receive_in(self, cnode: usize, index: usize, depth: usize) {
+        // SAFETY: as above.
+        unsafe {
+            (&raw mut (*self.ipc_buffer()).receive_cnode).write_volatile(cnode);
+            (&raw mut (*self.ipc_buffer()).receive_index).write_volatile(index);
+            (&raw mut (*self.ipc_buffer()).receive_depth).write_volatile(depth);
+        }
+    }
+}
+
+/// The words at `address`, which an actor may find unmapped.
+///
+/// # Safety
+/// While the words are in use, this process accesses whatever is there only atomically.
+pub unsafe fn words_at(address: usize, bytes: usize) -> &'static [AtomicUsize] {
+    // SAFETY: the caller's promise.
+    unsafe { core::slice::from_raw_parts(address as *const _, bytes / size_of::<usize>()) }
+}
+
+type Step = Box<dyn Fn(Port, &mut Rng) + Send + Sync>;
+
+struct Script {
+    port: Port,
+    seed: u64,
+    steps: u64,
+    begun: AtomicU64,
+    step: Step,
+}
+
+pub struct Actor {
+    pub tcb: Owned<Tcb>,
+    pub port: Port,
+    /// The frames of the syscall buffer, if the kernel offers one, after that of the IPC buffer.
+    pub frames: Vec<Slot>,
+    _memory: Owned<Untyped>,
+    stack: Mapping,
+    script: Option<Arc<Script>>,
+}
+
+impl Actor {
+    pub async fn new(sandbox: &Sandbox, core: usize, priority: u8) -> Result<Self> {
+        static NEXT_WINDOW: AtomicUsize = AtomicUsize::new(0);
+        let env = Env::get();
+        let window = WINDOWS.0 + ((NEXT_WINDOW.fetch_add(1, Relaxed) % WINDOWS.1) << WINDOW_BITS);
+        memory::map_tables(window, 1 << WINDOW_BITS).await?;
+        let memory = memory::allocate_untyped(WINDOW_BITS).await?;
+        let mut frames = Vec::new();
+        for address in (window..).step_by(PAGE_SIZE).take(1 + BUFFER_PAGES) {
+            let slot = Slot::new()?;
+            (memory.untyped_retype(ObjectType::Page, 0, env.cspace(), slot.cptr(), 1)).await?;
+            let frame: Frame = slot.get().expect("the frame was just made");
+            (frame.page_map(env.vspace(), address, Rights::READ_WRITE)).await?;
+            frames.push(slot);
+        }
+        let tcb = memory::allocate::<Tcb>().await?;
+        let ipc_frame = frames[0].get().expect("the frame is still there");
+        // SAFETY: the thread has not started, and the frame is set aside for it.
+        unsafe { tcb.tcb_configure(sandbox.spaces(), window, ipc_frame) }.await?;
+        (tcb.tcb_set_sched_params(thread::tcb(), priority, priority)).await?;
+        tcb.tcb_set_affinity(core).await?;
+        if env.has_extensions() {
+            set_syscall_buffer(*tcb, &frames[1..])?;
+        }
+        Ok(Self {
+            tcb,
+            port: Port(window),
+            frames,
+            _memory: memory,
+            stack: memory::map(32 << 10).await?,
+            script: None,
+        })
+    }
+
+    /// Has the actor take `steps` steps, and then signal [`DONE`].
+    pub fn start(
+        &mut self,
+        seed: u64,
+        steps: u64,
+        step: impl Fn(Port, &mut Rng) + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.tcb.tcb_suspend_blocking()?;
+        self.script = Some(Arc::new(Script {
+            port: self.port,
+            seed,
+            steps,
+            begun: AtomicU64::new(0),
+            step: Box::new(step),
+        }));
+        self.skip_step()
+    }
+
+    /// Ends the step that the actor is in, and has it go on with the next.
+    pub fn skip_step(&self) -> Result<()> {
+        let mut registers = UserContext {
+            pc: run as *const () as usize,
+            sp: self.stack.address() + self.stack.len(),
+            ..UserContext::default()
+        };
+        registers.a[0] = core::ptr::from_ref(self.script()).expose_provenance();
+        self.tcb.tcb_suspend_blocking()?;
+        // SAFETY: this calls `run` on the actor's own stack, with a script that outlives the run.
+        unsafe { self.tcb.tcb_write_registers_blocking(true, &registers) }
+    }
+
+    /// How many steps it has begun.
+    pub fn progress(&self) -> u64 {
+        self.script().begun.load(Relaxed).min(self.script().steps)
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.script().begun.load(Relaxed) > self.script().steps
+    }
+
+    fn script(&self) -> &Script {
+        self.script.as_ref().expect("the actor has been started")
+    }
+}
+
+impl Drop for Actor {
+    fn drop(&mut self) {
+        // SAFETY: only copies in the sandbox derive from the capability. They go first, or another
+        // actor could start this one again.
+        _ = unsafe { self.tcb.path().cnode_revoke_blocking() };
+        _ = self.tcb.tcb_suspend_blocking();
+    }
+}
+
+/// The SDK makes this invocation only for its own threads.
+fn set_syscall_buffer(thread: Tcb, frames: &[Slot]) -> Result<()> {
+    let words = [CAPACITY, 1]
+        .into_iter()
+        .chain(frames.iter().map(Slot::cptr));
+    let mut message = sel4::Message::new();
+    message.label = Label::TcbSetSyscallBuffer as usize;
+    message.set_words(&Vec::from_iter(words))?;
+    // SAFETY: an invocation is a call, and the thread and frames are not the SDK's.
+    unsafe { Endpoint::from_cptr(thread.cptr()) }.call_blocking(&mut message);
+    assert_eq!(message.label, 0, "the kernel refused the syscall buffer");
+    Ok(())
+}
+
+extern "C" fn run(script: &Script) -> ! {
+    let mut rng = Rng::with_seed(script.seed ^ script.begun.load(Relaxed));
+    while script.begun.fetch_add(1, Relaxed) < script.steps {
+        (script.step)(script.port, &mut rng);
+    }
+    trap::signal(DONE);
+    loop {
+        // SAFETY: nothing holds a reference to the IPC buffer.
+        unsafe { trap::wait(NEVER, true) };
+    }
+}

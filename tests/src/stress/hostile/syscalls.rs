@@ -1,0 +1,174 @@
+//! Random syscalls from several threads on one arena, which holds those threads too.
+#![allow(unsafe_code)]
+
+use super::{ACTOR_PRIORITY, janitor, supervise};
+use crate::stress::actor::{Actor, BUFFER_PAGES, CAPACITY, Port, words_at};
+use crate::stress::invocations::{self, FIRST_UNUSED, Invocation, find};
+use crate::stress::sandbox::{DEPTH, ROOT, SLOTS, Sandbox, arena};
+use crate::stress::{any_core, awkward_word};
+use alloc::vec::Vec;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use fastrand::Rng;
+use rel4::cap::AsidPool;
+use rel4::{Env, Result};
+use rel4_sys::extension::SleepFlags;
+use rel4_sys::label::Label;
+use rel4_sys::message::MessageInfo;
+use rel4_sys::object::{CapKind, CopyFlags};
+use rel4_sys::syscall::Syscall::{self, *};
+use rel4_sys::syscall_buffer::request;
+use rel4_sys::{PAGE_SIZE, trap};
+
+const CALLERS: usize = 3;
+const STEPS: u64 = 400;
+const PAGE_WORDS: usize = PAGE_SIZE / size_of::<usize>();
+
+pub async fn episode(rng: &mut Rng, pool: AsidPool) -> Result<u64> {
+    let sandbox = Sandbox::new().await?;
+    sandbox.reset(pool).await?;
+    let _janitor = janitor(&sandbox, rng).await?;
+    let mut actors = Vec::new();
+    for _ in 0..=CALLERS {
+        actors.push(Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?);
+    }
+    let ports: [Port; CALLERS] = core::array::from_fn(|index| actors[index].port);
+    // An actor that can reach its own thread or buffer soon wrecks it, so not every one can. And a
+    // scribble could turn any request into one that sends a thread astray in this process's code.
+    let scribbles = rng.bool();
+    for (actor, index) in actors.iter().zip((FIRST_UNUSED..).step_by(2)) {
+        if !scribbles && rng.bool() {
+            sandbox.put(index, *actor.tcb).await?;
+        }
+        if rng.bool() {
+            let frame = actor.frames[rng.usize(..actor.frames.len())].path();
+            // SAFETY: only actors use the frame, and a fault stops only them.
+            unsafe { sandbox.slot(index + 1).cnode_move(frame) }.await?;
+        }
+    }
+    let has_ring = Env::get().has_extensions();
+    for (index, actor) in actors[..CALLERS].iter_mut().enumerate() {
+        let must_open = AtomicBool::new(index == 0);
+        actor.start(rng.u64(..), STEPS, move |port, rng| {
+            if must_open.swap(false, Ordering::Relaxed) {
+                for invocation in invocations::opening() {
+                    invocation.trap(port, Call as isize);
+                }
+            }
+            match rng.u8(..20) {
+                0..7 if has_ring => submit(port, rng),
+                0..16 => invoke(port, rng),
+                _ => communicate(port, rng),
+            }
+        })?;
+    }
+    let steps = if scribbles { 200 * STEPS } else { 0 };
+    actors[CALLERS].start(rng.u64(..), steps, move |_, rng| {
+        scribble(ports[rng.usize(..CALLERS)], rng);
+    })?;
+    supervise(&actors[..CALLERS], rng).await?;
+    Ok(actors[..CALLERS].iter().map(Actor::progress).sum())
+}
+
+/// Any invocation but one that could make another actor run this process's code from a wrong state.
+fn harmless(rng: &mut Rng) -> Invocation {
+    let mut invocation = invocations::random(rng);
+    match Label::from_raw(invocation.label) {
+        Some(Label::TcbWriteRegisters) => invocation.words[2] %= PAGE_SIZE,
+        Some(Label::TcbCopyRegisters) => {
+            invocation.words[0] &= !(CopyFlags::FRAME | CopyFlags::INTEGER).bits();
+        }
+        _ => {}
+    }
+    if rng.u8(..100) == 0 {
+        // Never an address in the fixed half, whose notifications must keep their meaning.
+        invocation.cptr = awkward_word(rng) & !SLOTS;
+    }
+    invocation
+}
+
+fn invoke(port: Port, rng: &mut Rng) {
+    let number = [Call, Call, Send, NBSend][rng.usize(..4)];
+    harmless(rng).trap(port, number as isize);
+}
+
+fn buffer_of(port: Port) -> &'static [AtomicUsize] {
+    // SAFETY: only actors touch the buffer, through this slice.
+    unsafe { words_at(port.syscall_buffer(), BUFFER_PAGES * PAGE_SIZE) }
+}
+
+/// Publishes a few requests, without a thought for room or answers.
+fn submit(port: Port, rng: &mut Rng) {
+    let buffer = buffer_of(port);
+    let published = &buffer[0];
+    for _ in 0..rng.u8(1..6) {
+        let position = published.load(Ordering::Relaxed);
+        let entry = &buffer[PAGE_WORDS + position % CAPACITY * request::SIZE..];
+        for (word, value) in entry.iter().zip(harmless(rng).entry(position)) {
+            word.store(value, Ordering::Relaxed);
+        }
+        published.store(position.wrapping_add(1), Ordering::Release);
+    }
+    let flags = SleepFlags::from_bits_retain(rng.usize(..16));
+    let deadline = trap::ticks() + rng.u64(..500);
+    trap::sleep(arena(rng.usize(..SLOTS)), flags, deadline);
+}
+
+/// Any syscall but those that print, halt the machine, or check the whole kernel.
+fn communicate(port: Port, rng: &mut Rng) {
+    const QUIET: &[Syscall] = &[
+        Call,
+        ReplyRecv,
+        Send,
+        NBSend,
+        NBSend,
+        Recv,
+        Reply,
+        Reply,
+        Yield,
+        NBRecv,
+        NBRecv,
+        DebugCapIdentify,
+        DebugSnapshot,
+        DebugNameThread,
+        DebugSendIpi,
+        Sleep,
+        ReadCounters,
+    ];
+    let number = match awkward_word(rng).cast_signed() {
+        number if rng.u8(..8) == 0 && Syscall::from_raw(number).is_none() => number,
+        _ => QUIET[rng.usize(..QUIET.len())] as isize,
+    };
+    let kinds = [CapKind::Endpoint, CapKind::Notification, CapKind::Reply];
+    let kind = kinds[rng.usize(..5) / 2];
+    let cptr = arena(find(rng, kind));
+    let caps: [usize; 3] = core::array::from_fn(|_| arena(rng.usize(..SLOTS)));
+    let words: [usize; 8] = core::array::from_fn(|_| awkward_word(rng));
+    port.receive_in(ROOT, find(rng, CapKind::Null), DEPTH);
+    // With a label that is no invocation, in case the slot has changed.
+    let info = MessageInfo(rng.usize(..) | 1 << 40);
+    port.trap(number, cptr, info, &caps, &words);
+}
+
+fn scribble(port: Port, rng: &mut Rng) {
+    let buffer = buffer_of(port);
+    let published = buffer[0].load(Ordering::Relaxed);
+    let (index, value) = match rng.u16(..) {
+        // A wrong index removes the buffer, which ends the fun.
+        0 => (0, awkward_word(rng)),
+        1..8 => (0, published.wrapping_add(rng.usize(..8))),
+        8..4000 => (rng.usize(1..32), awkward_word(rng)),
+        4000..8000 => (rng.usize(1..buffer.len()), rng.usize(..)),
+        // One of the newest requests, which the kernel may be reading.
+        _ => {
+            let position = published.wrapping_sub(rng.usize(1..4)) % CAPACITY;
+            let word = rng.usize(..request::SIZE);
+            let value = match word {
+                request::INFO => rng.usize(..42 << 12),
+                request::CPTR | request::CAPS..request::WORDS => arena(rng.usize(..=SLOTS)),
+                _ => awkward_word(rng),
+            };
+            (PAGE_WORDS + position * request::SIZE + word, value)
+        }
+    };
+    buffer[index].store(value, Ordering::Relaxed);
+}

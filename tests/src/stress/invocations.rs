@@ -1,0 +1,238 @@
+//! Random invocations on a sandbox's arena. Most fit what is in it, so that they get past the first
+//! check, and the rest have something changed.
+
+use super::actor::{CAPACITY, Port};
+use super::awkward_word;
+use super::sandbox::{DEPTH, ROOT, SLOTS, arena, slot};
+use fastrand::Rng;
+use rel4_sys::PAGE_SIZE;
+use rel4_sys::label::Label::{self, *};
+use rel4_sys::message::{MAX_CAPS, MessageInfo};
+use rel4_sys::object::{CapKind, ObjectType};
+use rel4_sys::syscall_buffer::request;
+use rel4_sys::trap::{self, Registers};
+
+/// The address space that [`opening`] makes.
+const VSPACE: usize = slot::FIRST_FREE;
+/// The first slot that it leaves empty.
+pub const FIRST_UNUSED: usize = VSPACE + 11;
+/// It has page tables here, above 4 GiB.
+const MAPPED: usize = 0x1_4000_0000;
+/// The radix of the CNodes that are made.
+const RADIX: usize = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Invocation {
+    pub cptr: usize,
+    pub label: usize,
+    pub caps: [usize; MAX_CAPS],
+    pub cap_count: usize,
+    pub words: [usize; request::MAX_WORDS],
+    pub length: usize,
+}
+
+impl Invocation {
+    fn new(cptr: usize, label: Label, caps: &[usize], words: &[usize]) -> Self {
+        Self {
+            cptr,
+            label: label as usize,
+            caps: core::array::from_fn(|index| caps.get(index).copied().unwrap_or(ROOT)),
+            cap_count: caps.len(),
+            words: core::array::from_fn(|index| words.get(index).copied().unwrap_or(0)),
+            length: words.len(),
+        }
+    }
+
+    pub fn info(&self) -> MessageInfo {
+        MessageInfo::new(self.label, self.cap_count, self.length)
+    }
+
+    pub fn trap(&self, port: Port, number: isize) -> Registers {
+        port.trap(number, self.cptr, self.info(), &self.caps, &self.words)
+    }
+
+    pub fn entry(&self, token: usize) -> [usize; request::SIZE] {
+        let mut entry = [0; _];
+        entry[request::TOKEN] = token;
+        entry[request::CPTR] = self.cptr;
+        entry[request::INFO] = self.info().0;
+        entry[request::CAPS..][..MAX_CAPS].copy_from_slice(&self.caps);
+        entry[request::WORDS..].copy_from_slice(&self.words);
+        entry
+    }
+}
+
+/// Furnishes a new arena with what takes several steps in a row to make.
+pub fn opening() -> [Invocation; 8] {
+    let retype = |kind: ObjectType, size, offset, count| {
+        let words = [kind as usize, size, 0, 0, VSPACE + offset, count];
+        Invocation::new(arena(slot::UNTYPED), UntypedRetype, &[ROOT], &words)
+    };
+    let space = [arena(VSPACE)];
+    [
+        retype(ObjectType::PageTable, 0, 0, 3),
+        retype(ObjectType::Page, 0, 3, 4),
+        retype(ObjectType::Tcb, 0, 7, 2),
+        retype(ObjectType::Untyped, 12, 9, 1),
+        retype(ObjectType::Untyped, 16, 10, 1),
+        Invocation::new(arena(slot::ASID_POOL), AsidPoolAssign, &space, &[]),
+        Invocation::new(arena(VSPACE + 1), PageTableMap, &space, &[MAPPED, 0]),
+        Invocation::new(arena(VSPACE + 2), PageTableMap, &space, &[MAPPED, 0]),
+    ]
+}
+
+pub fn kind_of(cptr: usize) -> Option<CapKind> {
+    CapKind::from_raw(trap::identify(cptr))
+}
+
+/// An arena slot with this kind of capability, or any slot if there is none.
+pub fn find(rng: &mut Rng, kind: CapKind) -> usize {
+    let (start, stride) = (rng.usize(..SLOTS), rng.usize(..SLOTS) | 1);
+    let mut indices = (0..SLOTS).map(|step| (start + step * stride) % SLOTS);
+    let found = indices.find(|&index| kind_of(arena(index)) == Some(kind));
+    found.unwrap_or(start)
+}
+
+/// Every capability address in it resolves, and it never prints.
+pub fn random(rng: &mut Rng) -> Invocation {
+    let mut invocation = plausible(rng);
+    while rng.u8(..4) == 0 {
+        match rng.u8(..8) {
+            0 => invocation.cptr = arena(rng.usize(..SLOTS)),
+            1 => invocation.label = rng.usize(..48) + 0x100 * usize::from(rng.u8(..8) == 0),
+            2 => invocation.caps[rng.usize(..MAX_CAPS)] = arena(rng.usize(..SLOTS)),
+            3 => invocation.cap_count = rng.usize(..=MAX_CAPS),
+            4 => invocation.length = rng.usize(..=request::MAX_WORDS),
+            _ => invocation.words[rng.usize(..invocation.length.max(1))] = awkward_word(rng),
+        }
+    }
+    invocation
+}
+
+/// A slot, as a CNode's address, an index and a depth.
+fn path(rng: &mut Rng, index: usize) -> (usize, usize, usize) {
+    let (cnode, inner) = (find(rng, CapKind::CNode), rng.usize(..1 << RADIX));
+    match rng.u8(..10) {
+        0 => (arena(cnode), inner, RADIX),
+        1 => (ROOT, cnode << RADIX | inner, DEPTH + RADIX),
+        _ => (ROOT, index, DEPTH),
+    }
+}
+
+fn plausible(rng: &mut Rng) -> Invocation {
+    let label = match rng.u8(..20) {
+        0..3 => UntypedRetype,
+        3..5 => CNodeDelete,
+        5 => CNodeCopy,
+        6 => PageMap,
+        _ => Label::ALL[rng.usize(..Label::ALL.len())],
+    };
+    let mut finder = rng.fork();
+    let mut cap = |kind| arena(find(&mut finder, kind));
+    let empty = find(rng, CapKind::Null);
+    // What the arena started with is mostly spared, or there would soon be nothing to invoke.
+    let [victim, other] = [(); 2].map(|()| match rng.u8(..24) {
+        0 => rng.usize(..SLOTS),
+        _ => rng.usize(FIRST_UNUSED..SLOTS),
+    });
+    let (any, small, data) = (rng.usize(..SLOTS), rng.usize(..4), awkward_word(rng));
+    let rights = [15, rng.usize(..16)][rng.usize(..2)];
+    let data = [0, data][rng.usize(..2)];
+    let address = MAPPED + [rng.usize(..8) * PAGE_SIZE, small << 21][rng.usize(..5) / 4];
+    let space = match rng.u8(..4) {
+        0 => cap(CapKind::PageTable),
+        _ => arena(VSPACE),
+    };
+    let new = Invocation::new;
+    match label {
+        UntypedRetype => {
+            let kind = ObjectType::ALL[rng.usize(..ObjectType::ALL.len())];
+            let size = match kind {
+                ObjectType::CNode => RADIX,
+                _ => rng.usize(11..17),
+            };
+            let words = [kind as usize, size, 0, 0, empty, [1, 1, 2, 4][small]];
+            new(cap(CapKind::Untyped), label, &[ROOT], &words)
+        }
+        CNodeRevoke | CNodeDelete | CNodeCancelBadgedSends | CNodeSaveCaller => {
+            let index = match label {
+                CNodeSaveCaller => empty,
+                CNodeCancelBadgedSends => find(rng, CapKind::Endpoint),
+                _ => victim,
+            };
+            let (root, index, depth) = path(rng, index);
+            new(root, label, &[], &[index, depth])
+        }
+        CNodeCopy | CNodeMint | CNodeMove | CNodeMutate => {
+            let copies = matches!(label, CNodeCopy | CNodeMint);
+            let (root, index, depth) = path(rng, empty);
+            let (from, source, source_depth) = path(rng, if copies { any } else { victim });
+            let fifth = if copies { rights } else { data };
+            let words = [index, depth, source, source_depth, fifth, data];
+            new(root, label, &[from], &words)
+        }
+        CNodeRotate => {
+            let target = [empty, other][rng.usize(..2)];
+            let words = [target, DEPTH, data, victim, DEPTH, 0, other, DEPTH];
+            new(ROOT, label, &[ROOT, ROOT], &words)
+        }
+        TcbReadRegisters | TcbWriteRegisters => {
+            let words = [small, rng.usize(..7), address, data, 1, 2, 3, 4];
+            new(cap(CapKind::Tcb), label, &[], &words)
+        }
+        TcbCopyRegisters => new(cap(CapKind::Tcb), label, &[cap(CapKind::Tcb)], &[rights]),
+        TcbSetPriority | TcbSetMcPriority | TcbSetSchedParams => {
+            let words = [small / 2, rng.usize(..2)];
+            new(cap(CapKind::Tcb), label, &[cap(CapKind::Tcb)], &words)
+        }
+        TcbConfigure | TcbSetSpace => {
+            let caps = [cap(CapKind::CNode), space, cap(CapKind::Frame)];
+            let guard = [0, usize::BITS as usize - DEPTH][small % 2];
+            new(cap(CapKind::Tcb), label, &caps, &[any, guard, 0, address])
+        }
+        TcbSetIpcBuffer => new(cap(CapKind::Tcb), label, &[cap(CapKind::Frame)], &[address]),
+        TcbBindNotification => new(cap(CapKind::Tcb), label, &[cap(CapKind::Notification)], &[]),
+        TcbSetSyscallBuffer => {
+            let first = [arena(VSPACE + 3), cap(CapKind::Frame)][small % 2];
+            let capacity = [0, CAPACITY, CAPACITY][rng.usize(..3)];
+            let words = [capacity, data, first, first + 1, first + 2, first + 3];
+            new(cap(CapKind::Tcb), label, &[], &words)
+        }
+        TcbSuspend
+        | TcbResume
+        | TcbUnbindNotification
+        | TcbSetAffinity
+        | TcbSetTlsBase
+        | TcbSetFlags
+        | TcbDetachUintr => new(cap(CapKind::Tcb), label, &[], &[small, any]),
+        IrqHandlerAck | IrqHandlerSetNotification | IrqHandlerClear | IrqHandlerRoute => {
+            let listener = match label {
+                IrqHandlerRoute => cap(CapKind::Tcb),
+                _ => cap(CapKind::Notification),
+            };
+            new(cap(CapKind::IrqHandler), label, &[listener], &[any])
+        }
+        DomainSet => new(cap(CapKind::Domain), label, &[cap(CapKind::Tcb)], &[small]),
+        PageTableMap | PageTableUnmap => {
+            new(cap(CapKind::PageTable), label, &[space], &[address, 0])
+        }
+        PageMap | PageUnmap | PageGetAddress => {
+            let words = [address, rights, small];
+            new(cap(CapKind::Frame), label, &[space], &words)
+        }
+        AsidControlMakePool => {
+            let caps = [cap(CapKind::Untyped), ROOT];
+            new(cap(CapKind::AsidControl), label, &caps, &[empty, DEPTH])
+        }
+        AsidPoolAssign => {
+            let table = cap(CapKind::PageTable);
+            new(cap(CapKind::AsidPool), label, &[table], &[])
+        }
+        UintrControlAttach => {
+            let caps = [cap(CapKind::Tcb), ROOT];
+            new(cap(CapKind::UintrControl), label, &caps, &[empty, DEPTH])
+        }
+        // Any invocation of a notification is a signal.
+        _ => new(cap(CapKind::Notification), IrqControlGet, &[], &[]),
+    }
+}
