@@ -15,7 +15,7 @@ const LABEL: usize = 0x100;
 const REQUESTS: &[&[Field]] = {
     use Field::*;
     &[
-        &[Notification, Doorbell, Small],
+        &[Address, Notification, Doorbell, Small],
         &[Thread],
         &[Thread],
         &[Thread, Any],
