@@ -12,7 +12,7 @@ use crate::object::context::register::A0;
 use crate::object::memory;
 use crate::object::reference::{Ref, WINDOW_SIZE};
 use crate::object::slot::{Slot, Slots};
-use crate::object::table::{Asid, Entry, Level, Mapping, Table};
+use crate::object::table::{Entry, Level, Mapping, ROOT_ASID, Table};
 use crate::object::thread::{Role, Thread};
 use core::fmt;
 use core::ops::Range;
@@ -26,7 +26,6 @@ use rel4_sys::object::{ObjectType, Rights, cnode_guard};
 use rel4_sys::{PAGE_SIZE, USER_TOP};
 use zerocopy::{FromBytes, IntoBytes};
 
-const ASID: Asid = 1;
 /// As in seL4, device untypeds cover the physical addresses below this.
 const DEVICE_TOP: usize = 1 << 39;
 
@@ -283,9 +282,9 @@ fn create_space(kernel: &Kernel, arena: &mut Arena, cspace: &CSpace) -> Result<R
     let pool = unsafe { memory::create_pool(page) };
     let table = arena.table()?;
     table.add_window();
-    pool.0[usize::from(ASID)].set(Some(table));
+    pool.0[usize::from(ROOT_ASID)].set(Some(table));
     kernel.shared().pools[0].set(Some(pool));
-    let mapping = Mapping::new(ASID, 0);
+    let mapping = Mapping::new(ROOT_ASID, 0);
     cspace.insert(slot::ASID_POOL, Cap::AsidPool { index: 0, pool });
     cspace.insert(slot::VSPACE, Cap::Table { table, mapping });
     Ok(table)
@@ -300,7 +299,7 @@ fn add_tables(
     let start = cspace.next;
     for size in [Level::Giga, Level::Mega].map(Level::size) {
         for address in (addresses.start - addresses.start % size..addresses.end).step_by(size) {
-            let (table, mapping) = (arena.table()?, Mapping::new(ASID, address));
+            let (table, mapping) = (arena.table()?, Mapping::new(ROOT_ASID, address));
             root.walk(address, None).0.set(Entry::table(table));
             cspace.append([Cap::Table { table, mapping }])?;
         }
@@ -314,7 +313,7 @@ fn add_tables(
 fn map_page(root: Ref<Table>, address: usize, physical: usize) -> Cap {
     let entry = Entry::frame(physical, Rights::READ_WRITE, true);
     root.walk(address, None).0.set(entry);
-    Cap::frame(physical, Level::Page, false).with_mapping(Mapping::new(ASID, address))
+    Cap::frame(physical, Level::Page, false).with_mapping(Mapping::new(ROOT_ASID, address))
 }
 
 fn create_thread(

@@ -25,7 +25,7 @@ pub fn invoke(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
                 rights: CapRights::ALL,
                 endpoint,
                 badge,
-            } if badge != 0 => kernel.cancel_badged_sends(endpoint, badge)?,
+            } if badge != 0 => kernel.cancel_badged_sends(call.caller, endpoint, badge)?,
             Cap::Endpoint {
                 rights: CapRights::ALL,
                 ..

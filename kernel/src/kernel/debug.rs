@@ -5,6 +5,7 @@ use crate::machine::{console, power};
 use crate::object::cap::Cap;
 use crate::object::context::register::{A0, A1};
 use crate::object::reference::Ref;
+use crate::object::table::ROOT_ASID;
 use crate::object::thread::{NAME_BYTES, Thread};
 use core::fmt;
 use rel4_sys::extension::{ALL_CORES, COUNTERS};
@@ -21,7 +22,7 @@ impl Kernel {
         match syscall {
             Syscall::DebugPutChar => console::put(argument as u8),
             Syscall::DebugDumpScheduler => self.dump_scheduler(),
-            Syscall::DebugHalt => power::exit(0),
+            Syscall::DebugHalt if is_root_task(thread) => power::exit(0),
             Syscall::DebugCapIdentify => context.set(A0, cap().kind() as usize),
             Syscall::DebugNameThread => name_thread(thread, cap()),
             Syscall::DebugSnapshot | Syscall::DebugSendIpi => {}
@@ -65,6 +66,11 @@ impl Kernel {
             }
         }
     }
+}
+
+fn is_root_task(thread: Ref<Thread>) -> bool {
+    let space = thread.vspace().cap().space();
+    space.is_some_and(|space| space.asid == ROOT_ASID)
 }
 
 fn name_thread(caller: Ref<Thread>, named: Cap) {

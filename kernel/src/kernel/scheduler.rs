@@ -2,7 +2,7 @@
 
 use super::lock::Hart;
 use super::{Core, Kernel};
-use crate::machine::hart;
+use crate::machine::{entry, hart};
 use crate::object::ready::Rank;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
@@ -75,6 +75,9 @@ impl Kernel {
         loop {
             if self.hart.has_claimed() {
                 self.deliver_claimed();
+            }
+            if self.core.has_new_code.take() {
+                entry::sync_instructions();
             }
             self.core.reschedule.set(false);
             let next = self.choose();

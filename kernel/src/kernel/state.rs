@@ -44,6 +44,8 @@ pub struct Core {
     pub(super) workers_turn: Cell<bool>,
     /// The core has no thread to run, and must be interrupted to notice one.
     pub(super) idle: Cell<bool>,
+    /// A thread has come to the core whose code another core may have written.
+    pub(super) has_new_code: Cell<bool>,
     pub(super) fpu_enabled: Cell<bool>,
     /// The hardware is set up for VS-mode.
     pub(super) in_guest: Cell<bool>,
@@ -222,6 +224,7 @@ impl Core {
             yielded: Cell::new(false),
             workers_turn: Cell::new(false),
             idle: Cell::new(false),
+            has_new_code: Cell::new(false),
             fpu_enabled: Cell::new(false),
             in_guest: Cell::new(false),
             traps_wfi: Cell::new(false),

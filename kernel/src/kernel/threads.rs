@@ -48,6 +48,7 @@ impl Kernel {
         if !thread.is_runnable() {
             self.suspend(thread);
             thread.state.set(State::Runnable);
+            self.expect_new_code(thread);
             self.enqueue(thread);
             self.release_worker(thread);
         }
@@ -84,10 +85,16 @@ impl Kernel {
             self.enqueue(thread);
         }
         self.unscheduled(thread, || thread.core.set(core));
+        self.expect_new_code(thread);
         if thread.is_runnable() {
             self.core_of(thread).ready.push_back(thread);
             self.alert(self.core_of(thread));
         }
+    }
+
+    /// User space cannot run `fence.i` on another core, so the kernel does before the thread runs.
+    fn expect_new_code(&self, thread: Ref<Thread>) {
+        self.core_of(thread).has_new_code.set(true);
     }
 
     /// Makes a change while neither the thread nor its worker is in a queue of the scheduler. The

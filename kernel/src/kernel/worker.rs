@@ -4,7 +4,7 @@
 //! scheduler runs it one batch at a time. On the owner's core it competes at the owner's priority.
 //! On another core it stays only while that one has no thread to run.
 
-use super::preemption::{Preempted, Step};
+use super::preemption::{Preempted, Step, Work};
 use super::{Core, Kernel};
 use crate::machine::hart::{self, Pending};
 use crate::machine::platform;
@@ -91,6 +91,9 @@ impl Kernel {
         if owner.is_inactive() {
             owner.buffer.worker.set(Worker::Held);
             with_rings(owner, |rings| rings.requests.step_down());
+            if self.preemption_point(Work::OBJECT).is_err() {
+                self.give_way();
+            }
         } else if is_away && thread.is_some() {
             if !go_offline(owner) {
                 self.place_worker(owner);
@@ -164,14 +167,12 @@ impl Kernel {
         let may_poll = is_away && batch.answered != 0 && !self.core.reschedule.get();
         let consumer = with_rings(owner, |rings| rings.requests.clone());
         let Some(consumer) = consumer.filter(|_| may_poll || !go_offline(owner)) else {
-            self.unlocked(|_| ());
-            return self.poll_interrupts();
+            return self.give_way();
         };
         self.core.workers.push_back(owner);
         owner.buffer.worker.set(Worker::Queued(self.core.index()));
         if !may_poll {
-            self.unlocked(|_| ());
-            return self.poll_interrupts();
+            return self.give_way();
         }
         // Without the lock this only reads. If the buffer goes meanwhile, it reads stale RAM once.
         self.hart.polling.store(true, Relaxed);
@@ -185,6 +186,12 @@ impl Kernel {
                 core::hint::spin_loop();
             }
         });
+    }
+
+    /// Lets other cores have the lock, and takes this one's interrupts.
+    fn give_way(&self) {
+        self.unlocked(|_| ());
+        self.poll_interrupts();
     }
 
     /// A core that has nothing to do.

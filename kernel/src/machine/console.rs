@@ -1,6 +1,6 @@
 //! The serial console.
 
-use super::platform;
+use super::{mmio, platform};
 use core::fmt;
 
 const TRANSMIT: usize = 0;
@@ -25,7 +25,7 @@ pub fn put(byte: u8) {
 
 /// Prints the first `count` bytes that these words hold.
 pub fn put_packed(words: impl Iterator<Item = usize>, count: usize) {
-    words.flat_map(usize::to_le_bytes).take(count).for_each(put);
+    mmio::fenced(|| words.flat_map(usize::to_le_bytes).take(count).for_each(put));
 }
 
 /// Prints a line of the kernel's own.

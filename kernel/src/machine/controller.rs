@@ -93,13 +93,13 @@ impl Controller {
     /// Holds a claimed source back until it is opened again.
     pub fn hold(&self, source: usize) {
         if let Self::Aia(aia) = self {
-            aia.aplic.mask(source);
+            mmio::fenced(|| aia.aplic.mask(source));
         }
     }
 
     /// Lets the source interrupt its core, whether it was closed or held.
     pub fn open(&self, line: Line) {
-        match self {
+        mmio::fenced(|| match self {
             Self::Plic(plic) => {
                 plic.enable(line.source, line.core, true);
                 plic.complete(line.source, line.core);
@@ -108,15 +108,15 @@ impl Controller {
                 let target = aia.target(line.core, KERNEL_FILE, line.source + IPI_IDENTITY);
                 aia.aplic.connect(line.source, line.edge, target);
             }
-        }
+        });
     }
 
     /// Stops the source from going anywhere.
     pub fn close(&self, line: Line) {
-        match self {
+        mmio::fenced(|| match self {
             Self::Plic(plic) => plic.enable(line.source, line.core, false),
             Self::Aia(aia) => aia.aplic.disconnect(line.source),
-        }
+        });
     }
 }
 
@@ -138,13 +138,13 @@ impl Aia {
     /// Sends the source to a guest file of its core, past the kernel.
     pub fn route(&self, line: Line, file: GuestFile, vector: usize) {
         let target = self.target(line.core, file.get(), vector);
-        self.aplic.connect(line.source, line.edge, target);
+        mmio::fenced(|| self.aplic.connect(line.source, line.edge, target));
     }
 
     /// Sends a routed source again if its wire is still high.
     pub fn repeat(&self, line: Line) {
         if !line.edge {
-            self.aplic.repeat_if_asserted(line.source);
+            mmio::fenced(|| self.aplic.repeat_if_asserted(line.source));
         }
     }
 

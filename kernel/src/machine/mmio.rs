@@ -48,6 +48,14 @@ impl Registers {
     }
 }
 
+/// Runs device accesses in order with the kernel lock, whose atomics order only memory.
+#[inline]
+pub fn fenced(accesses: impl FnOnce()) {
+    fence();
+    accesses();
+    fence();
+}
+
 /// Orders memory and device accesses with each other, which Rust's fences do not.
 #[inline]
 pub fn fence() {

@@ -36,9 +36,18 @@ impl<const ROLE: usize> Queue<ROLE> {
         self.first.get()
     }
 
+    pub fn last(&self) -> Option<Ref<Thread>> {
+        self.last.get()
+    }
+
     /// The threads in order.
     pub fn iter(&self) -> impl Iterator<Item = Ref<Thread>> {
         core::iter::successors(self.first(), |&thread| self.after(thread))
+    }
+
+    /// The thread ahead of this one.
+    pub fn before(&self, thread: Ref<Thread>) -> Option<Ref<Thread>> {
+        thread.links[ROLE].previous.get()
     }
 
     /// The thread behind this one.

@@ -40,6 +40,9 @@ impl Level {
 /// The number of an address space. 0 is never given out.
 pub type Asid = u16;
 
+/// The root task's.
+pub const ROOT_ASID: Asid = 1;
+
 /// An address space.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Space {
