@@ -68,6 +68,8 @@ pub struct Control {
 pub struct Ring<'m, const WORDS: usize> {
     control: &'m Control,
     entries: &'m [[Word; WORDS]],
+    /// The last index of `entries`.
+    mask: usize,
 }
 
 impl<'m, const WORDS: usize> Ring<'m, WORDS> {
@@ -77,7 +79,7 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
     /// If the number of entries is not a power of two.
     pub fn new(control: &'m Control, entries: &'m [[Word; WORDS]]) -> Self {
         assert!(entries.len().is_power_of_two());
-        Self { control, entries }
+        Self { control, entries, mask: entries.len() - 1 }
     }
 
     /// The producing end, at the start of the ring.
@@ -101,8 +103,10 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
     }
 
     #[inline]
+    #[allow(unsafe_code)]
     fn entry(&self, position: usize) -> &'m [Word; WORDS] {
-        &self.entries[position & (self.entries.len() - 1)]
+        // SAFETY: the index is at most `mask`.
+        unsafe { self.entries.get_unchecked(position & self.mask) }
     }
 }
 

@@ -30,6 +30,7 @@ pub enum Failure {
 }
 
 #[derive(Clone, Copy)]
+#[repr(usize)]
 enum Stage {
     Unsent,
     /// It holds a place in the line for room.
@@ -82,11 +83,11 @@ impl Waiter {
         header.read(entry, |index, word| {
             self.payload[index].set(MaybeUninit::new(word));
         });
-        self.stage.set(if header.is_plain() {
-            Stage::Answered(header)
+        if header.is_plain() {
+            self.stage.set(Stage::Answered(header));
         } else {
-            self.answer_with_more(channel, entry, envelope)?
-        });
+            self.stage.set(self.answer_with_more(channel, entry, envelope)?);
+        }
         Ok(self.waker.take())
     }
 

@@ -69,15 +69,22 @@ impl Header {
     }
 }
 
-/// Visits the words that hold `length` bytes. The constant bound has the loop unrolled.
+/// Visits the words that hold `length` bytes. It is unrolled, since setting up a loop would cost
+/// more than copying a short message.
 #[inline(always)]
 fn each_word(length: usize, mut visit: impl FnMut(usize)) {
-    for index in 0..PAYLOAD_WORDS {
-        if index * size_of::<usize>() >= length {
-            break;
-        }
-        visit(index);
+    macro_rules! unrolled {
+        ($($index:literal)*) => {
+            const { assert!([$($index),*].len() == PAYLOAD_WORDS) };
+            $(
+                if length <= const { $index * size_of::<usize>() } {
+                    return;
+                }
+                visit($index);
+            )*
+        };
     }
+    unrolled!(0 1 2 3 4 5 6 7 8 9 10 11 12);
 }
 
 /// The checked start of a received entry.
