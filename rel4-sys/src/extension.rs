@@ -66,6 +66,10 @@ crate::numbered! {
         RingBatches = 9,
         /// TLB shootdowns.
         Shootdowns = 10,
+        /// Times that a core changed its address space or flushed its TLB.
+        TlbChanges = 11,
+        /// Runs of the scheduler, which the fast path does without.
+        Schedules = 12,
     }
 }
 

@@ -6,6 +6,7 @@ use crate::machine::{entry, hart};
 use crate::object::ready::Rank;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
+use rel4_sys::extension::Counter;
 
 impl Core {
     /// The priority of the best thread that is ready and not running.
@@ -72,6 +73,7 @@ impl Kernel {
     /// Switches to the thread that should run. Until there is one, runs workers or idles.
     #[inline(never)]
     pub(super) fn schedule(&self) -> Ref<Thread> {
+        self.count(Counter::Schedules, 1);
         loop {
             if self.hart.has_claimed() {
                 self.deliver_claimed();

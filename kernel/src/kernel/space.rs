@@ -121,6 +121,7 @@ impl Kernel {
 
     pub(super) fn enter_host_space(&self, space: Option<Space>) {
         let steps = self.core.tlb.enter_host(space, platform::has_asids());
+        self.count(Counter::TlbChanges, (steps.load || steps.fence).into());
         if steps.load {
             mmu::load_host(space);
         }
@@ -135,6 +136,7 @@ impl Kernel {
         if !space.is_some_and(|space| space.root.allows(address, access)) {
             return false;
         }
+        self.count(Counter::TlbChanges, 1);
         if !self.core.in_guest.get() {
             mmu::fence_host();
             return true;
@@ -151,6 +153,7 @@ impl Kernel {
             return self.enter_host_space(space);
         }
         let steps = self.core.tlb.enter_guest(space);
+        self.count(Counter::TlbChanges, steps.fence.into());
         if steps.load {
             mmu::load_guest(self.core.index().into(), space);
         }

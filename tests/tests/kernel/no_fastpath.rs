@@ -1,0 +1,21 @@
+//! The kernel booted with `fastpath=off`.
+#![no_std]
+#![no_main]
+#![allow(unsafe_code)]
+
+extern crate alloc;
+
+#[allow(dead_code, reason = "the main test binary uses the rest")]
+mod bare;
+mod hand_over;
+
+use hand_over::ROUNDS;
+
+#[rel4::test]
+async fn every_hand_over_goes_through_the_scheduler() -> rel4::Result<()> {
+    for cost in [hand_over::calls().await?, hand_over::sleeps().await?] {
+        assert!(cost.schedules >= 2 * ROUNDS, "{cost:?}");
+        assert_eq!(cost.tlb_changes, 0);
+    }
+    Ok(())
+}
