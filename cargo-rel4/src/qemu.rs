@@ -56,7 +56,7 @@ pub fn arguments(system: &System, settings: &Settings, image: &str) -> Vec<Strin
     if settings.icount {
         add(&["-icount", "shift=0"]);
     }
-    if settings.network || settings.port.is_some() {
+    if settings.has_network() {
         let forwards = settings.port.into_iter().flat_map(|port| {
             ["tcp", "udp"]
                 .map(|protocol| format!(",hostfwd={protocol}:127.0.0.1:{port}-:{GUEST_PORT}"))

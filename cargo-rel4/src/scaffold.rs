@@ -1,7 +1,7 @@
 //! `cargo rel4 new` and `cargo rel4 init`. Both only add: what the user wrote stays as it is.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::{Package, Target};
@@ -58,11 +58,7 @@ pub fn init(directory: &Path) -> Result<()> {
     let mut manifest = read_toml(manifest_path)?;
     edit_manifest(&mut manifest, package, is_root)
         .with_context(|| package.manifest_path.to_string())?;
-    // Cargo prefers the older name where both exist.
-    let config_path =
-        Some(manifest_path.with_file_name(".cargo/config")).filter(|path| path.exists());
-    let config_path =
-        config_path.unwrap_or_else(|| manifest_path.with_file_name(".cargo/config.toml"));
+    let config_path = config_path(&manifest_path.with_file_name(""));
     let mut config = if config_path.exists() {
         read_toml(&config_path)?
     } else {
@@ -89,6 +85,12 @@ pub fn init(directory: &Path) -> Result<()> {
         package.name
     );
     Ok(())
+}
+
+/// The file of Cargo's configuration in `folder`. Cargo prefers the older name where both exist.
+pub fn config_path(folder: &Path) -> PathBuf {
+    let older = Some(folder.join(".cargo/config")).filter(|path| path.exists());
+    older.unwrap_or_else(|| folder.join(".cargo/config.toml"))
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
@@ -126,6 +128,12 @@ fn edit_manifest(manifest: &mut DocumentMut, package: &Package, is_root: bool) -
     }
     if package.metadata["rel4"].is_null() {
         table_at(manifest, &["package", "metadata", "rel4"])?.insert("cores", value(1));
+    }
+    // With child programs beside it, `cargo run` must be told which binary is the root task.
+    let binaries = Vec::from_iter(package.targets.iter().filter(|target| target.is_bin()));
+    if binaries.len() > 1 && binaries.iter().any(|binary| binary.name == *package.name) {
+        let default = table_at(manifest, &["package"])?.entry("default-run");
+        default.or_insert(value(package.name.as_str()));
     }
     // Rust's own test harness needs `std`.
     for target in &package.targets {

@@ -66,6 +66,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub(crate) fn has_network(&self) -> bool {
+        self.network || self.port.is_some()
+    }
+
     /// The time limit, where `default` is that of a run that nobody attends.
     pub(crate) fn time_limit(&self, default: Duration) -> Option<Duration> {
         let attended = self.gdb || self.port.is_some();

@@ -15,11 +15,17 @@ const MANIFEST: &str = "\
 [package]
 name = 'app'
 edition = '2024'
-default-run = 'app'
 
 [package.metadata.rel4]
 cores = 2
 programs = ['helper']
+
+# With the repository's profiles and its target folder, the project shares its third-party crates.
+[profile.release]
+codegen-units = 1
+
+[profile.dev.package.'*']
+debug = 'line-tables-only'
 
 [workspace]
 ";
@@ -34,7 +40,10 @@ static PROJECT: LazyLock<PathBuf> = LazyLock::new(|| {
         "src/bin/helper.rs",
         "tests/mixed-results.rs",
     ] {
-        write(&folder.join(name), &source(name));
+        // Cargo would build a file again that was only written again.
+        if fs::read_to_string(folder.join(name)).ok() != Some(source(name)) {
+            write(&folder.join(name), &source(name));
+        }
     }
     let lock_file = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("Cargo.lock");
     fs::copy(lock_file, folder.join("Cargo.lock")).unwrap();
@@ -59,8 +68,9 @@ const BUILDS: [&str; 2] = ["rel4 run --uintr aia", "rel4 run --uintr notify --de
 
 fn cargo(arguments: &str) -> Command {
     let mut cargo = command("cargo", &PROJECT);
+    let target_folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("");
     cargo
-        .env_remove("CARGO_TARGET_DIR")
+        .env("CARGO_TARGET_DIR", target_folder)
         .args(arguments.split(' '));
     cargo
 }
@@ -255,8 +265,8 @@ fn the_suite_says_how_to_repeat_a_failure() {
     .exits(1)
     .prints(&[
         "0 of 2 steps passed",
-        "test --guest mixed-results --cores 1 --uintr aia\n",
-        "test --guest mixed-results --cores 1 --uintr notify\n",
+        "FAILED: cargo rel4 test --guest mixed-results --cores 1 --uintr aia\n",
+        "FAILED: cargo rel4 test --guest mixed-results --cores 1 --uintr notify\n",
     ]);
 }
 

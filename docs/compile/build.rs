@@ -6,6 +6,7 @@ use std::{env, fs};
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 
 const ROOT: &str = "../..";
+const TUTORIAL: &str = "tutorial.md";
 
 struct Block<'a> {
     /// How many lines of the page come before its code.
@@ -76,6 +77,8 @@ fn sources(page: &str, text: &str) -> Vec<(String, String)> {
     for block in blocks(text) {
         if let Some(source) = block.source {
             check_quotation(page, &block, source);
+        } else if page == TUTORIAL && block.code.first().is_some_and(|line| is_file_name(line)) {
+            continue;
         } else if block.code.first() == Some(&"#![no_std]") {
             let mut program = String::new();
             append(&mut program, &block);
@@ -89,6 +92,10 @@ fn sources(page: &str, text: &str) -> Vec<(String, String)> {
     body += &format!("{} Ok(()) }}", "}".repeat(depth));
     files.push((String::new(), body));
     files
+}
+
+fn is_file_name(line: &str) -> bool {
+    line.starts_with("// ") && line.ends_with(".rs")
 }
 
 /// Puts the block's code on the lines that it has in the page.

@@ -7,6 +7,8 @@
 //! - A comment from a line `<!-- rust` to a line `-->` is such a block that readers do not see.
 //! - A block after `<!-- from PATH -->` quotes that file of the repository. Its lines must be there in
 //!   the same order, whatever their indentation, except for `// ...`.
+//! - A block of the tutorial that begins with `// PATH.rs` is a file of a project with several crates.
+//!   `.ci/new-user` builds and runs that project instead.
 #![no_std]
 #![allow(unused, unsafe_code, clippy::all, reason = "examples are fragments")]
 

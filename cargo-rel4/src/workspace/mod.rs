@@ -1,34 +1,19 @@
-//! The Cargo workspace: finding its binaries, and building them and the kernel.
+//! The Cargo workspace, and finding its binaries.
+
+mod build;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::env;
-use std::io::{self, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use cargo_metadata::{Message, MetadataCommand, Package, Target};
+use anyhow::{Context, Result, anyhow, bail};
+use cargo_metadata::{MetadataCommand, Package, Target};
 
-use crate::executable::Executable;
 use crate::metadata::Metadata;
 use crate::settings::{Overrides, Settings};
-use crate::system::System;
-use crate::{SDK_PACKAGE, TARGET, doctor, suggestion};
+use crate::{SDK_PACKAGE, TARGET, suggestion};
 
-const KERNEL_PACKAGE: &str = "rel4-kernel";
-
-/// The kernel has a profile of its own, so that it is the same in every project and every run.
-const KERNEL_PROFILE: &[&str] = &[
-    "inherits='release'",
-    "opt-level=3",
-    "lto='fat'",
-    "codegen-units=1",
-    "debug='line-tables-only'",
-    "debug-assertions=false",
-    "overflow-checks=false",
-    "strip=false",
-];
+pub use build::{cargo, profile};
 
 /// A binary, example or test of a workspace member.
 #[derive(Clone, Copy)]
@@ -50,20 +35,6 @@ impl<'a> Binary<'a> {
     pub fn settings(self, overrides: &Overrides) -> Result<Settings> {
         Ok(self.metadata()?.overrides.then(overrides).settings())
     }
-
-    /// Cargo's flag for its kind.
-    fn kind_flag(self) -> &'static str {
-        match self.target {
-            target if target.is_test() => "--test",
-            target if target.is_example() => "--example",
-            _ => "--bin",
-        }
-    }
-}
-
-/// Cargo's name for the profile that `settings` ask for.
-pub fn profile(settings: &Settings) -> &'static str {
-    if settings.debug { "dev" } else { "release" }
 }
 
 /// A Cargo workspace. It builds each thing at most once.
@@ -110,6 +81,10 @@ impl Workspace {
 
     pub(crate) fn packages(&self) -> &[Package] {
         &self.metadata.packages
+    }
+
+    pub(crate) fn has_package(&self, name: &str) -> bool {
+        self.packages().iter().any(|package| *package.name == name)
     }
 
     /// The innermost package around the directory that was opened.
@@ -190,33 +165,6 @@ impl Workspace {
         Ok((binary, profile.into()))
     }
 
-    /// Builds `binary`, its child programs and the kernel.
-    pub fn system(&self, binary: Binary, settings: &Settings) -> Result<System> {
-        let profile = profile(settings);
-        let mut wanted = self.children(binary)?;
-        wanted.push(binary);
-        self.build(&wanted, profile)?;
-        self.system_around(binary, &self.executable(binary, profile)?, profile)
-    }
-
-    /// As [`Self::system`], for a binary that is already built as `file`.
-    pub(crate) fn system_around(
-        &self,
-        binary: Binary,
-        file: &Path,
-        profile: &str,
-    ) -> Result<System> {
-        let root = Executable::read(file)?;
-        root.check_program()?;
-        let children = self.children(binary)?;
-        let mut system = System::new(self.kernel()?, binary.name(), root)?;
-        self.build(&children, profile)?;
-        for child in children {
-            system.add_child(child.name(), &self.executable(child, profile)?)?;
-        }
-        Ok(system)
-    }
-
     /// The programs that the manifest lists for `parent`. Those of its own package come first.
     pub(crate) fn children<'a>(&'a self, parent: Binary) -> Result<Vec<Binary<'a>>> {
         let candidates = || self.binaries().filter(|binary| binary.target.is_bin());
@@ -240,108 +188,17 @@ impl Workspace {
         };
         parent.metadata()?.programs.iter().map(find).collect()
     }
-
-    /// Builds those of `binaries` that are not built yet, with one call of Cargo per package.
-    pub(crate) fn build(&self, binaries: &[Binary], profile: &str) -> Result<()> {
-        for package in self.packages() {
-            let wanted = (binaries.iter()).filter(|binary| {
-                binary.package == package && self.executable(**binary, profile).is_err()
-            });
-            let flags =
-                Vec::from_iter(wanted.flat_map(|binary| [binary.kind_flag(), binary.name()]));
-            if !flags.is_empty() {
-                let mut command = self.cargo_build(&package.name, profile);
-                let artifacts = run_build(command.args(flags), &package.name)?;
-                let entries = artifacts
-                    .into_iter()
-                    .map(|(source, file)| ((profile.into(), source), file));
-                self.built.borrow_mut().extend(entries);
-            }
-        }
-        Ok(())
-    }
-
-    fn executable(&self, binary: Binary, profile: &str) -> Result<PathBuf> {
-        let key = (profile.into(), binary.target.src_path.clone().into());
-        let file = self.built.borrow().get(&key).cloned();
-        file.with_context(|| format!("Cargo made no executable for `{}`", binary.name()))
-    }
-
-    /// Builds the kernel that the workspace has, as a member or through its dependency on the SDK.
-    pub(crate) fn kernel(&self) -> Result<&Path> {
-        if let Some(file) = self.kernel.get() {
-            return Ok(file);
-        }
-        let has_kernel = |package: &Package| *package.name == KERNEL_PACKAGE || uses_sdk(package);
-        ensure!(
-            self.packages().iter().any(has_kernel),
-            "there is no kernel here: it comes with {SDK_PACKAGE}, so run `cargo rel4 init`"
-        );
-        let mut command = self.cargo_build(KERNEL_PACKAGE, KERNEL_PACKAGE);
-        for entry in KERNEL_PROFILE {
-            command.args(["--config", &format!("profile.{KERNEL_PACKAGE}.{entry}")]);
-        }
-        let mut artifacts = run_build(command.args(["--bin", KERNEL_PACKAGE]), KERNEL_PACKAGE)?;
-        let (_, file) = artifacts
-            .pop()
-            .context("Cargo made no executable for the kernel")?;
-        Ok(self.kernel.get_or_init(|| file))
-    }
-
-    /// A Cargo command that runs in this workspace.
-    pub(crate) fn cargo(&self) -> Command {
-        cargo(&self.directory)
-    }
-
-    fn cargo_build(&self, package: &str, profile: &str) -> Command {
-        let mut command = self.cargo();
-        command.args([
-            "build",
-            "--package",
-            package,
-            "--target",
-            TARGET,
-            "--profile",
-            profile,
-        ]);
-        command.arg("--message-format=json-render-diagnostics");
-        if !io::stderr().is_terminal() {
-            command.arg("--quiet");
-        }
-        command
-    }
-}
-
-/// The Cargo that started the tool, or else the one on the PATH.
-pub fn cargo(directory: &Path) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    command.current_dir(directory);
-    command
-}
-
-/// Returns the source and the file of each executable that the build made.
-fn run_build(command: &mut Command, package: &str) -> Result<Vec<(PathBuf, PathBuf)>> {
-    let mut cargo = command
-        .stdout(Stdio::piped())
-        .spawn()
-        .context("cannot start Cargo")?;
-    let messages = Message::parse_stream(BufReader::new(cargo.stdout.take().expect("it is piped")));
-    let artifacts = Vec::from_iter(messages.filter_map(|message| match message {
-        Ok(Message::CompilerArtifact(artifact)) => {
-            Some((artifact.target.src_path.into(), artifact.executable?.into()))
-        }
-        _ => None,
-    }));
-    if !cargo.wait()?.success() {
-        doctor::check_target()?;
-        bail!("could not build `{package}`");
-    }
-    Ok(artifacts)
 }
 
 /// Whether the package's binaries are rel4 programs.
 pub fn uses_sdk(package: &Package) -> bool {
     (package.dependencies.iter()).any(|dependency| dependency.name == SDK_PACKAGE)
+}
+
+/// Whether the package's test targets are for the guest. Those of a mere library run on the host.
+pub fn is_for_guest(package: &Package) -> bool {
+    let has_programs = package.targets.iter().any(Target::is_bin);
+    uses_sdk(package) && (has_programs || !package.metadata["rel4"].is_null())
 }
 
 /// The package's `default-run`, or the binary with its name, or its only one.

@@ -1,0 +1,52 @@
+//! The configurations in which the suite boots a binary.
+
+use anyhow::{Result, ensure};
+
+use crate::settings::Overrides;
+use crate::workspace::Binary;
+
+/// Each one names the cores and the backend, so that its flags select it alone.
+type Configuration = &'static [(&'static str, &'static str)];
+
+/// For every guest test and example.
+const BASIC: &[Configuration] = &[
+    &[("cores", "1"), ("uintr", "aia")],
+    &[("cores", "1"), ("uintr", "notify")],
+    &[("cores", "4"), ("uintr", "aia")],
+    &[("cores", "4"), ("uintr", "notify")],
+];
+
+/// For the guest tests, unless the user has chosen any of these settings.
+#[rustfmt::skip]
+const EXTRA: &[Configuration] = &[
+    &[("cores", "1"), ("uintr", "auto"), ("stock-abi", "true"), ("machine", "plic")],
+    &[("cores", "4"), ("uintr", "auto"), ("stock-abi", "true")],
+    &[("cores", "4"), ("uintr", "auto"), ("machine", "plic")],
+    &[("cores", "4"), ("uintr", "aia"), ("debug", "true")],
+];
+
+/// The distinct configurations of `binary` that its manifest allows, each with `chosen` applied.
+pub fn configurations(binary: Binary, chosen: &Overrides) -> Result<Vec<Overrides>> {
+    let mut varied = BASIC.iter().chain(EXTRA).copied().flatten();
+    let is_narrowed = varied.any(|(name, _)| chosen.sets(name));
+    let has_extra = binary.target.is_test() && !is_narrowed;
+    let metadata = binary.metadata()?;
+    let mut allowed = Vec::<Overrides>::new();
+    for configuration in BASIC.iter().chain(if has_extra { EXTRA } else { &[] }) {
+        let mut overrides = Overrides::default();
+        for (name, text) in *configuration {
+            overrides.push(name, text)?;
+        }
+        let overrides = overrides.then(chosen);
+        let is_new = (allowed.iter()).all(|other| other.settings() != overrides.settings());
+        if is_new && metadata.allows(&metadata.overrides.then(&overrides)) {
+            allowed.push(overrides);
+        }
+    }
+    ensure!(
+        !allowed.is_empty() || !chosen.flags().is_empty(),
+        "`only` allows `{}` none of the suite's configurations",
+        binary.name()
+    );
+    Ok(allowed)
+}
