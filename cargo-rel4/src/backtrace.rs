@@ -1,14 +1,12 @@
 //! Turns a crash record into a backtrace with function names and lines.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
-use elf::abi::STT_FUNC;
 
-use crate::executable::Executable;
+use crate::executable::{Executable, Function};
 use crate::system::System;
-use crate::unwind::{self, PC, Registers};
+use crate::unwind::{self, Registers, Stack};
 
 type DebugInfo<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
 
@@ -16,14 +14,7 @@ type DebugInfo<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
 pub struct Crash {
     program: String,
     registers: Registers,
-    /// Words by their address. The guest leaves out those that cannot lead to a caller.
-    stack: HashMap<u64, u64>,
-}
-
-struct Function<'a> {
-    start: u64,
-    end: u64,
-    symbol: &'a str,
+    stack: Stack,
 }
 
 impl Crash {
@@ -31,7 +22,7 @@ impl Crash {
         Self {
             program: program.into(),
             registers: *registers,
-            stack: HashMap::new(),
+            stack: Stack::new(),
         }
     }
 
@@ -44,24 +35,14 @@ impl Crash {
         let Some(file) = system.program(&self.program) else {
             return format!("no backtrace: `{}` is not in the image\n", self.program);
         };
-        let functions = file
-            .symbols()
-            .filter(|(_, symbol)| symbol.st_symtype() == STT_FUNC);
-        let functions = Vec::from_iter(functions.map(|(name, symbol)| Function {
-            start: symbol.st_value,
-            end: symbol.st_value.saturating_add(symbol.st_size),
-            symbol: name,
-        }));
-        let function_at = |address| {
-            (functions.iter()).find(|function| (function.start..function.end).contains(&address))
-        };
+        let functions = file.functions();
         let debug_info = load_debug_info(file);
 
         let mut text = format!("stack backtrace of {}:\n", self.program);
         let mut number = 0;
-        let addresses = self.walk(file, |address| Some(function_at(address)?.start));
+        let addresses = unwind::walk(file, &functions, self.registers, &self.stack);
         for run in addresses.chunk_by(PartialEq::eq) {
-            let symbol = function_at(run[0]).map(|function| function.symbol);
+            let symbol = Function::at(&functions, run[0]).map(|function| function.symbol);
             for (name, place) in describe(debug_info.as_ref(), run[0], symbol) {
                 let _ = writeln!(text, "{number:4}: {name}");
                 if let Some(place) = place {
@@ -74,26 +55,6 @@ impl Crash {
             }
         }
         text
-    }
-
-    /// An address within the current instruction of each frame, the innermost first.
-    fn walk(&self, file: &Executable, function_start: impl Fn(u64) -> Option<u64>) -> Vec<u64> {
-        let read_stack = |address| self.stack.get(&address).copied().unwrap_or(0);
-        let mut frame = self.registers;
-        let mut address = frame[PC];
-        let mut addresses = vec![address];
-        // Every frame but the first takes a word of stack, which bounds the walk over a corrupt one.
-        while addresses.len() <= self.stack.len() + 1
-            && let Some(caller) =
-                unwind::caller(file, &frame, address, function_start(address), read_stack)
-            && file.extent().contains(&caller[PC])
-        {
-            frame = caller;
-            // The return address may belong to the next line, or the next function.
-            address = frame[PC] - 1;
-            addresses.push(address);
-        }
-        addresses
     }
 }
 

@@ -21,6 +21,19 @@ const SECTION_TABLE_OFFSET: Range<usize> = 40..48;
 const SEGMENT_COUNT: Range<usize> = 56..58;
 const SECTION_COUNT_AND_NAMES: Range<usize> = 60..64;
 
+/// A function's symbol and its addresses.
+pub struct Function<'a> {
+    pub symbol: &'a str,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Function<'_> {
+    pub fn at(functions: &[Self], address: u64) -> Option<&Self> {
+        (functions.iter()).find(|function| (function.start..function.end).contains(&address))
+    }
+}
+
 /// A static RV64 executable whose segments all lie within the file.
 pub struct Executable {
     pub path: PathBuf,
@@ -121,6 +134,16 @@ impl Executable {
             (symbols.into_iter())
                 .filter_map(move |symbol| Some((names.get(symbol.st_name as usize).ok()?, symbol)))
         })
+    }
+
+    pub fn functions(&self) -> Vec<Function<'_>> {
+        let symbols = self.symbols();
+        let functions = symbols.filter(|(_, symbol)| symbol.st_symtype() == abi::STT_FUNC);
+        Vec::from_iter(functions.map(|(name, symbol)| Function {
+            symbol: name,
+            start: symbol.st_value,
+            end: symbol.st_value.saturating_add(symbol.st_size),
+        }))
     }
 
     /// The bytes that are loaded at these addresses.

@@ -15,10 +15,10 @@ const VERDICT: &str = "soak passed";
 pub struct Options {
     /// How long to go on. Every scenario runs at least once
     #[arg(long, value_name = "N", default_value_t = 60)]
-    seconds: u64,
+    pub seconds: u64,
     /// The seed of the scenarios' order and input [default: a random one]
     #[arg(long, value_name = "S")]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
 }
 
 /// Returns whether the soak passed.

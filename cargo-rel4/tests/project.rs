@@ -104,6 +104,8 @@ fn a_crash_shows_its_thread_its_cause_and_its_calls() {
     for (action, cause, comment) in [
         ("panic", "asked to panic", "panics here"),
         ("index", "index out of bounds", "indexes here"),
+        ("unwrap", "on a `None` value", "unwraps here"),
+        ("never", "will never return", "gives up here"),
         ("fault", "page fault reading 0x8", "faults here"),
     ] {
         let line = place("src/trouble.rs", comment);

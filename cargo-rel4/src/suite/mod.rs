@@ -16,7 +16,9 @@ use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
 use crate::system::Job;
 use crate::workspace::{self, Binary, Workspace, is_for_guest};
-use crate::{libtest, suggestion};
+use crate::{libtest, soak, suggestion};
+
+const SOAK_SECONDS: u64 = 10;
 
 /// A part's flag: absent, bare, or with a name.
 type Choice = Option<Option<String>>;
@@ -36,6 +38,9 @@ pub struct Selection {
     /// Run the examples that end by themselves, or the named one
     #[arg(long, value_name = "NAME")]
     example: Option<Option<String>>,
+    /// Run a short soak
+    #[arg(long)]
+    soak: bool,
     /// Run only the tests whose names contain this
     filter: Option<String>,
     /// Options for the test harness, such as --nocapture
@@ -60,10 +65,11 @@ pub fn run(workspace: &Workspace, selection: Selection, overrides: &Overrides) -
         loom,
         guest,
         example,
+        soak,
         filter,
         harness,
     } = selection;
-    let all = host.is_none() && !loom && guest.is_none() && example.is_none();
+    let all = host.is_none() && !loom && guest.is_none() && example.is_none() && !soak;
     // What has no test names is left out by a filter.
     let unfiltered = all && filter.is_none();
     let or_all = |choice: Choice, wanted: bool| choice.or(wanted.then_some(None));
@@ -95,6 +101,9 @@ pub fn run(workspace: &Workspace, selection: Selection, overrides: &Overrides) -
         suite.on_host("--loom", command);
     }
     suite.on_qemu(&binaries)?;
+    if soak || (unfiltered && suite.is_own_repository()) {
+        suite.soak();
+    }
     suite.summarise()
 }
 
@@ -138,7 +147,12 @@ fn choose<'a, T: Copy>(
 impl Suite<'_> {
     /// Runs one step, which `flags` select.
     fn step(&mut self, flags: &str, body: impl FnOnce(&mut Self) -> Result<()>) {
-        let (command, started) = (format!("{} test {flags}", self.front()), Instant::now());
+        let tool = if self.is_own_repository() {
+            "./x"
+        } else {
+            "cargo rel4"
+        };
+        let (command, started) = (format!("{tool} test {flags}"), Instant::now());
         println!("==> {command}");
         self.steps += 1;
         if let Err(error) = body(self) {
@@ -148,14 +162,8 @@ impl Suite<'_> {
         println!("<== {:.1} s", started.elapsed().as_secs_f64());
     }
 
-    /// How the user calls the tool.
-    fn front(&self) -> &'static str {
-        let is_own_repository = self.workspace.has_package(env!("CARGO_PKG_NAME"));
-        if is_own_repository {
-            "./x"
-        } else {
-            "cargo rel4"
-        }
+    fn is_own_repository(&self) -> bool {
+        self.workspace.has_package(env!("CARGO_PKG_NAME"))
     }
 
     fn on_host(&mut self, flags: &str, mut command: Command) {
@@ -212,6 +220,18 @@ impl Suite<'_> {
             Some(Ending::Exited(0)) | None => Ok(()),
             Some(ending) => bail!("the program {ending}"),
         }
+    }
+
+    fn soak(&mut self) {
+        let options = soak::Options {
+            seconds: SOAK_SECONDS,
+            seed: None,
+        };
+        self.step("--soak", |suite| {
+            let passed = soak::run(suite.workspace, &options, suite.overrides)?;
+            ensure!(passed, "the soak failed");
+            Ok(())
+        });
     }
 
     fn summarise(self) -> Result<bool> {

@@ -89,6 +89,10 @@ fn panic(info: &core::panic::PanicInfo) -> ! {
         unsafe {
             core::arch::asm!("auipc {}, 0", "mv {}, sp", "mv {}, s0", out(reg) here.pc, out(reg) here.sp, out(reg) here.s[0]);
         }
+        // It tells the tool which call panicked, where the frames do not.
+        here.a[0] = info
+            .location()
+            .map_or(0, |place| ptr::from_ref(place).addr());
         dump(thread, &here);
     }
     crate::process::exit(PANIC_STATUS)

@@ -19,12 +19,20 @@ fn inner(action: &str) -> u64 {
         "index" => [1, 2][action.len()],                   // indexes here
         // SAFETY: as above.
         "null" => unsafe { *black_box(core::ptr::null()) }, // reads null here
+        "unwrap" => black_box(None).unwrap(),               // unwraps here
+        "never" => never_returns(action),                   // gives up here
         "recurse" => black_box(recurse(0)),
         "huge" => black_box(huge_local()),
         "twice" => panic!("{Unprintable}"),
         "spin" => black_box(spin()),
         _ => panic!("asked to {action}"), // panics here
     }
+}
+
+/// It has no reason to save its return address.
+#[inline(never)]
+fn never_returns(action: &str) -> ! {
+    panic!("will {action} return")
 }
 
 #[inline(never)]
@@ -68,6 +76,8 @@ impl Sleeper for () {
 /// Goes wrong on a thread of its own, on the last core.
 pub async fn in_a_thread(env: rel4::Env, action: &'static str) -> rel4::Result<u64> {
     let builder = rel4::thread::Builder::new().name("worker");
-    let thread = builder.core(env.cores() - 1).spawn(async move || outer(action));
+    let thread = builder
+        .core(env.cores() - 1)
+        .spawn(async move || outer(action));
     Ok(thread.await?.await)
 }

@@ -1,0 +1,88 @@
+//! Reads a frame's layout from its function's code.
+
+use super::instruction::{self, Instruction};
+use super::{Layout, RA, SP};
+
+/// Follows a function from its start, in a straight line.
+///
+/// Whatever shrinks the frame belongs to an early return that was not taken, and is ignored.
+pub struct Prologue {
+    pub(super) layout: Layout,
+    /// A large frame's size is built in a register first.
+    constants: [i64; 32],
+}
+
+impl Prologue {
+    pub fn new() -> Self {
+        Self {
+            layout: Layout {
+                base: SP,
+                ..Layout::default()
+            },
+            constants: [0; _],
+        }
+    }
+
+    /// The layout at the end of `code`.
+    pub(super) fn read(code: &[u8]) -> Layout {
+        let mut prologue = Self::new();
+        instruction::decode(code, 0).for_each(|(instruction, _)| prologue.follow(instruction));
+        prologue.layout
+    }
+
+    pub fn follow(&mut self, instruction: Instruction) {
+        let Self { layout, constants } = self;
+        match instruction {
+            Instruction::Add {
+                to: SP,
+                from: SP,
+                value,
+            } => layout.size -= value.min(0),
+            Instruction::Add { to, from, value } if to == from => constants[to] += value,
+            Instruction::Load { to, value } => constants[to] = value,
+            Instruction::SubtractFromSp { register } => layout.size += constants[register],
+            Instruction::Save { register, offset } => {
+                let is_preserved = matches!(register, RA | 8 | 9 | 18..=27);
+                if is_preserved && layout.saved.iter().all(|&(saved, _)| saved != register) {
+                    layout.saved.push((register, offset - layout.size));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::Workspace;
+    use crate::executable::Executable;
+    use crate::unwind::from_tables;
+
+    /// The kernel serves as a large sample of optimised code that has both prologues and tables.
+    #[test]
+    fn prologues_agree_with_the_compilers_tables_at_every_call() {
+        let workspace = Workspace::open(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let file = Executable::read(workspace.kernel().unwrap()).unwrap();
+        let mut calls = 0;
+        for function in file.functions() {
+            let mut prologue = Prologue::new();
+            let code = file.memory(function.start..function.end).unwrap();
+            for (instruction, end) in instruction::decode(code, function.start) {
+                prologue.follow(instruction);
+                if matches!(instruction, Instruction::Call { .. })
+                    && let Some(tables) = from_tables(&file, end - 1)
+                    && tables.base == SP
+                {
+                    let summary = |layout: &Layout| (layout.size, layout.return_address());
+                    let name = function.symbol;
+                    assert_eq!(summary(&prologue.layout), summary(&tables), "{name}");
+                    calls += 1;
+                }
+            }
+        }
+        assert!(calls > 100, "only {calls} calls have tables");
+    }
+}
