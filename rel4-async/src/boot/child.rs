@@ -11,9 +11,10 @@ use rel4_sys::PAGE_SIZE;
 use rel4_sys::boot_info::slot;
 use serde::{Deserialize, Serialize};
 
-/// A child's CSpace begins like the root's, and has these in two slots that are empty there.
+/// A child's CSpace begins like the root's, and has these in slots that are empty there.
 pub const BROKER_SLOT: usize = 12;
 pub const UINTR_CONTROL_SLOT: usize = 13;
+pub const FAULTS_SLOT: usize = 14;
 
 /// The first part of the record, which can be read before there is a heap.
 #[derive(Serialize, Deserialize)]
@@ -70,7 +71,7 @@ async fn set_up(record: &'static [u8]) -> Result<()> {
         uintr_control: identity
             .has_uintr_control
             .then_some(UintrControl(UINTR_CONTROL_SLOT)),
-        faults: memory::allocate::<Endpoint>().await?.leak(),
+        faults: Endpoint(FAULTS_SLOT),
         broker: Endpoint(BROKER_SLOT),
     };
     PROCESS.call_once(|| process);

@@ -12,7 +12,8 @@ impl Broker {
             return Ok(false);
         };
         let notification = Notification(thread.notification.cptr());
-        signal(notification, vectors::STALL.bit()).await
+        thread.ring_through(&Slot::mint(notification, Rights::WRITE, vectors::STALL.bit()).await?);
+        Ok(true)
     }
 
     pub(super) async fn inspect(&self, nth: usize) -> Reply<bool> {
@@ -22,12 +23,8 @@ impl Broker {
         let notification = memory::allocate::<Notification>().await?.leak();
         // It fails only for a program without the SDK, which has no monitor.
         _ = process.monitor().tcb_bind_notification(notification).await;
-        signal(notification, TIME_UP).await
+        let badged = Slot::mint(notification, Rights::WRITE, TIME_UP).await?;
+        Notification(badged.cptr()).signal();
+        Ok(true)
     }
-}
-
-async fn signal(notification: Notification, badge: usize) -> Reply<bool> {
-    let badged = Slot::mint(notification, Rights::WRITE, badge).await?;
-    Notification(badged.cptr()).signal();
-    Ok(true)
 }

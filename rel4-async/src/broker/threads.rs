@@ -31,7 +31,7 @@ impl Thread {
         self.ring_through(&self.bell);
     }
 
-    fn ring_through(&self, bell: &Slot) {
+    pub fn ring_through(&self, bell: &Slot) {
         Notification(bell.cptr()).signal();
         self.news.announce();
     }

@@ -6,10 +6,10 @@
 
 use super::Builder;
 use super::image::Image;
-use crate::boot::child::{BROKER_SLOT, Identity, Resources, UINTR_CONTROL_SLOT};
+use crate::boot::child::{BROKER_SLOT, FAULTS_SLOT, Identity, Resources, UINTR_CONTROL_SLOT};
 use crate::boot::{self, INITIAL_TCB, root};
 use crate::cap::{
-    CNode, Capability, PageTable, Path, Rights, Spaces, Tcb, Untyped, UserContext, VSpace,
+    CNode, Capability, Endpoint, PageTable, Path, Rights, Spaces, Tcb, Untyped, UserContext, VSpace,
     cnode_guard,
 };
 use crate::memory::{self, Frames, MAX_SLOTS, Owned, PAGE_SIZE, Slot};
@@ -29,10 +29,12 @@ const BUDGET_STEP: usize = 256 << 10;
 pub struct Loaded {
     tcb: Owned<Tcb>,
     vspace: Option<Owned<VSpace>>,
+    /// Before the CNode and the endpoint: until this destroys them, its threads need a place to fault.
+    _budget: Vec<Owned<Untyped>>,
     /// The CNode, with the guard that makes a slot's number its address.
     cspace: Slot,
     _cnode: Owned<CNode>,
-    _budget: Vec<Owned<Untyped>>,
+    _faults: Owned<Endpoint>,
     _frames: Frames,
     _tables: Vec<Owned<PageTable>>,
 }
@@ -86,11 +88,13 @@ impl Loaded {
             )
             .await?;
         let tcb = memory::allocate::<Tcb>().await?;
+        let faults = memory::allocate::<Endpoint>().await?;
         let target = |index| cnode.slot(index, cnode_bits as u8);
         let fixed = [
             (slot::TCB, tcb.0),
             (slot::CNODE, cspace.cptr()),
             (slot::VSPACE, vspace.0),
+            (FAULTS_SLOT, faults.0),
         ];
         let uintr_control = boot::process()
             .uintr_control
@@ -146,9 +150,10 @@ impl Loaded {
         Ok(Self {
             tcb,
             vspace: Some(vspace),
+            _budget: budget,
             cspace,
             _cnode: cnode,
-            _budget: budget,
+            _faults: faults,
             _frames: frames,
             _tables: tables,
         })
