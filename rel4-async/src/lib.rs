@@ -68,7 +68,7 @@ pub mod __private {
     pub use crate::testing::Test;
 
     pub mod service {
-        pub use crate::service::{Answer, Call, Dispatch, Stub, serve};
+        pub use crate::service::{Call, Dispatch, Stub, serve};
     }
 
     pub fn boxed<F: Future<Output: crate::Termination> + 'static>(

@@ -8,12 +8,13 @@ use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::convert::Infallible;
 use core::future::poll_fn;
 use core::pin::pin;
 use core::task::Poll;
 use futures_util::StreamExt;
-use futures_util::future::{LocalBoxFuture, OptionFuture};
+use futures_util::future::{Either, LocalBoxFuture, select};
 use futures_util::stream::FuturesUnordered;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,99 +29,70 @@ enum Status {
     Encoding,
 }
 
-/// Encoded arguments, or an encoded result.
-enum Payload {
-    Short {
-        bytes: [u8; Message::MAX_BYTES],
-        length: usize,
-    },
-    Long(Vec<u8>),
-}
-
-impl Payload {
-    #[inline]
-    fn encode(value: &impl Serialize) -> Result<Self> {
-        let mut bytes = [0; _];
-        if let Ok(length) = postcard::to_slice(value, &mut bytes).map(|used| used.len()) {
-            return Ok(Self::Short { bytes, length });
-        }
-        let bytes = postcard::to_allocvec(value).map_err(|_| Error::Encoding)?;
-        crate::error::check_size(bytes.len(), LIMIT)?;
-        Ok(Self::Long(bytes))
-    }
-
-    #[inline]
-    fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        let bytes = match self {
-            Self::Short { bytes, length } => &bytes[..*length],
-            Self::Long(bytes) => bytes,
-        };
-        postcard::from_bytes(bytes).map_err(|_| Error::Encoding)
-    }
-
-    /// Copies a message's content, and frees its buffer.
-    #[inline]
-    fn take(message: &mut Message) -> Self {
-        if let Some(buffer) = message.buffer.take() {
-            return Self::Long(buffer.to_vec());
-        }
-        let (mut bytes, length) = ([0; _], message.bytes().len());
-        bytes[..length].copy_from_slice(message.bytes());
-        Self::Short { bytes, length }
-    }
-
-    #[inline]
-    async fn put(
-        &self,
-        message: &mut Message,
-        buffer: impl AsyncFnOnce(usize) -> Result<Buffer>,
-    ) -> Result<()> {
-        match self {
-            Self::Short { bytes, length } => message.set_bytes(&bytes[..*length]),
-            Self::Long(bytes) => message
-                .buffer
-                .insert(Box::pin(buffer(bytes.len())).await?)
-                .write(0, bytes),
-        }
-    }
-}
-
-/// A call, as its server sees it.
+/// A call's encoded arguments, and then its result. It is changed in place, since it is large.
+#[derive(Default)]
 pub struct Call {
-    method: u32,
     caller: Caller,
-    arguments: Payload,
+    message: Message,
+    /// The content, if it does not fit in the message.
+    long: Option<Vec<u8>>,
 }
 
 impl Call {
     /// The method's position in the trait.
+    #[inline]
     pub fn method(&self) -> u32 {
-        self.method
+        self.message.label
     }
 
     /// Who calls.
+    #[inline]
     pub fn caller(&self) -> Caller {
         self.caller
     }
 
-    /// The arguments, as a tuple.
-    pub fn arguments<A: DeserializeOwned>(&self) -> Result<A> {
-        self.arguments.decode()
+    /// The arguments as a tuple, or the result.
+    #[inline]
+    pub fn decode<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let long = self.long.take();
+        postcard::from_bytes(long.as_deref().unwrap_or(self.message.bytes()))
+            .map_err(|_| Error::Encoding)
+    }
+
+    /// Replaces the content.
+    #[inline]
+    pub fn encode(&mut self, value: &impl Serialize) -> Result<()> {
+        match postcard::to_slice(value, &mut [0; Message::MAX_BYTES]) {
+            Ok(bytes) => self.message.set_bytes(bytes),
+            Err(_) => self.encode_long(value),
+        }
+    }
+
+    #[inline(never)]
+    fn encode_long(&mut self, value: &impl Serialize) -> Result<()> {
+        let bytes = postcard::to_allocvec(value).map_err(|_| Error::Encoding)?;
+        crate::error::check_size(bytes.len(), LIMIT)?;
+        self.long = Some(bytes);
+        self.message.set_bytes(&[])
     }
 
     /// The error for a method that the service does not have.
     pub fn unknown_method(&self) -> Error {
         Error::Encoding
     }
-}
 
-/// A method's encoded result.
-pub struct Answer(Payload);
+    /// Copies long content out of the message's buffer, and frees that.
+    #[inline]
+    fn detach(&mut self) {
+        self.long = self.message.buffer.take().map(|buffer| buffer.to_vec());
+        self.message.capability = None;
+    }
 
-impl Answer {
-    /// Encodes `value`.
-    pub fn new<R: Serialize>(value: &R) -> Result<Self> {
-        Payload::encode(value).map(Self)
+    /// Puts long content in a buffer of its size.
+    fn attach(&mut self, mut buffer: Buffer) -> Result<()> {
+        buffer.write(0, &self.long.take().unwrap_or_default())?;
+        self.message.buffer = Some(buffer);
+        Ok(())
     }
 }
 
@@ -129,16 +101,16 @@ pub trait Dispatch: 'static {
     /// A hash of the trait's name, version and signatures.
     const PROTOCOL: u64;
 
-    /// Runs the method that `call` names.
-    fn dispatch(&self, call: Call) -> impl Future<Output = Result<Answer>>;
+    /// Runs the method that `call` names, and leaves its result there.
+    fn dispatch(&self, call: &mut Call) -> impl Future<Output = Result<()>>;
 }
 
 trait BoxedDispatch {
-    fn dispatch_boxed(&self, call: Call) -> LocalBoxFuture<'_, Result<Answer>>;
+    fn dispatch_boxed<'a>(&'a self, call: &'a mut Call) -> LocalBoxFuture<'a, Result<()>>;
 }
 
 impl<D: Dispatch> BoxedDispatch for D {
-    fn dispatch_boxed(&self, call: Call) -> LocalBoxFuture<'_, Result<Answer>> {
+    fn dispatch_boxed<'a>(&'a self, call: &'a mut Call) -> LocalBoxFuture<'a, Result<()>> {
         Box::pin(self.dispatch(call))
     }
 }
@@ -182,80 +154,115 @@ impl Stub {
         method: u32,
         arguments: &A,
     ) -> Result<R> {
-        let client = match &self.0 {
-            Target::Remote(client) => client,
-            Target::Local(service) => {
-                let answer = service.dispatch_boxed(Call {
-                    method,
-                    caller: Caller::default(),
-                    arguments: Payload::encode(arguments)?,
-                });
-                return answer.await?.0.decode();
+        let mut call = Call::default();
+        call.message.label = method;
+        call.encode(arguments)?;
+        match &self.0 {
+            Target::Local(service) => service.dispatch_boxed(&mut call).await?,
+            Target::Remote(client) => {
+                if let Some(bytes) = &call.long {
+                    call.attach(Box::pin(client.buffer(bytes.len())).await?)?;
+                }
+                client.call(&mut call.message).await?;
+                if call.message.label != Status::Done as u32 {
+                    return Err(failure(&call.message));
+                }
+                call.detach();
             }
-        };
-        let mut message = Message::new();
-        message.label = method;
-        Payload::encode(arguments)?
-            .put(&mut message, async |length| client.buffer(length).await)
-            .await?;
-        client.call(&mut message).await?;
-        match (message.label, message.words()) {
-            (label, _) if label == Status::Done as u32 => Payload::take(&mut message).decode(),
-            (label, &[size, limit]) if label == Status::TooLarge as u32 => {
-                Err(Error::TooLarge { size, limit })
-            }
-            _ => Err(Error::Encoding),
         }
+        call.decode()
     }
 }
 
-async fn handle(service: &impl Dispatch, request: Request, mut message: Message) {
-    // Results wait for their buffers on the heap, which a client that collects none must not fill.
-    if request.pool().is_behind() && Box::pin(request.pool().catch_up()).await.is_err() {
-        return;
+#[cold]
+fn failure(reply: &Message) -> Error {
+    match *reply.words() {
+        [size, limit] if reply.label == Status::TooLarge as u32 => Error::TooLarge { size, limit },
+        _ => Error::Encoding,
     }
-    let call = Call {
-        method: message.label,
-        caller: request.caller(),
-        arguments: Payload::take(&mut message),
-    };
-    let mut reply = Message::new();
-    let outcome = match service.dispatch(call).await {
-        Ok(Answer(result)) => {
-            result
-                .put(&mut reply, async |length| {
-                    request.connection().buffer(length).await
-                })
-                .await
+}
+
+/// The reverse of [`failure`].
+#[cold]
+fn report(error: Error, reply: &mut Message) {
+    *reply = Message::new();
+    reply.label = match error {
+        Error::TooLarge { size, limit } if reply.set_words(&[size, limit]).is_ok() => {
+            Status::TooLarge
         }
-        Err(error) => Err(error),
-    };
-    reply.label = match outcome {
-        Ok(()) => Status::Done,
-        Err(Error::TooLarge { size, limit }) => reply
-            .set_words(&[size, limit])
-            .map_or(Status::Encoding, |()| Status::TooLarge),
-        Err(_) => Status::Encoding,
+        _ => Status::Encoding,
     } as u32;
-    // It fails only if the client has gone.
-    _ = request.reply(&mut reply);
+}
+
+#[inline]
+async fn answer(service: &impl Dispatch, request: &Request, call: &mut Call) -> Result<()> {
+    // Results wait for their buffers on the heap, which a client that collects none must not fill.
+    if request.pool().is_behind() {
+        Box::pin(request.pool().catch_up()).await?;
+    }
+    call.caller = request.caller();
+    call.detach();
+    service.dispatch(call).await?;
+    if let Some(bytes) = &call.long {
+        call.attach(Box::pin(request.connection().buffer(bytes.len())).await?)?;
+    }
+    call.message.label = Status::Done as u32;
+    Ok(())
+}
+
+/// A server whose requests are taken by one worker at a time, the *receiver*. While handlers finish
+/// at once it goes on to the next request, so such calls allocate and move nothing. When a handler
+/// waits, a new worker becomes the receiver, and the old one ends with that handler.
+struct Workers<D> {
+    server: Server,
+    service: D,
+    receiver: Cell<u64>,
+    receiver_is_busy: Cell<bool>,
+}
+
+impl<D: Dispatch> Workers<D> {
+    async fn work(&self, number: u64) {
+        let mut call = Call::default();
+        while self.receiver.get() == number {
+            self.receiver_is_busy.set(false);
+            let request = self.server.recv(&mut call.message).await;
+            self.receiver_is_busy.set(true);
+            let outcome = {
+                // A handler that waited for ever would keep a dead client's channel, and its memory.
+                let closed = pin!(async { request.connection().closed().await });
+                match select(pin!(answer(&self.service, &request, &mut call)), closed).await {
+                    Either::Left((outcome, _)) => outcome,
+                    Either::Right(_) => Err(Error::Disconnected),
+                }
+            };
+            if let Err(error) = outcome {
+                report(error, &mut call.message);
+            }
+            // It fails only if the client has gone.
+            _ = request.reply(&mut call.message);
+            // A buffer that was not sent would keep its channel.
+            call.message.buffer = None;
+        }
+    }
 }
 
 /// Serves until it is dropped. Handlers run concurrently, within the calling task.
 pub async fn serve<D: Dispatch>(name: &str, service: D) -> Result<Infallible> {
-    let server = Server::listen_with(name, Options::new().protocol(D::PROTOCOL))?;
-    let mut suspended = FuturesUnordered::new();
-    // A handler that finishes at once leaves its box to the next, so such calls allocate nothing.
-    let mut spare = Box::pin(OptionFuture::from(None));
-    let mut message = Message::new();
+    let workers = Workers {
+        server: Server::listen_with(name, Options::new().protocol(D::PROTOCOL))?,
+        service,
+        receiver: Cell::new(0),
+        receiver_is_busy: Cell::new(false),
+    };
+    let mut receiver = Box::pin(workers.work(0));
+    let mut waiting = FuturesUnordered::new();
     poll_fn(|task| {
-        while let Poll::Ready(request) = { pin!(server.recv(&mut message)).poll(task) } {
-            spare.set(Some(handle(&service, request, core::mem::take(&mut message))).into());
-            if spare.as_mut().poll(task).is_pending() {
-                suspended.push(core::mem::replace(&mut spare, Box::pin(None.into())));
-            }
+        while receiver.as_mut().poll(task).is_pending() && workers.receiver_is_busy.get() {
+            workers.receiver.update(|number| number + 1);
+            let next = Box::pin(workers.work(workers.receiver.get()));
+            waiting.push(core::mem::replace(&mut receiver, next));
         }
-        while !suspended.is_empty() && suspended.poll_next_unpin(task).is_ready() {}
+        while !waiting.is_empty() && waiting.poll_next_unpin(task).is_ready() {}
         Poll::Pending
     })
     .await

@@ -23,11 +23,12 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
     let server_doc = format!("The server of the [`{}`] service.", name.unraw());
 
     let call = Ident::new("call", Span::mixed_site());
+    let value = Ident::new("value", Span::mixed_site());
     let numbered = || (0u32..).zip(&service.methods);
     let client_methods = numbered().map(|(number, method)| client_method(service, number, method));
     let arms = numbered().map(|(number, method)| {
         let result = invocation(service, method, &call);
-        quote!(#number => #runtime::Answer::new(&#result),)
+        quote!(#number => { let #value = #result; #call.encode(&#value) })
     });
 
     // A program usually uses one end only, hence `dead_code`.
@@ -51,7 +52,7 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
             impl<__Service: #name + 'static> #runtime::Dispatch for __Dispatcher<__Service> {
                 const PROTOCOL: ::core::primitive::u64 = #protocol;
 
-                async fn dispatch(&self, #call: #runtime::Call) -> ::rel4::Result<#runtime::Answer> {
+                async fn dispatch(&self, #call: &mut #runtime::Call) -> ::rel4::Result<()> {
                     match #call.method() {
                         #(#arms)*
                         _ => ::core::result::Result::Err(#call.unknown_method()),
@@ -87,6 +88,8 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
 
             impl #server {
                 /// Answers the clients that connect to `name`. Returns only with an error.
+                ///
+                /// A handler that is waiting when its client's connection closes is dropped.
                 #visibility async fn serve(
                     name: &::core::primitive::str,
                     service: impl #name + 'static,
@@ -124,7 +127,7 @@ fn invocation(service: &Service, method: &Method, call: &Ident) -> TokenStream {
     let caller = method.takes_caller.then(|| quote!(#call.caller(),));
     let (names, types): (Vec<_>, Vec<_>) = method.arguments.iter().cloned().unzip();
     quote!({
-        let (#(#names,)*) = #call.arguments::<(#(#types,)*)>()?;
+        let (#(#names,)*) = #call.decode::<(#(#types,)*)>()?;
         <__Service as #service>::#name(&self.0, #caller #(#names),*).await
     })
 }

@@ -33,7 +33,7 @@ pub struct Caller(pub u64);
 pub trait Dispatch: 'static {
     const PROTOCOL: u64;
 
-    async fn dispatch(&self, call: Call) -> Result<Answer>;
+    async fn dispatch(&self, call: &mut Call) -> Result<()>;
 }
 
 #[derive(Debug)]
@@ -48,8 +48,13 @@ impl Call {
         Caller(77)
     }
 
-    pub fn arguments<A: DeserializeOwned>(&self) -> Result<A> {
-        decode(&self.1)
+    pub fn decode<T: DeserializeOwned>(&mut self) -> Result<T> {
+        postcard::from_bytes(&self.1).map_err(|_| Error::Encoding)
+    }
+
+    pub fn encode(&mut self, value: &impl Serialize) -> Result<()> {
+        self.1 = postcard::to_allocvec(value).map_err(|_| Error::Encoding)?;
+        Ok(())
     }
 
     pub fn unknown_method(&self) -> Error {
@@ -57,16 +62,7 @@ impl Call {
     }
 }
 
-#[derive(Debug)]
-pub struct Answer(Vec<u8>);
-
-impl Answer {
-    pub fn new<R: Serialize>(value: &R) -> Result<Self> {
-        encode(value).map(Self)
-    }
-}
-
-type Answering = Pin<Box<dyn Future<Output = Result<Answer>>>>;
+type Answering = Pin<Box<dyn Future<Output = Result<Call>>>>;
 
 #[derive(Clone)]
 pub struct Stub(Rc<dyn Fn(Call) -> Answering>);
@@ -82,9 +78,9 @@ impl Stub {
 
     pub fn local(service: impl Dispatch) -> Self {
         let service = Rc::new(service);
-        Self(Rc::new(move |call| {
+        Self(Rc::new(move |mut call| {
             let service = service.clone();
-            Box::pin(async move { service.dispatch(call).await })
+            Box::pin(async move { service.dispatch(&mut call).await.map(|()| call) })
         }))
     }
 
@@ -93,18 +89,12 @@ impl Stub {
         method: u32,
         arguments: &A,
     ) -> Result<R> {
-        decode(&self.0(Call(method, encode(arguments)?)).await?.0)
+        let mut call = Call(method, Vec::new());
+        call.encode(arguments)?;
+        self.0(call).await?.decode()
     }
 }
 
 pub async fn serve<D: Dispatch>(name: &str, _service: D) -> Result<Infallible> {
     Err(Error::Unreachable(name.into(), D::PROTOCOL))
-}
-
-fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
-    postcard::to_allocvec(value).map_err(|_| Error::Encoding)
-}
-
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    postcard::from_bytes(bytes).map_err(|_| Error::Encoding)
 }

@@ -15,7 +15,7 @@ mod protocol;
 #[doc(hidden)]
 pub mod __private {
     pub mod service {
-        pub use crate::loopback::{Answer, Call, Dispatch, Stub, serve};
+        pub use crate::loopback::{Call, Dispatch, Stub, serve};
     }
 }
 

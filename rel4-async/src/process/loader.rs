@@ -9,8 +9,8 @@ use super::image::Image;
 use crate::boot::child::{BROKER_SLOT, FAULTS_SLOT, Identity, Resources, UINTR_CONTROL_SLOT};
 use crate::boot::{self, INITIAL_TCB, root};
 use crate::cap::{
-    CNode, Capability, Endpoint, PageTable, Path, Rights, Spaces, Tcb, Untyped, UserContext, VSpace,
-    cnode_guard,
+    CNode, Capability, Endpoint, PageTable, Path, Rights, Spaces, Tcb, Untyped, UserContext,
+    VSpace, cnode_guard,
 };
 use crate::memory::{self, Frames, MAX_SLOTS, Owned, PAGE_SIZE, Slot};
 use crate::syscall::{self, Batch};

@@ -1,12 +1,12 @@
 //! `#[rel4::service]` between processes, and within one.
 
-use crate::support::{pause, peer, start_hog};
+use crate::support::{pause, peer, start_hog, until};
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use futures_util::future::{join, try_join_all};
 use rel4::process::Child;
-use rel4::{Error, Result};
-use rel4_tests::ipc::{Clerk, DESK, DeskClient};
+use rel4::{Error, Result, memory};
+use rel4_tests::ipc::{Clerk, DESK, DeskClient, DeskServer};
 
 async fn desk() -> Result<(Child, DeskClient)> {
     let child = peer("desk").serves(DESK).start().await?;
@@ -153,5 +153,68 @@ async fn results_that_a_client_never_reads_do_not_pile_up() -> Result<()> {
     }
     assert!(desk.heap_bytes().await? < 1 << 20);
     assert_eq!(desk.sevens(60_000).await?.len(), 60_000);
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_dead_clients_handlers_are_dropped_and_its_channel_comes_back() -> Result<()> {
+    let (_child, desk) = desk().await?;
+    desk.add(0).await?;
+    let before = memory::usage();
+    let (mut client, _never) = start_hog(peer("wait-at-desk").uses(DESK)).await?;
+    // The server takes its clients in turn, so by then it has every one of that client's calls.
+    for _ in 0..100 {
+        desk.add(0).await?;
+    }
+    client.kill().await;
+    // Page tables stay, but they are far smaller than a channel.
+    until(async || memory::usage().free_memory + (64 << 10) > before.free_memory).await;
+    // A handler of the dead client would take the number first.
+    assert_eq!(join(desk.take(), desk.give(7)).await, (Ok(7), Ok(())));
+    Ok(())
+}
+
+#[rel4::test]
+async fn short_calls_allocate_nothing_at_either_end() -> Result<()> {
+    let server = rel4::spawn(DeskServer::serve("own desk", Clerk::default()));
+    let desk = DeskClient::connect("own desk").await?;
+    desk.add(0).await?;
+    desk.add(0).await?;
+    let before = rel4::stats().allocations;
+    for total in 1..=50 {
+        assert_eq!(desk.add(1).await?, total);
+    }
+    assert_eq!(rel4::stats().allocations, before);
+    server.abort();
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_request_that_does_not_decode_fails_alone() -> Result<()> {
+    // Both spell their types alike, so only decoding can tell them apart.
+    mod old {
+        pub type Setting = u8;
+        #[rel4::service]
+        pub trait Dial {
+            async fn set(&self, setting: Setting) -> Setting;
+        }
+    }
+    mod new {
+        pub type Setting = bool;
+        #[rel4::service]
+        pub trait Dial {
+            async fn set(&self, setting: Setting) -> Setting;
+        }
+    }
+    impl new::Dial for () {
+        async fn set(&self, setting: bool) -> bool {
+            !setting
+        }
+    }
+    let server = rel4::spawn(new::DialServer::serve("dial", ()));
+    let dial = old::DialClient::connect("dial").await?;
+    assert_eq!(dial.set(2).await, Err(Error::Encoding));
+    assert_eq!(dial.set(1).await, Ok(0));
+    server.abort();
     Ok(())
 }

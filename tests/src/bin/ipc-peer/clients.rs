@@ -44,6 +44,12 @@ pub async fn hog_desk(env: Env) -> Result<()> {
     start_and_freeze(env, (0..256).map(|_| desk.sevens(60_000))).await
 }
 
+/// Leaves handlers waiting in the server.
+pub async fn wait_at_desk(env: Env) -> Result<()> {
+    let desk = DeskClient::connect(DESK).await?;
+    start_and_freeze(env, (0..100).map(|_| desk.take())).await
+}
+
 async fn start_and_freeze(env: Env, calls: impl Iterator<Item: Future>) -> Result<()> {
     let mut calls = Vec::from_iter(calls.map(Box::pin));
     assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));

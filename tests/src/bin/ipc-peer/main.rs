@@ -24,6 +24,7 @@ async fn main(env: Env) -> Result<u8> {
         ["send", name, messages] => clients::send(name, number(messages)).await?,
         ["hog", name] => clients::hog(env, name).await?,
         ["hoard"] => clients::hoard().await?,
+        ["wait-at-desk"] => clients::wait_at_desk(env).await?,
         ["hog-desk"] => clients::hog_desk(env).await?,
 
         ["exit", status] => return Ok(number(status) as u8),
