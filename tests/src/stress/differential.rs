@@ -83,7 +83,7 @@ impl Record {
     }
 
     /// In batches of any size, on this core or another.
-    fn run_by_ring(&mut self, (requests, answers): &mut Rings, rng: &mut Rng) {
+    fn run_by_ring(&mut self, (requests, answers): &Rings, rng: &mut Rng) {
         while self.outcomes.len() < STRETCH {
             let (first, size) = (self.outcomes.len(), rng.usize(1..=CAPACITY));
             let batch = self.invocations.iter().enumerate().skip(first).take(size);
@@ -208,7 +208,7 @@ pub async fn compare(trial: Trial, sequences: u64) -> Result<(Counts, BTreeSet<u
             let rings = rings.clone();
             let by_ring =
                 bench.run(rng.u64(..), &expected.invocations, move |record, _, rng| {
-                    record.run_by_ring(&mut rings.lock(), rng);
+                    record.run_by_ring(&rings.lock(), rng);
                 })?;
             let outcomes = expected.outcomes.iter().zip(&by_ring.outcomes);
             for (invocation, (trap, ring)) in expected.invocations.iter().zip(outcomes) {

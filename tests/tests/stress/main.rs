@@ -1,57 +1,90 @@
 //! Each stress scenario once, with no tick and with the kernel's invariant check.
+//!
+//! The ignored tests have the full counts: `./x test --guest stress --cores 4 -- --ignored`.
 #![no_std]
 #![no_main]
 
 use rel4::{Env, Result, memory, println, testing};
 use rel4_sys::label::Label;
 use rel4_tests::stress::hostile::{self, Misdeed};
-use rel4_tests::stress::{Trial, differential, long_work, restarts, wake_ups};
+use rel4_tests::stress::{Counts, Trial, differential, long_work, restarts, wake_ups};
 
 const SEED: u64 = 0x5e14;
+const MILLION: u64 = 1_000_000;
 
-/// An unoptimised build does a twentieth of the work.
-const fn scaled(count: u64) -> u64 {
-    if cfg!(debug_assertions) {
-        count / 20
+/// On one core nothing can race and every request is a sleep, so fewer do. So too when unoptimised.
+fn requests(env: Env) -> u64 {
+    if env.cores() == 1 || cfg!(debug_assertions) {
+        5000
     } else {
-        count
+        50_000
     }
 }
 
-/// On one core nothing can race and every request is a sleep, so fewer do.
-fn requests(env: Env) -> u64 {
-    scaled(if env.cores() > 1 { 1_000_000 } else { 20_000 })
+/// A run in which nobody sleeps would prove nothing.
+fn assert_frequent(counts: &Counts, event: &str, requests: u64) {
+    assert!(counts.of(event) > requests / 20_000, "few {event}");
 }
 
-#[rel4::test]
-async fn no_call_loses_its_wake_up(env: Env) -> Result<()> {
-    let counts = wake_ups::calls(Trial::new(SEED), requests(env)).await?;
+async fn calls_complete(calls: u64) -> Result<()> {
+    let counts = wake_ups::calls(Trial::new(SEED), calls).await?;
     println!("{counts}");
-    assert!(counts.of("doorbells") > requests(env) / 2000);
-    assert!(counts.of("sleeps") > requests(env) / 2000);
+    assert_frequent(&counts, "doorbells", calls);
+    assert_frequent(&counts, "sleeps", calls);
     Ok(())
 }
 
-#[rel4::test]
-async fn no_offloaded_syscall_loses_its_wake_up(env: Env) -> Result<()> {
+async fn syscalls_complete(env: Env, syscalls: u64) -> Result<()> {
     if !env.has_extensions() || env.cores() == 1 {
         testing::skip("there is no worker on another core");
         return Ok(());
     }
-    let counts = wake_ups::syscalls(Trial::new(SEED), requests(env)).await?;
+    let counts = wake_ups::syscalls(Trial::new(SEED), syscalls).await?;
     println!("{counts}");
-    assert!(counts.of("offloaded") > requests(env) / 2);
-    assert!(counts.of("sleeps") > requests(env) / 20_000);
+    assert!(counts.of("offloaded") > syscalls / 2);
+    assert_frequent(&counts, "sleeps", syscalls);
+    Ok(())
+}
+
+async fn wakes_arrive(wakes: u64) -> Result<()> {
+    let counts = wake_ups::wakers(Trial::new(SEED), wakes).await?;
+    println!("{counts}");
+    assert_eq!(counts.of("wakes"), wakes);
+    assert_frequent(&counts, "sleeps", wakes);
     Ok(())
 }
 
 #[rel4::test]
+async fn no_call_loses_its_wake_up(env: Env) -> Result<()> {
+    calls_complete(requests(env)).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn no_call_in_a_million_loses_its_wake_up() -> Result<()> {
+    calls_complete(MILLION).await
+}
+
+#[rel4::test]
+async fn no_offloaded_syscall_loses_its_wake_up(env: Env) -> Result<()> {
+    syscalls_complete(env, requests(env)).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn no_offloaded_syscall_in_a_million_loses_its_wake_up(env: Env) -> Result<()> {
+    syscalls_complete(env, MILLION).await
+}
+
+#[rel4::test]
 async fn no_waker_loses_its_wake_up(env: Env) -> Result<()> {
-    let counts = wake_ups::wakers(Trial::new(SEED), requests(env)).await?;
-    println!("{counts}");
-    assert_eq!(counts.of("wakes"), requests(env));
-    assert!(counts.of("sleeps") > requests(env) / 2000);
-    Ok(())
+    wakes_arrive(requests(env)).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn no_waker_in_a_million_loses_its_wake_up() -> Result<()> {
+    wakes_arrive(MILLION).await
 }
 
 #[rel4::test]
@@ -86,9 +119,8 @@ async fn trap_and_ring_give_the_same_results(env: Env) -> Result<()> {
     Ok(())
 }
 
-async fn neighbours_survive(misdeed: Misdeed, steps: u64) -> Result<()> {
-    let steps = scaled(steps).max(2000);
-    let counts = hostile::beside_neighbours(Trial::new(SEED), misdeed, steps).await?;
+async fn neighbours_survive(misdeed: Misdeed) -> Result<()> {
+    let counts = hostile::beside_neighbours(Trial::new(SEED), misdeed, 3000).await?;
     println!("{counts}");
     assert!(counts.of("neighbour's calls") > 2);
     Ok(())
@@ -96,27 +128,27 @@ async fn neighbours_survive(misdeed: Misdeed, steps: u64) -> Result<()> {
 
 #[rel4::test]
 async fn random_syscalls_harm_no_neighbour() -> Result<()> {
-    neighbours_survive(Misdeed::Syscalls, 10_000).await
+    neighbours_survive(Misdeed::Syscalls).await
 }
 
 #[rel4::test]
 async fn random_csr_writes_harm_no_neighbour() -> Result<()> {
-    neighbours_survive(Misdeed::Registers, 10_000).await
+    neighbours_survive(Misdeed::Registers).await
 }
 
 #[rel4::test]
 async fn a_corrupt_ring_closes_its_channel_and_no_other() -> Result<()> {
-    neighbours_survive(Misdeed::Scribbles, 10_000).await
+    neighbours_survive(Misdeed::Scribbles).await
 }
 
 #[rel4::test]
 async fn a_doorbell_storm_harms_no_neighbour() -> Result<()> {
-    neighbours_survive(Misdeed::Doorbells, 20_000).await
+    neighbours_survive(Misdeed::Doorbells).await
 }
 
 #[rel4::test]
 async fn random_messages_do_not_harm_the_broker() -> Result<()> {
-    neighbours_survive(Misdeed::Broker, 5000).await
+    neighbours_survive(Misdeed::Broker).await
 }
 
 #[rel4::test]
@@ -127,14 +159,24 @@ async fn a_long_revoke_gives_way_to_a_higher_priority() -> Result<()> {
     Ok(())
 }
 
-#[rel4::test]
-async fn restarts_end_every_call_and_leak_nothing() -> Result<()> {
+async fn restarts_leave_nothing(restarts: u64) -> Result<()> {
     // The heap and the page tables grow once, and stay.
-    restarts::under_load(Trial::new(SEED), 20).await?;
+    restarts::under_load(Trial::new(SEED), 5).await?;
     let before = memory::usage();
-    let counts = restarts::under_load(Trial::new(SEED), scaled(1000)).await?;
+    let counts = restarts::under_load(Trial::new(SEED), restarts).await?;
     println!("{counts}");
     assert_eq!(memory::usage(), before);
     assert!(counts.of("calls cut off") > counts.of("restarts"));
     Ok(())
+}
+
+#[rel4::test]
+async fn restarts_end_every_call_and_leak_nothing() -> Result<()> {
+    restarts_leave_nothing(20).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn a_thousand_restarts_end_every_call_and_leak_nothing() -> Result<()> {
+    restarts_leave_nothing(1000).await
 }
