@@ -1,0 +1,74 @@
+//! The crate's one error type.
+
+use core::fmt;
+use embedded_io_async::ErrorKind;
+
+/// A result whose error is [`Error`].
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a network operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another socket has this port.
+    PortInUse,
+    /// The stack has as many sockets as it can. Close some and try again.
+    OutOfSockets,
+    /// The address or port cannot be sent to.
+    Unaddressable,
+    /// Nothing listens at the peer's port.
+    Refused,
+    /// The peer has reset the connection.
+    Reset,
+    /// The peer has been silent for the stack's [time-out](crate::stack::Builder::timeout).
+    TimedOut,
+    /// This end has been shut down for writing.
+    ShutDown,
+    /// An error of the SDK. Once the stack's process is gone, it is `Disconnected`.
+    System(rel4::Error),
+}
+
+impl Error {
+    pub(crate) const fn invalid(reason: &'static str) -> Self {
+        Self::System(rel4::Error::InvalidInput(reason))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PortInUse => "the port is in use",
+            Self::OutOfSockets => "the network stack is out of sockets",
+            Self::Unaddressable => "nothing can be sent to this address",
+            Self::Refused => "the connection was refused",
+            Self::Reset => "the peer reset the connection",
+            Self::TimedOut => "the peer does not answer",
+            Self::ShutDown => "the connection is shut down for writing",
+            Self::System(rel4::Error::Disconnected) => "the network stack is gone",
+            Self::System(error) => return error.fmt(f),
+        })
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl From<rel4::Error> for Error {
+    fn from(error: rel4::Error) -> Self {
+        Self::System(error)
+    }
+}
+
+impl embedded_io_async::Error for Error {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::PortInUse => ErrorKind::AddrInUse,
+            Self::OutOfSockets => ErrorKind::OutOfMemory,
+            Self::Unaddressable => ErrorKind::AddrNotAvailable,
+            Self::Refused => ErrorKind::ConnectionRefused,
+            Self::Reset => ErrorKind::ConnectionReset,
+            Self::TimedOut => ErrorKind::TimedOut,
+            Self::ShutDown => ErrorKind::BrokenPipe,
+            Self::System(_) => ErrorKind::Other,
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! TCP and UDP over IPv4, served by a [`stack`] in a process of its own.
+//!
+//! Each socket has a pipe in each direction, in memory that the application shares with the stack.
+//! Reading and writing only copy. One message for each batch tells the other side which sockets
+//! have changed.
+//!
+//! ```no_run
+//! use rel4_net::{Network, TcpListener};
+//!
+//! async fn greet() -> rel4_net::Result<()> {
+//!     let _stack = rel4_net::stack::Builder::new("net-stack").start().await?;
+//!     let listener = TcpListener::bind(&Network::connect().await?, 8000).await?;
+//!     loop {
+//!         let (stream, _peer) = listener.accept().await?;
+//!         rel4::spawn(async move { stream.write_all(b"hello\n").await });
+//!     }
+//! }
+//! ```
+//!
+//! # Dropping a future
+//! Nothing is lost or left behind: no byte, datagram or connection is taken until the future is
+//! done, and a socket that was being opened is closed.
+#![no_std]
+
+extern crate alloc;
+
+pub mod blocking;
+mod error;
+mod ids;
+mod network;
+mod protocol;
+mod socket;
+pub mod stack;
+mod tcp;
+mod udp;
+mod window;
+
+pub use error::{Error, Result};
+pub use network::Network;
+pub use protocol::{Impairment, MAX_BACKLOG, MAX_DATAGRAM, MAX_SOCKETS, SERVICE, Status};
+pub use tcp::{TcpListener, TcpStream};
+pub use udp::UdpSocket;

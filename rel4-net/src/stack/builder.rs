@@ -1,0 +1,165 @@
+//! Starting the stack's process, and the settings that it gets as its arguments.
+
+use super::frame::is_unicast;
+use super::nic;
+use crate::{Error, MAX_SOCKETS, Result, SERVICE};
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use core::net::Ipv4Addr;
+use core::str::FromStr;
+use rel4::cap::Rights;
+use rel4::device::{self, Mmio};
+use rel4::process::{self, Child};
+use rel4::time::Duration;
+use smoltcp::wire::Ipv4Cidr;
+
+/// The names of the stack's grants.
+pub const REGISTERS: &str = "registers";
+pub const IRQ: &str = "irq";
+
+/// Enough for the buffers of every socket and of the device.
+const MEMORY: usize = 32 << 20;
+
+/// Settings for the stack's process.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    program: String,
+    core: usize,
+    arguments: Vec<String>,
+}
+
+impl Builder {
+    /// For the packed program of this name, whose `main` calls [`run`](super::run).
+    pub fn new(program: &str) -> Self {
+        Self {
+            program: program.into(),
+            core: 0,
+            arguments: Vec::new(),
+        }
+    }
+
+    fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.arguments.push(format!("{name}={}", value.to_string()));
+        self
+    }
+
+    /// Its core; 0 by default.
+    pub fn core(self, core: usize) -> Self {
+        Self { core, ..self }
+    }
+
+    /// A static address and the length of its network's prefix. By default it asks DHCP.
+    pub fn address(self, address: Ipv4Addr, prefix: u8) -> Self {
+        self.set("address", format_args!("{address}/{prefix}"))
+    }
+
+    /// The router that goes with a static address.
+    pub fn gateway(self, gateway: Ipv4Addr) -> Self {
+        self.set("gateway", gateway)
+    }
+
+    /// How many sockets it may have, from 1 to the default of [`MAX_SOCKETS`].
+    pub fn sockets(self, limit: usize) -> Self {
+        self.set("sockets", limit)
+    }
+
+    /// How long a peer may leave data and keep-alive probes unanswered, and how long a dropped
+    /// connection may take to close: from a second to a day, and 2 minutes by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set("timeout", timeout.as_millis())
+    }
+
+    /// Serves [`blocking`](crate::blocking) sockets instead of async ones.
+    pub fn blocking(self, blocking: bool) -> Self {
+        self.set("blocking", blocking)
+    }
+
+    /// Lets any application [inject faults](crate::Network::impair), for tests.
+    pub fn allow_impairment(self) -> Self {
+        self.set("impairment", true)
+    }
+
+    /// Finds the device and starts the process, which ends when the result is dropped. Only the
+    /// root may, and only one stack can run at a time.
+    pub async fn start(self) -> Result<Child> {
+        Settings::from_arguments(&self.arguments)?;
+        for device in device::find("virtio,mmio")? {
+            let frame = device::frame(device.address)?;
+            let registers = Mmio::map(frame).await?;
+            let Some(irq) = device.irq.filter(|_| nic::is_network_card(&registers)) else {
+                continue;
+            };
+            let process = process::Builder::new(&self.program)
+                .core(self.core)
+                .memory(MEMORY)
+                .serves(SERVICE)
+                .grant(REGISTERS, frame, Rights::READ_WRITE)
+                .grant(IRQ, device::irq_handler(irq)?, Rights::all())
+                .reset_devices(move || nic::reset(&registers));
+            let process = self.arguments.iter().fold(process, process::Builder::arg);
+            return Ok(process.start().await?);
+        }
+        Err(rel4::Error::NotFound("network device: set `network` or `port`").into())
+    }
+}
+
+pub struct Settings {
+    pub address: Option<Ipv4Cidr>,
+    pub gateway: Option<Ipv4Addr>,
+    pub sockets: usize,
+    pub timeout: smoltcp::time::Duration,
+    pub blocking: bool,
+    pub allows_impairment: bool,
+}
+
+impl Settings {
+    pub fn from_arguments(arguments: &[impl AsRef<str>]) -> Result<Self> {
+        fn get<T: FromStr>(
+            arguments: &[impl AsRef<str>],
+            prefix: &str,
+            is_valid: impl Fn(&T) -> bool,
+            rule: &'static str,
+        ) -> Result<Option<T>> {
+            let mut latest_first = arguments.iter().rev();
+            let text = latest_first.find_map(|argument| argument.as_ref().strip_prefix(prefix));
+            let value = |text: &str| text.parse().ok().filter(&is_valid);
+            text.map(|text| value(text).ok_or(Error::invalid(rule)))
+                .transpose()
+        }
+        let switch = |prefix| get(arguments, prefix, |_| true, "a switch is true or false");
+        let address = get(
+            arguments,
+            "address=",
+            |cidr: &Ipv4Cidr| is_unicast(cidr.address()),
+            "the stack's address is a unicast one, with a prefix of at most 32 bits",
+        )?;
+        let gateway = get(
+            arguments,
+            "gateway=",
+            |&ip| is_unicast(ip) && address.is_some(),
+            "a gateway has a unicast address, and goes with a static address",
+        )?;
+        let sockets = get(
+            arguments,
+            "sockets=",
+            |limit| (1..=MAX_SOCKETS).contains(limit),
+            "a stack has from 1 to 512 sockets",
+        )?;
+        let timeout = get(
+            arguments,
+            "timeout=",
+            |millis| (1000..=86_400_000).contains(millis),
+            "the stack's time-out is from a second to a day",
+        )?;
+        Ok(Self {
+            address,
+            gateway,
+            sockets: sockets.unwrap_or(MAX_SOCKETS),
+            timeout: smoltcp::time::Duration::from_millis(timeout.unwrap_or(120_000)),
+            blocking: switch("blocking=")?.unwrap_or(false),
+            allows_impairment: switch("impairment=")?.unwrap_or(false),
+        })
+    }
+}

@@ -1,0 +1,184 @@
+//! The blocking server, as one is written for plain seL4: a thread without a runtime receives on an
+//! endpoint, and gets the device's interrupt on its bound notification.
+//!
+//! A call that can be answered at once is, by `seL4_ReplyRecv`. Any other caller is saved in a slot.
+//! The main thread keeps the alarm and the applications' channels, and is not on a request's path.
+
+use super::alarm::Alarm;
+use super::channels::{self, Host};
+use super::engine::Engine;
+use super::table::Owner;
+use crate::ids::{Id, Ids};
+use crate::protocol::{label, until};
+use crate::{MAX_SOCKETS, Result};
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use async_channel::{Receiver, Sender};
+use core::pin::pin;
+use futures_util::future::select;
+use rel4::cap::{Capability, Endpoint, IrqHandler, Notification, Rights};
+use rel4::memory::{self, Slot};
+use rel4::sel4::{self, Message};
+use rel4::thread;
+
+/// Badges. A caller's has its number above these.
+const INTERRUPT: usize = 1;
+const NUDGE: usize = 2;
+const OWNER_SHIFT: usize = 2;
+
+type Job = Box<dyn FnOnce(&mut Engine) + Send>;
+
+/// The main thread's handle on the serving one.
+struct Remote {
+    endpoint: Endpoint,
+    nudge: Notification,
+    jobs: Sender<Job>,
+}
+
+pub async fn serve(engine: Engine, handler: IrqHandler) -> Result<()> {
+    let endpoint = memory::allocate::<Endpoint>().await?.leak();
+    let bound = memory::allocate::<Notification>().await?.leak();
+    let badged = async |badge| {
+        let slot = Slot::mint(bound, Rights::WRITE, badge).await?;
+        let notification = slot.get::<Notification>().expect("it was just minted");
+        slot.leak();
+        Ok::<_, rel4::Error>(notification)
+    };
+    let nudge = badged(NUDGE).await?;
+    (handler.irq_handler_set_notification(badged(INTERRUPT).await?)).await?;
+    let (jobs, queued) = async_channel::unbounded();
+    let slots = (0..MAX_SOCKETS).map(|_| Slot::new().map(|slot| (slot, None)));
+    let server = Server {
+        engine,
+        alarm: Alarm::new(move || nudge.signal()),
+        callers: slots.collect::<rel4::Result<_>>()?,
+        unreported: Ids::default(),
+        message: Message::new(),
+    };
+    let body = move || {
+        thread::tcb().tcb_bind_notification_blocking(bound)?;
+        server.run(endpoint, handler, &queued)
+    };
+    let builder = thread::Builder::new().name("blocking server");
+    let serving = builder.spawn_blocking(body).await?;
+    let remote = Rc::new(Remote {
+        endpoint,
+        nudge,
+        jobs,
+    });
+    let channels = pin!(channels::serve(remote));
+    select(serving, channels).await.factor_first().0
+}
+
+impl Host for Remote {
+    const ATTACH: u32 = label::ATTACH_BLOCKING;
+
+    async fn with<R: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Engine) -> R + Send + 'static,
+    ) -> R {
+        let (answer, answered) = async_channel::bounded(1);
+        let job: Job = Box::new(move |engine| _ = answer.try_send(job(engine)));
+        _ = self.jobs.try_send(job);
+        self.nudge.signal();
+        answered.recv().await.expect("the serving thread runs")
+    }
+
+    async fn capability(&self, owner: Owner) -> Option<Slot> {
+        let badge = (owner as usize + 1) << OWNER_SHIFT;
+        let rights = Rights::WRITE | Rights::GRANT_REPLY;
+        Slot::mint(self.endpoint, rights, badge).await.ok()
+    }
+}
+
+struct Server {
+    engine: Engine,
+    alarm: Alarm,
+    /// For each socket, a slot for its caller, and what the one in it waits for.
+    callers: Vec<(Slot, Option<usize>)>,
+    /// The sockets whose callers wait for something that is not among the engine's news.
+    unreported: Ids,
+    message: Message,
+}
+
+impl Server {
+    fn run(mut self, endpoint: Endpoint, handler: IrqHandler, jobs: &Receiver<Job>) -> Result<()> {
+        let mut badge = INTERRUPT;
+        loop {
+            let signals = if badge >> OWNER_SHIFT == 0 { badge } else { 0 };
+            self.engine.end_wait(signals & INTERRUPT != 0);
+            if signals & NUDGE != 0 {
+                while let Ok(job) = jobs.try_recv() {
+                    job(&mut self.engine);
+                    // It may have taken the sockets of any caller.
+                    (0..MAX_SOCKETS).for_each(|id| self.answer_if_due(id));
+                }
+            }
+            let reply = match badge >> OWNER_SHIFT {
+                0 => {
+                    self.engine.poll();
+                    None
+                }
+                caller => self.take_call(caller as Owner - 1)?,
+            };
+            let news = core::mem::take(&mut self.engine.news);
+            (news.chain(self.unreported.clone())).for_each(|id| self.answer_if_due(id));
+            self.alarm.set(self.engine.deadline());
+            let is_idle = self.engine.prepare_wait();
+            if signals & INTERRUPT != 0 {
+                handler.irq_handler_ack_blocking()?;
+            }
+            self.message.label = reply.unwrap_or(0);
+            self.message.set_words(&[])?;
+            badge = match (reply, is_idle) {
+                (Some(_), true) => endpoint.reply_recv_blocking(&mut self.message),
+                (None, true) => endpoint.recv_blocking(&mut self.message),
+                (_, false) => {
+                    reply.inspect(|_| sel4::reply_blocking(&self.message));
+                    endpoint.try_recv(&mut self.message)
+                }
+            };
+        }
+    }
+
+    /// Polls the engine for a call. Returns the label of its reply, unless the caller is saved.
+    fn take_call(&mut self, owner: Owner) -> Result<Option<usize>> {
+        let (condition, id) = (self.message.label, self.message.words().first().copied());
+        let id = id.filter(|&id| self.engine.mark_one(owner, id));
+        self.engine.poll();
+        let Some(id) = id else {
+            return Ok(Some(until::UNKNOWN));
+        };
+        let (slot, awaited) = &mut self.callers[id];
+        Ok(match self.engine.has_reached(id, condition) {
+            Some(true) => Some(until::NOW),
+            Some(false) if awaited.is_none() => {
+                slot.path().cnode_save_caller_blocking()?;
+                *awaited = Some(condition);
+                if condition == until::TAKEN {
+                    self.unreported.insert(id);
+                }
+                None
+            }
+            _ => Some(until::UNKNOWN),
+        })
+    }
+
+    fn answer_if_due(&mut self, id: Id) {
+        let (slot, awaited) = &mut self.callers[id];
+        self.message.label = match awaited.map(|until| self.engine.has_reached(id, until)) {
+            None | Some(Some(false)) => return,
+            Some(Some(true)) => until::NOW,
+            Some(None) => until::UNKNOWN,
+        };
+        *awaited = None;
+        self.unreported.remove(id);
+        _ = self.message.set_words(&[]);
+        #[expect(unsafe_code)]
+        // SAFETY: the slot is this server's, and holds a reply capability or nothing.
+        let caller = unsafe { Endpoint::from_cptr(slot.cptr()) };
+        // A caller that has been killed leaves the slot empty, and then this does nothing.
+        caller.try_send(&self.message);
+    }
+}

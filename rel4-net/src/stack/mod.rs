@@ -1,0 +1,53 @@
+//! The stack's process: it owns the virtio-net device, runs smoltcp, and serves applications.
+//!
+//! The root starts it with a [`Builder`]. Its program is a `main` that calls [`run`], such as this
+//! package's `net-stack`.
+
+mod alarm;
+mod builder;
+mod channels;
+mod datagrams;
+mod dma;
+mod endpoint;
+mod engine;
+mod frame;
+mod link;
+mod nic;
+mod stream;
+mod table;
+mod tasks;
+mod wire;
+
+pub use builder::Builder;
+
+use crate::Result;
+use builder::{IRQ, REGISTERS, Settings};
+use engine::Engine;
+use rel4::Env;
+use rel4::device::Mmio;
+use rel4::time::{Duration, Instant, sleep};
+
+/// Until DHCP has given an address, the device is polled this often.
+const LEASE_POLL: Duration = Duration::from_millis(10);
+
+/// Runs the stack, in a process that a [`Builder`] has started. It returns only with an error.
+pub async fn run(env: Env) -> Result<()> {
+    let settings = Settings::from_arguments(env.args())?;
+    let nic = nic::Nic::new(Mmio::map(env.granted(REGISTERS)?).await?).await?;
+    let mut engine = Engine::new(nic, &settings);
+    while engine.status().address.is_none() {
+        engine.poll();
+        sleep(LEASE_POLL).await;
+    }
+    match settings.blocking {
+        true => endpoint::serve(engine, env.granted(IRQ)?).await,
+        false => tasks::serve(engine, env.granted(IRQ)?).await,
+    }
+}
+
+/// The present, as smoltcp counts it.
+fn now() -> smoltcp::time::Instant {
+    smoltcp::time::Instant::from_micros(Instant::now().since_boot().as_micros() as i64)
+}
+
+const NEVER: smoltcp::time::Instant = smoltcp::time::Instant::from_micros_const(i64::MAX);
