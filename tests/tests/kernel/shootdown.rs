@@ -2,7 +2,6 @@
 
 use crate::bare::{Bare, LOW, last_core};
 use crate::progress::Progress;
-use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use rel4::cap::{Capability, Frame, PageTable, Rights};
 use rel4::device::Mmio;
 use rel4::memory::{self, Slot, allocate};
@@ -32,8 +31,8 @@ async fn check(take_away: impl AsyncFn(Frame, PageTable) -> Result<()>) -> Resul
         let writes = Progress::default();
         let writer = Bare::start(last_core(), LOW, |_| {
             loop {
-                // SAFETY: the page is aligned, and a write either reaches it or faults.
-                unsafe { AtomicU32::from_ptr(ADDRESS as *mut u32) }.fetch_add(1, SeqCst);
+                // SAFETY: there is no reference into the page. A write reaches it or faults.
+                unsafe { (ADDRESS as *mut u32).write_volatile(writes.get() as u32) };
                 writes.step();
             }
         })
