@@ -63,7 +63,11 @@ const ILLEGAL: Failure = Failure::Error(KernelError::IllegalOperation);
 pub fn perform(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     match call.slot.cap() {
         Cap::Frame { .. } => paging::invoke_frame(kernel, call),
-        _ => perform_on_other(kernel, call),
+        // Copies go in and out, so that only this arm keeps the call and its outcome in memory.
+        _ => match perform_on_other(kernel, &Invocation { ..*call }) {
+            Ok(Reply::Empty) => DONE,
+            outcome => outcome,
+        },
     }
 }
 

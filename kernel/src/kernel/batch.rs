@@ -16,6 +16,9 @@ use rel4_sys::message::{MAX_CAPS, MessageInfo};
 use rel4_sys::ring::Word;
 use rel4_sys::syscall_buffer::{answer, request};
 
+/// Enough for the invocations of frames, which come in the longest runs.
+const SHORT_WORDS: usize = 3;
+
 /// What became of a batch.
 pub struct Batch {
     pub answered: usize,
@@ -33,12 +36,12 @@ impl Kernel {
             finished: true,
             must_wake_owner: false,
         };
-        let Some(mut rings) = owner.buffer.rings.take() else {
+        let Some(rings) = owner.buffer.rings.take() else {
             return batch;
         };
         rings.requests.go_online();
         match rings.requests.refresh() {
-            Ok(_) => batch.finished = self.answer_requests(owner, &mut rings).is_ok(),
+            Ok(_) => batch.finished = self.answer_requests(owner, &rings).is_ok(),
             Err(_) => self.remove_buffer(owner),
         }
         self.finish_shootdown();
@@ -62,15 +65,20 @@ impl Kernel {
     }
 
     #[inline]
-    fn answer_requests(&self, owner: Ref<Thread>, rings: &mut Rings) -> Result<(), Preempted> {
+    fn answer_requests(&self, owner: Ref<Thread>, rings: &Rings) -> Result<(), Preempted> {
         while let Some(entry) = rings.requests.peek() {
             let token = entry[request::TOKEN].get();
-            let outcome = self.perform_request(owner, entry);
-            if matches!(outcome, Err(Failure::Preempted)) {
-                return Err(Preempted);
+            match self.perform_request(owner, entry) {
+                Err(Failure::Preempted) => return Err(Preempted),
+                Ok(Reply::Empty) => write_answer(rings, token, 0, []),
+                Ok(Reply::Word(word)) => write_answer(rings, token, 0, [word]),
+                Ok(reply) => write_answer(rings, token, 0, reply.words()),
+                Err(Failure::Error(error)) => {
+                    let (label, words, length) = error.encode();
+                    write_answer(rings, token, label, words.into_iter().take(length));
+                }
             }
             rings.requests.pop();
-            write_answer(rings.answers.push(), token, &outcome);
             if !owner.buffer.exists() {
                 break;
             }
@@ -88,11 +96,16 @@ impl Kernel {
     #[inline]
     fn perform_request(&self, caller: Ref<Thread>, entry: &[Word; request::SIZE]) -> Outcome {
         let info = MessageInfo(entry[request::INFO].get());
-        let words: [usize; request::MAX_WORDS] =
-            core::array::from_fn(|index| entry[request::WORDS + index].get());
-        let words = words
-            .get(..info.length())
-            .ok_or(KernelError::IllegalOperation)?;
+        let word = |index| Word::get(&entry[request::WORDS..][index]);
+        let (short, long): ([usize; SHORT_WORDS], [usize; request::MAX_WORDS]);
+        let words = if info.length() <= SHORT_WORDS {
+            short = core::array::from_fn(word);
+            &short[..info.length()]
+        } else {
+            long = core::array::from_fn(word);
+            long.get(..info.length())
+                .ok_or(KernelError::IllegalOperation)?
+        };
         let label = info.label();
         if label != Label::PageMap as usize && label != Label::PageUnmap as usize {
             self.finish_shootdown();
@@ -133,25 +146,11 @@ impl Kernel {
     }
 }
 
-#[inline]
-fn write_answer(entry: &[Word; answer::SIZE], token: usize, outcome: &Outcome) {
-    fn store(entry: &[Word], words: impl Iterator<Item = usize>) -> usize {
-        let places = entry[answer::WORDS..].iter();
-        places
-            .zip(words)
-            .map(|(place, word)| place.set(word))
-            .count()
-    }
-    let info = match outcome {
-        Err(Failure::Error(error)) => {
-            let (label, words, length) = error.encode();
-            MessageInfo::new(label, 0, store(entry, words.into_iter().take(length)))
-        }
-        Ok(reply @ (Reply::Word(_) | Reply::Registers { .. })) => {
-            MessageInfo::new(0, 0, store(entry, reply.words()))
-        }
-        _ => MessageInfo::default(),
-    };
+#[inline(always)]
+fn write_answer(rings: &Rings, token: usize, label: usize, words: impl IntoIterator<Item = usize>) {
+    let entry = rings.answers.push();
+    let places = entry[answer::WORDS..].iter().zip(words);
+    let length = places.map(|(place, word)| place.set(word)).count();
     entry[answer::TOKEN].set(token);
-    entry[answer::INFO].set(info.0);
+    entry[answer::INFO].set(MessageInfo::new(label, 0, length).0);
 }

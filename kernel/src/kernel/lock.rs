@@ -7,7 +7,7 @@
 //! does nothing until the errand is done, so the runner may touch its own `Core` meanwhile.
 
 use super::{Core, Kernel};
-use crate::machine::{guest, hart, platform};
+use crate::machine::{entry, guest, hart, platform};
 use crate::object::set_bits;
 use crate::object::thread::GuestFile;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -47,6 +47,8 @@ pub enum Errand {
     UnloadThread,
     /// Stop using the address space in `satp`.
     UnloadSpace,
+    /// Fetch the code that other cores have written.
+    SyncInstructions,
     ResetFile(GuestFile),
 }
 
@@ -227,6 +229,7 @@ impl Kernel {
             Errand::LeaveUserMode => {}
             Errand::UnloadThread => self.unload_thread(),
             Errand::UnloadSpace => self.enter_host_space(None),
+            Errand::SyncInstructions => entry::sync_instructions(),
             Errand::ResetFile(file) => {
                 if let Some(aia) = platform::get().guest_controller() {
                     guest::reset_file(file, aia.identities());

@@ -85,10 +85,13 @@ impl Kernel {
             self.enqueue(thread);
         }
         self.unscheduled(thread, || thread.core.set(core));
-        self.expect_new_code(thread);
         if thread.is_runnable() {
+            self.expect_new_code(thread);
             self.core_of(thread).ready.push_back(thread);
             self.alert(self.core_of(thread));
+        } else if !thread.is_inactive() {
+            // The fast path may hand it the core before the scheduler next runs there.
+            self.send_on(self.core_of(thread), Errand::SyncInstructions);
         }
     }
 

@@ -18,9 +18,9 @@ use rel4_sys::extension::SleepFlags;
 const POLL_MICROSECONDS: u64 = 100;
 
 /// Works on the rings, if the buffer exists and is not in the middle of a batch.
-fn with_rings<T>(owner: Ref<Thread>, work: impl FnOnce(&mut Rings) -> T) -> Option<T> {
-    let mut rings = owner.buffer.rings.take()?;
-    let result = work(&mut rings);
+fn with_rings<T>(owner: Ref<Thread>, work: impl FnOnce(&Rings) -> T) -> Option<T> {
+    let rings = owner.buffer.rings.take()?;
+    let result = work(&rings);
     owner.buffer.rings.set(Some(rings));
     Some(result)
 }

@@ -58,7 +58,7 @@ impl Deadlines {
     }
 
     /// Takes the thread out, if it is in here.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&self, thread: Ref<Thread>) {
         if thread.alarm.deadline.get().is_some() {
             thread.alarm.deadline.set(None);
