@@ -80,10 +80,12 @@ core::arch::global_asm!(
     ".popsection",
     ".pushsection .bss.initial_stack, \"aw\", @nobits",
     ".balign 16",
-    ".zero 65536",
+    ".zero {size}",
     "1:",
     ".popsection",
     start = sym start,
+    // It has no guard page, and unoptimised start-up code needs over 64 KiB.
+    size = const if cfg!(debug_assertions) { 256 << 10 } else { 64 << 10 },
 );
 
 /// # Safety
