@@ -1,14 +1,16 @@
-//! The command line.
+//! Carries out the command line.
+
+mod arguments;
+mod errors;
 
 use std::env;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::Parser;
 use rel4_sys::report::PANIC_STATUS;
 
 use crate::executable::Executable;
@@ -17,6 +19,7 @@ use crate::settings::{Overrides, Settings};
 use crate::system::{Job, System};
 use crate::workspace::{Binary, Workspace};
 use crate::{doctor, libtest, qemu, scaffold, shell_word, soak, suite};
+use arguments::{Cli, Command, Program, Watch};
 
 /// The exit status when the tool itself cannot go on.
 const ERROR_STATUS: u8 = 2;
@@ -25,104 +28,6 @@ const TIMEOUT_STATUS: u8 = 124;
 
 /// The RAM that seL4 has on this board by default, and that its root tasks may count on.
 const SEL4_MEMORY_MIB: u64 = 3 * 1024;
-
-/// Creates, packs, boots and tests rel4 programs on QEMU.
-#[derive(Parser)]
-#[command(version, bin_name = "cargo rel4")]
-struct Cli {
-    /// The Cargo.toml of the project [default: the one around the current folder]
-    #[arg(long, global = true, value_name = "PATH")]
-    manifest_path: Option<PathBuf>,
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Create a project in a new folder
-    New {
-        /// The folder, whose name becomes the package's
-        path: PathBuf,
-    },
-    /// Set an existing package up for rel4
-    Init,
-    /// Build a program, run it, and exit with its status
-    Run {
-        #[command(flatten)]
-        program: Program,
-        #[command(flatten)]
-        watch: Watch,
-    },
-    /// Boot any seL4 root task
-    Boot {
-        /// Its ELF file
-        file: PathBuf,
-        /// The kernel's ELF file [default: build the project's]
-        #[arg(long, value_name = "FILE")]
-        kernel: Option<PathBuf>,
-        #[command(flatten)]
-        watch: Watch,
-        #[command(flatten)]
-        overrides: Overrides,
-        /// Arguments for a program that was built with the SDK
-        #[arg(last = true)]
-        arguments: Vec<String>,
-    },
-    /// Write a bootable image, and print the QEMU command for it
-    Image {
-        #[command(flatten)]
-        program: Program,
-        /// Where to write it [default: target/rel4/PROGRAM.img]
-        #[arg(short, long, value_name = "FILE")]
-        output: Option<PathBuf>,
-    },
-    /// Run the workspace's tests and examples in every configuration
-    Test {
-        #[command(flatten)]
-        selection: suite::Selection,
-        #[command(flatten)]
-        overrides: Overrides,
-    },
-    /// Mix the SDK's stress scenarios on 4 cores, and stop at the first fault
-    Soak {
-        #[command(flatten)]
-        options: soak::Options,
-        #[command(flatten)]
-        overrides: Overrides,
-    },
-    /// Say what is missing, and how to get it
-    Doctor,
-    /// What `cargo run` and `cargo test` call, with an executable and its arguments
-    #[command(disable_help_flag = true)]
-    Runner {
-        #[command(flatten)]
-        overrides: Overrides,
-        /// The executable, then its arguments
-        #[arg(required = true, trailing_var_arg = true)]
-        command: Vec<String>,
-    },
-}
-
-#[derive(Args)]
-struct Program {
-    /// A binary, an example or a package [default: the one that `cargo run` would choose]
-    program: Option<String>,
-    /// Pass --sync to the program, to choose the synchronous version of an example
-    #[arg(long)]
-    sync: bool,
-    #[command(flatten)]
-    overrides: Overrides,
-    /// Arguments for the program
-    #[arg(last = true)]
-    arguments: Vec<String>,
-}
-
-#[derive(Args, Default)]
-struct Watch {
-    /// Stop with status 0 once the console shows this text, and fail if it never does
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
-    until: Option<String>,
-}
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
@@ -135,36 +40,9 @@ pub fn main() -> ExitCode {
         .map_err(Into::into)
         .and_then(execute);
     ExitCode::from(result.unwrap_or_else(|error| {
-        report(&error);
+        errors::report(&error);
         ERROR_STATUS
     }))
-}
-
-fn report(error: &anyhow::Error) {
-    use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand as NoCommand;
-    if let Some(usage) = error.downcast_ref::<clap::Error>() {
-        if !usage.use_stderr() || usage.kind() == NoCommand {
-            usage.exit();
-        }
-        // Keep the cause and any guess at what was meant, on one line.
-        let text = usage.to_string();
-        let mut paragraphs = text.split("\n\n");
-        let cause = paragraphs.next().unwrap_or_default().split_whitespace();
-        let guess = paragraphs
-            .flat_map(str::lines)
-            .find(|line| line.contains("similar"));
-        let guess = guess.map(|line| format!(" ({})", line.trim().trim_start_matches("tip: ")));
-        eprintln!(
-            "{}{}",
-            Vec::from_iter(cause).join(" "),
-            guess.unwrap_or_default()
-        );
-    } else if error
-        .downcast_ref::<io::Error>()
-        .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
-    {
-        eprintln!("error: {error:#}");
-    }
 }
 
 fn execute(cli: Cli) -> Result<u8> {

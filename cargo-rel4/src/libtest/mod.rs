@@ -3,135 +3,22 @@
 //! One boot lists the tests and the next runs them. A panic ends a boot, so the tests after it get
 //! another.
 
+mod options;
+mod verdict;
+
 use std::io::{self, Write};
 use std::mem;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use clap::Parser;
 use rel4_sys::bundle::TestAction;
-use rel4_sys::report::{LINE_BREAK, PANIC_STATUS, Report, ShouldPanic};
+use rel4_sys::report::{LINE_BREAK, Report, ShouldPanic};
 
 use crate::machine::{Ending, Event, Machine};
 use crate::settings::Settings;
 use crate::system::{Job, System};
-
-/// The words before a panic's message.
-const PANIC_MARK: &str = "panicked at";
-
-/// Runs `#[rel4::test]` functions on QEMU.
-#[derive(Parser, Default)]
-#[command(
-    name = "cargo test --",
-    no_binary_name = true,
-    args_override_self = true
-)]
-pub struct Options {
-    /// Run only the tests whose names contain one of these
-    pub filters: Vec<String>,
-    /// Match whole names
-    #[arg(long)]
-    exact: bool,
-    /// Leave out the tests whose names contain this
-    #[arg(long, value_name = "FILTER")]
-    skip: Vec<String>,
-    /// Run only the ignored tests
-    #[arg(long, conflicts_with = "include_ignored")]
-    ignored: bool,
-    /// Run the ignored tests too
-    #[arg(long)]
-    include_ignored: bool,
-    /// List the tests, and run none
-    #[arg(long)]
-    list: bool,
-    /// Print the tests' output as it comes
-    #[arg(long, alias = "nocapture")]
-    no_capture: bool,
-    /// Print the output of the tests that passed
-    #[arg(long)]
-    show_output: bool,
-    /// Print one character per test
-    #[arg(short, long)]
-    quiet: bool,
-    /// `terse` is the same as --quiet
-    #[arg(long, value_parser = ["pretty", "terse"])]
-    format: Option<String>,
-    /// Ignored: the output is plain
-    #[arg(long)]
-    color: Option<String>,
-    /// Ignored: tests run one at a time
-    #[arg(long)]
-    test_threads: Option<usize>,
-}
-
-impl Options {
-    fn selects(&self, test: &Test) -> bool {
-        let matches = |filter: &String| {
-            if self.exact {
-                test.name == *filter
-            } else {
-                test.name.contains(filter)
-            }
-        };
-        (self.filters.is_empty() || self.filters.iter().any(matches))
-            && !self.skip.iter().any(matches)
-            && (test.ignored || !self.ignored)
-    }
-
-    fn ignores(&self, test: &Test) -> bool {
-        test.ignored && !self.ignored && !self.include_ignored
-    }
-
-    fn is_terse(&self) -> bool {
-        self.quiet || self.format.as_deref() == Some("terse")
-    }
-}
-
-struct Test {
-    name: String,
-    ignored: bool,
-    /// The text that its panic must hold, if it is to panic.
-    expected_panic: Option<String>,
-}
-
-enum Verdict {
-    Passed,
-    Ignored(Option<String>),
-    /// With a note, unless the test's own output gives the cause.
-    Failed(Option<String>),
-}
-
-impl Test {
-    fn judge_return(&self) -> Verdict {
-        match self.expected_panic {
-            None => Verdict::Passed,
-            Some(_) => Verdict::Failed(Some("test did not panic as expected".into())),
-        }
-    }
-
-    /// The verdict on a test during which the boot ended.
-    fn judge_ending(&self, ending: Ending, output: &str) -> Verdict {
-        let panic = output
-            .rsplit_once(PANIC_MARK)
-            .filter(|_| ending == Ending::Exited(PANIC_STATUS));
-        let Some((_, panic)) = panic else {
-            return Verdict::Failed(Some(format!("the program {ending}")));
-        };
-        // The place of the panic comes before its message, and the backtrace after.
-        let message = panic.split_once('\n').map_or(panic, |(_, message)| message);
-        let message = message
-            .split("stack backtrace of ")
-            .next()
-            .unwrap_or_default();
-        match &self.expected_panic {
-            None => Verdict::Failed(None),
-            Some(text) if message.contains(text) => Verdict::Passed,
-            Some(text) => Verdict::Failed(Some(format!(
-                "panic did not contain expected string {text:?}"
-            ))),
-        }
-    }
-}
+pub use options::Options;
+use verdict::{Test, Verdict};
 
 /// How many tests came out each way.
 #[derive(Default)]

@@ -1,0 +1,107 @@
+//! The commands and their flags.
+
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use clap::{Args, Parser, Subcommand};
+
+use crate::settings::Overrides;
+use crate::{soak, suite};
+
+/// Creates, packs, boots and tests rel4 programs on QEMU.
+#[derive(Parser)]
+#[command(version, bin_name = "cargo rel4")]
+pub struct Cli {
+    /// The Cargo.toml of the project [default: the one around the current folder]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub manifest_path: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a project in a new folder
+    New {
+        /// The folder, whose name becomes the package's
+        path: PathBuf,
+    },
+    /// Set an existing package up for rel4
+    Init,
+    /// Build a program, run it, and exit with its status
+    Run {
+        #[command(flatten)]
+        program: Program,
+        #[command(flatten)]
+        watch: Watch,
+    },
+    /// Boot any seL4 root task
+    Boot {
+        /// Its ELF file
+        file: PathBuf,
+        /// The kernel's ELF file [default: build the project's]
+        #[arg(long, value_name = "FILE")]
+        kernel: Option<PathBuf>,
+        #[command(flatten)]
+        watch: Watch,
+        #[command(flatten)]
+        overrides: Overrides,
+        /// Arguments for a program that was built with the SDK
+        #[arg(last = true)]
+        arguments: Vec<String>,
+    },
+    /// Write a bootable image, and print the QEMU command for it
+    Image {
+        #[command(flatten)]
+        program: Program,
+        /// Where to write it [default: target/rel4/PROGRAM.img]
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Run the workspace's tests and examples in every configuration
+    Test {
+        #[command(flatten)]
+        selection: suite::Selection,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Mix the SDK's stress scenarios on 4 cores, and stop at the first fault
+    Soak {
+        #[command(flatten)]
+        options: soak::Options,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Say what is missing, and how to get it
+    Doctor,
+    /// What `cargo run` and `cargo test` call, with an executable and its arguments
+    #[command(disable_help_flag = true)]
+    Runner {
+        #[command(flatten)]
+        overrides: Overrides,
+        /// The executable, then its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Program {
+    /// A binary, an example or a package [default: the one that `cargo run` would choose]
+    pub program: Option<String>,
+    /// Pass --sync to the program, to choose the synchronous version of an example
+    #[arg(long)]
+    pub sync: bool,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// Arguments for the program
+    #[arg(last = true)]
+    pub arguments: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct Watch {
+    /// Stop with status 0 once the console shows this text, and fail if it never does
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub until: Option<String>,
+}
