@@ -2,18 +2,15 @@
 # The front door of this repository: installs what is missing, builds cargo-rel4 and runs it.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-target=riscv64gc-unknown-none-elf
 
-has() { command -v "$1" >/dev/null; }
-fail() { echo "error: $*" >&2; exit 2; }
-
-has cargo || fail "Rust is not installed: get it from https://rustup.rs"
-has qemu-system-riscv64 || "$root/.ci/install-packages" qemu >&2 ||
-  fail "install QEMU 7.2 or newer, so that qemu-system-riscv64 is on the PATH"
-
-if ! compgen -G "$(cd "$root" && rustc --print target-libdir --target $target)/libcore-*.rlib" >/dev/null; then
-  (cd "$root" && { rustup target add $target || { has micromamba && .ci/install-target; }; }) >&2 ||
-    fail "install Rust's $target target"
+if ! command -v cargo >/dev/null; then
+  echo "error: Rust is not installed: get it from https://rustup.rs" >&2
+  exit 2
+fi
+(cd "$root" && .ci/install-programs cc qemu-system-riscv64 && .ci/install-target) >&2
+# One example has a client in C, and the network tests call curl. The rest runs without them.
+if [[ ${1:-} == test || " $* " == *" port-sel4 "* ]]; then
+  "$root/.ci/install-programs" riscv64-unknown-elf-gcc curl >&2 || true
 fi
 
 target_dir=${CARGO_TARGET_DIR:-$root/target}
