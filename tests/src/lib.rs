@@ -4,4 +4,5 @@
 extern crate alloc;
 
 pub mod ipc;
+pub mod sdk;
 pub mod stress;

@@ -3,7 +3,7 @@
 
 use super::{Frames, PAGE_SIZE, Region, SDK_BASE, map_tables};
 use crate::cap::{Frame, OWN_VSPACE};
-use crate::{Error, Resource, Result};
+use crate::{Error, KernelError, Resource, Result};
 use core::ops::{Deref, DerefMut};
 
 /// Frames and the addresses for them, not mapped just now. They keep their content.
@@ -64,6 +64,11 @@ pub async fn map_range(address: usize, length: usize) -> Result<Mapping> {
     }
     .map()
     .await
+    .map_err(|error| match error {
+        // Every table that could be made is there, so a large frame is in the place of one.
+        Error::Kernel(KernelError::FailedLookup { .. }) => KernelError::DeleteFirst.into(),
+        error => error,
+    })
 }
 
 async fn frames_for(length: usize) -> Result<(Frames, usize)> {

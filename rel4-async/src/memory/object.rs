@@ -124,6 +124,9 @@ pub async fn allocate_large_frame() -> Result<Owned<Frame>> {
 
 /// Makes a CNode of `2^bits` slots, with no guard.
 pub async fn allocate_cnode(bits: usize) -> Result<Owned<CNode>> {
+    if bits == 0 {
+        return Err(Error::InvalidInput("a CNode has at least two slots"));
+    }
     Owned::new(User::Program, ObjectType::CNode, bits).await
 }
 

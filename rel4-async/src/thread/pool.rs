@@ -45,7 +45,7 @@ pub async fn spawn_blocking<T: Send + 'static>(
             helper.start.signal();
         }
         None => {
-            let start = memory::allocate::<Notification>().await?;
+            let start = memory::allocate_for_sdk::<Notification>().await?;
             let thread = Builder::new().name("blocking helper").build().await?;
             thread.start(Box::new(move || serve(job, *start)))?;
             core::mem::forget(thread);

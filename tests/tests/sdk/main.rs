@@ -4,6 +4,13 @@
 
 extern crate alloc;
 
+mod arguments;
 mod batching;
+mod faults;
 mod invocations;
+mod limits;
+mod memory;
 mod support;
+mod tasks;
+mod threads;
+mod uintr;

@@ -1,11 +1,11 @@
 //! What these tests share.
 
 use rel4::memory;
+use rel4::process::{Access, Builder, ExitStatus, Fault};
 use rel4::syscall::{Policy, set_policy};
 use rel4::{Error, KernelError, Result};
 
-/// Addresses that are the program's, and that no test leaves mapped.
-pub const SCRATCH: usize = 0x4000_0000;
+pub use rel4_tests::sdk::SCRATCH;
 
 pub const POLICIES: [Policy; 4] = [
     Policy::Trap,
@@ -47,6 +47,30 @@ pub fn refusal<T>(result: Result<T>) -> KernelError {
         Err(Error::Kernel(error)) => error,
         Err(error) => panic!("the SDK refused, and not the kernel: {error}"),
         Ok(_) => panic!("the call succeeded"),
+    }
+}
+
+/// Settings for the peer in this role.
+pub fn peer(role: &str) -> Builder {
+    Builder::new("sdk-peer").arg(role).memory(2 << 20)
+}
+
+pub async fn outcome(peer: Builder) -> Result<ExitStatus> {
+    Ok(peer.start().await?.wait().await)
+}
+
+pub async fn succeeds(peer: Builder) -> Result<()> {
+    assert_eq!(outcome(peer).await?, ExitStatus::Exited(0));
+    Ok(())
+}
+
+/// The page fault that ends the peer.
+pub async fn page_fault(peer: Builder) -> Result<(Access, usize)> {
+    match outcome(peer).await? {
+        ExitStatus::Faulted(Fault::Memory {
+            access, address, ..
+        }) => Ok((access, address)),
+        status => panic!("no page fault, but {status}"),
     }
 }
 

@@ -1,0 +1,81 @@
+//! Runs out of one resource, checks the error, frees it, and goes on.
+
+use alloc::vec::Vec;
+use rel4::cap::{Endpoint, Frame};
+use rel4::memory::{self, PAGE_SIZE, Slot, allocate};
+use rel4::{Error, Resource, Result, thread};
+
+/// Makes things until that fails, twice over: the second round must get as far as the first.
+async fn exhaust<T>(resource: Resource, make: impl AsyncFn() -> Result<T>) {
+    // The heap cannot grow once memory is gone.
+    let mut held = Vec::with_capacity(2048);
+    let mut counts = [0; 2];
+    for count in &mut counts {
+        let error = loop {
+            match make().await {
+                Ok(thing) => held.push(thing),
+                Err(error) => break error,
+            }
+        };
+        assert_eq!(error, Error::OutOf(resource));
+        *count = held.len();
+        held.clear();
+    }
+    assert!(counts[0] > 0 && counts[1] >= counts[0], "{counts:?}");
+}
+
+pub async fn memory() -> Result<()> {
+    exhaust(Resource::Memory, async || memory::map(16 * PAGE_SIZE).await).await;
+    exhaust(Resource::Memory, async || memory::map(PAGE_SIZE).await).await;
+    exhaust(Resource::Memory, allocate::<Frame>).await;
+    // The small blocks are joined again.
+    exhaust(Resource::Memory, async || {
+        memory::allocate_untyped(18).await
+    })
+    .await;
+    Ok(())
+}
+
+pub async fn heap() -> Result<()> {
+    let reserve = |bytes| {
+        let mut buffer = Vec::<u8>::new();
+        let reserved = buffer.try_reserve_exact(bytes);
+        reserved.map_err(|_| Error::OutOf(Resource::Memory))?;
+        Ok(buffer)
+    };
+    assert!(reserve(1 << 30).is_err());
+    // That failure has not used up the memory.
+    memory::map(64 * PAGE_SIZE).await?;
+    exhaust(Resource::Memory, async || reserve(10_000)).await;
+    Ok(())
+}
+
+pub async fn slots() -> Result<()> {
+    exhaust(Resource::Slots, async || Slot::new()).await;
+    exhaust(Resource::Slots, allocate::<Endpoint>).await;
+    // Mappings have slots of their own.
+    let _all = Vec::from_iter(core::iter::from_fn(|| Slot::new().ok()));
+    memory::map(PAGE_SIZE).await.map(drop)
+}
+
+pub async fn with_threads() -> Result<()> {
+    for _ in 0..2 {
+        let (stop, stopped) = async_channel::bounded::<()>(1);
+        let mut threads = Vec::new();
+        let error = loop {
+            let stopped = stopped.clone();
+            let wait = async move || stopped.recv().await;
+            match thread::Builder::new().spawn(wait).await {
+                Ok(thread) => threads.push(thread),
+                Err(error) => break error,
+            }
+        };
+        assert_eq!(error, Error::OutOf(Resource::Memory));
+        assert!(!threads.is_empty());
+        drop(stop);
+        for thread in threads {
+            assert!(thread.await.is_err());
+        }
+    }
+    Ok(())
+}
