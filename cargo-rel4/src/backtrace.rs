@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use addr2line::FunctionName;
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
 
 use crate::executable::{Executable, Function};
@@ -68,6 +69,13 @@ fn load_debug_info(file: &Executable) -> Option<DebugInfo<'_>> {
     DebugInfo::from_dwarf(dwarf.ok()?).ok()
 }
 
+fn readable(name: &FunctionName<EndianSlice<LittleEndian>>) -> Option<String> {
+    let raw = name.raw_name().ok()?;
+    // With line tables alone the name is not mangled, and its generic arguments can fill a screen.
+    let plain = || raw.split('<').next().map(Into::into);
+    addr2line::demangle(&raw, addr2line::gimli::DW_LANG_Rust).or_else(plain)
+}
+
 /// The name and the source line of each call that was inlined at `address`, and then of its function.
 fn describe(
     debug_info: Option<&DebugInfo>,
@@ -77,9 +85,7 @@ fn describe(
     let mut calls = Vec::new();
     let mut frames = debug_info.and_then(|info| info.find_frames(address).skip_all_loads().ok());
     while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
-        let name = frame
-            .function
-            .and_then(|name| Some(name.demangle().ok()?.into_owned()));
+        let name = frame.function.and_then(|name| readable(&name));
         let place =
             (frame.location).and_then(|place| Some(format!("{}:{}", place.file?, place.line?)));
         calls.push((name.unwrap_or_else(|| format!("{address:#x}")), place));

@@ -55,8 +55,9 @@ pub fn init(directory: &Path) -> Result<()> {
     let is_root = manifest_path.parent() == Some(workspace.root());
 
     // Nothing is written until both files are known to take their changes.
+    let source = (!uses_sdk(package)).then(Source::of_this_tool);
     let mut manifest = read_toml(manifest_path)?;
-    edit_manifest(&mut manifest, package, is_root)
+    edit_manifest(&mut manifest, package, is_root, source.as_ref())
         .with_context(|| package.manifest_path.to_string())?;
     let config_path = config_path(&manifest_path.with_file_name(""));
     let mut config = if config_path.exists() {
@@ -79,6 +80,15 @@ pub fn init(directory: &Path) -> Result<()> {
                 path.display()
             );
         }
+    }
+    if let Some(Source::Git { commit, .. }) = source {
+        let mut command = workspace.cargo();
+        command.args(["update", "--quiet", SDK_PACKAGE, "--precise", &commit]);
+        ensure!(
+            command.status().context("cannot start Cargo")?.success(),
+            "the project is set up, but not locked to this tool's commit: \
+             run `cargo update {SDK_PACKAGE} --precise {commit}` in it"
+        );
     }
     eprintln!(
         "Set up `{}`. In its folder, try `cargo run` and `cargo test`.",
@@ -112,9 +122,15 @@ fn table_at<'a>(document: &'a mut DocumentMut, keys: &[&str]) -> Result<&'a mut 
     )
 }
 
-fn edit_manifest(manifest: &mut DocumentMut, package: &Package, is_root: bool) -> Result<()> {
-    if !uses_sdk(package) {
-        let (dependency, patches) = Source::of_this_tool().dependency()?;
+/// `source` is where to take the SDK from, if the package does not have it yet.
+fn edit_manifest(
+    manifest: &mut DocumentMut,
+    package: &Package,
+    is_root: bool,
+    source: Option<&Source>,
+) -> Result<()> {
+    if let Some(source) = source {
+        let (dependency, patches) = source.dependency()?;
         ensure!(
             is_root || patches.is_empty(),
             "add {SDK_PACKAGE} to the workspace first"
@@ -150,7 +166,8 @@ fn edit_manifest(manifest: &mut DocumentMut, package: &Package, is_root: bool) -
     // Cargo takes profiles from the workspace's root alone.
     if is_root {
         let release = table_at(manifest, &["profile", "release"])?;
-        release.entry("debug").or_insert(value("line-tables-only"));
+        // With line tables alone, a backtrace has no name for an `async fn` that was inlined.
+        release.entry("debug").or_insert(value("limited"));
         release.entry("lto").or_insert(value("fat"));
     }
     Ok(())

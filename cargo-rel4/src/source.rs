@@ -16,6 +16,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub enum Source {
     Git {
         url: String,
+        /// The `branch`, `tag` or `rev` that was asked for, and its value.
+        reference: Option<(String, String)>,
         commit: String,
     },
     /// The folder that holds the tool's package: a checkout, or a set of unpacked `.crate` files.
@@ -40,18 +42,15 @@ impl Source {
         Some(match source.split_once('+')? {
             ("git", location) => {
                 let (url, commit) = location.rsplit_once('#')?;
-                let url = url.split_once('?').map_or(url, |(url, _)| url);
+                let (url, query) = url.split_once('?').unwrap_or((url, ""));
+                let reference = query.split_once('=');
                 Self::Git {
                     url: url.into(),
+                    reference: reference.map(|(key, name)| (key.into(), decode(name))),
                     commit: commit.into(),
                 }
             }
-            ("path", url) => {
-                let path = percent_decode_str(url.strip_prefix("file://")?)
-                    .decode_utf8()
-                    .ok()?;
-                Self::beside(Path::new(&*path))
-            }
+            ("path", url) => Self::beside(Path::new(&decode(url.strip_prefix("file://")?))),
             _ => Self::Registry,
         })
     }
@@ -60,10 +59,12 @@ impl Source {
     pub fn dependency(&self) -> Result<(InlineTable, Vec<(String, InlineTable)>)> {
         let exact = InlineTable::from_iter([("version", format!("={VERSION}"))]);
         Ok(match self {
-            Self::Git { url, commit } => (
-                InlineTable::from_iter([("git", url), ("rev", commit)]),
-                Vec::new(),
-            ),
+            // The lock file names the commit. With a `rev` of our own, a later `cargo add rel4-net
+            // --git URL` would be another source, and bring a second SDK.
+            Self::Git { url, reference, .. } => {
+                let entries = [("git".into(), url.clone())].into_iter();
+                (entries.chain(reference.clone()).collect(), Vec::new())
+            }
             Self::Registry => (exact, Vec::new()),
             Self::Folder(folder) if folder.join(SDK_PACKAGE).is_dir() => {
                 (path_entry(&folder.join(SDK_PACKAGE)), Vec::new())
@@ -71,6 +72,10 @@ impl Source {
             Self::Folder(folder) => (exact, unpacked_packages(folder)?),
         })
     }
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into()
 }
 
 /// The ID under which `cargo install` recorded this executable.
@@ -139,6 +144,7 @@ mod tests {
             parse("git+file:///my%20repo?branch=main#4f2a"),
             Source::Git {
                 url: "file:///my%20repo".into(),
+                reference: Some(("branch".into(), "main".into())),
                 commit: "4f2a".into()
             }
         );

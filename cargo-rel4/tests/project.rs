@@ -21,11 +21,9 @@ cores = 2
 programs = ['helper']
 
 # With the repository's profiles and its target folder, the project shares its third-party crates.
-[profile.release]
-codegen-units = 1
-
-[profile.dev.package.'*']
-debug = 'line-tables-only'
+[profile]
+release = { codegen-units = 1, debug = 'line-tables-only', package.app.debug = 'limited' }
+dev = { debug = 'line-tables-only', package.app.debug = 'full' }
 
 [workspace]
 ";
@@ -300,7 +298,7 @@ fn the_printed_command_attaches_a_debugger() {
         .unwrap()
         .port();
     let mut tool = cargo(&format!(
-        "rel4 run --gdb --gdb-port {port} --timeout 120 -- main panic"
+        "rel4 run --debug --gdb --gdb-port {port} --timeout 120 -- main panic"
     ));
     let mut tool = tool
         .stdout(Stdio::null())
@@ -312,7 +310,7 @@ fn the_printed_command_attaches_a_debugger() {
         .map(Result::unwrap);
     let attach = lines.find(|line| line.contains("target remote")).unwrap();
     let line = format!(
-        "{attach} -batch -ex 'rbreak app::trouble::outer' -ex continue -ex backtrace -ex detach"
+        "{attach} -batch -ex 'break app::trouble::outer' -ex continue -ex backtrace -ex detach"
     );
     run(command("sh", &PROJECT).args(["-c", &line])).prints(&[
         "Breakpoint 1,",

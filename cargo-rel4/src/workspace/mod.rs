@@ -42,6 +42,7 @@ pub struct Workspace {
     /// Where Cargo runs, which decides the configuration that it finds.
     directory: PathBuf,
     metadata: cargo_metadata::Metadata,
+    dependencies: OnceCell<Vec<Package>>,
     kernel: OnceCell<PathBuf>,
     /// Executables by profile and by the path of their source.
     built: RefCell<HashMap<(String, PathBuf), PathBuf>>,
@@ -52,19 +53,11 @@ impl Workspace {
     pub fn open(directory: &Path) -> Result<Self> {
         let directory = (directory.canonicalize())
             .with_context(|| format!("cannot open {}", directory.display()))?;
-        let metadata = MetadataCommand::new()
-            .current_dir(&directory)
-            .no_deps()
-            .exec();
-        let metadata = metadata.map_err(|error| match error {
-            cargo_metadata::Error::CargoMetadata { stderr } => {
-                anyhow!("{}", stderr.trim().trim_start_matches("error: "))
-            }
-            error => error.into(),
-        })?;
+        let metadata = read_metadata(&directory, &["--no-deps"])?;
         Ok(Self {
             directory,
             metadata,
+            dependencies: OnceCell::new(),
             kernel: OnceCell::new(),
             built: RefCell::default(),
         })
@@ -98,13 +91,7 @@ impl Workspace {
 
     /// Every target of every member.
     pub(crate) fn binaries(&self) -> impl Iterator<Item = Binary<'_>> {
-        let packages = self.packages().iter();
-        packages.flat_map(|package| {
-            package
-                .targets
-                .iter()
-                .map(move |target| Binary { package, target })
-        })
+        binaries_of(self.packages())
     }
 
     /// The named program, or the one that `cargo run` would choose. A package's name stands for
@@ -165,29 +152,65 @@ impl Workspace {
         Ok((binary, profile.into()))
     }
 
-    /// The programs that the manifest lists for `parent`. Those of its own package come first.
-    pub(crate) fn children<'a>(&'a self, parent: Binary) -> Result<Vec<Binary<'a>>> {
-        let candidates = || self.binaries().filter(|binary| binary.target.is_bin());
-        let find = |name: &String| {
-            let mut found = Vec::from_iter(candidates().filter(|binary| binary.name() == name));
-            if found.iter().any(|binary| binary.package == parent.package) {
-                found.retain(|binary| binary.package == parent.package);
-            }
-            let problem = match found[..] {
-                [child] => return Ok(child),
-                [] => format!(
-                    "no binary of the workspace: {}",
-                    suggestion(name, candidates().map(Binary::name))
-                ),
-                _ => "a binary of several packages: rename one".into(),
-            };
-            bail!(
-                "{}: `programs` lists `{name}`, which is {problem}",
-                parent.package.manifest_path
-            )
-        };
-        parent.metadata()?.programs.iter().map(find).collect()
+    /// The programs that the manifest lists for `parent`.
+    pub(crate) fn children(&self, parent: Binary) -> Result<Vec<Binary<'_>>> {
+        let (package, names) = (parent.package, parent.metadata()?.programs);
+        let children = names.iter().map(|name| self.child(package, name));
+        Result::from_iter(children).with_context(|| package.manifest_path.to_string())
     }
+
+    /// The binary of this name in `parent`, or else in the workspace, or else in a dependency.
+    fn child(&self, parent: &Package, name: &str) -> Result<Binary<'_>> {
+        let is_program = |binary: &Binary| binary.target.is_bin();
+        let mut candidates = Vec::from_iter(self.binaries().filter(is_program));
+        if candidates.iter().all(|binary| binary.name() != name)
+            && (parent.dependencies.iter()).any(|dependency| dependency.name != SDK_PACKAGE)
+        {
+            candidates.extend(binaries_of(self.dependencies()?).filter(is_program));
+        }
+        let mut found = candidates.clone();
+        found.retain(|binary| binary.name() == name);
+        if found.iter().any(|binary| binary.package == parent) {
+            found.retain(|binary| binary.package == parent);
+        }
+        let problem = match found[..] {
+            [child] => return Ok(child),
+            [] => format!(
+                "no binary of the workspace or a dependency: {}",
+                suggestion(name, candidates.into_iter().map(Binary::name))
+            ),
+            _ => "a binary of several packages: rename one".into(),
+        };
+        bail!("`programs` lists `{name}`, which is {problem}")
+    }
+
+    /// The packages outside the workspace that are built on the SDK. Finding them resolves the
+    /// whole graph, so it waits until one is wanted.
+    fn dependencies(&self) -> Result<&[Package]> {
+        if let Some(packages) = self.dependencies.get() {
+            return Ok(packages);
+        }
+        let mut packages = read_metadata(&self.directory, &["--filter-platform", TARGET])?.packages;
+        let members = &self.metadata.workspace_members;
+        packages.retain(|package| uses_sdk(package) && !members.contains(&package.id));
+        Ok(self.dependencies.get_or_init(|| packages))
+    }
+}
+
+fn read_metadata(directory: &Path, flags: &[&str]) -> Result<cargo_metadata::Metadata> {
+    let mut command = MetadataCommand::new();
+    command.other_options(Vec::from_iter(flags.iter().map(ToString::to_string)));
+    (command.current_dir(directory).exec()).map_err(|error| match error {
+        cargo_metadata::Error::CargoMetadata { stderr } => {
+            anyhow!("{}", stderr.trim().trim_start_matches("error: "))
+        }
+        error => error.into(),
+    })
+}
+
+fn binaries_of(packages: &[Package]) -> impl Iterator<Item = Binary<'_>> {
+    (packages.iter())
+        .flat_map(|package| (package.targets.iter()).map(move |target| Binary { package, target }))
 }
 
 /// Whether the package's binaries are rel4 programs.
