@@ -88,6 +88,11 @@ impl System {
             .or((name == self.name).then_some(&self.root))
     }
 
+    /// The root task's file, with the settings, the arguments and the child programs in it.
+    pub(crate) fn root_task(&self, settings: &Settings, job: Job) -> Vec<u8> {
+        self.root.packed(&self.bundle(settings, job))
+    }
+
     /// The bytes that the firmware loads.
     pub(crate) fn image(&self, settings: &Settings, job: Job) -> Result<Vec<u8>> {
         ensure!(

@@ -16,6 +16,10 @@ const MANIFEST: &str = "\
 name = 'app'
 edition = '2024'
 
+[dependencies]
+futures-util = { version = '0.3', default-features = false }
+log = '0.4'
+
 [package.metadata.rel4]
 cores = 2
 programs = ['helper']
@@ -90,6 +94,41 @@ fn a_flag_beats_a_variable_which_beats_the_manifest() {
     run(cargo("rel4 run --cores 1 --sync -- more").env("REL4_CORES", "3"))
         .exits(0)
         .prints(&["on 1 cores with [\"--sync\", \"more\"]"]);
+}
+
+#[test]
+fn the_console_keeps_the_order_of_every_kind_of_output() {
+    let line = format!(
+        "<{}>\n[INFO app] shown\n",
+        "longer than a request ".repeat(5)
+    );
+    for flags in ["--uintr aia", "--stock-abi"] {
+        let outcome = run(&mut cargo(&format!("rel4 run {flags} -- console")));
+        assert!(outcome.exits(0).stdout.ends_with(&line), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_machine_without_guest_files_falls_back() {
+    for (machine, backend) in [("aia", "Aia"), ("aia-no-h", "Notify"), ("plic", "Notify")] {
+        let arguments = format!("rel4 run --uintr aia --machine {machine} -- backend");
+        let outcome = run(&mut cargo(&arguments));
+        outcome.exits(0).prints(&[&format!("backend {backend}\n")]);
+    }
+}
+
+#[test]
+fn a_packed_root_task_survives_strip() {
+    let file = PROJECT.join("root task.elf");
+    run(cargo("rel4 image --root-task -o")
+        .arg(&file)
+        .args(["--", "exit"]))
+    .exits(0);
+    run(Command::new("riscv64-unknown-elf-strip").arg(&file)).exits(0);
+    // The tool no longer knows it for a program of the SDK, and boots it as it is.
+    run(cargo("rel4 boot --timeout 120 --memory 256M").arg(&file))
+        .exits(7)
+        .prints(&["app on 1 cores with [\"exit\"]"]);
 }
 
 #[test]

@@ -54,7 +54,10 @@ pub enum Command {
     Image {
         #[command(flatten)]
         program: Program,
-        /// Where to write it [default: target/rel4/PROGRAM.img]
+        /// Write only the root task's ELF file, with its child programs, for another seL4 kernel
+        #[arg(long)]
+        root_task: bool,
+        /// Where to write it [default: target/rel4/PROGRAM.img, or PROGRAM.elf]
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },

@@ -101,9 +101,11 @@ fn execute(cli: Cli) -> Result<u8> {
                 &watch,
             )
         }
-        Command::Image { program, output } => {
-            write_image(&Workspace::open(&directory)?, program, output).map(|()| 0)
-        }
+        Command::Image {
+            program,
+            root_task,
+            output,
+        } => write_image(&Workspace::open(&directory)?, program, root_task, output).map(|()| 0),
         Command::Test {
             selection,
             overrides,
@@ -191,27 +193,36 @@ fn run_for_cargo(
     Ok(if counts.failed == 0 { 0 } else { PANIC_STATUS })
 }
 
-fn write_image(workspace: &Workspace, program: Program, output: Option<PathBuf>) -> Result<()> {
+fn write_image(
+    workspace: &Workspace,
+    program: Program,
+    root_task: bool,
+    output: Option<PathBuf>,
+) -> Result<()> {
     let (binary, mut settings, arguments) = program.resolve(workspace)?;
     // Nobody would end the machine after the program had given up.
     settings.timeout = Some(std::time::Duration::ZERO);
     let system = workspace.system(binary, &settings)?;
-    let image = system.image(
-        &settings,
-        Job {
-            arguments: &arguments,
-            ..Job::default()
-        },
-    )?;
+    let job = Job {
+        arguments: &arguments,
+        ..Job::default()
+    };
+    let (image, extension) = match root_task {
+        true => (system.root_task(&settings, job), "elf"),
+        false => (system.image(&settings, job)?, "img"),
+    };
     let default = || {
-        workspace
-            .target_directory()
-            .join(format!("rel4/{}.img", binary.name()))
+        let name = format!("rel4/{}.{extension}", binary.name());
+        workspace.target_directory().join(name)
     };
     let path = std::path::absolute(output.unwrap_or_else(default))?;
     (fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, image)))
         .with_context(|| format!("cannot write {}", path.display()))?;
 
+    if root_task {
+        eprintln!("Wrote {}.", path.display());
+        return Ok(());
+    }
     eprintln!("Wrote {}. Boot it with:", path.display());
     let words = qemu::arguments(&system, &settings, &path.to_string_lossy());
     println!(

@@ -4,10 +4,11 @@
 
 mod trouble;
 
+use rel4::console::{put_char, put_string, put_string_blocking};
 use rel4::{Env, Result, println};
 use trouble::SleeperClient;
 
-#[rel4::main(stack = 512 * 1024)]
+#[rel4::main(stack = 512 * 1024, heap = 1 << 20)]
 async fn main(env: Env) -> Result<()> {
     println!(
         "{} on {} cores with {:?}",
@@ -23,9 +24,21 @@ async fn main(env: Env) -> Result<()> {
             let mut child = env.spawn_process("helper").arg(action).start().await?;
             println!("the parent sees: {}", child.wait().await);
         }
+        ["backend"] => println!("backend {:?}", rel4::thread::backend()),
+        ["console"] => console().await?,
         ["stall"] => stall(env).await?,
         _ => {}
     }
+    Ok(())
+}
+
+async fn console() -> Result<()> {
+    let text = "longer than a request ".repeat(5);
+    futures_util::future::try_join(put_char(b'<'), put_string(&text)).await?;
+    put_string_blocking(">");
+    put_char(b'\n').await?;
+    log::debug!("hidden");
+    log::info!("shown");
     Ok(())
 }
 

@@ -1,4 +1,6 @@
-//! ELF files: checking them, and cutting them down to what a loader needs.
+//! Reading and checking ELF files.
+
+mod pack;
 
 use std::fs;
 use std::ops::Range;
@@ -9,17 +11,13 @@ use elf::endian::LittleEndian;
 use elf::segment::ProgramHeader;
 use elf::symbol::Symbol;
 use elf::{ElfBytes, abi};
+use rel4_sys::USER_TOP;
 use rel4_sys::bundle::{self, LOCATOR_SECTION, Locator};
-use rel4_sys::{PAGE_SIZE, USER_TOP};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 // Places in a 64-bit file header.
 const HEADER_SIZE: usize = 64;
 const MACHINE: Range<usize> = 18..20;
-const SEGMENT_TABLE_OFFSET: Range<usize> = 32..40;
-const SECTION_TABLE_OFFSET: Range<usize> = 40..48;
-const SEGMENT_COUNT: Range<usize> = 56..58;
-const SECTION_COUNT_AND_NAMES: Range<usize> = 60..64;
 
 /// A function's symbol and its addresses.
 pub struct Function<'a> {
@@ -198,81 +196,6 @@ impl Executable {
             );
         }
         Ok(())
-    }
-
-    /// Its physical memory from the first byte to the last, padded to a page.
-    pub fn flat(&self, most_bytes: u64) -> Option<Vec<u8>> {
-        let extent = self.extent_by(|segment| segment.p_paddr);
-        let size = Some(extent.end - extent.start).filter(|size| *size <= most_bytes)?;
-        let mut memory = vec![0; (size as usize).next_multiple_of(PAGE_SIZE)];
-        for segment in self.loadable() {
-            let contents = self.contents(segment);
-            memory[(segment.p_paddr - extent.start) as usize..][..contents.len()]
-                .copy_from_slice(contents);
-        }
-        Some(memory)
-    }
-
-    /// The file without its symbols and debugging information.
-    pub fn stripped(&self) -> Vec<u8> {
-        let header = self.file().ehdr;
-        let table_end = header.e_phoff + u64::from(header.e_phnum) * u64::from(header.e_phentsize);
-        let ends = self
-            .loadable()
-            .map(|segment| segment.p_offset + segment.p_filesz);
-        let end = ends.fold(table_end, u64::max) as usize;
-        let mut bytes = self.bytes[..end.clamp(HEADER_SIZE, self.bytes.len())].to_vec();
-        bytes[SECTION_TABLE_OFFSET].fill(0);
-        bytes[SECTION_COUNT_AND_NAMES].fill(0);
-        bytes
-    }
-
-    /// The file to boot: for an SDK program, with `bundle` as one more segment above the others.
-    pub fn packed(&self, bundle: &[u8]) -> Vec<u8> {
-        let Some(locator_range) = self.locator_range() else {
-            return self.bytes.clone();
-        };
-        let locator = Locator {
-            address: self.extent().end.next_multiple_of(bundle::ALIGNMENT as u64),
-            length: bundle.len() as u64,
-            ..Locator::EMPTY
-        };
-        let mut body = self.stripped();
-        body[locator_range].copy_from_slice(locator.as_bytes());
-        body.resize(body.len().next_multiple_of(PAGE_SIZE), 0);
-
-        let mut segments = self.segments.clone();
-        segments.retain(|segment| matches!(segment.p_type, abi::PT_LOAD | abi::PT_TLS));
-        segments.push(ProgramHeader {
-            p_type: abi::PT_LOAD,
-            p_flags: abi::PF_R,
-            p_offset: body.len() as u64,
-            p_vaddr: locator.address,
-            p_paddr: locator.address,
-            p_filesz: locator.length,
-            p_memsz: locator.length,
-            p_align: PAGE_SIZE as u64,
-        });
-        // The old headers are part of the program's memory, so the new ones go in front of them.
-        let entry_size = usize::from(self.file().ehdr.e_phentsize);
-        let shift = (HEADER_SIZE + segments.len() * entry_size).next_multiple_of(PAGE_SIZE);
-        let mut headers = body[..HEADER_SIZE].to_vec();
-        headers[SEGMENT_TABLE_OFFSET].copy_from_slice(&(HEADER_SIZE as u64).to_le_bytes());
-        headers[SEGMENT_COUNT].copy_from_slice(&(segments.len() as u16).to_le_bytes());
-        for segment in segments {
-            let words = [
-                u64::from(segment.p_flags) << 32 | u64::from(segment.p_type),
-                segment.p_offset.wrapping_add(shift as u64),
-                segment.p_vaddr,
-                segment.p_paddr,
-                segment.p_filesz,
-                segment.p_memsz,
-                segment.p_align.min(PAGE_SIZE as u64),
-            ];
-            headers.extend(words.into_iter().flat_map(u64::to_le_bytes));
-        }
-        headers.resize(shift, 0);
-        [&headers, &body, bundle].concat()
     }
 }
 

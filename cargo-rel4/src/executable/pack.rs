@@ -1,0 +1,159 @@
+//! Cuts an executable down to what a loader needs, and adds the bundle to it.
+
+use std::ops::Range;
+
+use elf::abi;
+use elf::segment::ProgramHeader;
+use rel4_sys::PAGE_SIZE;
+use rel4_sys::bundle::{self, Locator};
+use zerocopy::IntoBytes;
+
+use super::{Executable, HEADER_SIZE};
+
+// Places in a 64-bit file header.
+const SEGMENT_TABLE_OFFSET: Range<usize> = 32..40;
+const SECTION_TABLE_OFFSET: Range<usize> = 40..48;
+const SEGMENT_COUNT: Range<usize> = 56..58;
+const SECTION_COUNT_AND_NAMES: Range<usize> = 60..64;
+
+impl Executable {
+    /// Its physical memory from the first byte to the last, padded to a page.
+    pub fn flat(&self, most_bytes: u64) -> Option<Vec<u8>> {
+        let extent = self.extent_by(|segment| segment.p_paddr);
+        let size = Some(extent.end - extent.start).filter(|size| *size <= most_bytes)?;
+        let mut memory = vec![0; (size as usize).next_multiple_of(PAGE_SIZE)];
+        for segment in self.loadable() {
+            let contents = self.contents(segment);
+            memory[(segment.p_paddr - extent.start) as usize..][..contents.len()]
+                .copy_from_slice(contents);
+        }
+        Some(memory)
+    }
+
+    /// The file without its symbols and debugging information.
+    pub fn stripped(&self) -> Vec<u8> {
+        let header = self.file().ehdr;
+        let table_end = header.e_phoff + u64::from(header.e_phnum) * u64::from(header.e_phentsize);
+        let ends = self
+            .loadable()
+            .map(|segment| segment.p_offset + segment.p_filesz);
+        let end = ends.fold(table_end, u64::max) as usize;
+        let mut bytes = self.bytes[..end.clamp(HEADER_SIZE, self.bytes.len())].to_vec();
+        bytes[SECTION_TABLE_OFFSET].fill(0);
+        bytes[SECTION_COUNT_AND_NAMES].fill(0);
+        bytes
+    }
+
+    /// The file to boot: for an SDK program, with `bundle` as one more segment above the others.
+    pub fn packed(&self, bundle: &[u8]) -> Vec<u8> {
+        let Some(locator_range) = self.locator_range() else {
+            return self.bytes.clone();
+        };
+        let locator = Locator {
+            address: self.extent().end.next_multiple_of(bundle::ALIGNMENT as u64),
+            length: bundle.len() as u64,
+            ..Locator::EMPTY
+        };
+        let mut body = self.stripped();
+        body[locator_range].copy_from_slice(locator.as_bytes());
+        body.resize(body.len().next_multiple_of(PAGE_SIZE), 0);
+
+        let mut segments = self.segments.clone();
+        segments.retain(|segment| matches!(segment.p_type, abi::PT_LOAD | abi::PT_TLS));
+        segments.push(ProgramHeader {
+            p_type: abi::PT_LOAD,
+            p_flags: abi::PF_R,
+            p_offset: body.len() as u64,
+            p_vaddr: locator.address,
+            p_paddr: locator.address,
+            p_filesz: locator.length,
+            p_memsz: locator.length,
+            p_align: PAGE_SIZE as u64,
+        });
+        // The old headers are part of the program's memory, so the new ones go in front of them.
+        let entry_size = usize::from(self.file().ehdr.e_phentsize);
+        let shift = (HEADER_SIZE + segments.len() * entry_size).next_multiple_of(PAGE_SIZE);
+        for segment in &mut segments {
+            segment.p_offset = segment.p_offset.wrapping_add(shift as u64);
+        }
+        let mut headers = body[..HEADER_SIZE].to_vec();
+        headers[SEGMENT_TABLE_OFFSET].copy_from_slice(&(HEADER_SIZE as u64).to_le_bytes());
+        headers[SEGMENT_COUNT].copy_from_slice(&(segments.len() as u16).to_le_bytes());
+        for segment in &segments {
+            let words = [
+                u64::from(segment.p_flags) << 32 | u64::from(segment.p_type),
+                segment.p_offset,
+                segment.p_vaddr,
+                segment.p_paddr,
+                segment.p_filesz,
+                segment.p_memsz,
+                segment.p_align.min(PAGE_SIZE as u64),
+            ];
+            headers.extend(words.into_iter().flat_map(u64::to_le_bytes));
+        }
+        headers.resize(shift, 0);
+        let mut file = [&headers, &body, bundle].concat();
+        add_sections(&mut file, &segments);
+        file
+    }
+}
+
+/// Covers each loaded segment with sections. No loader reads them, but seL4's build runs `strip` on
+/// a root task, which keeps only what is in a section.
+fn add_sections(file: &mut Vec<u8>, segments: &[ProgramHeader]) {
+    const NAMES: &[u8] = b"\0.shstrtab\0.load\0";
+    const OWN_NAME: u64 = 1;
+    const LOAD_NAME: u64 = 11;
+    let section = |name: u64, kind: u32, flags: u32, address, offset, size| {
+        let name_and_kind = u64::from(kind) << 32 | name;
+        [name_and_kind, flags.into(), address, offset, size, 0, 1, 0]
+    };
+    let names = section(
+        OWN_NAME,
+        abi::SHT_STRTAB,
+        0,
+        0,
+        file.len() as u64,
+        NAMES.len() as u64,
+    );
+    let mut sections = vec![[0; 8], names];
+    for segment in segments.iter().filter(|own| own.p_type == abi::PT_LOAD) {
+        let flag = |own, section| {
+            if segment.p_flags & own == 0 {
+                0
+            } else {
+                section
+            }
+        };
+        let flags =
+            abi::SHF_ALLOC | flag(abi::PF_W, abi::SHF_WRITE) | flag(abi::PF_X, abi::SHF_EXECINSTR);
+        for (kind, start, end) in [
+            (abi::SHT_PROGBITS, 0, segment.p_filesz),
+            (abi::SHT_NOBITS, segment.p_filesz, segment.p_memsz),
+        ] {
+            if start < end {
+                let (address, offset) = (segment.p_vaddr + start, segment.p_offset + start);
+                sections.push(section(
+                    LOAD_NAME,
+                    kind,
+                    flags,
+                    address,
+                    offset,
+                    end - start,
+                ));
+            }
+        }
+    }
+    file.extend(NAMES);
+    let table = file.len().next_multiple_of(size_of::<u64>());
+    file.resize(table, 0);
+    file.extend(
+        sections
+            .as_flattened()
+            .iter()
+            .flat_map(|word| word.to_le_bytes()),
+    );
+    file[SECTION_TABLE_OFFSET].copy_from_slice(&(table as u64).to_le_bytes());
+    let count_and_names = [sections.len() as u16, 1].map(u16::to_le_bytes);
+    file[SECTION_COUNT_AND_NAMES].copy_from_slice(count_and_names.as_flattened());
+}
