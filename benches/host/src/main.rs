@@ -1,9 +1,11 @@
 //! `./x bench`: runs the experiments, prints their tables, and writes their plots and rows.
 
 mod guest;
+mod load;
 mod plot;
 mod row;
 mod table;
+mod tcp;
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -61,6 +63,7 @@ fn run(options: Options) -> Result<()> {
     for bench in options.bench.map_or(Bench::ALL.into(), |bench| vec![bench]) {
         let rows = match bench {
             Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
+            Bench::Tcp => tcp::measure(&workspace, options.quick)?,
         };
         table::print(bench, &rows);
         for path in plot::write(&plots, bench, &rows)? {

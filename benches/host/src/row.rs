@@ -12,15 +12,18 @@ pub enum Bench {
     Syscalls,
     /// Calls between two processes
     Ipc,
+    /// Requests from the host to an echo server
+    Tcp,
 }
 
 impl Bench {
-    pub const ALL: [Self; 2] = [Self::Syscalls, Self::Ipc];
+    pub const ALL: [Self; 3] = [Self::Syscalls, Self::Ipc, Self::Tcp];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Syscalls => "syscalls",
             Self::Ipc => "ipc",
+            Self::Tcp => "tcp",
         }
     }
 
@@ -29,6 +32,7 @@ impl Bench {
         match self {
             Self::Syscalls => "map+unmap pair",
             Self::Ipc => "round trip",
+            Self::Tcp => "request",
         }
     }
 }

@@ -1,0 +1,91 @@
+//! The `tcp` experiment: `examples/tcp-server` under load from the host.
+//!
+//! A stack serves one kind of application, so each sample of a mode is a boot, and the modes
+//! alternate from boot to boot.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use anyhow::Result;
+use cargo_rel4::{Settings, Workspace};
+use rel4_network_tests::{Address, Guest};
+
+use crate::load::Load;
+use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
+
+const CONNECTIONS: [usize; 7] = [1, 2, 4, 8, 16, 32, 128];
+/// Each mode's backend and arguments. The threads of the sync server use no backend.
+const MODES: [(Mode, &str, &[&str]); 3] = [
+    (Mode::Sync, "notify", &["--counters", "--sync"]),
+    (Mode::AsyncNotify, "notify", &["--counters"]),
+    (Mode::AsyncAia, "aia", &["--counters"]),
+];
+
+pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
+    let (repeats, millis) = if quick { (5, 200) } else { (11, 600) };
+    let system = workspace.system(workspace.find(Some("tcp-server"))?, &Settings::default())?;
+    let boots = crate::CORES.len() * repeats * MODES.len();
+    let progress = crate::progress(Bench::Tcp, boots * CONNECTIONS.len());
+    let mut samples = Samples::default();
+    for cores in crate::CORES {
+        let cores_setting = ("cores", &*cores.to_string());
+        let by_default = Guest::start(&system, &[cores_setting], &[])?
+            .console
+            .clone();
+        let default = match by_default.contains("Aia backend") {
+            true => Mode::AsyncAia,
+            false => Mode::AsyncNotify,
+        };
+        for (mode, backend, arguments) in MODES.repeat(repeats) {
+            let mut guest = Guest::start(&system, &[cores_setting, ("uintr", backend)], arguments)?;
+            let length = Duration::from_millis(millis);
+            let swept = sweep(guest.address, length, |concurrency, figures| {
+                let key = Key {
+                    bench: Bench::Tcp,
+                    cores,
+                    words: None,
+                    server_work: None,
+                    mode,
+                    concurrency,
+                };
+                samples.add(key, mode == default, figures);
+                progress.inc(1);
+            });
+            // A guest that has crashed is the better explanation.
+            guest.check().and(swept)?;
+        }
+    }
+    progress.finish_and_clear();
+    Ok(samples.into_rows())
+}
+
+fn sweep(server: Address, length: Duration, mut add: impl FnMut(usize, Figures)) -> Result<()> {
+    let counter = server.connect()?;
+    kernel_entries(&counter)?;
+    let mut load = Load::new(server)?;
+    for connections in CONNECTIONS {
+        load.grow_to(connections)?;
+        load.run(length / 4)?;
+        let before = kernel_entries(&counter)?;
+        let run = load.run(length)?;
+        let entries = kernel_entries(&counter)? - before;
+        let requests = run.latencies.len() as f64;
+        let figures = Figures {
+            ns_per_op: Some(run.elapsed.as_nanos() as f64 / requests),
+            kernel_entries_per_op: Some(entries as f64 / requests),
+            p50_ns: Some(run.latencies.value_at_quantile(0.5) as f64),
+            p99_ns: Some(run.latencies.value_at_quantile(0.99) as f64),
+            ..Figures::default()
+        };
+        add(connections, figures);
+    }
+    Ok(())
+}
+
+fn kernel_entries(mut counter: &TcpStream) -> Result<u64> {
+    let mut count = [0; 8];
+    counter.write_all(b"?")?;
+    counter.read_exact(&mut count)?;
+    Ok(u64::from_le_bytes(count))
+}

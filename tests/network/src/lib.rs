@@ -1,0 +1,113 @@
+//! A server on QEMU with a port of 127.0.0.1, for the network tests and the TCP benchmark.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use cargo_rel4::{Event, Job, Machine, Overrides, System};
+
+/// How long anything may take before it counts as stuck.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Where a guest is reached.
+#[derive(Clone, Copy)]
+pub struct Address(pub SocketAddr);
+
+impl Address {
+    /// Opens a connection whose reads and writes time out.
+    ///
+    /// QEMU's forwarder has a backlog of 1: wait for an answer on one before opening the next.
+    pub fn connect(self) -> std::io::Result<TcpStream> {
+        let stream = TcpStream::connect_timeout(&self.0, PATIENCE)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Ok(stream)
+    }
+}
+
+/// A guest that has said `listening`. Dropping it ends QEMU, and in a panic shows the console.
+pub struct Guest<'a> {
+    machine: Machine<'a>,
+    /// What it has printed so far.
+    pub console: String,
+    /// Its forwarded port.
+    pub address: Address,
+}
+
+impl<'a> Guest<'a> {
+    /// Boots `system` with these of the tool's settings, and these arguments.
+    pub fn start(
+        system: &'a System,
+        settings: &[(&str, &str)],
+        arguments: &[&str],
+    ) -> Result<Self> {
+        // Until QEMU has bound the port, nobody else may look for a free one.
+        static STARTING: Mutex<()> = Mutex::new(());
+        let _starting = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        let address = free_address()?;
+        let mut overrides = Overrides::default();
+        overrides.push("port", &address.port().to_string())?;
+        for (name, value) in settings {
+            overrides.push(name, value)?;
+        }
+        let job = Job {
+            arguments: &Vec::from_iter(arguments.iter().map(ToString::to_string)),
+            ..Job::default()
+        };
+        let mut guest = Self {
+            machine: Machine::start(system, &overrides.settings(), job)?,
+            console: String::new(),
+            address: Address(address),
+        };
+        let start = Instant::now();
+        while !(guest.console.contains("listening") && guest.console.ends_with('\n')) {
+            let in_time = start.elapsed() < PATIENCE && guest.follow(PATIENCE)?;
+            ensure!(in_time, "the guest does not listen:\n{}", guest.console);
+        }
+        Ok(guest)
+    }
+
+    /// QEMU's process ID.
+    pub fn process_id(&self) -> u32 {
+        self.machine.process_id()
+    }
+
+    /// Fails with the console's text if the guest has ended.
+    pub fn check(&mut self) -> Result<()> {
+        while self.follow(Duration::from_millis(10))? {}
+        Ok(())
+    }
+
+    fn follow(&mut self, patience: Duration) -> Result<bool> {
+        match self.machine.next_event_within(patience)? {
+            Some(Event::Output(bytes)) => self.console += &String::from_utf8_lossy(&bytes),
+            Some(Event::Ended(ending)) => bail!("the guest {ending}:\n{}", self.console),
+            Some(_) => {}
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Guest<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            match self.check() {
+                Ok(()) => eprintln!("the guest printed:\n{}", self.console),
+                Err(error) => eprintln!("{error:#}"),
+            }
+        }
+    }
+}
+
+fn free_address() -> Result<SocketAddr> {
+    for _ in 0..100 {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        if UdpSocket::bind(address).is_ok() {
+            return Ok(address);
+        }
+    }
+    bail!("no port of 127.0.0.1 is free for both TCP and UDP")
+}

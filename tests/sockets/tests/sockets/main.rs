@@ -1,0 +1,93 @@
+//! Sockets that talk to each other through the stack's own address. Each test has a new stack.
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+mod limits;
+mod processes;
+mod tcp;
+mod udp;
+
+use core::net::{Ipv4Addr, SocketAddrV4};
+use rel4::Env;
+use rel4::process::Child;
+use rel4::time::{Duration, sleep};
+use rel4_net::{Network, Result, TcpListener, TcpStream, stack};
+
+const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+
+fn local(port: u16) -> SocketAddrV4 {
+    SocketAddrV4::new(ADDRESS, port)
+}
+
+fn builder() -> stack::Builder {
+    let builder = stack::Builder::new("net-stack").address(ADDRESS, 24);
+    builder.core(Env::get().cores() - 1)
+}
+
+/// A stack with one listener.
+struct Host {
+    network: Network,
+    listener: TcpListener,
+    stack: Child,
+}
+
+impl Host {
+    async fn start(builder: stack::Builder) -> Result<Self> {
+        let stack = builder.start().await?;
+        let network = Network::connect().await?;
+        Ok(Self {
+            listener: TcpListener::bind(&network, 0).await?,
+            network,
+            stack,
+        })
+    }
+
+    fn address(&self) -> SocketAddrV4 {
+        local(self.listener.port())
+    }
+
+    async fn pair(&self) -> Result<(TcpStream, TcpStream)> {
+        let near = TcpStream::connect(&self.network, self.address()).await?;
+        Ok((near, self.listener.accept().await?.0))
+    }
+
+    /// Waits until only the listener is left.
+    async fn sockets_come_back(&self) -> Result<()> {
+        while self.network.status().await?.sockets != 1 {
+            sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
+    }
+}
+
+/// The byte at a position of the test stream.
+fn pattern(position: usize) -> u8 {
+    (position ^ position >> 8 ^ position >> 15) as u8
+}
+
+/// Writes that part of the test stream.
+async fn send(stream: &TcpStream, part: core::ops::Range<usize>) -> Result<()> {
+    let bytes = alloc::vec::Vec::from_iter(part.map(pattern));
+    stream.write_all(&bytes).await
+}
+
+/// Reads the test stream from `position` to its end, and returns its length.
+async fn receive(stream: &TcpStream, mut position: usize) -> Result<usize> {
+    let mut bytes = [0; 1234];
+    while let count @ 1.. = stream.read(&mut bytes).await? {
+        let expected = (position..position + count).map(pattern);
+        assert!(expected.eq(bytes[..count].iter().copied()), "at {position}");
+        position += count;
+    }
+    Ok(position)
+}
+
+async fn ping(from: &TcpStream, to: &TcpStream) -> Result<()> {
+    let mut bytes = [0; 8];
+    from.write_all(b"ping").await?;
+    let count = to.read(&mut bytes).await?;
+    assert_eq!(&bytes[..count], b"ping");
+    Ok(())
+}

@@ -1,0 +1,96 @@
+//! Applications and the stack are apart: each outlives the other's end or misbehaviour.
+
+use crate::{ADDRESS, Host, builder, ping};
+use futures_util::future::join;
+use rel4::ipc::{Client, Message};
+use rel4::process::{self, Child};
+use rel4::time::{Duration, sleep};
+use rel4::{Error::Unanswered, memory};
+use rel4_net::{Error, Network, Result, SERVICE, TcpListener, TcpStream, stack};
+
+/// Starts `net-peer`, and accepts its connection.
+async fn meet(host: &Host, role: &str) -> Result<(Child, TcpStream)> {
+    let peer = process::Builder::new("net-peer").uses(SERVICE).arg(role);
+    let peer = peer.arg(host.address()).start().await?;
+    let (stream, _) = host.listener.accept().await?;
+    let mut greeting = [0; 8];
+    assert_eq!(stream.read(&mut greeting).await, Ok(5));
+    assert_eq!(&greeting[..5], b"hello");
+    Ok((peer, stream))
+}
+
+#[rel4::test]
+async fn a_killed_application_gives_everything_back() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let mut first_use = None;
+    for _ in 0..3 {
+        let (mut peer, stream) = meet(&host, "hold").await?;
+        let taken = TcpListener::bind(&host.network, 7).await;
+        assert_eq!(taken.err(), Some(Error::PortInUse));
+        peer.kill().await;
+        assert_eq!(stream.read(&mut [0]).await, Err(Error::Reset));
+        drop(stream);
+        host.sockets_come_back().await?;
+        // A window has 2 MiB, and comes back a moment after its sockets.
+        let free = || memory::usage().free_memory;
+        while free() + (1 << 20) < *first_use.get_or_insert_with(free) {
+            sleep(Duration::from_millis(5)).await;
+        }
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn what_an_application_wrote_before_it_exited_arrives() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let (mut peer, stream) = meet(&host, "greet").await?;
+    assert!(peer.wait().await.success());
+    assert_eq!(stream.read(&mut [0]).await, Ok(0));
+    drop(stream);
+    host.sockets_come_back().await
+}
+
+#[rel4::test]
+async fn an_application_cannot_touch_the_sockets_of_another() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let (near, far) = host.pair().await?;
+    // By hand: a window in which every flag of every socket is up, and news of them all.
+    let (version, attach, command, changed) = (1, 1, 3, 4);
+    let client = Client::connect_with(SERVICE, version).await?;
+    let mut window = client.buffer(1 << 20).await?;
+    (0..512).try_for_each(|socket| window.write(socket * 2048, &[0xff; 64]))?;
+    let mut message = Message::new();
+    (message.label, message.buffer) = (attach, Some(window));
+    client.call(&mut message).await?;
+    assert!(message.buffer.is_some());
+    for label in [changed, command, 99] {
+        let mut message = Message::from_words(&[usize::MAX; 8])?;
+        message.label = label;
+        match label == changed {
+            true => client.send(&mut message).await?,
+            false => assert_eq!(client.call(&mut message).await, Err(Unanswered)),
+        }
+    }
+    drop(client);
+    ping(&near, &far).await?;
+    ping(&far, &near).await
+}
+
+#[rel4::test]
+async fn the_end_of_the_stack_fails_every_wait_and_a_new_one_gets_a_lease() -> Result<()> {
+    let mut host = Host::start(stack::Builder::new("net-stack")).await?;
+    let (near, _far) = host.pair().await?;
+    let mut byte = [0];
+    let waits = join(near.read(&mut byte), host.listener.accept());
+    let ((read, accepted), restarted) = join(waits, host.stack.restart()).await;
+    restarted?;
+    let gone = Some(Error::System(rel4::Error::Disconnected));
+    assert_eq!((read.err(), accepted.err()), (gone, gone));
+    assert_eq!(TcpListener::bind(&host.network, 80).await.err(), gone);
+
+    host.network = Network::connect().await?;
+    assert_eq!(host.network.status().await?.address, Some(ADDRESS));
+    host.listener = TcpListener::bind(&host.network, 80).await?;
+    let (near, far) = host.pair().await?;
+    ping(&near, &far).await
+}
