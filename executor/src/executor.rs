@@ -53,6 +53,7 @@ pub struct Executor<P: Platform> {
     /// Set during `run_turn` and `shutdown`, which must not nest.
     busy: Cell<bool>,
     shut_down: Cell<bool>,
+    woken_remotely: Cell<bool>,
     _platform: PhantomData<P>,
 }
 
@@ -72,6 +73,7 @@ impl<P: Platform> Executor<P> {
             turn_end: Cell::new(0),
             busy: Cell::new(false),
             shut_down: Cell::new(false),
+            woken_remotely: Cell::new(false),
             _platform: PhantomData,
         }
     }
@@ -123,11 +125,8 @@ impl<P: Platform> Executor<P> {
         while let Some(runnable) = self.ready.pop() {
             self.polls.update(|polls| polls + 1);
             runnable.run();
-            if self.ready.is_empty() {
-                break;
-            }
             if self.polls.get() >= self.turn_end.get() {
-                return true;
+                return !self.ready.is_empty();
             }
         }
         false
@@ -203,6 +202,12 @@ impl<P: Platform> Executor<P> {
         self.home.inbox.close();
     }
 
+    /// Whether another thread has ever woken a task.
+    #[inline]
+    pub fn was_woken_remotely(&self) -> bool {
+        self.woken_remotely.get()
+    }
+
     /// How many times a task has been run.
     #[inline]
     pub fn polls(&self) -> u64 {
@@ -235,7 +240,10 @@ impl<P: Platform> Executor<P> {
 
     #[inline]
     fn take_remote_wakes(&self) {
-        self.home.inbox.take(|runnable| self.ready.push(runnable));
+        self.home.inbox.take(|runnable| {
+            self.woken_remotely.set(true);
+            self.ready.push(runnable);
+        });
     }
 
     #[inline]

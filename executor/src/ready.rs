@@ -8,17 +8,6 @@ use core::ptr::{self, NonNull};
 use crate::Priority;
 use crate::task::{Header, Runnable};
 
-/// The highest set bit of each byte. RV64GC has no instruction for it.
-static HIGHEST_BIT: [u8; 256] = {
-    let mut table = [0; 256];
-    let mut byte = 1;
-    while byte < table.len() {
-        table[byte] = byte.ilog2() as u8;
-        byte += 1;
-    }
-    table
-};
-
 /// Owns the `Runnable` of every task linked from `head`.
 #[derive(Default)]
 struct Level {
@@ -32,6 +21,8 @@ pub(crate) struct ReadyQueue {
     levels: [Level; Priority::LEVELS],
     /// A bit for each level that has a task.
     occupied: Cell<u8>,
+    /// The highest of those levels, or 0.
+    top: Cell<u8>,
 }
 
 impl ReadyQueue {
@@ -55,21 +46,23 @@ impl ReadyQueue {
         } else {
             level.head.set(Some(task));
             self.occupied.update(|bits| bits | 1 << number);
+            self.top.update(|top| top.max(number));
         }
     }
 
     /// Takes the oldest task of the highest priority.
     #[inline]
     pub(crate) fn pop(&self) -> Option<Runnable> {
-        let occupied = self.occupied.get();
-        let number = HIGHEST_BIT[usize::from(occupied)];
-        let level = self.level(number);
+        let level = self.level(self.top.get());
         // SAFETY: `push` made the pointer, and the level gives it up below.
         let runnable = unsafe { Runnable::from_raw(level.head.get()?) };
         let next = NonNull::new(runnable.metadata().next());
         level.head.set(next);
-        self.occupied
-            .set(occupied ^ u8::from(next.is_none()) << number);
+        if next.is_none() {
+            let occupied = self.occupied.get() ^ 1 << self.top.get();
+            self.occupied.set(occupied);
+            self.top.set(occupied.checked_ilog2().unwrap_or(0) as u8);
+        }
         Some(runnable)
     }
 

@@ -247,7 +247,11 @@ impl<P: Platform, F: Future> Future for Body<P, F> {
             home.label.set(None);
             // SAFETY: a live task has its future, which stays in place until it is dropped.
             let poll = unsafe { Pin::new_unchecked(&mut *future) }.poll(context);
-            if !home.again.take() || poll.is_ready() {
+            if !home.again.get() {
+                break poll;
+            }
+            home.again.set(false);
+            if poll.is_ready() {
                 break poll;
             }
             let is_live = header.stage.get() == Stage::Live;

@@ -79,7 +79,11 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
     /// If the number of entries is not a power of two.
     pub fn new(control: &'m Control, entries: &'m [[Word; WORDS]]) -> Self {
         assert!(entries.len().is_power_of_two());
-        Self { control, entries, mask: entries.len() - 1 }
+        Self {
+            control,
+            entries,
+            mask: entries.len() - 1,
+        }
     }
 
     /// The producing end, at the start of the ring.

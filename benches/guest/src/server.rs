@@ -28,6 +28,10 @@ pub async fn serve(case: Case) -> Result<()> {
         .await;
     }
     assert_eq!(rel4::thread::backend(), crate::backend(case));
+    rel4::spawn(serve_async(work_micros)).await?
+}
+
+async fn serve_async(work_micros: u64) -> Result<()> {
     let server = Server::listen(NAME)?;
     let mut message = Message::new();
     loop {

@@ -13,7 +13,7 @@ use crate::{Error, Resource, Result, runtime};
 use alloc::rc::Rc;
 use core::cell::Cell;
 use core::marker::PhantomPinned;
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::ops::Deref;
 use core::pin::Pin;
 use core::ptr::NonNull;
@@ -86,7 +86,8 @@ impl Waiter {
         if header.is_plain() {
             self.stage.set(Stage::Answered(header));
         } else {
-            self.stage.set(self.answer_with_more(channel, entry, envelope)?);
+            self.stage
+                .set(self.answer_with_more(channel, entry, envelope)?);
         }
         Ok(self.waker.take())
     }
@@ -119,7 +120,8 @@ impl Waiter {
         // SAFETY: `Drop` abandons the record in this stage.
         unsafe { record.deliver_to(self) };
         self.stage.set(Stage::Sent(NonNull::from_ref(record)));
-        self.waker.set(Some(task.clone()));
+        // There is no waker yet, and so none to drop.
+        mem::forget(self.waker.replace(Some(task.clone())));
         runtime::note_wait(&"a reply");
     }
 

@@ -7,7 +7,7 @@
 use super::call::{Failure, Waiter};
 use super::channel::Channel;
 use super::permits::Permits;
-use super::wire::Envelope;
+use super::wire::{Entry, Envelope};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::cell::Cell;
@@ -24,6 +24,8 @@ enum Use {
     Unwanted,
 }
 
+/// A power of two in size, so that indexing is a shift.
+#[repr(align(32))]
 pub struct Record {
     /// The generation and the record's index.
     token: Cell<usize>,
@@ -94,7 +96,7 @@ impl Calls {
     }
 
     /// Completes the calls whose replies the ring is known to hold.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_replies(&self, channel: &Rc<Channel>) -> Result<(), Corrupt> {
         while let Some(entry) = channel.incoming.pop() {
             let envelope = Envelope::of(entry)?;
@@ -108,7 +110,7 @@ impl Calls {
                 Use::Awaited(waiter) => {
                     unsafe { waiter.as_ref() }.answer(channel, entry, envelope)?
                 }
-                Use::Unwanted => channel.attachments(entry, envelope).map(|_| None)?,
+                Use::Unwanted => discard(channel, entry, envelope).map(|()| None)?,
             };
             self.give(record);
             if let Some(waker) = waker {
@@ -129,6 +131,11 @@ impl Calls {
             }
         }
     }
+}
+
+#[inline(never)]
+fn discard(channel: &Rc<Channel>, entry: &Entry, envelope: Envelope) -> Result<(), Corrupt> {
+    channel.attachments(entry, envelope).map(drop)
 }
 
 impl Drop for Calls {

@@ -195,7 +195,7 @@ impl Channel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_messages(self: &Rc<Self>) -> Result<(), Corrupt> {
         if self.closed.get() || self.incoming.refresh()? == 0 {
             return Ok(());
@@ -215,7 +215,7 @@ impl Channel {
     }
 
     /// Asks for a doorbell. False if there is news already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn prepare_sleep(&self) -> bool {
         fn nap<const WORDS: usize>(ring: &Consumer<WORDS>) -> bool {
             !ring.is_online() || ring.go_offline()

@@ -76,12 +76,14 @@ impl Channels {
         self.open.borrow().iter().any(|channel| channel.has_news())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prepare_sleep(&self) -> bool {
-        self.open
-            .borrow()
-            .iter()
-            .all(|channel| channel.prepare_sleep())
+        for channel in self.open.borrow().iter() {
+            if !channel.prepare_sleep() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Whether any peer is on another core.

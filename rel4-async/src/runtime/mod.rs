@@ -64,6 +64,7 @@ pub struct Runtime {
     pub sleeps: Cell<u64>,
     bell: Arc<Bell>,
     spin: Spin,
+    main_is_done: Cell<bool>,
     turns: Cell<usize>,
     next_look: Cell<u64>,
     /// A signal for a peer on this core, and the turn in which it became due.
@@ -114,6 +115,7 @@ pub fn run<F: Future + 'static>(mut parts: Parts, main: impl FnOnce() -> F) -> F
         sleeps: Cell::new(0),
         bell: parts.bell.clone(),
         spin: Spin::new(),
+        main_is_done: Cell::new(false),
         turns: Cell::new(0),
         next_look: Cell::new(0),
         hand_over: Cell::new(None),
@@ -130,9 +132,12 @@ pub fn run<F: Future + 'static>(mut parts: Parts, main: impl FnOnce() -> F) -> F
     let (main, output) = (main(), Rc::new(Cell::new(None)));
     let task_output = output.clone();
     runtime.executor.spawn(Priority::DEFAULT, async move {
-        task_output.set(Some(main.await))
+        task_output.set(Some(main.await));
+        current().main_is_done.set(true);
     });
-    runtime.drive_while_shared(output.clone());
+    runtime.executor.spawn(Priority::HIGHEST, recv_reply());
+    (runtime.executor).spawn(Priority::HIGHEST, crate::ipc::follow_broker());
+    runtime.drive();
     runtime.executor.shutdown();
     runtime.channels.clear();
     crate::syscall::settle();
@@ -140,16 +145,23 @@ pub fn run<F: Future + 'static>(mut parts: Parts, main: impl FnOnce() -> F) -> F
     output.take().expect("the main task has finished")
 }
 
+// Each page that is touched after a switch of address spaces costs a TLB miss. So the loop's
+// common path is inlined into one function, which starts a page.
+#[cfg(target_os = "none")]
+core::arch::global_asm!(
+    ".pushsection .text.rel4_loop, \"ax\"",
+    ".balign 4096",
+    ".popsection"
+);
+
 impl Runtime {
-    /// Runs until the main task has let go of `output`, which leaves only this and the caller.
+    /// Runs until the main task is done.
     #[inline(never)]
-    fn drive_while_shared(&self, output: Rc<dyn Output + '_>) {
-        self.executor.spawn(Priority::HIGHEST, recv_reply());
-        self.executor
-            .spawn(Priority::HIGHEST, crate::ipc::follow_broker());
+    #[cfg_attr(target_os = "none", unsafe(link_section = ".text.rel4_loop"))]
+    fn drive(&self) {
         loop {
             let busy = self.executor.run_turn();
-            if Rc::strong_count(&output) == 2 {
+            if self.main_is_done.get() {
                 return;
             }
             self.turns.set(self.turns.get().wrapping_add(1));
@@ -243,7 +255,7 @@ impl Runtime {
             .next_deadline()
             .map_or(NO_DEADLINE, time::ticks_at);
         let expects_remote = self.channels.has_remote()
-            || self.bell.rung_from_afar()
+            || (self.executor.was_woken_remotely() && self.bell.rung_from_afar())
             || self.outstanding_syscalls().is_some();
         if !expects_remote || self.hand_over.get().is_some() {
             return self.sleep(deadline);
@@ -264,15 +276,16 @@ impl Runtime {
     }
 
     /// Asks every source of news for a doorbell, looks once more, and sleeps if there is none.
-    #[inline]
+    #[inline(always)]
     fn sleep(&self, deadline: u64) -> bool {
         let queue = self.outstanding_syscalls();
         let requests = queue.map_or(Some(SleepFlags::empty()), Queue::prepare_sleep);
-        let Some(requests) =
-            requests.filter(|_| self.channels.prepare_sleep() && self.executor.prepare_sleep())
-        else {
+        let Some(requests) = requests else {
             return false;
         };
+        if !(self.channels.prepare_sleep() && self.executor.prepare_sleep()) {
+            return false;
+        }
         if self.syscalls.is_none()
             && let Some(mailbox) = &self.mailbox
         {
@@ -290,11 +303,6 @@ impl Runtime {
         true
     }
 }
-
-/// Hides the type of the main task's output, so that the loop is compiled once.
-trait Output {}
-
-impl<T> Output for Cell<T> {}
 
 /// Completes the futures of requests that the kernel answered while this thread did other things.
 async fn recv_reply() {
