@@ -236,7 +236,8 @@ impl Future for Call<'_> {
         };
         match waiter.stage.get() {
             Stage::Unsent if !message.has_attachments() => {
-                let channel = client.channel.borrow();
+                // SAFETY: only `reconnect` writes to the cell, and it cannot run before this returns.
+                let channel: &Channel = unsafe { &*client.channel.as_ptr() };
                 let calls = channel.calls();
                 if !channel.closed.get() && calls.room.try_take() {
                     let record = calls.take();
@@ -253,6 +254,8 @@ impl Future for Call<'_> {
             }
             _ => {}
         }
-        waiter.poll_slowly(client, message, task.waker())
+        // Taken apart, or the common case too would copy the bytes of an error.
+        core::task::ready!(waiter.poll_slowly(client, message, task.waker()))?;
+        Poll::Ready(Ok(()))
     }
 }
