@@ -1,7 +1,9 @@
 //! Which task runs when, and what a report says about each.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
+use std::task::Poll;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use proptest::prelude::*;
 use rel4_executor::{Priority, yield_now};
 
@@ -30,6 +32,48 @@ fn yielding_peers_take_turns() {
     assert!(!runtime.run_turn());
     assert_eq!(String::from_iter(log.take()), "abcABC");
     assert_eq!(runtime.polls(), 6);
+}
+
+/// Suspends `times` times, through `wake_again`.
+fn suspend(mut times: usize) -> impl Future<Output = ()> {
+    poll_fn(move |task| {
+        let Some(left) = times.checked_sub(1) else {
+            return Poll::Ready(());
+        };
+        times = left;
+        executor().wake_again(task.waker());
+        Poll::Pending
+    })
+}
+
+#[test]
+fn a_task_that_is_polled_again_keeps_to_the_budget() {
+    let runtime = Runtime::new();
+    spawn(suspend(100));
+    assert!(runtime.run_turn());
+    assert_eq!(runtime.polls(), 64);
+    assert!(!runtime.run_turn());
+    assert_eq!(runtime.polls(), 101);
+}
+
+#[test]
+fn a_task_is_not_polled_again_ahead_of_a_peer() {
+    let runtime = Runtime::new();
+    let log = Log::default();
+    let (first, second) = (log.clone(), log.clone());
+    spawn(async move {
+        spawn(async move { second.push("peer") });
+        suspend(1).await;
+        first.push("again");
+    });
+    runtime.run_until_idle();
+    assert_eq!(log.take(), ["peer", "again"]);
+}
+
+#[test]
+fn waking_again_reaches_a_combinators_own_waker() {
+    let futures = FuturesUnordered::from_iter([suspend(3), suspend(5)]);
+    assert_eq!(Runtime::new().block_on(futures.count()), 2);
 }
 
 #[test]

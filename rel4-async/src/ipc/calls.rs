@@ -106,8 +106,8 @@ impl Calls {
                 .ok_or(Corrupt)?;
             let waker = match record.using.get() {
                 Use::Free { .. } => return Err(Corrupt),
-                // SAFETY: a pinned waiter is alive until it has abandoned its record.
                 Use::Awaited(waiter) => {
+                    // SAFETY: a pinned waiter is alive until it has abandoned its record.
                     unsafe { waiter.as_ref() }.answer(channel, entry, envelope)?
                 }
                 Use::Unwanted => discard(channel, entry, envelope).map(|()| None)?,
