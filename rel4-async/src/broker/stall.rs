@@ -12,6 +12,7 @@ impl Broker {
             return Ok(false);
         };
         let notification = Notification(thread.notification.cptr());
+        thread.news.call_time();
         thread.ring_through(&Slot::mint(notification, Rights::WRITE, vectors::STALL.bit()).await?);
         Ok(true)
     }

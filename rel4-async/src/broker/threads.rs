@@ -19,7 +19,7 @@ pub struct Thread {
     pub doorbell: Option<Slot>,
     /// The notification, badged for the broker's own vector.
     bell: Slot,
-    news: News,
+    pub news: News,
     /// At most two for each of its channels.
     pub events: VecDeque<Event>,
     pub awaits_listener: bool,

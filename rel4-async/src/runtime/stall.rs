@@ -13,7 +13,8 @@ use rel4_executor::{Priority, TaskInfo};
 #[cold]
 pub fn report(runtime: &Runtime) {
     let thread = thread::current();
-    if watchdog::is_exempt(thread) {
+    let mailbox = runtime.mailbox.as_ref();
+    if !mailbox.is_some_and(|mailbox| mailbox.news.time_is_up()) || watchdog::is_exempt(thread) {
         return;
     }
     let (process, name, core) = (boot::process().name, &thread.name, thread.core);
