@@ -1,4 +1,4 @@
-//! Models of wakes from other threads, against sleep and against shutdown.
+//! Models of wakes from other threads, against sleep, an abort and shutdown.
 //!
 //! `RUSTFLAGS="--cfg rel4_loom" cargo test --release -p rel4-executor --test loom`
 //!
@@ -128,6 +128,36 @@ fn wakes_against_shutdown<const N: usize>() {
         woken.thread.join().unwrap();
     }
     assert_eq!(Arc::strong_count(&doorbells), 1, "a task leaked");
+}
+
+/// Whether the task got its result before the abort. Either way it ends once, and at home.
+fn wake_against_abort() -> bool {
+    let (executor, _) = executor();
+    let [mut woken] = wake_from_threads(&executor);
+    executor.run_turn();
+    let had_finished = woken.task.is_finished();
+    woken.task.abort();
+    while !woken.task.is_finished() {
+        if executor.prepare_sleep() {
+            thread::park();
+            executor.end_sleep();
+        }
+        executor.run_turn();
+    }
+    assert_eq!(woken.dropped_by.get(), Some(thread::current().id()));
+    let outcome = pin!(&mut woken.task).poll(&mut Context::from_waker(Waker::noop()));
+    let expected = had_finished.then_some(()).ok_or(Aborted);
+    assert_eq!((outcome, executor.polls()), (Poll::Ready(expected), 2));
+    had_finished
+}
+
+#[test]
+fn an_abort_beside_a_wake_ends_the_task_once() {
+    static ORDERS: AtomicUsize = AtomicUsize::new(0);
+    model(None, || {
+        ORDERS.fetch_or(1 << usize::from(wake_against_abort()), SeqCst);
+    });
+    assert_eq!(ORDERS.load(SeqCst), 0b11, "one order never happened");
 }
 
 #[test]

@@ -267,3 +267,38 @@ pub async fn serve<D: Dispatch>(name: &str, service: D) -> Result<Infallible> {
     })
     .await
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use alloc::string::String;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    type Arguments = (u64, Option<i16>, Vec<String>, bool);
+
+    proptest! {
+        #[test]
+        fn arguments_of_any_size_decode_as_they_were(arguments: Arguments, kept in 0..8usize) {
+            let (mut arguments, mut call) = (arguments, Call::default());
+            arguments.2.truncate(kept);
+            call.encode(&arguments).unwrap();
+            prop_assert_eq!(call.decode(), Ok(arguments));
+        }
+
+        #[test]
+        fn random_bytes_are_refused_or_decode_to_no_more_than_came(
+            bytes in vec(prop_oneof![4 => 0..3u8, 1 => any::<u8>()], 0..=Message::MAX_BYTES),
+        ) {
+            let mut call = Call::default();
+            call.message.set_bytes(&bytes).unwrap();
+            match call.decode::<Arguments>() {
+                Ok(arguments) => {
+                    call.encode(&arguments).unwrap();
+                    prop_assert!(call.long.is_none() && call.message.bytes().len() <= bytes.len());
+                }
+                Err(error) => prop_assert_eq!(error, Error::Encoding),
+            }
+        }
+    }
+}

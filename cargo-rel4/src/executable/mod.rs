@@ -211,3 +211,70 @@ fn check_architecture(bytes: &[u8]) -> Result<()> {
     };
     bail!("wrong architecture: built for {found}, not for 64-bit RISC-V")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use zerocopy::IntoBytes;
+
+    /// An SDK program of one segment, which holds the locator and is the entry point.
+    fn sample() -> Vec<u8> {
+        const ADDRESS: u64 = 0x1_0000;
+        const CONTENT: u64 = 64 + 56 + 3 * 64;
+        let names = format!("\0{LOCATOR_SECTION}\0");
+        let (size, names_size) = (size_of::<Locator>() as u64, names.len() as u64);
+        let header = [
+            ADDRESS,
+            64,
+            120,
+            56 << 48 | 64 << 32,
+            2 << 48 | 3 << 32 | 64 << 16 | 1,
+        ];
+        let segment = [5 << 32 | 1, CONTENT, ADDRESS, ADDRESS, size, size, 8];
+        let sections = [
+            [0; 8],
+            [1 << 32 | 1, 2, ADDRESS, CONTENT, size, 0, 8, 0],
+            [3 << 32, 0, 0, CONTENT + size, names_size, 0, 1, 0],
+        ];
+        let parts = [
+            b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xf3\0\x01\0\0\0",
+            header.as_bytes(),
+            segment.as_bytes(),
+            sections.as_bytes(),
+            Locator::EMPTY.as_bytes(),
+            names.as_bytes(),
+        ];
+        parts.concat()
+    }
+
+    fn program(file: Vec<u8>) -> Result<Executable> {
+        let executable = Executable::parse(Path::new("sample"), file)?;
+        executable.flat(1 << 20);
+        executable.check_program().map(|()| executable)
+    }
+
+    #[test]
+    fn the_sample_is_an_sdk_program() {
+        assert!(program(sample()).unwrap().uses_sdk());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(5000))]
+
+        #[test]
+        fn a_damaged_program_is_refused_or_packs_with_its_bundle(
+            damage in prop::collection::vec((0..sample().len(), prop_oneof![0..4u8, any::<u8>()]), 1..4),
+            cut in 0..20 * sample().len(),
+        ) {
+            let mut file = sample();
+            damage.into_iter().for_each(|(offset, byte)| file[offset] = byte);
+            file.truncate(cut);
+            if let Some(program) = program(file).ok().filter(Executable::uses_sdk) {
+                let packed = Executable::parse(&program.path, program.packed(b"bundle")).unwrap();
+                let end = packed.extent().end;
+                prop_assert_eq!(packed.memory(end - 6..end), Some(&b"bundle"[..]));
+            }
+        }
+    }
+}

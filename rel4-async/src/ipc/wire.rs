@@ -203,3 +203,23 @@ impl Channel {
         Ok(Some(attachments))
     }
 }
+
+#[cfg(all(test, not(rel4_loom)))]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use zerocopy::IntoBytes;
+
+    proptest! {
+        #[test]
+        fn any_entry_is_corrupt_or_gives_exactly_its_bytes(words: [usize; ENTRY_WORDS]) {
+            let (entry, mut message) = (Entry::default(), Message::new());
+            entry.iter().zip(words).for_each(|(word, value)| word.set(value));
+            let [_, length, _, _, label @ ..] = words[HEADER].to_le_bytes();
+            let content = words[PAYLOAD..].as_bytes().get(..length.into());
+            let copied = Envelope::of(&entry).map(|envelope| envelope.copy(&entry, &mut message));
+            prop_assert_eq!(copied.ok().map(|()| message.bytes()), content);
+            prop_assert!(content.is_none() || message.label == u32::from_le_bytes(label));
+        }
+    }
+}
