@@ -131,9 +131,13 @@ fn wakes_against_shutdown<const N: usize>() {
 }
 
 /// Whether the task got its result before the abort. Either way it ends once, and at home.
-fn wake_against_abort() -> bool {
+fn wake_against_abort(waker_starts: bool) -> bool {
     let (executor, _) = executor();
     let [mut woken] = wake_from_threads(&executor);
+    // By itself loom would not move the wake ahead of the turn's first look.
+    if waker_starts {
+        thread::yield_now();
+    }
     executor.run_turn();
     let had_finished = woken.task.is_finished();
     woken.task.abort();
@@ -154,9 +158,11 @@ fn wake_against_abort() -> bool {
 #[test]
 fn an_abort_beside_a_wake_ends_the_task_once() {
     static ORDERS: AtomicUsize = AtomicUsize::new(0);
-    model(None, || {
-        ORDERS.fetch_or(1 << usize::from(wake_against_abort()), SeqCst);
-    });
+    fn record(had_finished: bool) {
+        ORDERS.fetch_or(1 << usize::from(had_finished), SeqCst);
+    }
+    model(None, || record(wake_against_abort(false)));
+    model(None, || record(wake_against_abort(true)));
     assert_eq!(ORDERS.load(SeqCst), 0b11, "one order never happened");
 }
 

@@ -8,7 +8,7 @@ use rel4_sys::ring::{Consumer, Corrupt, Producer};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, PartialEq)]
 pub enum Error {
@@ -57,7 +57,7 @@ impl Slot {
 pub struct Buffer(pub Rc<Cell<usize>>);
 
 impl Buffer {
-    pub fn receive(channel: &Rc<Channel>, _: usize) -> std::result::Result<Self, Corrupt> {
+    pub fn receive(channel: &Rc<Channel>, _: usize) -> Result<Self, Corrupt> {
         channel.buffers.update(|received| received + 1);
         Ok(Self(channel.buffers.clone()))
     }

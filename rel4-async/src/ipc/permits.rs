@@ -158,7 +158,6 @@ impl<P: Deref<Target = Permits>> Drop for Place<P> {
 mod tests {
     use super::*;
     use alloc::{boxed::Box, vec::Vec};
-    use core::ops::Deref;
     use core::task::Context;
 
     #[test]
