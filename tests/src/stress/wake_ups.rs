@@ -29,7 +29,7 @@ impl Pauses {
     }
 
     fn next(&mut self) -> usize {
-        if self.left_in_burst == 0 && self.rng.u32(..4096) == 0 {
+        if self.left_in_burst == 0 && self.rng.u32(..1024) == 0 {
             self.left_in_burst = 32;
         }
         let Some(left) = self.left_in_burst.checked_sub(1) else {

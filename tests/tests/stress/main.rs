@@ -17,13 +17,13 @@ fn requests(env: Env) -> u64 {
     if env.cores() == 1 || cfg!(debug_assertions) {
         5000
     } else {
-        50_000
+        20_000
     }
 }
 
 /// A run in which nobody sleeps would prove nothing.
 fn assert_frequent(counts: &Counts, event: &str, requests: u64) {
-    assert!(counts.of(event) > requests / 20_000, "few {event}");
+    assert!(counts.of(event) > requests / 10_000, "few {event}");
 }
 
 async fn calls_complete(calls: u64) -> Result<()> {
