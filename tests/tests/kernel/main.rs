@@ -6,8 +6,10 @@
 extern crate alloc;
 
 mod bare;
+mod cancellation;
 mod fastpath;
 mod fpu;
+mod halt;
 mod hand_over;
 mod irq;
 mod long_work;
