@@ -56,7 +56,8 @@ impl Native {
                 .await?;
         let top = stack.len() - PAGE_SIZE;
         let (tcb, end) = (
-            memory::allocate_for_sdk::<Tcb>().await?,
+            // In a slot of the program's, which may keep the capability after the thread is gone.
+            memory::allocate::<Tcb>().await?,
             memory::allocate_for_sdk::<Notification>().await?,
         );
         let range = stack.address()..stack.address() + top;

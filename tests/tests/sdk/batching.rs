@@ -1,16 +1,18 @@
 //! Many syscalls in flight: their order, their cost, and what dropping one does.
 
-use crate::support::{POLICIES, SCRATCH, leaks_nothing, refusal, require, under_each_policy};
+use crate::support::{
+    POLICIES, SCRATCH, entries, leaks_nothing, refusal, require, under_each_policy,
+};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::pin::pin;
 use futures_util::future::{join, join_all, try_join_all};
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt};
 use rel4::cap::{CapKind, Capability, Frame, Notification, ObjectType, Rights};
-use rel4::memory::{self, Owned, PAGE_SIZE, Slot, allocate};
+use rel4::memory::{self, Mapping, Owned, PAGE_SIZE, Slot, allocate};
 use rel4::syscall::{Policy, set_policy};
 use rel4::task::yield_now;
 use rel4::{Env, KernelError, Result, stats};
@@ -18,12 +20,6 @@ use rel4_sys::syscall_buffer::MAX_CAPACITY;
 
 async fn frames(count: usize) -> Result<Vec<Owned<Frame>>> {
     try_join_all((0..count).map(|_| allocate())).await
-}
-
-/// Kernel entries so far, less those that come with the passing of time.
-fn entries() -> u64 {
-    let stats = stats();
-    stats.kernel_entries - stats.timer_entries
 }
 
 #[rel4::test]
@@ -41,6 +37,26 @@ async fn five_hundred_in_one_task_make_one_batch(env: Env) -> Result<()> {
     assert!(entries < 20, "{entries} kernel entries");
     let by_trap = frames.iter().map(|frame| frame.page_get_address_blocking());
     assert_eq!(addresses, Vec::from_iter(by_trap));
+    Ok(())
+}
+
+#[rel4::test]
+async fn with_256_in_flight_a_hundred_syscalls_share_an_entry(env: Env) -> Result<()> {
+    const PAGES: usize = 2048;
+    require!(env.has_extensions(), "stock seL4 has no ring");
+    let pages = try_join_all((0..PAGES).map(|_| memory::map(PAGE_SIZE))).await?;
+    let remap = async |page: Mapping| page.unmap().await?.map().await;
+    let mut remapped = Vec::with_capacity(PAGES);
+    let mut in_flight = stream::iter(pages).map(remap).buffer_unordered(256);
+    let before = entries();
+    while let Some(page) = in_flight.next().await {
+        remapped.push(page?);
+    }
+    let entries = entries() - before;
+    assert!(
+        entries * 100 <= 2 * PAGES as u64,
+        "{entries} kernel entries"
+    );
     Ok(())
 }
 
@@ -229,7 +245,7 @@ async fn a_dropped_map_leaves_the_slots_next_object_alone(env: Env) -> Result<()
 #[rel4::test]
 async fn ten_thousand_dropped_allocations_all_come_back() -> Result<()> {
     leaks_nothing(async || {
-        for _ in 0..10 {
+        for _ in 0..20 {
             let mut submitted = Vec::from_iter((0..500).map(|_| Box::pin(allocate::<Frame>())));
             for allocation in &mut submitted {
                 assert!(allocation.now_or_never().is_none());

@@ -1,8 +1,9 @@
 //! Running out gives an error that names the resource, and the program goes on.
 
-use crate::support::{leaks_nothing, peer, succeeds};
+use crate::support::{leaks_nothing, peer, require, succeeds};
 use alloc::string::ToString;
 use alloc::vec::Vec;
+use futures_util::future::join_all;
 use rel4::cap::Notification;
 use rel4::memory::{self, SDK_BASE, allocate};
 use rel4::sel4::AsyncNotification;
@@ -62,5 +63,40 @@ async fn vectors_run_out_and_come_back() -> Result<()> {
     let mut waiter = AsyncNotification::new(*notification).await?;
     notification.signal();
     assert_eq!(waiter.wait().await, 0);
+    Ok(())
+}
+
+#[rel4::test]
+async fn more_pages_than_slots_are_refused() -> Result<()> {
+    const BYTES: usize = 400 << 20;
+    require!(memory::usage().free_memory > BYTES, "memory runs out first");
+    let refused = memory::map(BYTES).await.err();
+    assert_eq!(refused, Some(Error::OutOf(Resource::Slots)));
+    Ok(())
+}
+
+#[rel4::test]
+async fn threads_run_out_and_come_back() -> Result<()> {
+    let builder = thread::Builder::new()
+        .stack(64 << 10)
+        .backend(thread::Backend::Notify);
+    let (stop, stopped) = async_channel::bounded::<()>(1);
+    let start = || {
+        let stopped = stopped.clone();
+        builder.clone().spawn(async move || stopped.recv().await)
+    };
+    let mut threads = Vec::new();
+    let error = loop {
+        match start().await {
+            Ok(thread) => threads.push(thread),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(error, Error::OutOf(Resource::Threads));
+    // The SDK's own threads count too.
+    assert!((250..256).contains(&threads.len()));
+    stop.close();
+    join_all(threads).await;
+    assert!(start().await?.await.is_err());
     Ok(())
 }

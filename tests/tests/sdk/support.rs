@@ -40,6 +40,12 @@ pub async fn leaks_nothing(scenario: impl AsyncFn() -> Result<()>) -> Result<()>
     Ok(())
 }
 
+/// Kernel entries so far, less those that come with the passing of time.
+pub fn entries() -> u64 {
+    let stats = rel4::stats();
+    stats.kernel_entries - stats.timer_entries
+}
+
 /// The kernel's error in `result`.
 #[track_caller]
 pub fn refusal<T>(result: Result<T>) -> KernelError {

@@ -49,14 +49,12 @@ async fn an_aborted_task_is_dropped() {
 #[rel4::test]
 async fn timers_fire_in_the_order_of_their_deadlines() {
     let fired = Rc::new(RefCell::new(Vec::new()));
-    // No deadline can pass before its task has started, however slow the machine.
-    let origin = Rc::new(Cell::new(None));
+    let first = Instant::now() + 20 * MILLISECOND;
     let start = |step: u32| {
-        let (fired, origin) = (fired.clone(), origin.clone());
+        let fired = fired.clone();
         spawn(async move {
-            let first = origin.get().unwrap_or(Instant::now() + 20 * MILLISECOND);
-            origin.set(Some(first));
             let deadline = first + step * MILLISECOND;
+            // On a slow machine a task may start too late to have a place in the order.
             let in_time = Instant::now() < first;
             sleep_until(deadline).await;
             assert!(Instant::now() >= deadline);

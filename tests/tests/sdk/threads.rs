@@ -7,8 +7,8 @@ use core::future::pending;
 use core::hint::black_box;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::future::{join_all, try_join_all};
-use rel4::cap::Frame;
-use rel4::memory::{self, allocate};
+use rel4::cap::{Capability, Frame};
+use rel4::memory::{self, PAGE_SIZE, allocate};
 use rel4::thread::{self, Backend, Builder};
 use rel4::time::{Duration, sleep};
 use rel4::{Env, Error, Result};
@@ -97,8 +97,6 @@ async fn a_thread_drops_its_tasks_and_gives_everything_back(env: Env) -> Result<
             .await?
             .await;
         assert_eq!(Arc::strong_count(&witness), 1);
-        // The broker learns of the end a moment later.
-        Builder::new().spawn_blocking(|| ()).await?.await;
         Ok(())
     })
     .await
@@ -146,5 +144,17 @@ async fn each_thread_keeps_its_floating_point_registers() -> Result<()> {
     };
     let other = Builder::new().spawn(async move || sum(0.25)).await?;
     assert_eq!((sum(0.5), other.await), (50.0, 25.0));
+    Ok(())
+}
+
+#[rel4::test]
+async fn the_capability_of_an_ended_thread_never_names_a_mapping() -> Result<()> {
+    let thread = Builder::new().spawn_blocking(|| ()).await?;
+    let stale = thread.tcb();
+    thread.await;
+    memory::usage();
+    // Single pages fill every gap in the SDK's slots.
+    let _pages = try_join_all((0..500).map(|_| memory::map(PAGE_SIZE))).await?;
+    assert_eq!(rel4_sys::trap::identify(stale.cptr()), 0);
     Ok(())
 }

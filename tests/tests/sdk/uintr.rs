@@ -1,7 +1,7 @@
 //! User interrupts, on plain threads that have no runtime in the way.
 #![allow(unsafe_code)]
 
-use crate::support::{SCRATCH, outcome, page_fault, peer, require};
+use crate::support::{SCRATCH, entries, outcome, page_fault, peer, require};
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use rel4::cap::{Capability, Notification, Rights, Tcb};
@@ -10,7 +10,7 @@ use rel4::memory::{self, Owned, Slot, allocate};
 use rel4::process::{Access, ExitStatus, Fault};
 use rel4::thread::{self, Backend, Builder, JoinHandle};
 use rel4::time::{Duration, sleep};
-use rel4::{Env, Error, Resource, Result, stats};
+use rel4::{Env, Error, Resource, Result};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
 use rel4_tests::sdk::WINDOW;
@@ -105,14 +105,16 @@ async fn a_handler_interrupts_a_busy_loop_with_no_kernel_entry(env: Env) -> Resu
         }
     };
     ring_until(1);
-    let before = stats();
-    ring_until(RECEIVED.load(SeqCst) + ROUNDS);
-    let after = stats();
+    let measure = |_| {
+        let before = entries();
+        ring_until(RECEIVED.load(SeqCst) + ROUNDS);
+        entries() - before
+    };
+    // The watchdog wakes at most once in a test, so one of two measurements is without it.
+    let fewest = (0..2).map(measure).min();
     MEASURED.store(true, SeqCst);
-    assert!(listener.join().await > ROUNDS);
-    let ticks = after.timer_entries - before.timer_entries;
-    // The one is the second reading of the counters.
-    assert_eq!(after.kernel_entries - before.kernel_entries - ticks, 1);
+    assert!(listener.join().await > 2 * ROUNDS);
+    assert_eq!(fewest, Some(1), "reading the counters is the only entry");
     Ok(())
 }
 
