@@ -3,7 +3,7 @@
 use std::future::{pending, poll_fn};
 use std::task::Poll;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures::stream::{FuturesUnordered, StreamExt};
 use proptest::prelude::*;
 use rel4_executor::{Priority, yield_now};
 
