@@ -57,10 +57,13 @@ async fn main(env: Env) -> Result<()> {
     // The first round grows the heap.
     measure(Mode::Async { in_flight: 512 }).await?;
     println!(
-        "{} cores, {:?} backend, {PAIRS} map+unmap pairs a row",
+        "cores: {}, backend: {:?}, map+unmap pairs in each row: {PAIRS}",
         env.cores(),
         thread::backend()
     );
+    if !env.has_extensions() {
+        println!("stock seL4 traps for every call, and does not count its entries");
+    }
     println!("mode   in flight  us/pair  speed-up  entries/pair  entries/syscall");
     let sync = measure(Mode::Sync).await?;
     let print_row = |mode: &str, in_flight: usize, cost: &Cost| {

@@ -1,7 +1,9 @@
 //! The server: a pool of unmapped pages, and the queue of requests for them.
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use async_channel::{Receiver, Sender};
+use core::cell::RefCell;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rel4::Result;
 use rel4::memory::{self, Mapping, PAGE_SIZE, Unmapped};
@@ -23,23 +25,35 @@ pub enum Mode {
 
 impl Mode {
     /// Maps or unmaps every page.
-    async fn apply<A, B, F>(self, pages: Vec<A>, syscall: impl Fn(A) -> F) -> Result<Vec<B>>
-    where
-        F: Future<Output = Result<B>>,
-    {
-        match self {
-            Self::Sync => pages
-                .into_iter()
-                .map(|page| rel4::blocking(syscall(page)))
-                .collect(),
-            Self::Async { in_flight } => {
-                stream::iter(pages)
-                    .map(syscall)
-                    .buffer_unordered(in_flight)
-                    .try_collect()
-                    .await
+    async fn apply<A: 'static, B: 'static>(
+        self,
+        pages: Vec<A>,
+        syscall: impl AsyncFn(A) -> Result<B> + Copy + 'static,
+    ) -> Result<Vec<B>> {
+        let mut done = Vec::with_capacity(pages.len());
+        let Self::Async { in_flight } = self else {
+            for page in pages {
+                done.push(rel4::blocking(syscall(page))?);
             }
+            return Ok(done);
+        };
+        // Each task has one syscall in flight, and takes the next page when that is answered.
+        let work = Rc::new(RefCell::new((pages, done)));
+        let start_task = |_| {
+            let work = work.clone();
+            rel4::spawn(async move {
+                let next_page = || work.borrow_mut().0.pop();
+                while let Some(page) = next_page() {
+                    let page = syscall(page).await?;
+                    work.borrow_mut().1.push(page);
+                }
+                Ok::<_, rel4::Error>(())
+            })
+        };
+        for task in Vec::from_iter((0..in_flight).map(start_task)) {
+            task.await??;
         }
+        Ok(work.take().1)
     }
 }
 
