@@ -62,10 +62,7 @@ impl Call {
     /// Replaces the content.
     #[inline]
     pub fn encode(&mut self, value: &impl Serialize) -> Result<()> {
-        match postcard::to_slice(value, &mut [0; Message::MAX_BYTES]) {
-            Ok(bytes) => self.message.set_bytes(bytes),
-            Err(_) => self.encode_long(value),
-        }
+        (self.message.encode(value)).or_else(|_| self.encode_long(value))
     }
 
     #[inline(never)]

@@ -32,6 +32,7 @@ mod calls;
 mod channel;
 mod channels;
 mod client;
+mod encoder;
 mod inbox;
 mod layout;
 mod message;

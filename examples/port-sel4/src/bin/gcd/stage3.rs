@@ -1,6 +1,5 @@
 //! Stage 3, both ends async: a typed service over shared rings, with many calls in flight.
 
-use core::cell::Cell;
 use core::convert::Infallible;
 use futures_util::future::try_join_all;
 use port_sel4::SERVER;
@@ -27,20 +26,24 @@ pub async fn server() -> Result<Infallible> {
 
 pub async fn client(control: Endpoint) -> Result<Infallible> {
     let server = DivisorsClient::connect(SERVER).await?;
-    let right = Cell::new(0);
+    let mut right = 0;
     loop {
-        let mut message = Message::from_words(&[right.take()])?;
+        let mut message = Message::from_words(&[right])?;
         control.call(&mut message).await?;
         let [calls, in_flight] = *message.words() else {
             return Err(Error::Encoding);
         };
-        let ask = async |first| {
-            for n in (first..=calls).step_by(in_flight) {
-                let answer = server.gcd(21 * n, 34 * n).await?;
-                right.update(|right| right + usize::from(answer == n));
-            }
-            Ok::<_, Error>(())
-        };
-        try_join_all((1..=in_flight).map(ask)).await?;
+        let share = |first| (first..=calls).step_by(in_flight);
+        let tasks = (1..=in_flight).map(|first| rel4::spawn(ask(server.clone(), share(first))));
+        right = try_join_all(tasks).await?.into_iter().sum::<Result<_>>()?;
     }
+}
+
+/// Makes a call for each number, and counts the right answers.
+async fn ask(server: DivisorsClient, numbers: impl Iterator<Item = usize>) -> Result<usize> {
+    let mut right = 0;
+    for n in numbers {
+        right += usize::from(server.gcd(21 * n, 34 * n).await? == n);
+    }
+    Ok(right)
 }
