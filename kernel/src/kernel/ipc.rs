@@ -29,13 +29,7 @@ impl Kernel {
             && let State::Receiving { grant, .. } = receiver.state.get()
         {
             endpoint.threads.remove(receiver);
-            transfer(
-                sender,
-                receiver,
-                Some(endpoint),
-                badge,
-                rights.allow(Rights::GRANT),
-            );
+            transfer(sender, receiver, Some(endpoint), badge, rights.get());
             self.wake(receiver);
             if call {
                 await_reply(sender, rights, receiver, grant);
@@ -73,13 +67,7 @@ impl Kernel {
             } = sender.state.get()
         {
             self.remove_sender(endpoint, sender);
-            transfer(
-                sender,
-                receiver,
-                Some(endpoint),
-                badge,
-                rights.allow(Rights::GRANT),
-            );
+            transfer(sender, receiver, Some(endpoint), badge, rights.get());
             if call {
                 await_reply(sender, rights, receiver, grant);
             } else {
@@ -101,7 +89,12 @@ impl Kernel {
         if caller.fault.get().is_some() {
             self.answer_fault(sender, caller);
         } else {
-            transfer(sender, caller, None, 0, grant);
+            let rights = if grant {
+                Rights::GRANT
+            } else {
+                Rights::empty()
+            };
+            transfer(sender, caller, None, 0, rights);
             self.wake(caller);
         }
     }
@@ -142,11 +135,11 @@ fn transfer(
     receiver: Ref<Thread>,
     endpoint: Option<Ref<WaitQueue>>,
     badge: usize,
-    grant: bool,
+    rights: Rights,
 ) {
     let info = if let Some(fault) = sender.fault.get() {
         super::fault::store_report(sender, fault, receiver)
-    } else if grant && sender.context.info().caps() != 0 {
+    } else if rights.contains(Rights::GRANT) && sender.context.info().caps() != 0 {
         let caps = ExtraCaps::of_message(sender);
         let slots = caps.as_ref().map_or(&[][..], ExtraCaps::slots);
         transfer_caps(slots, receiver, endpoint, copy_message(sender, receiver))
