@@ -82,7 +82,7 @@ async fn frames_for(length: usize) -> Result<(Frames, usize)> {
 }
 
 impl Unmapped {
-    /// Maps the frames again, where they were: one `page_map` for each.
+    /// Maps the frames again, where they were: one `page_map` for each. An error frees them.
     #[inline]
     pub async fn map(self) -> Result<Mapping> {
         self.frames.map(OWN_VSPACE, self.address).await?;

@@ -7,7 +7,7 @@ use crate::cap::{self, CNode, Capability, Frame, OWN_CNODE, Object, ObjectType, 
 use crate::{Error, Result};
 use core::ops::{Deref, Range};
 use rel4_sys::label::Label;
-use rel4_sys::object::{MAX_UNTYPED_BITS, MIN_UNTYPED_BITS};
+use rel4_sys::object::{MAX_UNTYPED_BITS, MIN_UNTYPED_BITS, SLOT_BITS};
 
 /// Objects of one kind, in consecutive slots and at consecutive addresses, in a block of their own.
 #[derive(Debug)]
@@ -73,7 +73,7 @@ impl Drop for Objects {
 #[derive(Debug)]
 pub struct Owned<T> {
     cap: T,
-    _objects: Objects,
+    objects: Objects,
 }
 
 impl<T: Capability> Owned<T> {
@@ -81,7 +81,7 @@ impl<T: Capability> Owned<T> {
         let objects = Objects::new(user, kind, size_argument, 1).await?;
         Ok(Self {
             cap: cap::typed(objects.first_slot),
-            _objects: objects,
+            objects,
         })
     }
 
@@ -92,9 +92,18 @@ impl<T: Capability> Owned<T> {
 }
 
 impl Owned<CNode> {
-    /// The slot that `depth` bits of `index` reach from this CNode.
-    pub const fn slot(&self, index: usize, depth: u8) -> Path {
-        self.cap.slot(index, depth)
+    /// One of its own slots. [`Path::new`] reaches through the CNodes that it holds.
+    ///
+    /// # Panics
+    /// If it has no such slot.
+    #[track_caller]
+    pub fn slot(&self, index: usize) -> Path {
+        let bits = store::bits_of(self.objects.block) - SLOT_BITS;
+        assert!(
+            index >> bits == 0,
+            "no slot {index} in a CNode of {bits} bits"
+        );
+        self.cap.slot(index, bits as u8)
     }
 }
 

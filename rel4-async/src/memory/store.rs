@@ -76,6 +76,11 @@ pub(super) fn take_block(bits: usize, user: User, count: usize) -> Result<(Block
     })
 }
 
+/// The size of a block that has been taken, as a power of two.
+pub(super) fn bits_of(block: Block) -> usize {
+    STORE.with(|store| store.tree.bits(block))
+}
+
 /// Refuses at once a number of frames that would take all that is left, and still fail.
 pub(super) fn check_frames(count: usize) -> Result<()> {
     persist(|Store { slots, tree }| {

@@ -94,6 +94,10 @@ impl Tree {
         self.splits[usize::from(block.split)].first_slot as usize + usize::from(block.part)
     }
 
+    pub fn bits(&self, block: Block) -> usize {
+        self.splits[usize::from(block.split)].bits.into()
+    }
+
     /// Adds memory that the process was born with.
     pub fn add(&mut self, slot: usize, bits: usize) {
         self.record(Split::UNUSED.parent, slot, bits, 1);
@@ -128,7 +132,7 @@ impl Tree {
 
     /// Takes back a block that has been revoked.
     pub fn give(&mut self, block: Block) {
-        self.free_bytes += 1 << self.splits[usize::from(block.split)].bits;
+        self.free_bytes += 1 << self.bits(block);
         self.free_part(block);
     }
 

@@ -89,7 +89,7 @@ impl Loaded {
             .await?;
         let tcb = memory::allocate::<Tcb>().await?;
         let faults = memory::allocate::<Endpoint>().await?;
-        let target = |index| cnode.slot(index, cnode_bits as u8);
+        let target = |index| cnode.slot(index);
         let fixed = [
             (slot::TCB, tcb.0),
             (slot::CNODE, cspace.cptr()),

@@ -15,6 +15,7 @@ use crate::{Error, Result, boot, memory};
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt;
 use core::pin::Pin;
 use core::task::{Context, Poll, ready};
 use futures_channel::oneshot;
@@ -100,6 +101,9 @@ impl Builder {
 
     /// Starts a thread that runs the future of `main` on a runtime of its own. When that future is
     /// done, the thread's other tasks are dropped.
+    ///
+    /// # Dropping the future
+    /// The thread has not started, and what was made for it is freed.
     pub async fn spawn<F>(
         self,
         main: impl FnOnce() -> F + Send + 'static,
@@ -177,6 +181,12 @@ impl<T> Future for JoinHandle<T> {
         let result = ready!(Pin::new(&mut self.result).poll(task));
         self.thread.take().inspect(|thread| thread.wait_for_end());
         Poll::Ready(result.expect("a thread ends only with its result"))
+    }
+}
+
+impl<T> fmt::Debug for JoinHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JoinHandle").field(&self.tcb).finish()
     }
 }
 

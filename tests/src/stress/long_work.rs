@@ -61,7 +61,7 @@ impl Flood {
         let phase = self.phase.load(SeqCst);
         // With no caller to save, this only checks that the slot is empty.
         let is_empty = |index| {
-            let slot = self.cnode.slot(index, SLOT_BITS);
+            let slot = self.cnode.slot(index);
             slot.cnode_save_caller_blocking().is_ok()
         };
         let [first, last, first_again] = [0, ENDPOINTS - 1, 0].map(is_empty);

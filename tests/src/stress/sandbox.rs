@@ -81,10 +81,10 @@ impl Sandbox {
         let done = memory::allocate::<Notification>().await?;
         let faults = memory::allocate::<Endpoint>().await?;
         let never = memory::allocate::<Notification>().await?;
-        let fixed_slot = |cptr| fixed.slot(cptr - ROOT, DEPTH as u8);
+        let fixed_slot = |cptr| fixed.slot(cptr - ROOT);
         for (target, source) in [
-            (top.slot(0, 1), arena.path()),
-            (top.slot(1, 1), fixed.path()),
+            (top.slot(0), arena.path()),
+            (top.slot(1), fixed.path()),
             (fixed_slot(ROOT), arena.path()),
             (fixed_slot(DONE), done.path()),
             (fixed_slot(FAULTS), faults.path()),
@@ -122,7 +122,7 @@ impl Sandbox {
     }
 
     pub fn slot(&self, index: usize) -> Path {
-        self.arena.slot(index, DEPTH as u8)
+        self.arena.slot(index)
     }
 
     /// Copies a capability into the arena.
@@ -133,7 +133,7 @@ impl Sandbox {
     /// Has the kernel report an actor's fault on the console.
     pub async fn remove_fault_endpoint(&self) -> Result<()> {
         // SAFETY: the slot holds a copy.
-        unsafe { self.fixed.slot(FAULTS - ROOT, DEPTH as u8).cnode_delete() }.await
+        unsafe { self.fixed.slot(FAULTS - ROOT).cnode_delete() }.await
     }
 
     /// For a thread that has this CSpace, and runs the process's code.

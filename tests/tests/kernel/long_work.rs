@@ -19,7 +19,7 @@ fn is_full(cnode: &Owned<CNode>, index: usize) -> Result<bool> {
     let copy = Slot::new()?;
     _ = copy
         .path()
-        .cnode_copy_blocking(cnode.slot(index, BITS), Rights::all());
+        .cnode_copy_blocking(cnode.slot(index), Rights::all());
     Ok(copy.kind() == CapKind::Endpoint)
 }
 

@@ -323,9 +323,7 @@ async fn a_failed_lookup_comes_with_its_details() -> Result<()> {
         assert_eq!(refusal(fill(0b1_0100, 5).await), failed(too_short));
         assert_eq!(refusal(fill(0, 65).await), RangeError { min: 1, max: 64 });
         fill(0b101_0010, 7).await?;
-        copy.path()
-            .cnode_copy(cnode.slot(2, 4), Rights::all())
-            .await?;
+        copy.path().cnode_copy(cnode.slot(2), Rights::all()).await?;
         assert_eq!(copy.kind(), CapKind::Tcb);
         Ok(())
     })

@@ -255,3 +255,10 @@ async fn threads_allocate_side_by_side(env: Env) -> Result<()> {
     let threads = try_join_all((0..4).map(spawn)).await?;
     try_join_all(threads).await.map(drop)
 }
+
+#[rel4::test]
+#[should_panic(expected = "no slot 16 in a CNode of 4 bits")]
+async fn a_cnode_gives_only_its_own_slots() {
+    let cnode = memory::allocate_cnode(4).await.unwrap();
+    assert_ne!(cnode.slot(15), cnode.slot(16));
+}

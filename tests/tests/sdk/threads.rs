@@ -4,7 +4,7 @@ use crate::support::leaks_nothing;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::future::pending;
-use core::hint::black_box;
+use core::hint::{black_box, spin_loop};
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::future::{join_all, try_join_all};
 use rel4::cap::{Capability, Frame};
@@ -47,7 +47,11 @@ async fn a_thread_of_higher_priority_has_only_its_own_core(env: Env) -> Result<(
     assert!(RAN.load(SeqCst));
     here.await;
     if env.cores() > 1 {
-        let spin = || while !RELEASED.load(SeqCst) {};
+        let spin = || {
+            while !RELEASED.load(SeqCst) {
+                spin_loop()
+            }
+        };
         let there = urgent.core(1).spawn_blocking(spin).await?;
         sleep(Duration::from_millis(1)).await;
         RELEASED.store(true, SeqCst);

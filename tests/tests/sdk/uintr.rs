@@ -1,16 +1,17 @@
 //! User interrupts, on plain threads that have no runtime in the way.
 #![allow(unsafe_code)]
 
-use crate::support::{SCRATCH, entries, outcome, page_fault, peer, require};
+use crate::support::{SCRATCH, entries, outcome, page_fault, peer, refusal, require};
 use alloc::vec::Vec;
+use core::hint::spin_loop;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use rel4::cap::{Capability, Notification, Rights, Tcb};
+use rel4::cap::{CapKind, Capability, Notification, Rights, Tcb};
 use rel4::device::Mmio;
 use rel4::memory::{self, Owned, Slot, allocate};
 use rel4::process::{Access, ExitStatus, Fault};
 use rel4::thread::{self, Backend, Builder, JoinHandle};
 use rel4::time::{Duration, sleep};
-use rel4::{Env, Error, Resource, Result};
+use rel4::{Env, Error, KernelError, Resource, Result};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
 use rel4_tests::sdk::WINDOW;
@@ -154,7 +155,9 @@ async fn a_receiver_that_is_off_its_core_is_woken(env: Env) -> Result<()> {
     };
     let crowd = || {
         CROWDED.store(true, SeqCst);
-        while !WOKEN.load(SeqCst) {}
+        while !WOKEN.load(SeqCst) {
+            spin_loop()
+        }
     };
     for backend in backends(env) {
         CROWDED.store(false, SeqCst);
@@ -189,7 +192,9 @@ async fn a_deadline_wakes_a_receiver_that_is_off_its_core(env: Env) -> Result<()
     for backend in backends(env) {
         WOKEN.store(false, SeqCst);
         let listener = Listener::start(Builder::new().priority(200), backend, doze).await?;
-        while !WOKEN.load(SeqCst) {}
+        while !WOKEN.load(SeqCst) {
+            spin_loop()
+        }
         assert_eq!(listener.join().await, 0);
     }
     Ok(())
@@ -222,6 +227,29 @@ async fn the_eighth_receiver_of_a_core_falls_back(env: Env) -> Result<()> {
             assert_eq!(thread.await, Backend::Aia);
         }
     }
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_detached_thread_can_be_attached_again(env: Env) -> Result<()> {
+    require!(env.uintr_control().is_some(), "no guest files");
+    let (thread, slots) = (allocate::<Tcb>().await?, [Slot::new()?, Slot::new()?]);
+    let attach = |slot: &Slot| {
+        env.uintr_control()
+            .unwrap()
+            .uintr_attach(*thread, slot.path())
+    };
+    attach(&slots[0]).await?;
+    assert_eq!(
+        refusal(attach(&slots[1]).await),
+        KernelError::IllegalOperation
+    );
+    thread.tcb_detach_uintr().await?;
+    attach(&slots[1]).await?;
+    assert_eq!(
+        slots.each_ref().map(Slot::kind),
+        [CapKind::Null, CapKind::Frame]
+    );
     Ok(())
 }
 
