@@ -38,8 +38,15 @@ pub async fn serve(name: &str) -> Result<u8> {
     }
 }
 
-/// It rounds, so it shows a floating-point mode that has leaked from another thread.
+/// It shows what has leaked from another thread's CSRs: it reads a counter, and it rounds.
+#[allow(unsafe_code)]
 fn answer(value: usize) -> usize {
+    // The firmware would let `time` be read whatever `scounteren` says.
+    #[cfg(target_arch = "riscv64")]
+    // SAFETY: it only reads the counter.
+    unsafe {
+        core::arch::asm!("rdinstret {}", out(reg) _, options(nomem, nostack));
+    }
     (value as f64 / 3.0).to_bits() as usize
 }
 

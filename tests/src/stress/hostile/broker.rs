@@ -84,7 +84,7 @@ impl Sender {
             Field::Id => self.id.wrapping_sub(rng.usize(..3)),
             Field::Small => rng.usize(..9),
             Field::Any => awkward_word(rng),
-            Field::Capacity => 1 << rng.u32(..14),
+            Field::Capacity => [1 << rng.u32(..14), rng.usize(..4)][rng.usize(..4) / 3],
             Field::Bytes => PAGE_SIZE << [rng.u32(..3), rng.u32(..12)][rng.usize(..5) / 4],
             Field::Doorbell | Field::Zero => 0,
             Field::Side => rng.usize(..2),
@@ -96,7 +96,7 @@ impl Sender {
 
     fn request(&self, number: usize, rng: &mut Rng) -> Vec<u8> {
         let mut bytes = Vec::from([number as u8]);
-        for &field in *REQUESTS.get(number).unwrap_or(&&[Field::Id][..]) {
+        for &field in *REQUESTS.get(number).unwrap_or(&&[Field::Any][..]) {
             self.field(field, rng, &mut bytes);
         }
         match rng.u8(..16) {

@@ -7,7 +7,7 @@ use crate::stress::sandbox::{Sandbox, slot};
 use crate::stress::{any_core, awkward_word};
 use alloc::vec::Vec;
 use fastrand::Rng;
-use rel4::{Env, Result};
+use rel4::{Env, Error, Resource, Result};
 
 const STEPS: u64 = 300;
 const CSRS: usize = 4096;
@@ -64,7 +64,10 @@ pub async fn episode(rng: &mut Rng) -> Result<u64> {
         let mut actor = Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?;
         if let Some(control) = Env::get().uintr_control() {
             // With no free file it stays in U-mode, which is worth trying too.
-            _ = control.uintr_attach(*actor.tcb, sandbox.slot(index)).await;
+            match control.uintr_attach(*actor.tcb, sandbox.slot(index)).await {
+                Err(Error::OutOf(Resource::GuestFiles)) => {}
+                attached => attached?,
+            }
         }
         actor.start(rng.u64(..), STEPS, |_, rng| step(rng))?;
         actors.push(actor);
