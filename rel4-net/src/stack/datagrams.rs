@@ -20,24 +20,32 @@ pub struct Datagrams {
     pub port: u16,
     /// When the datagram that smoltcp holds is dropped.
     expiry: Instant,
+    /// When a socket that has been closed goes, whatever its pipe claims to hold.
+    last_call: Instant,
 }
 
 impl Datagrams {
     pub fn new(port: u16) -> Self {
+        Self {
+            udp: Self::bind(port),
+            port,
+            expiry: NEVER,
+            last_call: NEVER,
+        }
+    }
+
+    fn bind(port: u16) -> Lone<Socket<'static>> {
         let buffer =
             |count, bytes| PacketBuffer::new(vec![PacketMetadata::EMPTY; count], vec![0; bytes]);
         let mut udp = Socket::new(buffer(64, 24 << 10), buffer(1, MAX_DATAGRAM));
         udp.bind(port).expect("the port is not 0");
-        Self {
-            udp: Lone::new(udp),
-            port,
-            expiry: NEVER,
-        }
+        Lone::new(udp)
     }
 
-    /// Whether all that the application wrote has been sent or dropped.
-    pub fn is_drained(&self, pipe: &Pipe) -> bool {
-        self.expiry == NEVER && pipe.peek_record().is_none()
+    /// For a socket that has been closed: whether what was written has had its chance to be sent.
+    pub fn can_go(&mut self, pipe: &Pipe, now: Instant) -> bool {
+        self.last_call = self.last_call.min(now + PATIENCE);
+        now >= self.last_call || (self.expiry == NEVER && pipe.peek_record().is_none())
     }
 
     /// Does what can be done, and returns when to come again.
@@ -52,7 +60,7 @@ impl Datagrams {
             _ = udp.recv();
         }
         if wire.now >= self.expiry {
-            *self = Self::new(self.port);
+            self.udp = Self::bind(self.port);
         }
         for _ in 0..BURST {
             let due = wire.transmit(&mut self.udp.set);

@@ -80,7 +80,7 @@ impl Engine {
     pub fn poll(&mut self) {
         self.wire.now = now();
         self.wire.link.release_delayed(self.wire.now);
-        // Output first, and again after the input: the device starts on it meanwhile.
+        // Output first, so that the device sends it while the input is taken in.
         self.visit_marked();
         for _ in 0..BUDGET {
             let has_room = self.wire.link.nic.can_send();
@@ -229,8 +229,8 @@ impl Engine {
             }
             Kind::Datagrams(datagrams) => {
                 socket.due = datagrams.serve(pipe, &mut self.wire);
-                is_done =
-                    is_closed && (wishes.contains(Flags::ABORTED) || datagrams.is_drained(pipe));
+                is_done = is_closed
+                    && (wishes.contains(Flags::ABORTED) || datagrams.can_go(pipe, self.wire.now));
             }
         }
         let reached = pipe.reached().unwrap_or(socket.reported);

@@ -1,7 +1,7 @@
 //! The virtio-net driver, on the queues and the transport of `virtio-drivers`.
 //!
 //! That crate's own network driver notifies the device for every frame, and negotiates event
-//! indices, under which it cannot turn interrupts off. Here a batch takes one notification at most,
+//! indices, under which it cannot turn interrupts off. Here frames share a notification,
 //! and interrupts are on only while the stack waits.
 #![allow(unsafe_code)]
 
@@ -25,6 +25,8 @@ const QUEUE_SIZE: usize = 256;
 const BUFFER_BYTES: usize = 2048;
 /// The device's header, which stays zero on the way out, since nothing is offloaded.
 const HEADER: usize = 12;
+/// In a long batch the device is told after this many frames, and sends them during the rest.
+const FRAMES_PER_KICK: usize = 8;
 const RECEIVE: u16 = 0;
 const TRANSMIT: u16 = 1;
 const FEATURE_MAC: u64 = 1 << 5;
@@ -60,7 +62,8 @@ struct Queue {
     /// The frames that the device has, by token.
     lent: [Option<Frame>; QUEUE_SIZE],
     index: u16,
-    has_additions: bool,
+    /// Buffers that the device has not been told of.
+    additions: usize,
 }
 
 impl Queue {
@@ -71,7 +74,7 @@ impl Queue {
             ring,
             lent: [const { None }; _],
             index,
-            has_additions: false,
+            additions: 0,
         }))
     }
 
@@ -86,7 +89,7 @@ impl Queue {
             }
         };
         self.lent[usize::from(token.expect("there is a descriptor for each buffer"))] = Some(frame);
-        self.has_additions = true;
+        self.additions += 1;
     }
 
     /// A frame that the device is done with, and how many bytes it wrote.
@@ -179,6 +182,9 @@ impl Nic {
     pub fn send(&mut self, frame: Frame) {
         self.outgoing.lend(frame, false);
         self.counts.sent += 1;
+        if self.outgoing.additions == FRAMES_PER_KICK {
+            self.notify();
+        }
     }
 
     pub fn discard(&mut self, frame: Frame) {
@@ -188,7 +194,7 @@ impl Nic {
     /// Tells the device of the buffers that it has been given, unless it is looking already.
     pub fn notify(&mut self) {
         for queue in [&mut self.outgoing, &mut self.incoming] {
-            if core::mem::take(&mut queue.has_additions) {
+            if core::mem::take(&mut queue.additions) != 0 {
                 // The device asks for notifications, fences, and looks at the ring again.
                 fence(SeqCst);
                 if queue.ring.should_notify() {

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use rel4::task::yield_now;
 use rel4::time::{Duration, timeout};
 use rel4_net::{Error, Impairment, Network, Result, TcpListener, TcpStream, UdpSocket};
-use rel4_net::{blocking, stack};
+use rel4_net::{MAX_SOCKETS, blocking, stack};
 
 fn is_invalid<T>(result: Result<T>) -> bool {
     matches!(result, Err(Error::System(rel4::Error::InvalidInput(_))))
@@ -63,6 +63,25 @@ async fn sockets_run_out_and_come_back() -> Result<()> {
         }
         drop(last);
         host.sockets_come_back().await?;
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn the_stack_has_memory_for_all_its_sockets() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let mut pairs = Vec::new();
+    for _ in 0..(MAX_SOCKETS - 1) / 2 / 15 {
+        pairs.extend(try_join_all((0..15).map(|_| host.pair())).await?);
+    }
+    let _last = UdpSocket::bind(&host.network, 0).await?;
+    assert_eq!(host.network.status().await?.sockets, MAX_SOCKETS);
+    assert_eq!(host.pair().await.err(), Some(Error::OutOfSockets));
+    for (near, _) in &pairs {
+        near.write_all(b"!").await?;
+    }
+    for (_, far) in &pairs {
+        assert_eq!(far.read(&mut [0; 2]).await, Ok(1));
     }
     Ok(())
 }
