@@ -1,6 +1,9 @@
 //! The short poll before a sleep. Waking a sleeping core costs a hundred times a look at memory, so
 //! a thread that expects news from another core looks for a while first: twice as long as news has
 //! lately taken to come, or not at all once that is too long.
+//!
+//! Under a hypervisor the peer's core may be unable to run until this one sleeps, and then news
+//! always comes just after the poll. So polls that keep failing are left out more and more often.
 
 use crate::time;
 use core::cell::Cell;
@@ -8,11 +11,15 @@ use core::time::Duration;
 use rel4_sys::trap;
 
 const LONGEST: Duration = Duration::from_micros(500);
+const MOST_SKIPS: u8 = 127;
 
 pub struct Spin {
     /// In ticks, like `longest`.
     window: Cell<u64>,
     longest: u64,
+    /// How many polls are still to be left out, and how many after the next that fails.
+    skips: Cell<u8>,
+    penalty: Cell<u8>,
 }
 
 impl Spin {
@@ -20,6 +27,8 @@ impl Spin {
         Self {
             window: Cell::new(0),
             longest: time::ticks_in(LONGEST),
+            skips: Cell::new(0),
+            penalty: Cell::new(0),
         }
     }
 
@@ -32,13 +41,20 @@ impl Spin {
         sleep: impl FnOnce() -> bool,
     ) -> bool {
         let start = trap::ticks();
-        let end = deadline.min(start + self.window.get());
-        let mut now = start;
-        while now < end {
-            if news(now) {
-                return false;
+        if let Some(skips) = self.skips.get().checked_sub(1) {
+            self.skips.set(skips);
+        } else if self.window.get() != 0 {
+            let end = deadline.min(start + self.window.get());
+            let mut now = start;
+            while now < end {
+                if news(now) {
+                    self.penalty.update(|penalty| penalty / 2);
+                    return false;
+                }
+                now = trap::ticks();
             }
-            now = trap::ticks();
+            let next = MOST_SKIPS.min(2 * self.penalty.get() + 1);
+            self.skips.set(self.penalty.replace(next));
         }
         let slept = sleep();
         let now = trap::ticks();
