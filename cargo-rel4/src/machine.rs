@@ -146,7 +146,11 @@ impl<'a> Machine<'a> {
     }
 
     /// Copies the output to `out` until the boot ends, or returns `None` once `until` has appeared.
-    pub fn relay(&mut self, out: &mut dyn Write, until: Option<&str>) -> Result<Option<Ending>> {
+    pub(crate) fn relay(
+        &mut self,
+        out: &mut dyn Write,
+        until: Option<&str>,
+    ) -> Result<Option<Ending>> {
         let mut recent = Vec::<u8>::new();
         loop {
             match self.next_event()? {

@@ -5,7 +5,7 @@ use cargo_metadata::Package;
 use serde_json::{Map, Value};
 
 use crate::settings::Overrides;
-use crate::suggestion;
+use crate::{SDK_PACKAGE, suggestion};
 
 const TABLE: &str = "package.metadata.rel4";
 
@@ -23,7 +23,8 @@ impl Metadata {
     /// Reads the part for the named binary, and checks all the rest.
     pub fn read(package: &Package, binary: &str) -> Result<Self> {
         let targets = Vec::from_iter(package.targets.iter().map(|target| target.name.as_str()));
-        Self::parse(&package.metadata["rel4"], &targets, binary)
+        check_table_name(&package.metadata)
+            .and_then(|()| Self::parse(&package.metadata["rel4"], &targets, binary))
             .with_context(|| package.manifest_path.to_string())
     }
 
@@ -79,6 +80,22 @@ impl Metadata {
             }
         }
         Ok(())
+    }
+}
+
+/// Cargo takes any table there, so one that is nearly ours would go unnoticed.
+fn check_table_name(metadata: &Value) -> Result<()> {
+    let is_misspelt = |name: &&String| {
+        let lower = name.to_lowercase();
+        let is_near = strsim::damerau_levenshtein(&lower, "rel4") <= 1 && lower != "sel4";
+        *name != "rel4" && (is_near || ["cargo-rel4", SDK_PACKAGE].contains(&lower.as_str()))
+    };
+    match metadata
+        .as_object()
+        .and_then(|tables| tables.keys().find(is_misspelt))
+    {
+        Some(name) => bail!("unknown table [package.metadata.{name}]: did you mean [{TABLE}]?"),
+        None => Ok(()),
     }
 }
 

@@ -103,7 +103,11 @@ pub fn config_path(folder: &Path) -> PathBuf {
     older.unwrap_or_else(|| folder.join(".cargo/config.toml"))
 }
 
+/// A file that is there keeps its kind of line ending.
 fn write(path: &Path, text: &str) -> Result<()> {
+    let has_returns = fs::read_to_string(path).is_ok_and(|old| old.contains("\r\n"));
+    let ending = if has_returns { "\r\n" } else { "\n" };
+    let text = String::from_iter(text.lines().flat_map(|line| [line, ending]));
     let result = fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(path, text));
     result.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -116,6 +116,15 @@ fn bad_metadata_is_named() {
 }
 
 #[test]
+fn a_misspelt_table_is_named() {
+    for name in ["ReL4", "rel", "rel4-async"] {
+        let folder = package(&format!("[package.metadata.{name}]\ncores = 4\n"));
+        run(command(TOOL, folder.path()).arg("run"))
+            .refuses(&[&format!(".{name}]"), "did you mean [package.metadata.rel4]"]);
+    }
+}
+
+#[test]
 fn an_unknown_program_is_named() {
     let folder = package("");
     run(command(TOOL, folder.path()).args(["run", "apq"]))
@@ -149,13 +158,13 @@ fn init_keeps_what_the_user_wrote() {
 
     write(
         &folder.path().join(".cargo/config.toml"),
-        "[alias]\nb = 'build'\n",
+        "[alias]\r\nb = 'build'\r\n",
     );
     run(command(TOOL, folder.path()).arg("init")).exits(0);
     let edited = [read("Cargo.toml"), read(".cargo/config.toml")];
     assert!(manifest.lines().all(|line| edited[0].contains(line)));
     assert!(edited[0].contains("harness = false"));
-    assert!(edited[1].starts_with("[alias]\nb = 'build'\n"));
+    assert!(edited[1].starts_with("[alias]\r\nb = 'build'\r\n"));
     assert_eq!(read("src/main.rs"), "// mine\n");
 
     run(command(TOOL, folder.path()).arg("init")).exits(0);

@@ -77,7 +77,7 @@ fn the_parts_of_a_pair_lie_within_its_bytes_and_do_not_overlap() {
         let mut memory: Vec<_> = (0..=pages).map(|_| Page([0; _])).collect();
         // SAFETY: the memory is aligned, a page longer than `bytes`, and unused until the rings are.
         let (requests, answers) = unsafe { layout.rings(memory.as_mut_ptr().cast()) };
-        let (mut requests, mut answers) = (requests.producer(), answers.producer());
+        let (requests, answers) = (requests.producer(), answers.producer());
         let count_use = |word: &Word| word.set(word.get() + 1);
         for _ in 0..capacity {
             requests

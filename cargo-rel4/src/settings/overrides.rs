@@ -33,7 +33,7 @@ impl Overrides {
     }
 
     /// Those that the `REL4_*` variables give.
-    pub fn from_environment() -> Result<Self> {
+    pub(crate) fn from_environment() -> Result<Self> {
         let mut overrides = Self::default();
         for name in Self::names() {
             let variable = format!("REL4_{}", name.to_uppercase().replace('-', "_"));

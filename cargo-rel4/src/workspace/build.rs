@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::Message;
 
-use super::{Binary, Workspace, uses_sdk};
+use super::{Binary, Workspace, is_for_guest, uses_sdk};
 use crate::executable::Executable;
 use crate::settings::Settings;
 use crate::system::System;
@@ -81,12 +81,21 @@ impl Workspace {
         for &binary in binaries {
             if self.executable(binary, profile).is_err() {
                 packages.insert(binary.package.name.as_str());
-                targets.insert([kind_flag(binary), binary.name()]);
+                targets.insert(format!("{}={}", kind_flag(binary), binary.name()));
             }
         }
-        if !packages.is_empty() {
-            let flags = Vec::from_iter(targets.into_iter().flatten());
-            let artifacts = self.run_build(&Vec::from_iter(packages), profile, &flags)?;
+        if !targets.is_empty() {
+            // Cargo unifies the features of the packages that it is given. With all of them each
+            // time, the SDK and a child that several programs share are built once.
+            let guests = self.packages().iter().filter(|own| is_for_guest(own));
+            packages.extend(guests.map(|package| package.name.as_str()));
+            let (packages, flags) = (Vec::from_iter(packages), Vec::from_iter(targets));
+            let artifacts = self
+                .run_build(&packages, profile, &flags)
+                .with_context(|| {
+                    let names = BTreeSet::from_iter(binaries.iter().map(|binary| binary.name()));
+                    format!("could not build `{}`", Vec::from_iter(names).join("`, `"))
+                })?;
             let entries = artifacts.into_iter();
             let entries = entries.map(|(source, file)| ((profile.into(), source), file));
             self.built.borrow_mut().extend(entries);
@@ -112,7 +121,8 @@ impl Workspace {
         let entries = KERNEL_PROFILE.iter();
         let entries = entries.map(|entry| format!("--config=profile.{KERNEL_PACKAGE}.{entry}"));
         let flags = Vec::from_iter(entries.chain([format!("--bin={KERNEL_PACKAGE}")]));
-        let mut artifacts = self.run_build(&[KERNEL_PACKAGE], KERNEL_PACKAGE, &flags)?;
+        let artifacts = self.run_build(&[KERNEL_PACKAGE], KERNEL_PACKAGE, &flags);
+        let mut artifacts = artifacts.context("could not build the kernel")?;
         let (_, file) = (artifacts.pop()).context("Cargo made no executable for the kernel")?;
         Ok(self.kernel.get_or_init(|| file))
     }
@@ -127,7 +137,7 @@ impl Workspace {
         &self,
         packages: &[&str],
         profile: &str,
-        flags: &[impl AsRef<std::ffi::OsStr>],
+        flags: &[String],
     ) -> Result<Vec<(PathBuf, PathBuf)>> {
         let mut command = self.cargo();
         command.args(["build", "--target", TARGET, "--profile", profile]);
@@ -148,7 +158,7 @@ impl Workspace {
         let artifacts = Vec::from_iter(artifacts);
         if !child.wait()?.success() {
             doctor::check_target()?;
-            bail!("could not build `{}`", packages.join("`, `"));
+            bail!("Cargo failed");
         }
         Ok(artifacts)
     }
