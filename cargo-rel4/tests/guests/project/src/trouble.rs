@@ -14,9 +14,10 @@ pub fn outer(action: &str) -> u64 {
 #[inline(never)]
 fn inner(action: &str) -> u64 {
     match action {
+        // Narrower than the load below, or the two would become one instruction without a line.
         // SAFETY: none. The fault is the point.
-        "fault" => unsafe { *black_box(8 as *const u64) }, // faults here
-        "index" => [1, 2][action.len()],                   // indexes here
+        "fault" => unsafe { *black_box(8 as *const u32) }.into(), // faults here
+        "index" => [1, 2][action.len()],                          // indexes here
         // SAFETY: as above.
         "null" => unsafe { *black_box(core::ptr::null()) }, // reads null here
         "unwrap" => black_box(None).unwrap(),               // unwraps here
