@@ -20,7 +20,7 @@ const REQUESTS: &[&[Field]] = {
         &[Thread],
         &[Thread, Any],
         &[Thread, Name, Capacity, Bytes, Zero],
-        &[Id],
+        &[Listener],
         &[Thread, Name, Zero],
         &[Id, Side, Address, Slots],
         &[Id, Side],
@@ -29,6 +29,8 @@ const REQUESTS: &[&[Field]] = {
 };
 const REGISTER: usize = 0;
 const UNREGISTER: usize = 1;
+const LISTEN: usize = 4;
+const CONNECT: usize = 6;
 const OPEN: usize = 7;
 /// The one request that is left out.
 const EXIT: usize = 10;
@@ -41,6 +43,7 @@ enum Field {
     Doorbell,
     Small,
     Thread,
+    Listener,
     Id,
     Any,
     Name,
@@ -63,6 +66,7 @@ struct Sender {
     slots: Vec<Slot>,
     /// The latest numbers that the broker has given out.
     thread: usize,
+    listener: usize,
     id: usize,
 }
 
@@ -81,6 +85,7 @@ impl Sender {
             }
             Field::Notification => self.notification.cptr(),
             Field::Thread => self.thread,
+            Field::Listener => self.listener,
             Field::Id => self.id.wrapping_sub(rng.usize(..3)),
             Field::Small => rng.usize(..9),
             Field::Any => awkward_word(rng),
@@ -117,6 +122,7 @@ pub async fn send(rng: &mut Rng, server: &str, messages: u64) -> Result<u64> {
         notification: *notification,
         slots: Result::from_iter((0..32).map(|_| Slot::new()))?,
         thread: 0,
+        listener: 0,
         id: 0,
     };
     // SAFETY: it is only called.
@@ -126,7 +132,7 @@ pub async fn send(rng: &mut Rng, server: &str, messages: u64) -> Result<u64> {
         let number = match rng.usize(..20) {
             // Rare, so that a thread lives long enough to have channels.
             REGISTER | UNREGISTER if rng.u8(..4) != 0 => OPEN,
-            EXIT | 17.. => OPEN - 1,
+            EXIT | 17.. => CONNECT,
             number => number,
         };
         let bytes = sender.request(number, rng);
@@ -147,7 +153,8 @@ pub async fn send(rng: &mut Rng, server: &str, messages: u64) -> Result<u64> {
         let reply = message.words().iter().flat_map(|word| word.to_le_bytes());
         match (number, &Vec::from_iter(reply)[..]) {
             (REGISTER, [0, id @ ..]) => (sender.thread, sender.id) = (varint(id), varint(id)),
-            (4, [0, id @ ..]) | (6, [0, 1, id @ ..]) => sender.id = varint(id),
+            (LISTEN, [0, id @ ..]) => sender.listener = varint(id),
+            (CONNECT, [0, 1, id @ ..]) => sender.id = varint(id),
             (OPEN, [0, ..]) => {
                 opened += 1;
                 for slot in &sender.slots {
