@@ -92,6 +92,30 @@ async fn dropped_reads_lose_nothing() -> Result<()> {
 }
 
 #[rel4::test]
+async fn the_stack_retransmits_by_its_own_timer() -> Result<()> {
+    let host = Host::start(builder().allow_impairment()).await?;
+    let (near, far) = host.pair().await?;
+    host.network.impair(Impairment::NONE.loss(100)).await?;
+    near.write_all(b"!").await?;
+    while host.network.status().await?.dropped == 0 {}
+    host.network.impair(Impairment::NONE).await?;
+    assert_eq!(far.read(&mut [0; 2]).await, Ok(1));
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_socket_that_is_always_ready_lets_other_tasks_run() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let (near, _far) = host.pair().await?;
+    let other = rel4::spawn(async {});
+    for _ in 0..100 {
+        near.write(b"!").await?;
+    }
+    assert!(other.is_finished());
+    Ok(())
+}
+
+#[rel4::test]
 async fn requests_allocate_nothing_and_share_doorbells() -> Result<()> {
     const PAIRS: usize = 16;
     const ROUNDS: usize = 50;

@@ -46,6 +46,18 @@ async fn datagrams_keep_their_bounds_order_and_sender() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_dropped_socket_still_sends_to_a_neighbour_it_has_yet_to_find() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let receiver = UdpSocket::bind(&host.network, 53).await?;
+    let sender = UdpSocket::bind(&host.network, 0).await?;
+    sender.send_to(b"last", local(53)).await?;
+    drop(sender);
+    assert_eq!(receiver.recv_from(&mut [0; 8]).await?.0, 4);
+    drop(receiver);
+    host.sockets_come_back().await
+}
+
+#[rel4::test]
 async fn a_flood_starves_neither_timers_nor_other_sockets() -> Result<()> {
     let host = Host::start(builder()).await?;
     let (near, far) = host.pair().await?;
