@@ -116,12 +116,19 @@ impl<P: Platform> Executor<P> {
     /// If called from one of this executor's tasks.
     #[inline]
     pub fn run_turn(&self) -> bool {
+        self.run_turn_of(None)
+    }
+
+    /// Like [`run_turn`](Self::run_turn), with another limit on the polls if one is given.
+    #[inline]
+    pub fn run_turn_of(&self, polls: Option<u64>) -> bool {
         let _busy = self.enter();
         if self.timers.next_deadline().is_some() {
             self.fire_timers();
         }
         self.take_remote_wakes();
-        self.turn_end.set(self.polls.get() + BUDGET);
+        self.turn_end
+            .set(self.polls.get() + polls.unwrap_or(BUDGET));
         while let Some(runnable) = self.ready.pop() {
             self.polls.update(|polls| polls + 1);
             runnable.run();

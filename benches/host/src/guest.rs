@@ -14,12 +14,13 @@ use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
 const CROWDS: [usize; 2] = [1000, 10_000];
 /// Server work, in hundredths of the client's pace.
 const SWEEP: [u64; 7] = [1, 20, 40, 60, 80, 100, 120];
+const WARM_UP: usize = 6;
 const SWEEP_TASKS: usize = 32;
 /// Under `icount` this is 4 million instructions.
 const COUNTED_MICROS: u64 = 4000;
 
 pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<Row>> {
-    let (repeats, micros) = if quick { (5, 30_000) } else { (15, 60_000) };
+    let (repeats, micros) = if quick { (5, 30_000) } else { (11, 40_000) };
     let mut boots = Vec::new();
     for cores in crate::CORES {
         for repeat in 0..repeats + usize::from(cores == 1) {
@@ -40,7 +41,13 @@ pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<R
     }
 
     let system = workspace.system(workspace.find(Some("bench"))?, &Settings::default())?;
-    let progress = crate::progress(bench, boots.iter().map(|(_, cases)| cases.len()).sum());
+    let progress = crate::progress(
+        bench,
+        boots
+            .iter()
+            .map(|(_, cases)| cases.len() + WARM_UP.min(cases.len()))
+            .sum(),
+    );
     let (mut samples, mut default) = (Samples::default(), None);
     for (settings, cases) in &boots {
         for (case, sample) in cases.iter().zip(boot(&system, settings, cases, &progress)?) {
@@ -94,7 +101,10 @@ fn boot(
     cases: &[Case],
     progress: &ProgressBar,
 ) -> Result<Vec<Sample>> {
-    let arguments = Result::<Vec<_>, _>::from_iter(cases.iter().map(serde_json::to_string))?;
+    // QEMU is slower for a while after a boot, so the first cases run twice.
+    let warm_up = &cases[..WARM_UP.min(cases.len())];
+    let arguments = warm_up.iter().chain(cases).map(serde_json::to_string);
+    let arguments = Result::<Vec<_>, _>::from_iter(arguments)?;
     let job = Job {
         arguments: &arguments,
         ..Job::default()
@@ -117,7 +127,7 @@ fn boot(
         }
     }
     let samples = serde_json::Deserializer::from_slice(&output).into_iter();
-    let samples = Result::<Vec<Sample>, _>::from_iter(samples)?;
+    let samples = Result::<Vec<Sample>, _>::from_iter(samples.skip(warm_up.len()))?;
     ensure!(samples.len() == cases.len(), "the guest left cases out");
     Ok(samples)
 }

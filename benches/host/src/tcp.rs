@@ -23,7 +23,7 @@ const MODES: [(Mode, &str, &[&str]); 3] = [
 ];
 
 pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
-    let (repeats, millis) = if quick { (5, 200) } else { (11, 600) };
+    let (repeats, millis) = if quick { (5, 200) } else { (9, 300) };
     let system = workspace.system(workspace.find(Some("tcp-server"))?, &Settings::default())?;
     let boots = crate::CORES.len() * repeats * MODES.len();
     let progress = crate::progress(Bench::Tcp, boots * CONNECTIONS.len());

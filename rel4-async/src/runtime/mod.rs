@@ -34,6 +34,8 @@ const LOOK: Duration = Duration::from_micros(20);
 /// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
 /// the sleep call, but only this many turns.
 const HAND_OVER_TURNS: usize = 16;
+/// Polls between flushes while a peer on another core could work on the first messages already.
+const SHORT_TURN: u64 = 12;
 
 /// Ties the executor to this machine.
 pub enum Rel4 {}
@@ -160,7 +162,8 @@ impl Runtime {
     #[cfg_attr(target_os = "none", unsafe(link_section = ".text.rel4_loop"))]
     fn drive(&self) {
         loop {
-            let busy = self.executor.run_turn();
+            let overlaps = self.channels.has_remote() && self.outstanding_syscalls().is_none();
+            let busy = self.executor.run_turn_of(overlaps.then_some(SHORT_TURN));
             if self.main_is_done.get() {
                 return;
             }
