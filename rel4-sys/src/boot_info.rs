@@ -110,8 +110,6 @@ pub struct ChunkHeader {
     pub length: usize,
 }
 
-/// A chunk that holds nothing.
-pub const CHUNK_PADDING: usize = 0;
 /// The chunk that holds the flattened device tree.
 pub const CHUNK_DEVICE_TREE: usize = 6;
 /// Extension: the chunk that holds an [`Announcement`](crate::extension::Announcement).
