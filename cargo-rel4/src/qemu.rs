@@ -54,7 +54,8 @@ pub fn arguments(system: &System, settings: &Settings, image: &str) -> Vec<Strin
         add(&["-append", &wanted.join(" ")]);
     }
     if settings.icount {
-        add(&["-icount", "shift=0"]);
+        // The RTC is the timer on stock seL4, and would otherwise follow the host.
+        add(&["-icount", "shift=0", "-rtc", "clock=vm"]);
     }
     if settings.has_network() {
         let forwards = settings.port.into_iter().flat_map(|port| {
