@@ -58,7 +58,9 @@ impl Kernel {
             self.load_thread(thread);
         }
         if core.in_guest.get() {
-            let contended = !core.ready.is_empty() || !core.workers.is_empty();
+            // Its claims may have hidden a sleeper's ring, which only the kernel can look for.
+            let has_sleepers = core.watched.get() != 0;
+            let contended = !core.ready.is_empty() || !core.workers.is_empty() || has_sleepers;
             if core.traps_wfi.replace(contended) != contended {
                 guest::trap_wfi(contended);
             }

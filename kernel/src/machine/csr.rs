@@ -80,6 +80,7 @@ registers! {
     VSTIMECMP = 0x24d,
     VSISELECT = 0x250,
     VSIREG = 0x251,
+    VSTOPEI = 0x25c,
     VSATP = 0x280,
     HSTATUS = 0x600,
     HEDELEG = 0x602,

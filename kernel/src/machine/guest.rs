@@ -3,6 +3,7 @@
 use super::csr::{self, STATUS_SPP};
 use super::{imsic, mmu};
 use crate::object::context::GuestContext;
+use crate::object::set_bits;
 use crate::object::thread::GuestFile;
 
 /// `hstatus`: `sret` enters virtual mode.
@@ -103,6 +104,7 @@ pub fn unload() -> GuestContext {
     // VS-mode has no copies of these two, and writes the real ones.
     csr::SCOUNTEREN.write(csr::USER_COUNTERS);
     csr::SENVCFG.write(0);
+    mend_watch();
     context
 }
 
@@ -134,14 +136,36 @@ pub fn watch(files: u8) -> u8 {
     csr::HGEIP.read() as u8 & files
 }
 
+/// Raises the interrupt for a watched file whose ring QEMU has hidden. It updates the lines of all
+/// of a hart's files without a lock, so a claim on one file can undo a ring on another.
+fn mend_watch() {
+    for file in set_bits(csr::HGEIE.read() as u64) {
+        with_file(file, || {
+            // Only a write updates the lines, so this look cannot hide another ring.
+            if csr::VSTOPEI.read() != 0 {
+                csr::VSISELECT.write(imsic::THRESHOLD);
+                csr::VSIREG.write(csr::VSIREG.read());
+            }
+        });
+    }
+}
+
 /// Empties and disables a file of this hart.
 pub fn reset_file(file: GuestFile, identities: usize) {
+    with_file(file.get().into(), || {
+        for register in imsic::state_registers(identities) {
+            csr::VSISELECT.write(register);
+            csr::VSIREG.write(0);
+        }
+    });
+    mend_watch();
+}
+
+/// Has the virtual supervisor's registers reach this file during `access`.
+fn with_file(file: usize, access: impl FnOnce()) {
     let (status, select) = (csr::HSTATUS.clear(FILE), csr::VSISELECT.read());
-    csr::HSTATUS.set(usize::from(file.get()) << FILE_SHIFT);
-    for register in imsic::state_registers(identities) {
-        csr::VSISELECT.write(register);
-        csr::VSIREG.write(0);
-    }
+    csr::HSTATUS.set(file << FILE_SHIFT);
+    access();
     csr::VSISELECT.write(select);
     csr::HSTATUS.write(status);
 }

@@ -5,7 +5,7 @@ use super::mmio::{self, Registers};
 use rel4_sys::{MAX_CORES, PAGE_SIZE};
 
 const DELIVERY: usize = 0x70;
-const THRESHOLD: usize = 0x72;
+pub const THRESHOLD: usize = 0x72;
 const PENDING: usize = 0x80;
 const ENABLED: usize = 0xc0;
 
