@@ -23,6 +23,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug)]
 enum Scenario {
     Calls,
+    Neighbours,
     Syscalls,
     Wakers,
     Differential,
@@ -33,7 +34,13 @@ enum Scenario {
 
 impl Scenario {
     fn all(env: Env) -> Vec<Self> {
-        let plain = [Self::Calls, Self::Wakers, Self::Flood, Self::Restarts];
+        let plain = [
+            Self::Calls,
+            Self::Neighbours,
+            Self::Wakers,
+            Self::Flood,
+            Self::Restarts,
+        ];
         let on_ring = [Self::Syscalls, Self::Differential];
         let on_ring = on_ring.into_iter().filter(|_| env.has_extensions());
         let hostile = Misdeed::ALL.map(Self::Hostile);
@@ -44,6 +51,7 @@ impl Scenario {
         let trial = Trial::with_both_backends(seed);
         match self {
             Self::Calls => wake_ups::calls(trial, 20_000).await,
+            Self::Neighbours => wake_ups::neighbours(trial, 1000).await,
             Self::Syscalls => wake_ups::syscalls(trial, 10_000).await,
             Self::Wakers => wake_ups::wakers(trial, 20_000).await,
             Self::Differential => Ok(differential::compare(trial, 4).await?.0),

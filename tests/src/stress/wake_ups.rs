@@ -7,6 +7,7 @@ use core::future::poll_fn;
 use core::sync::atomic::{AtomicUsize, Ordering};
 use core::task::Poll;
 use fastrand::Rng;
+use futures_util::future::try_join;
 use futures_util::task::AtomicWaker;
 use rel4::cap::Frame;
 use rel4::ipc::Client;
@@ -62,6 +63,47 @@ pub async fn calls(mut trial: Trial, calls: u64) -> Result<Counts> {
     };
     let counts = here.run("caller", client).await;
     server.kill().await;
+    counts
+}
+
+/// Rings two sleeping servers of one core, the second at about the moment when the first wakes.
+pub async fn neighbours(mut trial: Trial, rounds: u64) -> Result<Counts> {
+    /// Too long for the servers to poll through.
+    const GAP_MICROS: usize = 600;
+    /// Enough polls to end a turn, and so to publish the first call.
+    const POLLS: usize = 12;
+    // On core 0 the watchdog's timer would rescue a server.
+    let mut places = trial.two_places();
+    places.sort_by_key(|place| place.core);
+    let [here, there] = places;
+    let names = [echo::new_name(), echo::new_name()];
+    let mut servers = [
+        echo::server(there, &names[0]).start().await?,
+        echo::server(there, &names[1]).start().await?,
+    ];
+    let mut rng = trial.rng;
+    let client = async move || {
+        let first = Client::connect(&names[0]).await?;
+        let second = Client::connect(&names[1]).await?;
+        let before = rel4::stats().doorbells;
+        for value in 0..rounds as usize {
+            spin_for(GAP_MICROS);
+            let late = async {
+                for _ in 0..POLLS {
+                    rel4::task::yield_now().await;
+                }
+                spin_for(rng.usize(..60));
+                echo::call(&second, value, 0).await
+            };
+            try_join(echo::call(&first, value, 0), late).await?;
+        }
+        let doorbells = rel4::stats().doorbells - before;
+        Ok([("calls", 2 * rounds), ("doorbells", doorbells)].into())
+    };
+    let counts = here.run("caller", client).await;
+    for server in &mut servers {
+        server.kill().await;
+    }
     counts
 }
 
@@ -126,7 +168,7 @@ pub async fn wakers(mut trial: Trial, wakes: u64) -> Result<Counts> {
         let runner = async move || baton.take_turns(side, wakes as usize, pauses).await;
         places[side].run("runner", runner)
     });
-    let (mut counts, more) = futures_util::future::try_join(first, second).await?;
+    let (mut counts, more) = try_join(first, second).await?;
     counts.merge(more);
     counts.add("wakes", baton.turn.load(Ordering::Relaxed) as u64);
     Ok(counts)

@@ -66,6 +66,15 @@ async fn no_call_in_a_million_loses_its_wake_up() -> Result<()> {
 }
 
 #[rel4::test]
+async fn no_call_is_hidden_by_a_neighbours_wake_up(env: Env) -> Result<()> {
+    let rounds = requests(env) / 5;
+    let counts = wake_ups::neighbours(Trial::new(SEED), rounds).await?;
+    println!("{counts}");
+    assert!(counts.of("doorbells") > rounds, "few doorbells");
+    Ok(())
+}
+
+#[rel4::test]
 async fn no_offloaded_syscall_loses_its_wake_up(env: Env) -> Result<()> {
     syscalls_complete(env, requests(env)).await
 }
