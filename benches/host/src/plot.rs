@@ -59,7 +59,8 @@ fn draw(path: &Path, bench: Bench, label: &str, figure: Figure, rows: &[&Row]) -
             );
             (row.key.cores == cores).then_some((row.key.mode, point))
         });
-        draw_panel(panel, &title, label, &Vec::from_iter(points))?;
+        let has_legend = cores == crate::CORES[0];
+        draw_panel(panel, &title, label, has_legend, &Vec::from_iter(points))?;
     }
     Ok(area.present()?)
 }
@@ -68,6 +69,7 @@ fn draw_panel(
     panel: &DrawingArea<SVGBackend, Shift>,
     title: &str,
     label: &str,
+    has_legend: bool,
     points: &[(Mode, (f64, f64))],
 ) -> Result<()> {
     let right = points.iter().map(|(_, (x, _))| *x).fold(1.0, f64::max);
@@ -107,6 +109,9 @@ fn draw_panel(
             .draw_series(LineSeries::new(line, style))?
             .label(mode.name())
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style));
+    }
+    if !has_legend {
+        return Ok(());
     }
     chart
         .configure_series_labels()
