@@ -5,6 +5,7 @@ use quote::{ToTokens, quote};
 use syn::{Attribute, FnArg, Ident, ItemFn, LitStr, Meta, MetaNameValue, Signature, parse_quote};
 
 use crate::errors::Errors;
+use crate::no_main;
 
 pub(crate) fn main(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
@@ -14,7 +15,20 @@ pub(crate) fn main(options: TokenStream, item: TokenStream) -> TokenStream {
         return errors.finish(item, TokenStream::new());
     };
     let adapter = adapter(&function.sig, "`#[rel4::main]`", &mut errors);
-    errors.finish(item, quote!(::rel4::__main!(#adapter, #stack, #heap);))
+    let generated = quote!(::rel4::__main!(#adapter, #stack, #heap););
+    let error = no_main::error();
+    if error.is_none() || !no_main::is_program() {
+        return errors.finish(item, quote!(#generated #error));
+    }
+    // Without the function, the compiler has no `async fn main` to blame.
+    let item = quote! {
+        #[cfg(not(target_os = "none"))] #item
+        #[cfg(target_os = "none")] fn main() {}
+    };
+    errors.finish(
+        item,
+        quote!(#[cfg(not(target_os = "none"))] #generated #error),
+    )
 }
 
 pub(crate) fn test(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -46,9 +60,10 @@ pub(crate) fn test(options: TokenStream, item: TokenStream) -> TokenStream {
     }));
 
     let name = &function.sig.ident;
+    let error = no_main::error();
     errors.finish(
         quote!(#[cfg(test)] #function),
-        quote!(#[cfg(test)] ::rel4::__test!(#name, #adapter, #ignored, #should_panic);),
+        quote!(#[cfg(test)] ::rel4::__test!(#name, #adapter, #ignored, #should_panic); #error),
     )
 }
 

@@ -6,6 +6,7 @@
 
 mod entry;
 mod errors;
+mod no_main;
 mod service;
 
 use proc_macro::TokenStream;
