@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The front door of this repository: installs what is missing, builds cargo-rel4 and runs it.
+# Installs what is missing, then builds and runs this repository's commands. See CONTRIBUTING.md.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
@@ -16,12 +16,12 @@ fi
 target_dir=${CARGO_TARGET_DIR:-$root/target}
 [[ $target_dir == /* ]] || export CARGO_TARGET_DIR=$PWD/$target_dir
 target_dir=${CARGO_TARGET_DIR:-$target_dir}
-# The benchmarks have a driver of their own, which keeps their crates out of the installed tool.
+# The benchmarks have a driver of their own, so that other commands need not build its crates.
 if [[ ${1:-} == bench ]]; then
   package=rel4-bench
   shift
 else
-  package=cargo-rel4
+  package=xtask
   set -- --manifest-path "$root/Cargo.toml" "$@"
 fi
 tool=$target_dir/debug/$package

@@ -2,9 +2,10 @@
 
 use std::mem;
 
-use rel4_sys::report::{PREFIX, Report};
+use rel4_sys::report::{DumpText, PREFIX, Report};
 
-/// How the last line of OpenSBI's banner begins.
+/// How OpenSBI's banner begins, and how its last line does. Other firmware's output is shown.
+const BANNER_START: &[u8] = b"OpenSBI";
 const BANNER_END: &[u8] = b"Boot HART MEDELEG";
 
 #[derive(Debug, PartialEq)]
@@ -52,7 +53,7 @@ impl Console {
 
     fn take(&mut self, byte: u8, pieces: &mut Vec<Piece>) {
         match (self.state, byte) {
-            (State::Output | State::Report, PREFIX) => {
+            (_, PREFIX) => {
                 push_output(pieces, &mem::replace(&mut self.held, vec![PREFIX]));
                 self.state = State::Report;
             }
@@ -60,7 +61,7 @@ impl Console {
             (State::Report, b'\n') => {
                 let line = mem::take(&mut self.held);
                 match str::from_utf8(&line[1..]) {
-                    Ok(text) if Report::parse(text, &mut [0; _]).is_some() => {
+                    Ok(text) if is_report(text) => {
                         pieces.push(Piece::Report(text.into()));
                     }
                     _ => push_output(pieces, &[&line[..], b"\n"].concat()),
@@ -73,6 +74,11 @@ impl Console {
             }
             _ => self.held.push(byte),
         }
+        let mut start = self.held.trim_ascii_start().iter().zip(BANNER_START);
+        if self.state == State::Banner && start.any(|(own, expected)| own != expected) {
+            push_output(pieces, &mem::take(&mut self.held));
+            self.state = State::Output;
+        }
     }
 
     fn last_line(&self) -> &[u8] {
@@ -81,6 +87,10 @@ impl Console {
             .next()
             .unwrap_or_default()
     }
+}
+
+fn is_report(text: &str) -> bool {
+    Report::parse(text, &mut [0; _]).is_some() || DumpText::parse(text).is_some()
 }
 
 fn push_output(pieces: &mut Vec<Piece>, bytes: &[u8]) {
@@ -115,6 +125,16 @@ mod tests {
             }
             assert_eq!(pieces, expected, "reads of {size}");
         }
+    }
+
+    #[test]
+    fn holds_nothing_back_after_other_firmware_or_a_silent_one() {
+        for text in ["\n[rustsbi] 0.4\nhello", "Open the door"] {
+            let pieces = Console::default().feed(text.as_bytes());
+            assert_eq!(pieces, [Piece::Output(text.into())]);
+        }
+        let pieces = Console::default().feed(b"\x1epassed\n");
+        assert_eq!(pieces, [Piece::Report("passed".into())]);
     }
 
     #[test]

@@ -6,19 +6,20 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::workspace::{Workspace, uses_sdk};
-use crate::{TARGET, qemu};
+use crate::settings::Overrides;
+use crate::workspace::{Workspace, is_for_guest, uses_sdk};
+use crate::{TARGET, qemu, unit_tests};
 
 /// Prints one line per requirement, and returns whether all are met.
-pub fn run(directory: &Path) -> bool {
+pub fn run(directory: &Path, flags: &Overrides) -> bool {
+    let workspace = Workspace::open(directory).ok();
+    let workspace = workspace.filter(|workspace| workspace.packages().iter().any(uses_sdk));
     let mut findings = vec![
         ("Rust", check_rust()),
         ("target", check_target().map(|()| TARGET.into())),
-        ("QEMU", qemu::check_version()),
+        ("QEMU", check_qemu(workspace.as_ref(), flags)),
     ];
-    if let Ok(workspace) = Workspace::open(directory)
-        && workspace.packages().iter().any(uses_sdk)
-    {
+    if let Some(workspace) = workspace {
         findings.push(("project", check_project(&workspace)));
     }
     for (subject, finding) in &findings {
@@ -73,9 +74,19 @@ pub fn check_target() -> Result<()> {
     Ok(())
 }
 
+/// Checks the one that `cargo run` would use. A bad manifest is for [`check_project`] to report.
+fn check_qemu(workspace: Option<&Workspace>, flags: &Overrides) -> Result<String> {
+    let settings = workspace.and_then(|own| own.find(None).ok()?.settings(flags).ok());
+    let settings = settings.unwrap_or_else(|| flags.settings());
+    (settings.firmware.as_deref()).map_or(Ok(()), qemu::check_firmware)?;
+    qemu::check_version(&settings.qemu)
+}
+
 fn check_project(workspace: &Workspace) -> Result<String> {
     for binary in workspace.binaries() {
         workspace.children(binary)?;
     }
+    let guests = workspace.packages().iter();
+    (guests.filter(|own| is_for_guest(own))).try_for_each(unit_tests::check_library)?;
     Ok("its settings are valid".into())
 }

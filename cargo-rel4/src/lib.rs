@@ -5,9 +5,9 @@
 //! [`Machine`] boots one under [`Settings`], and yields its console as [`Event`]s.
 #![doc(hidden)]
 
-mod backtrace;
 pub mod cli;
 mod console;
+mod crash;
 mod doctor;
 mod executable;
 mod libtest;
@@ -17,15 +17,15 @@ mod process;
 mod qemu;
 mod scaffold;
 mod settings;
-mod soak;
 mod source;
-mod suite;
+pub mod suite;
 mod system;
+mod unit_tests;
 mod unwind;
 mod workspace;
 
 pub use machine::{Ending, Event, Machine};
-pub use settings::{Board, Overrides, Settings};
+pub use settings::{Board, Forward, Overrides, Settings};
 pub use system::{Job, System};
 pub use workspace::{Binary, Workspace};
 

@@ -1,18 +1,17 @@
 //! One boot of a system on QEMU.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fmt;
 use std::io::Write;
-use std::os::fd::AsRawFd;
-use std::process::Command;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rel4_sys::report::Report;
+use rel4_sys::report::{DumpText, Report};
+use tempfile::NamedTempFile;
 
-use crate::backtrace::Crash;
 use crate::console::{Console, Piece};
+use crate::crash::Dumps;
 use crate::process::Process;
 use crate::settings::Settings;
 use crate::system::{Job, System};
@@ -55,10 +54,11 @@ impl fmt::Display for Ending {
 /// A running QEMU. Dropping it ends QEMU.
 pub struct Machine<'a> {
     system: &'a System,
+    settings: Settings,
     process: Process,
     console: Console,
     events: VecDeque<Event>,
-    crashes: HashMap<u64, Crash>,
+    dumps: Dumps,
     time_limit: Option<Duration>,
     /// When the boot or the current test began.
     started: Instant,
@@ -71,19 +71,15 @@ impl<'a> Machine<'a> {
     /// Boots `system`.
     pub fn start(system: &'a System, settings: &Settings, job: Job) -> Result<Self> {
         let image = system.image(settings, job)?;
-        qemu::check_ports(settings)?;
-        // A file without a name cannot be left behind.
-        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        qemu::network::check_ports(settings)?;
+        let mut file =
+            NamedTempFile::with_prefix("rel4-image-").context("cannot create a temporary file")?;
         file.write_all(&image)
             .context("cannot write the image to a temporary file")?;
-        let mut command = Command::new(qemu::PROGRAM);
-        command.args(qemu::arguments(
-            system,
-            settings,
-            &format!("/dev/fd/{}", file.as_raw_fd()),
-        ));
-        let process = Process::spawn(command, &file).or_else(|error| {
-            qemu::check_version()?;
+        let mut command = qemu::command(system, settings, file.path())?;
+        command.env(qemu::relay::TOOL_VARIABLE, std::process::id().to_string());
+        let process = Process::spawn(command, file.into_temp_path()).or_else(|error| {
+            qemu::check_version(&settings.qemu)?;
             Err(error).context("cannot start QEMU")
         })?;
         if settings.gdb {
@@ -91,10 +87,11 @@ impl<'a> Machine<'a> {
         }
         Ok(Self {
             system,
+            settings: settings.clone(),
             process,
             console: Console::default(),
             events: VecDeque::new(),
-            crashes: HashMap::new(),
+            dumps: Dumps::default(),
             time_limit: job.time_limit(settings),
             started: Instant::now(),
             last_output: None,
@@ -122,6 +119,7 @@ impl<'a> Machine<'a> {
         while self.events.is_empty() {
             let deadline = self.deadline();
             let wake = deadline.map_or(give_up, |(deadline, _)| deadline.min(give_up));
+            let wake = self.dumps.deadline().map_or(wake, |dump| dump.min(wake));
             let now = Instant::now();
             match (
                 self.process
@@ -141,6 +139,8 @@ impl<'a> Machine<'a> {
                 (Err(RecvTimeoutError::Timeout), _) if now >= give_up => break,
                 (Err(RecvTimeoutError::Timeout), _) => {}
             }
+            let overdue = self.dumps.take_overdue(now);
+            self.show(overdue);
         }
         Ok(self.events.pop_front())
     }
@@ -202,54 +202,68 @@ impl<'a> Machine<'a> {
     }
 
     fn receive(&mut self, bytes: &[u8]) {
-        self.last_output = Some(Instant::now());
+        // QEMU has opened its ports by the time that the guest prints.
+        if self.last_output.replace(Instant::now()).is_none() {
+            self.raise_backlog();
+        }
         for piece in self.console.feed(bytes) {
-            let event = match piece {
-                Piece::Output(bytes) => Some(Event::Output(bytes)),
+            match piece {
+                Piece::Output(bytes) => self.show(bytes),
                 Piece::Report(line) => self.interpret(line),
-            };
-            self.events.extend(event);
+            }
         }
     }
 
-    fn interpret(&mut self, line: String) -> Option<Event> {
-        match Report::parse(&line, &mut [0; _])? {
-            Report::Crash {
+    fn raise_backlog(&self) {
+        let forwards = &self.settings.forwards;
+        if !forwards.is_empty()
+            && let Err(error) = qemu::network::raise_backlog(self.process.id(), forwards)
+            // A guest may have ended as soon as it began.
+            && self.process.is_running()
+        {
+            eprintln!(
+                "warning: simultaneous connects to a forwarded port will be slow, \
+                 since QEMU's backlog of 1 cannot be raised: {error:#}"
+            );
+        }
+    }
+
+    fn show(&mut self, output: impl Into<Vec<u8>>) {
+        let output = Some(output.into()).filter(|bytes| !bytes.is_empty());
+        self.events.extend(output.map(Event::Output));
+    }
+
+    fn interpret(&mut self, line: String) {
+        if let Some(text) = DumpText::parse(&line) {
+            return self.dumps.add_text(text, Instant::now());
+        }
+        match Report::parse(&line, &mut [0; _]) {
+            Some(Report::Crash {
                 id,
                 program,
                 registers,
-            } => {
-                self.crashes.insert(id, Crash::new(program, registers));
-                None
+            }) => self.dumps.add_registers(id, program, registers),
+            Some(Report::Stack { id, address, words }) => self.dumps.add_stack(id, address, words),
+            Some(Report::CrashEnd { id }) => {
+                let dump = self.dumps.finish(id, self.system);
+                self.show(dump);
             }
-            Report::Stack { id, address, words } => {
-                self.crashes.get_mut(&id)?.add_stack(address, words);
-                None
-            }
-            Report::TimeUp => {
-                self.time_is_up = true;
-                None
-            }
-            Report::CrashEnd { id } => {
-                let crash = self.crashes.remove(&id)?;
-                Some(Event::Output(crash.backtrace(self.system).into()))
-            }
-            Report::Started(_) => {
+            Some(Report::TimeUp) => self.time_is_up = true,
+            Some(Report::Started(_)) => {
                 self.started = Instant::now();
-                Some(Event::Test(line))
+                self.events.push_back(Event::Test(line));
             }
-            Report::Test { .. } | Report::Passed | Report::Skipped(_) => Some(Event::Test(line)),
+            Some(Report::Test { .. } | Report::Passed | Report::Skipped(_)) => {
+                self.events.push_back(Event::Test(line));
+            }
+            None => {}
         }
     }
 
     fn end(&mut self, ending: Ending) {
-        let unfinished = self
-            .crashes
-            .drain()
-            .map(|(_, crash)| crash.backtrace(self.system).into());
-        let rest = [self.console.finish()].into_iter().chain(unfinished);
-        self.events
-            .extend(rest.filter(|bytes| !bytes.is_empty()).map(Event::Output));
+        let (rest, unfinished) = (self.console.finish(), self.dumps.finish_all(self.system));
+        self.show(rest);
+        self.show(unfinished);
         self.events.push_back(Event::Ended(ending));
     }
 
@@ -261,7 +275,7 @@ impl<'a> Machine<'a> {
             eprint!("{errors}");
             return Ok(code as u8);
         }
-        qemu::check_version()?;
+        qemu::check_version(&self.settings.qemu)?;
         match Vec::from_iter(errors.lines()).join("; ").as_str() {
             "" => bail!("QEMU ended before the guest did ({status})"),
             errors => bail!("QEMU ended before the guest did: {errors}"),

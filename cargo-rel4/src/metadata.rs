@@ -23,9 +23,12 @@ impl Metadata {
     /// Reads the part for the named binary, and checks all the rest.
     pub fn read(package: &Package, binary: &str) -> Result<Self> {
         let targets = Vec::from_iter(package.targets.iter().map(|target| target.name.as_str()));
-        check_table_name(&package.metadata)
+        let mut metadata = check_table_name(&package.metadata)
             .and_then(|()| Self::parse(&package.metadata["rel4"], &targets, binary))
-            .with_context(|| package.manifest_path.to_string())
+            .with_context(|| package.manifest_path.to_string())?;
+        let folder = package.manifest_path.with_file_name("");
+        metadata.overrides.resolve_paths(folder.as_ref());
+        Ok(metadata)
     }
 
     /// Whether the test suite may run the binary under these settings.
@@ -124,10 +127,13 @@ fn setting(path: &str, key: &str, value: &Value, other_keys: &[&'static str]) ->
         let hint = suggestion(key, Overrides::names().chain(others));
         bail!("unknown key `{key}` in [{path}]: {hint}");
     }
-    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let mut overrides = Overrides::default();
-    (overrides.push(key, &text))
-        .with_context(|| format!("invalid value {value} for `{path}.{key}`"))?;
+    match value.as_array() {
+        Some(items) => overrides.push_list(key, items.iter().map(text).collect()),
+        None => overrides.push(key, &text(value)),
+    }
+    .with_context(|| format!("invalid value {value} for `{path}.{key}`"))?;
     Ok(overrides)
 }
 

@@ -4,9 +4,7 @@
 //! kernel ends it when the tool dies in any other way.
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -15,10 +13,14 @@ use std::thread::{self, JoinHandle};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tempfile::TempPath;
 
-static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+/// A child, with the file that it has yet to read.
+type Entry = (Child, Option<TempPath>);
 
-fn children() -> MutexGuard<'static, Vec<Child>> {
+static CHILDREN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
+
+fn children() -> MutexGuard<'static, Vec<Entry>> {
     CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -30,8 +32,9 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts `command`, in which `shared` stays open under the same descriptor.
-    pub fn spawn(mut command: Command, shared: &File) -> io::Result<Self> {
+    /// Starts `command`. `input` is a file that it reads before it prints anything, and is removed
+    /// then, so that not even a SIGKILL leaves it behind.
+    pub fn spawn(mut command: Command, input: TempPath) -> io::Result<Self> {
         static WATCH: Once = Once::new();
         WATCH.call_once(end_children_on_signal);
 
@@ -41,9 +44,9 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let (descriptor, parent) = (shared.as_raw_fd(), std::process::id());
+        let parent = std::process::id();
         // SAFETY: the closure allocates nothing, and makes only async-signal-safe calls.
-        unsafe { command.pre_exec(move || prepare_child(descriptor, parent)) };
+        unsafe { command.pre_exec(move || prepare_child(parent)) };
 
         let (started, start) = mpsc::channel();
         let (sender, output) = mpsc::channel();
@@ -56,22 +59,22 @@ impl Process {
             let mut stdout = child.stdout.take().expect("it is piped");
             let stderr = child.stderr.take().expect("it is piped");
             let id = child.id();
-            children().push(child);
+            children().push((child, Some(input)));
             let _ = started.send(Ok((id, stderr)));
             let mut buffer = [0; 4096];
             loop {
                 match stdout.read(&mut buffer) {
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Ok(0) | Err(_) => break,
-                    Ok(length) => drop(sender.send(buffer[..length].to_vec())),
+                    Ok(length) => {
+                        with_child(id, |(_, input)| *input = None);
+                        _ = sender.send(buffer[..length].to_vec());
+                    }
                 }
             }
             drop(sender);
             // The end of this thread would kill a child that is still exiting.
-            while children()
-                .iter_mut()
-                .any(|child| child.id() == id && matches!(child.try_wait(), Ok(None)))
-            {
+            while is_running(id) {
                 thread::sleep(std::time::Duration::from_millis(1));
             }
         });
@@ -88,11 +91,14 @@ impl Process {
         self.id
     }
 
+    pub fn is_running(&self) -> bool {
+        is_running(self.id)
+    }
+
     /// Call it once `output` has closed. Returns the status and the standard error.
     pub fn wait(&mut self) -> io::Result<(ExitStatus, String)> {
-        let mut children = children();
-        let child = children.iter_mut().find(|child| child.id() == self.id);
-        let status = child.expect("only `drop` removes it").wait()?;
+        let status = with_child(self.id, |(child, _)| child.wait());
+        let status = status.expect("only `drop` removes it")?;
         let errors = self.errors.take().and_then(|reader| reader.join().ok());
         Ok((status, errors.unwrap_or_default()))
     }
@@ -100,12 +106,23 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        (children().extract_if(.., |child| child.id() == self.id))
-            .for_each(|mut child| end(&mut child));
+        (children().extract_if(.., |(child, _)| child.id() == self.id)).for_each(end);
     }
 }
 
-fn end(child: &mut Child) {
+fn with_child<T>(id: u32, action: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+    let mut children = children();
+    (children.iter_mut().find(|(child, _)| child.id() == id)).map(action)
+}
+
+fn is_running(id: u32) -> bool {
+    matches!(
+        with_child(id, |(child, _)| child.try_wait()),
+        Some(Ok(None))
+    )
+}
+
+fn end((mut child, _input): Entry) {
     // Both fail only if it is gone already.
     let _ = child.kill();
     let _ = child.wait();
@@ -117,23 +134,16 @@ fn end_children_on_signal() {
         for signal in &mut signals {
             // The lock stays taken, so that nobody reports these deaths as failures.
             let mut children = children();
-            children.iter_mut().for_each(end);
+            children.drain(..).for_each(end);
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     });
 }
 
 /// Runs in the child, between `fork` and `exec`.
-fn prepare_child(descriptor: i32, parent: u32) -> io::Result<()> {
-    // SAFETY: the call takes no pointer, and changes only the descriptor's close-on-exec flag.
-    if unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
+fn prepare_child(parent: u32) -> io::Result<()> {
     #[cfg(target_os = "linux")]
-    // SAFETY: this option takes a signal number and no pointer.
-    if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     // The tool may have died before the request took effect.
     if std::os::unix::process::parent_id() != parent {
         return Err(io::ErrorKind::Interrupted.into());

@@ -8,6 +8,7 @@ use cargo_metadata::{Package, Target};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
 
 use crate::source::{Source, read_toml};
+use crate::unit_tests::Code;
 use crate::workspace::{self, Workspace, uses_sdk};
 use crate::{SDK_PACKAGE, TARGET};
 
@@ -15,6 +16,10 @@ const TEMPLATE: &str = include_str!("../template/main.rs");
 
 /// The program that `cargo new` writes, without its white space.
 const CARGO_TEMPLATE: &str = r#"fnmain(){println!("Hello,world!");}"#;
+
+/// What makes a library's test build a program. The second links the SDK where nothing else does.
+const LIBRARY_ATTRIBUTE: &str = "#![cfg_attr(test, no_main)]";
+const LIBRARY_IMPORT: &str = "extern crate rel4 as _;";
 
 pub fn new(path: &Path) -> Result<()> {
     ensure!(
@@ -80,6 +85,12 @@ pub fn init(directory: &Path) -> Result<()> {
                 path.display()
             );
         }
+    }
+    for library in package.targets.iter().filter(|target| target.is_lib()) {
+        prepare_library(
+            library,
+            manifest["lib"].get("harness").and_then(Item::as_bool),
+        )?;
     }
     if let Some(Source::Git { commit, .. }) = source {
         let mut command = workspace.cargo();
@@ -158,13 +169,13 @@ fn edit_manifest(
     // Rust's own test harness needs `std`.
     for target in &package.targets {
         if target.is_lib() {
-            let library = table_at(manifest, &["lib"])?;
-            library.entry("test").or_insert(value(false));
-            library.entry("doctest").or_insert(value(false));
+            edit_library(table_at(manifest, &["lib"])?, target);
         } else if target.is_bin() {
             drop_harness(manifest, "bin", target, package)?;
         } else if target.is_test() {
             drop_harness(manifest, "test", target, package)?;
+        } else if target.is_bench() {
+            drop_harness(manifest, "bench", target, package)?;
         }
     }
     // Cargo takes profiles from the workspace's root alone.
@@ -173,6 +184,58 @@ fn edit_manifest(
         // With line tables alone, a backtrace has no name for an `async fn` that was inlined.
         release.entry("debug").or_insert(value("limited"));
         release.entry("lto").or_insert(value("fat"));
+    }
+    Ok(())
+}
+
+fn edit_library(entry: &mut dyn TableLike, library: &Target) {
+    entry.entry("doctest").or_insert(value(false));
+    let code = Code::of(library);
+    let is_for_host = code.has_host_tests() && !code.has_guest_tests();
+    match entry.get("harness").and_then(Item::as_bool) {
+        Some(false) => {}
+        None if !is_for_host => {
+            entry.insert("harness", value(false));
+            // It only kept Cargo from building the harness for the guest.
+            entry.remove("test");
+        }
+        _ => {
+            entry.entry("test").or_insert(value(false));
+            entry.entry("bench").or_insert(value(false));
+        }
+    }
+}
+
+/// Adds to a library's source what it needs to be tested without Rust's harness.
+fn prepare_library(library: &Target, harness: Option<bool>) -> Result<()> {
+    let (path, code) = (&library.src_path, Code::of(library));
+    if harness != Some(false) {
+        eprintln!(
+            "note: {path} keeps Rust's test harness, so its tests run on the host: \
+             `cargo test --lib --target host-tuple`"
+        );
+        return Ok(());
+    }
+    if code.has_host_tests() {
+        eprintln!("note: {path} is tested on the guest, where only `#[rel4::test]` functions run");
+    }
+    let source = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+    let mut lines = Vec::from_iter(source.lines());
+    let is_no_std = |line: &&str| {
+        line.trim_start_matches('\u{feff}')
+            .starts_with("#![no_std]")
+    };
+    if !code.contains("no_main") {
+        match lines.iter().position(is_no_std) {
+            Some(index) => lines.insert(index + 1, LIBRARY_ATTRIBUTE),
+            None => eprintln!("note: {path} still needs `#![no_std]` and `{LIBRARY_ATTRIBUTE}`"),
+        }
+    }
+    if !code.contains("rel4::") && !code.contains(LIBRARY_IMPORT) {
+        lines.extend(["", "#[cfg(test)]", LIBRARY_IMPORT]);
+    }
+    if lines.len() != source.lines().count() {
+        write(path.as_ref(), &lines.join("\n"))?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rel4_sys::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
+use rel4_sys::bundle::{self, Contents, MAIN_SECTION, Program, TESTS_SECTION, TestAction};
 use rel4_sys::image::{IMAGE_MAGIC, ImageHeader};
 use zerocopy::IntoBytes;
 
@@ -75,8 +75,13 @@ impl System {
         Ok(())
     }
 
-    /// Whether the root program is made of `#[rel4::test]` functions.
+    /// Whether the root program is a test build. That of a library may have no tests and no `main`.
     pub(crate) fn is_test(&self) -> bool {
+        self.has_tests() || (self.root.uses_sdk() && self.root.section(MAIN_SECTION).is_none())
+    }
+
+    /// Whether the root program can list and run `#[rel4::test]` functions.
+    pub(crate) fn has_tests(&self) -> bool {
         self.root.section(TESTS_SECTION).is_some()
     }
 

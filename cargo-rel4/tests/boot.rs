@@ -2,14 +2,17 @@
 
 mod common;
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 use std::time::Duration;
 
-use common::{plain_root_task, run, tool};
+use common::{plain_root_task, run, tool, write};
 
 #[test]
 fn stops_at_the_text_on_every_machine() {
@@ -77,12 +80,68 @@ fn a_port_in_use_is_named() {
     }
 }
 
+#[test]
+fn paths_with_spaces_and_commas_stay_paths() {
+    let (parent, file) = plain_root_task();
+    let folder = parent.path().join("a folder, with $HOME");
+    let qemu = "qemu-system-riscv64";
+    let script = folder.join("my qemu");
+    write(
+        &script,
+        &format!("#!/bin/sh\ntouch \"$0 ran\"\nexec {qemu} \"$@\"\n"),
+    );
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let data_folders = run(Command::new(qemu).args(["-L", "help"])).stdout;
+    let stock =
+        |data| fs::read(Path::new(data).join("opensbi-riscv64-generic-fw_dynamic.bin")).ok();
+    let mut firmware = data_folders.lines().find_map(stock).unwrap();
+    // The tool hides only OpenSBI's banner, so this one shows that the file was used.
+    let banner = firmware.windows(9).position(|text| text == b"\nOpenSBI ");
+    firmware[banner.unwrap() + 1..][..4].copy_from_slice(b"Mine");
+    fs::write(folder.join("my,firmware"), firmware).unwrap();
+    let temporary = folder.join("tmp");
+    fs::create_dir(&temporary).unwrap();
+
+    let mut command = tool();
+    command
+        .arg("--manifest-path")
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("Cargo.toml"));
+    command.current_dir(&folder).env("TMPDIR", &temporary);
+    command.arg("boot").arg(&file).args(["--until", "prompt>"]);
+    command.args(["--qemu", "my qemu", "--firmware", "my,firmware"]);
+    for word in ["-d", "guest_errors", "-D", "my log, too"] {
+        command.args(["--qemu-arg", word]);
+    }
+    run(&mut command)
+        .exits(0)
+        .prints(&["MineSBI", "a plain root task"]);
+    assert!(folder.join("my qemu ran").exists() && folder.join("my log, too").exists());
+    assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
+}
+
+#[test]
+fn a_bad_emulator_firmware_or_argument_is_named() {
+    let (folder, file) = plain_root_task();
+    let empty = folder.path().join("empty");
+    write(&empty, "");
+    for (flag, value, cause) in [
+        ("--qemu", "no-such-qemu", "not on the PATH"),
+        ("--qemu", empty.to_str().unwrap(), "Permission denied"),
+        ("--firmware", "/no/such/file", "No such file"),
+        ("--firmware", "no-such-file", "QEMU ended"),
+        ("--firmware", empty.to_str().unwrap(), "empty"),
+        ("--qemu-arg", "-no-such-option", "invalid option"),
+    ] {
+        run(tool().arg("boot").arg(&file).args([flag, value])).refuses(&[value, cause]);
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn qemu_ends_with_the_tool_whatever_the_signal() {
     /// The state and the parent of a process, from the fields after its name.
     fn status(process: &str) -> Option<(String, u32)> {
-        let line = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+        let line = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
         let mut fields = line.rsplit_once(") ")?.1.split(' ');
         Some((fields.next()?.into(), fields.next()?.parse().ok()?))
     }
@@ -94,7 +153,7 @@ fn qemu_ends_with_the_tool_whatever_the_signal() {
         let mut tool = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut console = BufReader::new(tool.stdout.take().unwrap());
         console.read_until(b'>', &mut Vec::new()).unwrap();
-        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        let processes = fs::read_dir("/proc").unwrap().flatten();
         let qemu = (processes.filter_map(|entry| entry.file_name().into_string().ok()))
             .find(|process| status(process).is_some_and(|(_, parent)| parent == tool.id()))
             .unwrap();

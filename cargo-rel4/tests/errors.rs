@@ -20,6 +20,10 @@ fn a_bad_flag_is_named() {
         (&["--memory", "lots"], "256M"),
         (&["--timeout", "NaN"], "seconds"),
         (&["--port", "65536"], "from 1 to 65535"),
+        (&["--port", "80:http"], "HOST:GUEST"),
+        (&["--port", "80:1", "--port", "80:2"], "both 1 and 2"),
+        (&["--host-port", "80:81"], "from 1 to 65535"),
+        (&["--qemu", ""], "path"),
         (&["--until", ""], "--until"),
     ] {
         run(tool().args(["boot", "any.elf"]).args(flags)).refuses(&[flags[0], cause]);
@@ -99,6 +103,9 @@ fn bad_metadata_is_named() {
         ),
         ("program = ['a']", ["`program`", "did you mean `programs`"]),
         ("cores = 2.5", ["rel4.cores", "2.5"]),
+        ("cores = [2]", ["rel4.cores", "not a list"]),
+        ("port = [80, '81:0']", ["rel4.port", "HOST:GUEST"]),
+        ("qemu-arg = \"-D 'log\"", ["rel4.qemu-arg", "not closed"]),
         ("memory = '1T'", ["rel4.memory", "1T"]),
         ("network = 'yes'", ["rel4.network", "true, false"]),
         ("programs = 'server'", ["rel4.programs", "a list"]),

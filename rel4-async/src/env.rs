@@ -6,7 +6,7 @@ use crate::cap::{
     VSpace,
 };
 use crate::memory::{self, Owned};
-use crate::{Error, Result, process};
+use crate::{Error, Result, explain, identity, process};
 use rel4_sys::boot_info::slot;
 
 /// This process's arguments and initial capabilities.
@@ -21,7 +21,7 @@ impl Env {
 
     /// The program's name.
     pub fn name(self) -> &'static str {
-        boot::process().name
+        identity::get().name
     }
 
     /// The arguments, without the program's name.
@@ -65,32 +65,42 @@ impl Env {
             .grants
             .iter()
             .find(|(granted, _)| *granted == name);
-        match grant.ok_or(Error::NotFound("granted capability"))? {
-            &(_, slot) if memory::kind_of(slot) == T::KIND => Ok(cap::typed(slot)),
-            _ => Err(Error::InvalidInput(
+        match grant {
+            Some(&(_, slot)) if memory::kind_of(slot) == T::KIND => Ok(cap::typed(slot)),
+            Some(_) => Err(Error::InvalidInput(explain::with_details(
                 "the granted capability is of another kind",
+                format_args!(
+                    "the grant `{name}` is not a {}",
+                    core::any::type_name::<T>()
+                ),
+            ))),
+            None => Err(Error::not_found(
+                "granted capability",
+                format_args!(
+                    "there is no grant `{name}`: the parent gives it with `.grant({name:?}, ..)`"
+                ),
             )),
         }
     }
 
     /// IRQ control, which only the root has.
     pub fn irq_control(self) -> Result<IrqControl> {
-        root::get().map(|_| IrqControl(slot::IRQ_CONTROL))
+        root::get_for(format_args!("get IRQ control")).map(|_| IrqControl(slot::IRQ_CONTROL))
     }
 
     /// ASID control, which only the root has.
     pub fn asid_control(self) -> Result<AsidControl> {
-        root::get().map(|_| AsidControl(slot::ASID_CONTROL))
+        root::get_for(format_args!("get ASID control")).map(|_| AsidControl(slot::ASID_CONTROL))
     }
 
     /// The first ASID pool, which only the root has.
     pub fn asid_pool(self) -> Result<AsidPool> {
-        root::get().map(|_| AsidPool(slot::ASID_POOL))
+        root::get_for(format_args!("get the ASID pool")).map(|_| AsidPool(slot::ASID_POOL))
     }
 
     /// Domain control, which only the root has.
     pub fn domain_set(self) -> Result<DomainSet> {
-        root::get().map(|_| DomainSet(slot::DOMAIN))
+        root::get_for(format_args!("get domain control")).map(|_| DomainSet(slot::DOMAIN))
     }
 
     /// The right to hand out guest interrupt files, on a machine that has them.

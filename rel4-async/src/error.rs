@@ -1,5 +1,7 @@
 //! The SDK's one error type.
 
+use crate::explain::{details_of, with_details};
+use crate::identity;
 use core::fmt;
 use rel4_executor::{Aborted, Elapsed};
 use rel4_sys::error::KernelError;
@@ -35,7 +37,7 @@ pub enum Resource {
 }
 
 /// Why an operation failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
     /// The kernel refused an invocation.
@@ -44,9 +46,9 @@ pub enum Error {
     OutOf(Resource),
     /// An argument is not valid, for the reason given.
     InvalidInput(&'static str),
-    /// The program, grant or device of the given kind does not exist.
+    /// The program, grant or device of the given kind does not exist. The message names it.
     NotFound(&'static str),
-    /// This process is not allowed to do that.
+    /// This process is not allowed to do that. A warning in the log says what it lacks.
     Denied,
     /// Another server already listens under this name.
     NameInUse,
@@ -71,6 +73,29 @@ pub enum Error {
     Aborted,
 }
 
+impl Error {
+    /// `NotFound(kind)`, with `message` for its message.
+    pub(crate) fn not_found(kind: &'static str, message: fmt::Arguments) -> Self {
+        Self::NotFound(with_details(kind, message))
+    }
+}
+
+impl Resource {
+    /// How this process gets more of it, as the end of a message.
+    fn cure(self) -> impl fmt::Display {
+        fmt::from_fn(move |f| match (self, identity::get().budget) {
+            // A child's slots are in proportion to its memory.
+            (Self::Memory | Self::Slots, Some(bytes)) => write!(
+                f,
+                " (this process has a budget of {} KiB, which its parent sets with `.memory(bytes)`)",
+                bytes >> 10
+            ),
+            (Self::Memory, None) => f.write_str(" (the `memory` setting gives the machine more)"),
+            _ => Ok(()),
+        })
+    }
+}
+
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -92,10 +117,13 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel(error) => error.fmt(f),
-            Self::OutOf(resource) => write!(f, "out of {resource}"),
-            Self::InvalidInput(reason) => f.write_str(reason),
-            Self::NotFound(what) => write!(f, "no such {what}"),
-            Self::Denied => f.write_str("this process is not allowed to do that"),
+            Self::OutOf(resource) => write!(f, "out of {resource}{}", resource.cure()),
+            Self::InvalidInput(reason) => f.write_str(details_of(reason).unwrap_or(reason)),
+            Self::NotFound(what) => match details_of(what) {
+                Some(details) => f.write_str(details),
+                None => write!(f, "no such {what}"),
+            },
+            Self::Denied => f.write_str("permission denied"),
             Self::NameInUse => f.write_str("another server listens under this name"),
             Self::VersionMismatch => {
                 f.write_str("client and server were built from different versions of the service")
@@ -108,6 +136,30 @@ impl fmt::Display for Error {
             Self::Encoding => f.write_str("a message could not be encoded or decoded"),
             Self::TimedOut => f.write_str("timed out"),
             Self::Aborted => f.write_str("the task was aborted"),
+        }
+    }
+}
+
+/// As if derived, but with the details, so that `unwrap` shows them too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let full = |summary| details_of(summary).unwrap_or(summary);
+        match self {
+            Self::Kernel(error) => write!(f, "Kernel({error:?})"),
+            Self::OutOf(resource) => write!(f, "OutOf({resource:?})"),
+            Self::InvalidInput(reason) => write!(f, "InvalidInput({:?})", full(reason)),
+            Self::NotFound(what) => write!(f, "NotFound({:?})", full(what)),
+            Self::Denied => f.write_str("Denied"),
+            Self::NameInUse => f.write_str("NameInUse"),
+            Self::VersionMismatch => f.write_str("VersionMismatch"),
+            Self::Disconnected => f.write_str("Disconnected"),
+            Self::Unanswered => f.write_str("Unanswered"),
+            Self::TooLarge { size, limit } => {
+                write!(f, "TooLarge {{ size: {size}, limit: {limit} }}")
+            }
+            Self::Encoding => f.write_str("Encoding"),
+            Self::TimedOut => f.write_str("TimedOut"),
+            Self::Aborted => f.write_str("Aborted"),
         }
     }
 }

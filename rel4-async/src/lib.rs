@@ -34,6 +34,8 @@ pub mod console;
 pub mod device;
 mod env;
 mod error;
+mod explain;
+mod identity;
 pub mod ipc;
 mod lock;
 pub mod memory;

@@ -70,7 +70,9 @@ impl Test {
 }
 
 pub(crate) async fn run(tests: &'static [Option<Test>]) -> u8 {
-    let bundle = root::get().expect("a test binary is the root task").bundle;
+    let bundle = root::get(format_args!("run tests"))
+        .expect("a test binary is the root task")
+        .bundle;
     let tests = || tests.iter().flatten();
     match bundle.settings().test_action {
         TestAction::List => tests().for_each(Test::list),

@@ -79,7 +79,11 @@ impl Network {
     /// [started to allow that](crate::stack::Builder::allow_impairment).
     pub async fn impair(&self, impairment: Impairment) -> Result<()> {
         let command = Command::Impair(impairment);
-        command.call(&self.0.shared.client).await
+        let result = command.call(&self.0.shared.client).await;
+        if result == Err(rel4::Error::Denied.into()) {
+            log::warn!(target: "rel4", "cannot impair the network: start its stack with `.allow_impairment()`");
+        }
+        result
     }
 
     /// Returns the socket and its port.

@@ -22,7 +22,10 @@ pub const LOCATOR_SECTION: &str = ".rel4.locator";
 /// The link section that holds the `#[rel4::test]` functions. It marks a file as a test binary.
 pub const TESTS_SECTION: &str = "rel4_tests";
 
-/// The guest's TCP and UDP port to which the tool forwards the host's.
+/// The link section that holds the `#[rel4::main]` function.
+pub const MAIN_SECTION: &str = "rel4_main";
+
+/// The guest's TCP and UDP port to which the tool forwards the host's, unless it is given another.
 pub const GUEST_PORT: u16 = 8000;
 
 /// A bundle starts at a multiple of this address, and so does each child program in it.

@@ -50,7 +50,7 @@ pub enum Report<'a> {
     TimeUp,
     /// A thread has panicked, faulted or run out of time. `Stack` reports follow, then `CrashEnd`.
     Crash {
-        /// Any number that tells this crash from one that is reported at the same time.
+        /// That of its dump: see [`DumpText::id`].
         id: u64,
         /// The program's name in the bundle.
         program: &'a str,
@@ -66,7 +66,7 @@ pub enum Report<'a> {
         /// At most [`MAX_WORDS`] words.
         words: &'a [u64],
     },
-    /// The crash record is complete.
+    /// The dump is complete, with its text and its crash record if it has them.
     CrashEnd {
         /// That of the `Crash`.
         id: u64,
@@ -163,6 +163,39 @@ impl<'a> Report<'a> {
     }
 }
 
+/// A control line with a piece of what a thread says when it panics, faults or runs out of time.
+///
+/// The tool holds the pieces back until [`Report::CrashEnd`], so that two dumps never mix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DumpText<'a> {
+    /// Tells this dump from others that are printed at the same time. From bit
+    /// [`PROCESS_SHIFT`](Self::PROCESS_SHIFT) up, it holds the process's number.
+    pub id: u64,
+    /// At most [`MAX_BYTES`](Self::MAX_BYTES), without [`PREFIX`].
+    pub text: &'a str,
+}
+
+impl<'a> DumpText<'a> {
+    /// The bits below this one hold any user address.
+    pub const PROCESS_SHIFT: u32 = 40;
+    /// It keeps the line within one console write.
+    pub const MAX_BYTES: usize = 512;
+
+    /// Reads the text between the prefix and the newline.
+    pub fn parse(line: &'a str) -> Option<Self> {
+        let (id, text) = line.strip_prefix("text ")?.split_once(' ')?;
+        let id = u64::from_str_radix(id, 16).ok()?;
+        Some(Self { id, text })
+    }
+}
+
+impl fmt::Display for DumpText<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (prefix, text) = (char::from(PREFIX), OneLine(self.text));
+        writeln!(out, "{prefix}text {:x} {text}", self.id)
+    }
+}
+
 struct OneLine<'a>(&'a str);
 
 impl fmt::Display for OneLine<'_> {
@@ -223,6 +256,17 @@ mod tests {
     #[test]
     fn text_with_newlines_stays_on_one_line() {
         assert_eq!(Report::Skipped("a\nb").to_string(), "\x1eskipped a\x1fb\n");
+    }
+
+    #[test]
+    fn a_dumps_text_keeps_its_spaces_and_line_breaks() {
+        let line = DumpText {
+            id: 7,
+            text: "  a\n",
+        }
+        .to_string();
+        let parsed = DumpText::parse(&line[1..line.len() - 1]).unwrap();
+        assert_eq!((parsed.id, parsed.text), (7, "  a\x1f"));
     }
 
     #[test]

@@ -6,20 +6,60 @@ use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::settings::Overrides;
-use crate::{soak, suite};
+use crate::suite::Selection;
+use crate::workspace::Features;
 
 /// Creates, packs, boots and tests rel4 programs on QEMU.
 #[derive(Parser)]
 #[command(version, bin_name = "cargo rel4")]
 pub struct Cli {
-    /// The Cargo.toml of the project [default: the one around the current folder]
-    #[arg(long, global = true, value_name = "PATH")]
-    pub manifest_path: Option<PathBuf>,
+    #[command(flatten)]
+    pub project: Project,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: ToolCommand,
+}
+
+/// The flag that every command takes.
+#[derive(Args)]
+pub struct Project {
+    /// The Cargo.toml of the project [default: the one around the current folder]
+    #[arg(
+        long,
+        global = true,
+        value_name = "PATH",
+        overrides_with = "manifest_path"
+    )]
+    pub(super) manifest_path: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
+pub enum ToolCommand {
+    #[command(flatten)]
+    Common(Command),
+    /// Run the workspace's tests and examples in every configuration
+    Test {
+        #[command(flatten)]
+        selection: Selection,
+        /// For the SDK's own repository, whose `./x` takes it
+        #[arg(long, hide = true)]
+        soak: bool,
+        /// As above
+        #[arg(long, hide = true)]
+        all: bool,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// For the SDK's own repository, whose `./x` takes it
+    #[command(hide = true, disable_help_flag = true)]
+    Soak {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        options: Vec<String>,
+    },
+}
+
+/// The commands that `cargo rel4` and `./x` share.
+#[derive(Subcommand)]
+#[expect(missing_docs, reason = "a flattened field has its own")]
 pub enum Command {
     /// Create a project in a new folder
     New {
@@ -61,22 +101,14 @@ pub enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
-    /// Run the workspace's tests and examples in every configuration
-    Test {
-        #[command(flatten)]
-        selection: suite::Selection,
-        #[command(flatten)]
-        overrides: Overrides,
-    },
-    /// Mix the SDK's stress scenarios on 4 cores, and stop at the first fault
-    Soak {
-        #[command(flatten)]
-        options: soak::Options,
-        #[command(flatten)]
-        overrides: Overrides,
-    },
     /// Say what is missing, and how to get it
-    Doctor,
+    Doctor {
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// What QEMU runs for a connection from the guest to this port of the host
+    #[command(hide = true)]
+    Relay { port: u16 },
     /// What `cargo run` and `cargo test` call, with an executable and its arguments
     #[command(disable_help_flag = true)]
     Runner {
@@ -100,6 +132,8 @@ pub struct Program {
     /// Arguments for the program
     #[arg(last = true)]
     pub arguments: Vec<String>,
+    #[command(flatten)]
+    pub features: Features,
 }
 
 #[derive(Args, Default)]

@@ -6,20 +6,25 @@ mod errors;
 use std::env;
 use std::fs;
 use std::io;
+use std::iter;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use rel4_sys::report::PANIC_STATUS;
 
 use crate::executable::Executable;
 use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
+use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
 use crate::workspace::{Binary, Workspace};
-use crate::{doctor, libtest, qemu, scaffold, shell_word, soak, suite};
-use arguments::{Cli, Command, Program, Watch};
+use crate::{doctor, libtest, qemu, scaffold, shell_word, unit_tests};
+use arguments::{Cli, Program, ToolCommand, Watch};
+
+pub use arguments::{Command, Project};
 
 /// The exit status when the tool itself cannot go on.
 const ERROR_STATUS: u8 = 2;
@@ -36,33 +41,69 @@ pub fn main() -> ExitCode {
     if arguments.get(1).is_some_and(|word| word == "rel4") {
         arguments.remove(1);
     }
-    let result = Cli::try_parse_from(arguments)
-        .map_err(Into::into)
-        .and_then(execute);
-    ExitCode::from(result.unwrap_or_else(|error| {
+    exit_with(|| {
+        let cli = Cli::try_parse_from(&arguments)?;
+        let directory = cli.project.directory()?;
+        let command = match cli.command {
+            ToolCommand::Common(command) => return execute(command, directory),
+            command => command,
+        };
+        let workspace = Workspace::open(&directory)?;
+        match command {
+            _ if workspace.has_package(env!("CARGO_PKG_NAME")) => {
+                let script = workspace.root().join("x");
+                let error = process::Command::new(&script).args(&arguments[1..]).exec();
+                Err(error).with_context(|| format!("cannot run {}", script.display()))
+            }
+            ToolCommand::Test {
+                selection,
+                soak: false,
+                overrides,
+                ..
+            } => {
+                let mut suite = Suite::new(&workspace, "cargo rel4 test");
+                suite.run(selection, Extent::Whole, &overrides.over_environment()?)?;
+                Ok((!suite.summarise()?).into())
+            }
+            _ => bail!("`soak` is for the SDK's own repository"),
+        }
+    })
+}
+
+/// Runs a command that returns its exit status, and reports its error.
+pub fn exit_with(command: impl FnOnce() -> Result<u8>) -> ExitCode {
+    ExitCode::from(command().unwrap_or_else(|error| {
         errors::report(&error);
         ERROR_STATUS
     }))
 }
 
-fn execute(cli: Cli) -> Result<u8> {
-    let directory = match &cli.manifest_path {
-        Some(manifest) => {
-            ensure!(
-                manifest.is_file(),
-                "there is no manifest at {}",
-                manifest.display()
-            );
-            std::path::absolute(manifest)?.with_file_name("")
-        }
-        None => ".".into(),
-    };
-    match cli.command {
+impl Project {
+    /// The folder to work in.
+    pub fn directory(&self) -> Result<PathBuf> {
+        let Some(manifest) = &self.manifest_path else {
+            return Ok(".".into());
+        };
+        ensure!(
+            manifest.is_file(),
+            "there is no manifest at {}",
+            manifest.display()
+        );
+        Ok(std::path::absolute(manifest)?.with_file_name(""))
+    }
+}
+
+/// Carries out `command` in `directory`, and returns the exit status.
+pub fn execute(command: Command, directory: PathBuf) -> Result<u8> {
+    match command {
         Command::New { path } => scaffold::new(&path).map(|()| 0),
         Command::Init => scaffold::init(&directory).map(|()| 0),
-        Command::Doctor => Ok((!doctor::run(&directory)).into()),
+        Command::Doctor { overrides } => {
+            Ok((!doctor::run(&directory, &overrides.over_environment()?)).into())
+        }
+        Command::Relay { port } => Ok(qemu::relay::run(port).is_err().into()),
         Command::Run { program, watch } => {
-            let workspace = Workspace::open(&directory)?;
+            let workspace = program.open(&directory)?;
             let (binary, settings, arguments) = program.resolve(&workspace)?;
             run(
                 &workspace.system(binary, &settings)?,
@@ -78,7 +119,7 @@ fn execute(cli: Cli) -> Result<u8> {
             overrides,
             arguments,
         } => {
-            let overrides = over_environment(&overrides)?;
+            let overrides = overrides.over_environment()?;
             let root = Executable::read(&file)?;
             root.check_program()?;
             let mut settings = overrides.settings();
@@ -105,40 +146,21 @@ fn execute(cli: Cli) -> Result<u8> {
             program,
             root_task,
             output,
-        } => write_image(&Workspace::open(&directory)?, program, root_task, output).map(|()| 0),
-        Command::Test {
-            selection,
-            overrides,
-        } => {
-            let passed = suite::run(
-                &Workspace::open(&directory)?,
-                selection,
-                &over_environment(&overrides)?,
-            )?;
-            Ok((!passed).into())
-        }
-        Command::Soak { options, overrides } => {
-            let overrides = over_environment(&overrides)?;
-            let passed = soak::run(&Workspace::open(&directory)?, &options, &overrides)?;
-            Ok((!passed).into())
-        }
+        } => write_image(&program.open(&directory)?, program, root_task, output).map(|()| 0),
         Command::Runner { overrides, command } => {
             let package = env::var_os("CARGO_MANIFEST_DIR").map_or(directory, Into::into);
-            run_for_cargo(
-                &Workspace::open(&package)?,
-                Path::new(&command[0]),
-                &command[1..],
-                &overrides,
-            )
+            let file = Path::new(&command[0]);
+            let workspace = Workspace::open(&package)?.with_features_of(file)?;
+            run_for_cargo(&workspace, file, &command[1..], &overrides)
         }
     }
 }
 
-fn over_environment(flags: &Overrides) -> Result<Overrides> {
-    Ok(Overrides::from_environment()?.then(flags))
-}
-
 impl Program {
+    fn open(&self, directory: &Path) -> Result<Workspace> {
+        Ok(Workspace::open(directory)?.with_features(self.features.clone()))
+    }
+
     fn resolve(mut self, workspace: &Workspace) -> Result<(Binary<'_>, Settings, Vec<String>)> {
         let binary = workspace.find(self.program.as_deref())?;
         if self.sync {
@@ -146,7 +168,7 @@ impl Program {
         }
         Ok((
             binary,
-            binary.settings(&over_environment(&self.overrides)?)?,
+            binary.settings(&self.overrides.over_environment()?)?,
             self.arguments,
         ))
     }
@@ -180,7 +202,7 @@ fn run_for_cargo(
     flags: &Overrides,
 ) -> Result<u8> {
     let (binary, profile) = workspace.identify(file)?;
-    let settings = binary.settings(&over_environment(flags)?)?;
+    let settings = binary.settings(&flags.over_environment()?)?;
     let system = workspace.system_around(binary, file, &profile)?;
     if !system.is_test() {
         return run(&system, &settings, arguments, &Watch::default());
@@ -190,6 +212,7 @@ fn run_for_cargo(
         &settings,
         &libtest::Options::try_parse_from(arguments)?,
     )?;
+    unit_tests::check_library(binary.package)?;
     Ok(if counts.failed == 0 { 0 } else { PANIC_STATUS })
 }
 
@@ -223,12 +246,10 @@ fn write_image(
         eprintln!("Wrote {}.", path.display());
         return Ok(());
     }
+    let command = qemu::command(&system, &settings, &path)?;
+    let words = iter::once(command.get_program()).chain(command.get_args());
+    let words = Vec::from_iter(words.map(|word| shell_word(&word.to_string_lossy())));
     eprintln!("Wrote {}. Boot it with:", path.display());
-    let words = qemu::arguments(&system, &settings, &path.to_string_lossy());
-    println!(
-        "{} {}",
-        qemu::PROGRAM,
-        Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ")
-    );
+    println!("{}", words.join(" "));
     Ok(())
 }

@@ -87,9 +87,12 @@ pub fn run(system: &System, settings: &Settings, options: &Options) -> Result<Co
 }
 
 fn list(system: &System, settings: &Settings) -> Result<Vec<Test>> {
+    if !system.has_tests() {
+        return Ok(Vec::new());
+    }
     let settings = Settings {
         gdb: false,
-        port: None,
+        forwards: Vec::new(),
         ..settings.clone()
     };
     let job = Job {

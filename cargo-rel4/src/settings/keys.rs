@@ -1,12 +1,11 @@
 //! The one table that gives each setting its flag, its variable and its metadata key.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail};
 use clap::{Arg, ArgAction};
 use rel4_sys::MAX_CORES;
 use rel4_sys::bundle::Uintr;
 
+use super::values::{choice, forwards, mebibytes, number, path, port, ports, seconds};
 use super::{Board, Settings};
 
 pub struct Key {
@@ -20,7 +19,12 @@ pub enum Kind {
     Switch(fn(&mut Settings) -> &mut bool),
     /// The value's name in the help, and its reader.
     Value(&'static str, fn(&mut Settings, &str) -> Result<()>),
+    /// Like a value, but its flag can be repeated. The reader gets all the items of one source.
+    List(&'static str, fn(&mut Settings, &[String]) -> Result<()>),
 }
+
+/// The name of a value that is a path.
+pub const FILE: &str = "FILE";
 
 pub const KEYS: &[Key] = &[
     Key {
@@ -68,9 +72,16 @@ pub const KEYS: &[Key] = &[
     },
     Key {
         name: "port",
-        help: "Add the network, and forward this port of 127.0.0.1 to the guest",
-        kind: Kind::Value("PORT", |settings, text| {
-            port(text).map(|port| settings.port = Some(port))
+        help: "Forward this port of 127.0.0.1 to the guest's, by default 8000; can be repeated",
+        kind: Kind::List("HOST[:GUEST]", |settings, items| {
+            forwards(items).map(|forwards| settings.forwards = forwards)
+        }),
+    },
+    Key {
+        name: "host-port",
+        help: "Let the guest reach this TCP port of 127.0.0.1, at 10.0.2.4; can be repeated",
+        kind: Kind::List("PORT", |settings, items| {
+            ports(items).map(|ports| settings.host_ports = ports)
         }),
     },
     Key {
@@ -122,16 +133,40 @@ pub const KEYS: &[Key] = &[
             port(text).map(|port| settings.gdb_port = port)
         }),
     },
+    Key {
+        name: "qemu",
+        help: "The emulator [default: qemu-system-riscv64 on the PATH]",
+        kind: Kind::Value(FILE, |settings, text| {
+            path(text).map(|file| settings.qemu = file)
+        }),
+    },
+    Key {
+        name: "firmware",
+        help: "The SBI firmware [default: QEMU's OpenSBI]",
+        kind: Kind::Value(FILE, |settings, text| {
+            path(text).map(|file| settings.firmware = Some(file))
+        }),
+    },
+    Key {
+        name: "qemu-arg",
+        help: "Add one argument to QEMU's command line; can be repeated",
+        kind: Kind::List("ARGUMENT", |settings, items| {
+            settings.qemu_arguments = items.into();
+            Ok(())
+        }),
+    },
 ];
 
 impl Key {
-    pub fn set(&self, settings: &mut Settings, text: &str) -> Result<()> {
-        match self.kind {
-            Kind::Value(_, set) => set(settings, text),
-            Kind::Switch(field) => {
+    pub fn set(&self, settings: &mut Settings, items: &[String]) -> Result<()> {
+        match (&self.kind, items) {
+            (Kind::List(_, set), _) => set(settings, items),
+            (Kind::Value(_, set), [text]) => set(settings, text),
+            (Kind::Switch(field), [text]) => {
                 let states = [("true", true), ("false", false), ("1", true), ("0", false)];
                 choice(text, &states).map(|state| *field(settings) = state)
             }
+            _ => bail!("expected one value, not a list"),
         }
     }
 
@@ -146,87 +181,26 @@ impl Key {
 
     pub fn argument(&'static self) -> Arg {
         let argument = Arg::new(self.name).long(self.flag()).help(self.help);
-        let argument = argument.help_heading("Settings").overrides_with(self.name);
+        let argument = argument.help_heading("Settings");
+        let check = |text: &str| {
+            (self.set(&mut Settings::default(), &[text.into()])).map(|()| text.to_owned())
+        };
         match self.kind {
             Kind::Switch(_) => argument
+                .overrides_with(self.name)
                 .action(ArgAction::Set)
                 .num_args(0)
                 .default_missing_value((!self.is_on_by_default()).to_string()),
             Kind::Value(name, _) => argument
+                .overrides_with(self.name)
                 .value_name(name)
                 .allow_negative_numbers(true)
-                .value_parser(|text: &str| {
-                    (self.set(&mut Settings::default(), text)).map(|()| text.to_owned())
-                }),
-        }
-    }
-}
-
-fn number(text: &str, most: usize) -> Result<usize> {
-    let number = text
-        .parse()
-        .ok()
-        .filter(|number| (1..=most).contains(number));
-    number.with_context(|| format!("expected a number from 1 to {most}"))
-}
-
-fn port(text: &str) -> Result<u16> {
-    Ok(number(text, u16::MAX.into())? as u16)
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    const YEAR: f64 = 365.0 * 86_400.0;
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| (0.0..=YEAR).contains(seconds));
-    let seconds = seconds.context("expected a number of seconds, or 0 for no limit")?;
-    Ok(Duration::from_secs_f64(seconds))
-}
-
-fn mebibytes(text: &str) -> Result<u64> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let (count, unit) = text.split_at(digits);
-    let unit = match unit.trim().to_lowercase().as_str() {
-        "" | "m" | "mb" | "mib" => 1,
-        "g" | "gb" | "gib" => 1024,
-        _ => bail!("expected a size such as 256M or 2G"),
-    };
-    let size = count.parse().unwrap_or(0_u64).saturating_mul(unit);
-    ensure!(
-        (32..=16 * 1024).contains(&size),
-        "expected a size from 32M to 16G"
-    );
-    Ok(size)
-}
-
-fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
-    let chosen = choices.iter().find(|(name, _)| *name == text);
-    let names = choices.iter().map(|(name, _)| *name);
-    chosen
-        .map(|&(_, value)| value)
-        .ok_or_else(|| anyhow!("expected one of: {}", Vec::from_iter(names).join(", ")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn reads_sizes_as_people_write_them() {
-        for (text, size) in [("64", 64), ("256M", 256), ("256 MiB", 256), ("2gb", 2048)] {
-            assert_eq!(mebibytes(text).unwrap(), size, "{text}");
-        }
-        for text in [
-            "",
-            "G",
-            "1.5G",
-            "1M",
-            "-64",
-            "536870912",
-            "99999999999999999999G",
-        ] {
-            assert!(mebibytes(text).is_err(), "{text}");
+                .value_parser(check),
+            Kind::List(name, _) => argument
+                .action(ArgAction::Append)
+                .value_name(name)
+                .allow_hyphen_values(true)
+                .value_parser(check),
         }
     }
 }

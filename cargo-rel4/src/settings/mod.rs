@@ -2,7 +2,9 @@
 
 mod keys;
 mod overrides;
+mod values;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rel4_sys::bundle::Uintr;
@@ -20,6 +22,14 @@ pub enum Board {
     AiaWithoutH,
 }
 
+/// A port of 127.0.0.1 that leads to a port of the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs)]
+pub struct Forward {
+    pub host: u16,
+    pub guest: u16,
+}
+
 /// How to build and boot a program. The table in `keys.rs` describes each field.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs)]
@@ -34,12 +44,16 @@ pub struct Settings {
     pub check: bool,
     pub icount: bool,
     pub network: bool,
-    pub port: Option<u16>,
+    pub forwards: Vec<Forward>,
+    pub host_ports: Vec<u16>,
     /// `None` is the default limit, and zero is no limit.
     pub timeout: Option<Duration>,
     pub gdb: bool,
     pub gdb_port: u16,
     pub debug: bool,
+    pub qemu: PathBuf,
+    pub firmware: Option<PathBuf>,
+    pub qemu_arguments: Vec<String>,
 }
 
 impl Default for Settings {
@@ -55,23 +69,27 @@ impl Default for Settings {
             check: false,
             icount: false,
             network: false,
-            port: None,
+            forwards: Vec::new(),
+            host_ports: Vec::new(),
             timeout: None,
             gdb: false,
             gdb_port: 1234,
             debug: false,
+            qemu: "qemu-system-riscv64".into(),
+            firmware: None,
+            qemu_arguments: Vec::new(),
         }
     }
 }
 
 impl Settings {
     pub(crate) fn has_network(&self) -> bool {
-        self.network || self.port.is_some()
+        self.network || !self.forwards.is_empty() || !self.host_ports.is_empty()
     }
 
     /// The time limit, where `default` is that of a run that nobody attends.
     pub(crate) fn time_limit(&self, default: Duration) -> Option<Duration> {
-        let attended = self.gdb || self.port.is_some();
+        let attended = self.gdb || !self.forwards.is_empty();
         let limit = self.timeout.or((!attended).then_some(default));
         limit.filter(|limit| !limit.is_zero())
     }
@@ -84,9 +102,9 @@ mod tests {
     #[test]
     fn an_attended_run_has_a_limit_only_on_request() {
         let minute = Duration::from_secs(60);
-        let limit = |port, timeout| {
+        let limit = |port: Option<u16>, timeout| {
             Settings {
-                port,
+                forwards: Vec::from_iter(port.map(|host| Forward { host, guest: 80 })),
                 timeout,
                 ..Settings::default()
             }

@@ -1,17 +1,20 @@
 //! Settings as flags, variables and manifests give them: a few at a time, in layers.
 
 use std::env;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
+use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
 
 use super::Settings;
-use super::keys::{KEYS, Key, Kind};
-use crate::suggestion;
+use super::keys::{FILE, KEYS, Key, Kind};
+use crate::{shell_word, suggestion};
 
-/// Checked values for some of the settings, from one source or more. Later ones win.
+/// Checked values for some of the settings, from one source or more. Later ones win, and
+/// replace a list whole.
 #[derive(Clone, Default)]
-pub struct Overrides(Vec<(&'static Key, String)>);
+pub struct Overrides(Vec<(&'static Key, Vec<String>)>);
 
 impl Overrides {
     /// The name of every setting.
@@ -19,21 +22,59 @@ impl Overrides {
         KEYS.iter().map(|key| key.name)
     }
 
-    /// Adds a setting by its metadata key.
+    fn key(name: &str) -> Result<&'static Key> {
+        KEYS.iter().find(|key| key.name == name).with_context(|| {
+            let hint = suggestion(name, Self::names());
+            format!("unknown setting `{name}`: {hint}")
+        })
+    }
+
+    /// Adds a setting by its metadata key. The text of a list is split as a shell would split it.
     pub fn push(&mut self, name: &str, text: &str) -> Result<()> {
-        let Some(key) = KEYS.iter().find(|key| key.name == name) else {
-            bail!(
-                "unknown setting `{name}`: {}",
-                suggestion(name, Self::names())
-            );
+        let items = match Self::key(name)?.kind {
+            Kind::List(..) => shlex::split(text).context("a quotation is not closed")?,
+            _ => vec![text.into()],
         };
-        key.set(&mut Settings::default(), text)?;
-        self.0.push((key, text.into()));
+        self.add(Self::key(name)?, items)
+    }
+
+    /// Adds a setting that is a list.
+    pub(crate) fn push_list(&mut self, name: &str, items: Vec<String>) -> Result<()> {
+        let key = Self::key(name)?;
+        ensure!(
+            matches!(key.kind, Kind::List(..)),
+            "expected one value, not a list"
+        );
+        self.add(key, items)
+    }
+
+    fn add(&mut self, key: &'static Key, items: Vec<String>) -> Result<()> {
+        key.set(&mut Settings::default(), &items)?;
+        self.0.push((key, items));
         Ok(())
     }
 
-    /// Those that the `REL4_*` variables give.
-    pub(crate) fn from_environment() -> Result<Self> {
+    /// Makes their paths independent of the current folder, by starting them at `folder`. A bare
+    /// name that is no file there stays as it is, since QEMU or the PATH may know it.
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
+        let files = self.0.iter_mut();
+        let files = files.filter(|(key, _)| matches!(key.kind, Kind::Value(FILE, _)));
+        for text in files.flat_map(|(_, items)| items) {
+            let path = folder.join(&*text);
+            if text.contains('/') || path.is_file() {
+                *text = path.to_string_lossy().into();
+            }
+        }
+    }
+
+    /// These flags, over the `REL4_*` variables.
+    pub fn over_environment(&self) -> Result<Self> {
+        let mut overrides = Self::from_environment()?.then(self);
+        overrides.resolve_paths(&env::current_dir().context("cannot find the current folder")?);
+        Ok(overrides)
+    }
+
+    fn from_environment() -> Result<Self> {
         let mut overrides = Self::default();
         for name in Self::names() {
             let variable = format!("REL4_{}", name.to_uppercase().replace('-', "_"));
@@ -60,23 +101,27 @@ impl Overrides {
     /// The default settings with these applied.
     pub fn settings(&self) -> Settings {
         let mut settings = Settings::default();
-        for (key, text) in &self.0 {
-            key.set(&mut settings, text).expect("`push` has checked it");
+        for (key, items) in &self.0 {
+            key.set(&mut settings, items).expect("`add` has checked it");
         }
         settings
     }
 
     /// The flags that have the same effect.
-    pub(crate) fn flags(&self) -> String {
-        let flags = KEYS.iter().filter_map(|key| {
-            let (_, text) = self.0.iter().rfind(|(given, _)| given.name == key.name)?;
+    pub fn flags(&self) -> String {
+        let mut words = Vec::new();
+        for key in KEYS {
+            let Some((_, items)) = self.0.iter().rfind(|(given, _)| given.name == key.name) else {
+                continue;
+            };
+            let flag = format!("--{}", key.flag());
             match key.kind {
-                Kind::Value(..) => Some(format!("--{} {text}", key.flag())),
-                Kind::Switch(field) => (*field(&mut self.settings()) != key.is_on_by_default())
-                    .then(|| format!("--{}", key.flag())),
+                Kind::Switch(field) if *field(&mut self.settings()) == key.is_on_by_default() => {}
+                Kind::Switch(_) => words.push(flag),
+                _ => words.extend(items.iter().flat_map(|own| [flag.clone(), shell_word(own)])),
             }
-        });
-        Vec::from_iter(flags).join(" ")
+        }
+        words.join(" ")
     }
 }
 
@@ -92,8 +137,20 @@ impl clap::Args for Overrides {
 
 impl clap::FromArgMatches for Overrides {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |key: &'static Key| Some((key, matches.get_one::<String>(key.name)?.clone()));
-        Ok(Self(KEYS.iter().filter_map(given).collect()))
+        let mut overrides = Self::default();
+        for key in KEYS {
+            let Some(items) = matches.get_many::<String>(key.name) else {
+                continue;
+            };
+            // Each item has been checked alone, but they may contradict each other.
+            overrides
+                .add(key, items.cloned().collect())
+                .map_err(|error| {
+                    let message = format!("invalid values for '--{}': {error}", key.flag());
+                    clap::Error::raw(ErrorKind::ValueValidation, message)
+                })?;
+        }
+        Ok(overrides)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -114,5 +171,14 @@ mod tests {
         }
         assert_eq!(overrides.settings().cores, 4);
         assert_eq!(overrides.flags(), "--cores 4 --no-tick");
+    }
+
+    #[test]
+    fn a_later_list_replaces_the_earlier() {
+        let mut overrides = Overrides::default();
+        overrides.push("qemu-arg", "-s").unwrap();
+        overrides.push("qemu-arg", "-D 'my log'").unwrap();
+        assert_eq!(overrides.settings().qemu_arguments, ["-D", "my log"]);
+        assert_eq!(overrides.flags(), "--qemu-arg -D --qemu-arg 'my log'");
     }
 }

@@ -5,9 +5,11 @@ use std::process::Command;
 use cargo_metadata::Package;
 
 use crate::source::read_toml;
+use crate::unit_tests::library_harness;
 use crate::workspace::{Workspace, is_for_guest};
 
-/// The tests and doctests of `packages`. Of one for the guest, only its library has any.
+/// The tests and doctests of `packages`. Of one for the guest, only a library with Rust's
+/// own harness has any.
 pub fn tests(workspace: &Workspace, packages: &[&Package]) -> Vec<Command> {
     let has_library = |package: &Package, wanted: fn(&cargo_metadata::Target) -> bool| {
         is_for_guest(package) && (package.targets.iter()).any(|own| own.is_lib() && wanted(own))
@@ -18,7 +20,10 @@ pub fn tests(workspace: &Workspace, packages: &[&Package]) -> Vec<Command> {
     };
     let commands = [
         command(&[], &|package| !is_for_guest(package)),
-        command(&["--lib"], &|package| has_library(package, |own| own.test)),
+        command(&["--lib"], &|package| {
+            has_library(package, |own| own.test)
+                && !matches!(library_harness(package), Ok(Some(false)))
+        }),
         command(&["--doc"], &|package| {
             has_library(package, |own| own.doctest)
         }),

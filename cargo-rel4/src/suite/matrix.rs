@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use super::Extent;
 use crate::settings::Overrides;
 use crate::workspace::Binary;
 
@@ -16,6 +17,9 @@ const BASIC: &[Configuration] = &[
     &[("cores", "4"), ("uintr", "notify")],
 ];
 
+/// Between them they have both numbers of cores and both backends.
+const QUICK: &[Configuration] = &[BASIC[1], BASIC[2]];
+
 /// For the guest tests, unless the user has chosen any of these settings.
 #[rustfmt::skip]
 const EXTRA: &[Configuration] = &[
@@ -26,13 +30,43 @@ const EXTRA: &[Configuration] = &[
 ];
 
 /// The distinct configurations of `binary` that its manifest allows, each with `chosen` applied.
-pub fn configurations(binary: Binary, chosen: &Overrides) -> Result<Vec<Overrides>> {
+pub fn configurations(
+    binary: Binary,
+    chosen: &Overrides,
+    extent: Extent,
+) -> Result<Vec<Overrides>> {
+    let mut all = whole_matrix(binary, chosen)?;
+    if extent == Extent::Quick {
+        let quick = allowed(binary, QUICK.iter(), chosen)?;
+        // A binary that `only` keeps out of both still runs once.
+        all.truncate(1);
+        return Ok(if quick.is_empty() { all } else { quick });
+    }
+    Ok(all)
+}
+
+fn whole_matrix(binary: Binary, chosen: &Overrides) -> Result<Vec<Overrides>> {
     let mut varied = BASIC.iter().chain(EXTRA).copied().flatten();
     let is_narrowed = varied.any(|(name, _)| chosen.sets(name));
-    let has_extra = binary.target.is_test() && !is_narrowed;
+    let has_extra = binary.is_test() && !is_narrowed;
+    let candidates = BASIC.iter().chain(if has_extra { EXTRA } else { &[] });
+    let allowed = allowed(binary, candidates, chosen)?;
+    ensure!(
+        !allowed.is_empty() || !chosen.flags().is_empty(),
+        "`only` allows `{}` none of the suite's configurations",
+        binary.name()
+    );
+    Ok(allowed)
+}
+
+fn allowed(
+    binary: Binary,
+    candidates: impl Iterator<Item = &'static Configuration>,
+    chosen: &Overrides,
+) -> Result<Vec<Overrides>> {
     let metadata = binary.metadata()?;
     let mut allowed = Vec::<Overrides>::new();
-    for configuration in BASIC.iter().chain(if has_extra { EXTRA } else { &[] }) {
+    for configuration in candidates {
         let mut overrides = Overrides::default();
         for (name, text) in *configuration {
             overrides.push(name, text)?;
@@ -43,10 +77,5 @@ pub fn configurations(binary: Binary, chosen: &Overrides) -> Result<Vec<Override
             allowed.push(overrides);
         }
     }
-    ensure!(
-        !allowed.is_empty() || !chosen.flags().is_empty(),
-        "`only` allows `{}` none of the suite's configurations",
-        binary.name()
-    );
     Ok(allowed)
 }

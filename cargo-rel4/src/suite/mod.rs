@@ -1,4 +1,4 @@
-//! `./x test`: every test of the workspace, in every configuration.
+//! `cargo rel4 test`: every test of the workspace, in every configuration.
 //!
 //! It finds what to run in Cargo's metadata, so a new test or example needs no entry here.
 
@@ -7,7 +7,7 @@ mod matrix;
 
 use std::io;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Parser};
@@ -15,10 +15,9 @@ use clap::{Args, Parser};
 use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
 use crate::system::Job;
+use crate::unit_tests::{self, Code};
 use crate::workspace::{self, Binary, Workspace, is_for_guest};
-use crate::{libtest, soak, suggestion};
-
-const SOAK_SECONDS: u64 = 10;
+use crate::{libtest, suggestion};
 
 /// A part's flag: absent, bare, or with a name.
 type Choice = Option<Option<String>>;
@@ -29,87 +28,60 @@ pub struct Selection {
     /// Run the host tests and doctests, or those of the named package
     #[arg(long, value_name = "PACKAGE")]
     host: Option<Option<String>>,
-    /// Run the loom models
-    #[arg(long)]
+    /// Run the test targets named `loom`, with `--cfg rel4_loom`
+    #[arg(long, hide = true)]
     loom: bool,
-    /// Run the guest test binaries, or the named one
+    /// Run the guest tests, or those of the named test, library or program
     #[arg(long, value_name = "NAME")]
     guest: Option<Option<String>>,
-    /// Run the examples that end by themselves, or the named one
+    /// Run the packages in examples/ that end by themselves, or the named one
     #[arg(long, value_name = "NAME")]
     example: Option<Option<String>>,
-    /// Run a short soak
-    #[arg(long)]
-    soak: bool,
     /// Run only the tests whose names contain this
-    filter: Option<String>,
+    pub filter: Option<String>,
     /// Options for the test harness, such as --nocapture
     #[arg(last = true)]
-    harness: Vec<String>,
+    pub harness: Vec<String>,
 }
 
-struct Suite<'a> {
+impl Selection {
+    /// Whether it is less than every part.
+    pub fn names_a_part(&self) -> bool {
+        self.host.is_some() || self.loom || self.guest.is_some() || self.example.is_some()
+    }
+}
+
+/// In how many configurations the guest tests and examples run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// At most two.
+    Quick,
+    /// All that their manifests allow.
+    Whole,
+}
+
+/// A run of steps, which goes on after a failure.
+pub struct Suite<'a> {
     workspace: &'a Workspace,
-    overrides: &'a Overrides,
-    harness_arguments: Vec<String>,
-    steps: usize,
+    /// How the user has called the suite, without its flags.
+    command: &'a str,
+    /// The command that repeats each step, and how long it took.
+    pub steps: Vec<(String, Duration)>,
     guest_tests: libtest::Counts,
-    /// The command that repeats each failed step.
+    /// The commands of the steps that failed.
     failures: Vec<String>,
 }
 
-/// Runs the selection to its end, and returns whether all of it passed.
-pub fn run(workspace: &Workspace, selection: Selection, overrides: &Overrides) -> Result<bool> {
-    let Selection {
-        host,
-        loom,
-        guest,
-        example,
-        soak,
-        filter,
-        harness,
-    } = selection;
-    let all = host.is_none() && !loom && guest.is_none() && example.is_none() && !soak;
-    // What has no test names is left out by a filter.
-    let unfiltered = all && filter.is_none();
-    let or_all = |choice: Choice, wanted: bool| choice.or(wanted.then_some(None));
-
-    let host_flags = format!("--host {}", host.clone().flatten().unwrap_or_default());
-    let packages = Vec::from_iter(workspace.packages());
-    let packages = choose(packages, |own| &own.name, or_all(host, all), "package")?;
-    let tests = guest_tests(workspace);
-    let mut binaries = choose(tests, Binary::name, or_all(guest, all), "guest test binary")?;
-    binaries.extend(choose(
-        examples(workspace)?,
-        Binary::name,
-        or_all(example, unfiltered),
-        "example that ends by itself",
-    )?);
-
-    let mut suite = Suite {
-        workspace,
-        overrides,
-        harness_arguments: Vec::from_iter(filter.into_iter().chain(harness)),
-        steps: 0,
-        guest_tests: libtest::Counts::default(),
-        failures: Vec::new(),
-    };
-    for command in host::tests(workspace, &packages) {
-        suite.on_host(host_flags.trim_end(), command);
-    }
-    if let Some(command) = host::loom_models(workspace).filter(|_| all || loom) {
-        suite.on_host("--loom", command);
-    }
-    suite.on_qemu(&binaries)?;
-    if soak || (unfiltered && suite.is_own_repository()) {
-        suite.soak();
-    }
-    suite.summarise()
-}
-
+/// The test targets, and the libraries and programs with tests within them.
 fn guest_tests(workspace: &Workspace) -> Vec<Binary<'_>> {
-    let is_guest_test = |binary: &Binary| is_for_guest(binary.package) && binary.target.is_test();
-    workspace.binaries().filter(is_guest_test).collect()
+    let binaries = workspace.binaries().filter(|own| is_for_guest(own.package));
+    let binaries = binaries.map(|binary @ Binary { target, .. }| Binary {
+        unit_tests: (target.is_lib() || target.is_bin())
+            && target.test
+            && Code::of(target).has_guest_tests(),
+        ..binary
+    });
+    binaries.filter(|binary| binary.is_test()).collect()
 }
 
 /// The main program of each package in `examples/`, except for the network servers.
@@ -144,49 +116,97 @@ fn choose<'a, T: Copy>(
     Ok(chosen)
 }
 
-impl Suite<'_> {
+impl<'a> Suite<'a> {
+    /// One without steps so far.
+    pub fn new(workspace: &'a Workspace, command: &'a str) -> Self {
+        Self {
+            workspace,
+            command,
+            steps: Vec::new(),
+            guest_tests: libtest::Counts::default(),
+            failures: Vec::new(),
+        }
+    }
+
+    /// Runs the steps of the selection, each with `overrides`.
+    pub fn run(
+        &mut self,
+        selection: Selection,
+        extent: Extent,
+        overrides: &Overrides,
+    ) -> Result<()> {
+        let (workspace, all) = (self.workspace, !selection.names_a_part());
+        let or_all = |choice: Choice, wanted: bool| choice.or(wanted.then_some(None));
+
+        let host_flags = format!(
+            "--host {}",
+            selection.host.clone().flatten().unwrap_or_default()
+        );
+        let packages = Vec::from_iter(workspace.packages());
+        let packages = choose(
+            packages,
+            |own| &own.name,
+            or_all(selection.host, all),
+            "package",
+        )?;
+        let guest = or_all(selection.guest, all);
+        if guest == Some(None) {
+            let guests = workspace.packages().iter();
+            (guests.filter(|own| is_for_guest(own))).try_for_each(unit_tests::check_library)?;
+        }
+        let mut binaries = choose(
+            guest_tests(workspace),
+            Binary::name,
+            guest,
+            "guest test binary",
+        )?;
+        binaries.extend(choose(
+            examples(workspace)?,
+            Binary::name,
+            // An example has no test names, so a filter leaves it out.
+            or_all(selection.example, all && selection.filter.is_none()),
+            "example that ends by itself",
+        )?);
+
+        let harness = Vec::from_iter(selection.filter.into_iter().chain(selection.harness));
+        for command in host::tests(workspace, &packages) {
+            self.on_host(host_flags.trim_end(), command, &harness);
+        }
+        if let Some(command) = host::loom_models(workspace).filter(|_| all || selection.loom) {
+            self.on_host("--loom", command, &harness);
+        }
+        let mut runs = Vec::new();
+        for binary in binaries {
+            let part = if binary.is_test() { "guest" } else { "example" };
+            for configuration in matrix::configurations(binary, overrides, extent)? {
+                let flags = format!("--{part} {} {}", binary.name(), configuration.flags());
+                runs.push((binary, flags, binary.settings(&configuration)?));
+            }
+        }
+        self.on_qemu(runs, &harness)
+    }
+
     /// Runs one step, which `flags` select.
-    fn step(&mut self, flags: &str, body: impl FnOnce(&mut Self) -> Result<()>) {
-        let tool = if self.is_own_repository() {
-            "./x"
-        } else {
-            "cargo rel4"
-        };
-        let (command, started) = (format!("{tool} test {flags}"), Instant::now());
+    pub fn step(&mut self, flags: &str, body: impl FnOnce(&mut Self) -> Result<()>) {
+        let (command, started) = (format!("{} {flags}", self.command), Instant::now());
         println!("==> {command}");
-        self.steps += 1;
         if let Err(error) = body(self) {
             println!("error: {error:#}");
-            self.failures.push(command);
+            self.failures.push(command.clone());
         }
         println!("<== {:.1} s", started.elapsed().as_secs_f64());
+        self.steps.push((command, started.elapsed()));
     }
 
-    fn is_own_repository(&self) -> bool {
-        self.workspace.has_package(env!("CARGO_PKG_NAME"))
-    }
-
-    fn on_host(&mut self, flags: &str, mut command: Command) {
-        command.arg("--").args(&self.harness_arguments);
+    fn on_host(&mut self, flags: &str, mut command: Command, harness: &[String]) {
+        command.arg("--").args(harness);
         self.step(flags, |_| {
             ensure!(command.status()?.success(), "cargo test failed");
             Ok(())
         });
     }
 
-    fn on_qemu(&mut self, binaries: &[Binary]) -> Result<()> {
-        let mut runs = Vec::new();
-        for &binary in binaries {
-            let part = if binary.target.is_test() {
-                "guest"
-            } else {
-                "example"
-            };
-            for configuration in matrix::configurations(binary, self.overrides)? {
-                let flags = format!("--{part} {} {}", binary.name(), configuration.flags());
-                runs.push((binary, flags, binary.settings(&configuration)?));
-            }
-        }
+    fn on_qemu(&mut self, runs: Vec<(Binary, String, Settings)>, harness: &[String]) -> Result<()> {
         // Built together, they use every core of the host.
         for profile in ["release", "dev"] {
             let wanted = runs.iter();
@@ -195,15 +215,15 @@ impl Suite<'_> {
             self.workspace.build_with_children(&wanted, profile)?;
         }
         for (binary, flags, settings) in runs {
-            self.step(&flags, |suite| suite.boot(binary, &settings));
+            self.step(&flags, |suite| suite.boot(binary, &settings, harness));
         }
         Ok(())
     }
 
-    fn boot(&mut self, binary: Binary, settings: &Settings) -> Result<()> {
+    fn boot(&mut self, binary: Binary, settings: &Settings, harness: &[String]) -> Result<()> {
         let system = self.workspace.system(binary, settings)?;
-        if system.is_test() {
-            let options = libtest::Options::try_parse_from(&self.harness_arguments)?;
+        if system.has_tests() {
+            let options = libtest::Options::try_parse_from(harness)?;
             let counts = libtest::run(&system, settings, &options)?;
             self.guest_tests.passed += counts.passed;
             self.guest_tests.failed += counts.failed;
@@ -211,10 +231,7 @@ impl Suite<'_> {
             ensure!(counts.failed == 0, "{} failed", counts.failed);
             return Ok(());
         }
-        ensure!(
-            !binary.target.is_test(),
-            "it has no `#[rel4::test]` function"
-        );
+        ensure!(!binary.is_test(), "it has no `#[rel4::test]` function");
         let mut machine = Machine::start(&system, settings, Job::default())?;
         match machine.relay(&mut io::stdout(), None)? {
             Some(Ending::Exited(0)) | None => Ok(()),
@@ -222,31 +239,17 @@ impl Suite<'_> {
         }
     }
 
-    fn soak(&mut self) {
-        let options = soak::Options {
-            seconds: SOAK_SECONDS,
-            seed: None,
-        };
-        self.step("--soak", |suite| {
-            let passed = soak::run(suite.workspace, &options, suite.overrides)?;
-            ensure!(passed, "the soak failed");
-            Ok(())
-        });
-    }
-
-    fn summarise(self) -> Result<bool> {
-        ensure!(
-            self.steps > 0,
-            "no test target or example runs under these options; `cargo test` runs the tests within a program"
-        );
+    /// Prints the totals, and returns whether every step passed.
+    pub fn summarise(self) -> Result<bool> {
+        let steps = self.steps.len();
+        ensure!(steps > 0, "no test or example runs under these options");
         let libtest::Counts {
             passed,
             failed,
             ignored,
         } = self.guest_tests;
         println!("\nguest: {passed} passed, {failed} failed, {ignored} skipped");
-        let passed = self.steps - self.failures.len();
-        println!("{passed} of {} steps passed", self.steps);
+        println!("{} of {steps} steps passed", steps - self.failures.len());
         for command in &self.failures {
             println!("FAILED: {command}");
         }

@@ -57,15 +57,19 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::Workspace;
-    use crate::executable::Executable;
     use crate::unwind::from_tables;
+    use crate::{Settings, Workspace};
 
-    /// The kernel serves as a large sample of optimised code that has both prologues and tables.
+    /// A program serves as a large sample of optimised code that has both prologues and tables. The
+    /// kernel would not: its linker script drops `.eh_frame`, where rustup's target puts them.
     #[test]
     fn prologues_agree_with_the_compilers_tables_at_every_call() {
         let workspace = Workspace::open(Path::new(env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let file = Executable::read(workspace.kernel().unwrap()).unwrap();
+        let program = workspace.find(Some("mem-allocator")).unwrap();
+        let file = workspace
+            .system(program, &Settings::default())
+            .unwrap()
+            .root;
         let mut calls = 0;
         for function in file.functions() {
             let mut prologue = Prologue::new();

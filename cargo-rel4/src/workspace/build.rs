@@ -1,4 +1,4 @@
-//! Building a workspace's binaries and its kernel with Cargo.
+//! Building a workspace's binaries with Cargo.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -6,28 +6,17 @@ use std::io::{self, BufReader, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use cargo_metadata::Message;
 
-use super::{Binary, Workspace, is_for_guest, uses_sdk};
+use super::{Binary, Workspace, is_for_guest};
 use crate::executable::Executable;
 use crate::settings::Settings;
 use crate::system::System;
-use crate::{SDK_PACKAGE, TARGET, doctor};
+use crate::{TARGET, doctor};
 
-const KERNEL_PACKAGE: &str = "rel4-kernel";
-
-/// The kernel has a profile of its own, so that it is the same in every project and every run.
-const KERNEL_PROFILE: &[&str] = &[
-    "inherits='release'",
-    "opt-level=3",
-    "lto='fat'",
-    "codegen-units=1",
-    "debug='line-tables-only'",
-    "debug-assertions=false",
-    "overflow-checks=false",
-    "strip=false",
-];
+/// The source of a crate's root, and whether it was built as a test.
+pub type Origin = (PathBuf, bool);
 
 /// Cargo's name for the profile that `settings` ask for.
 pub fn profile(settings: &Settings) -> &'static str {
@@ -60,7 +49,7 @@ impl Workspace {
         root.check_program()?;
         let children = self.children(binary)?;
         let mut system = System::new(self.kernel()?, binary.name(), root)?;
-        self.build(&children, profile)?;
+        self.build(&children, &[binary], profile)?;
         for child in children {
             system.add_child(child.name(), &self.executable(child, profile)?)?;
         }
@@ -72,102 +61,100 @@ impl Workspace {
         for &parent in parents {
             binaries.extend(self.children(parent)?);
         }
-        self.build(&binaries, profile)
+        self.build(&binaries, parents, profile)
     }
 
-    /// Builds those of `binaries` that are not built yet, with one call of Cargo.
-    fn build(&self, binaries: &[Binary], profile: &str) -> Result<()> {
-        let (mut packages, mut targets) = (BTreeSet::new(), BTreeSet::new());
-        for &binary in binaries {
-            if self.executable(binary, profile).is_err() {
-                packages.insert(binary.package.name.as_str());
-                targets.insert(format!("{}={}", kind_flag(binary), binary.name()));
-            }
+    /// Builds those of `binaries` that are not built yet. The features are those of `parents`.
+    fn build(&self, binaries: &[Binary], parents: &[Binary], profile: &str) -> Result<()> {
+        let missing = binaries.iter().copied();
+        let missing = missing.filter(|&binary| self.executable(binary, profile).is_err());
+        let (unit_tests, others): (Vec<_>, Vec<_>) = missing.partition(|own| own.unit_tests);
+        // One at a time, since `--lib` would take the library of every package.
+        for binary in unit_tests {
+            let package = [binary.package.name.as_str()];
+            self.run_build(&["test", "--no-run"], &[binary], package.into(), profile)?;
         }
-        if !targets.is_empty() {
-            // Cargo unifies the features of the packages that it is given. With all of them each
-            // time, the SDK and a child that several programs share are built once.
-            let guests = self.packages().iter().filter(|own| is_for_guest(own));
-            packages.extend(guests.map(|package| package.name.as_str()));
-            let (packages, flags) = (Vec::from_iter(packages), Vec::from_iter(targets));
-            let artifacts = self
-                .run_build(&packages, profile, &flags)
-                .with_context(|| {
-                    let names = BTreeSet::from_iter(binaries.iter().map(|binary| binary.name()));
-                    format!("could not build `{}`", Vec::from_iter(names).join("`, `"))
-                })?;
-            let entries = artifacts.into_iter();
-            let entries = entries.map(|(source, file)| ((profile.into(), source), file));
-            self.built.borrow_mut().extend(entries);
+        if others.is_empty() {
+            return Ok(());
         }
+        let mut packages = Vec::from_iter(others.iter().chain(parents).map(|own| own.package));
+        // Cargo unifies the features of the packages that it is given. With all of them each time,
+        // the SDK and a child that several programs share are built once. But it also applies
+        // feature flags to all of them.
+        if self.features.chosen().is_empty() {
+            packages.extend(self.packages().iter().filter(|own| is_for_guest(own)));
+        }
+        let packages = packages.iter().map(|package| package.name.as_str());
+        self.run_build(&["build"], &others, packages.collect(), profile)
+    }
+
+    fn run_build(
+        &self,
+        subcommand: &[&str],
+        binaries: &[Binary],
+        packages: BTreeSet<&str>,
+        profile: &str,
+    ) -> Result<()> {
+        let mut command = self.cargo();
+        command.args(subcommand);
+        command.args(["--target", TARGET, "--profile", profile]);
+        command.args(packages.iter().flat_map(|name| ["--package", name]));
+        command.args(BTreeSet::from_iter(
+            binaries.iter().copied().map(target_flag),
+        ));
+        command.args(self.features.all());
+        let built = executables(command).with_context(|| {
+            let names = BTreeSet::from_iter(binaries.iter().map(|binary| binary.name()));
+            format!("could not build `{}`", Vec::from_iter(names).join("`, `"))
+        })?;
+        let entries = built.into_iter();
+        let entries = entries.map(|(origin, file)| ((profile.into(), origin), file));
+        self.built.borrow_mut().extend(entries);
         Ok(())
     }
 
     fn executable(&self, binary: Binary, profile: &str) -> Result<PathBuf> {
-        let key = (profile.into(), binary.target.src_path.clone().into());
-        let file = self.built.borrow().get(&key).cloned();
+        let origin = (binary.target.src_path.clone().into(), binary.is_test());
+        let file = self.built.borrow().get(&(profile.into(), origin)).cloned();
         file.with_context(|| format!("Cargo made no executable for `{}`", binary.name()))
-    }
-
-    /// Builds the kernel that the workspace has, as a member or through its dependency on the SDK.
-    pub(crate) fn kernel(&self) -> Result<&Path> {
-        if let Some(file) = self.kernel.get() {
-            return Ok(file);
-        }
-        ensure!(
-            self.has_package(KERNEL_PACKAGE) || self.packages().iter().any(uses_sdk),
-            "there is no kernel here: it comes with {SDK_PACKAGE}, so run `cargo rel4 init`"
-        );
-        let entries = KERNEL_PROFILE.iter();
-        let entries = entries.map(|entry| format!("--config=profile.{KERNEL_PACKAGE}.{entry}"));
-        let flags = Vec::from_iter(entries.chain([format!("--bin={KERNEL_PACKAGE}")]));
-        let artifacts = self.run_build(&[KERNEL_PACKAGE], KERNEL_PACKAGE, &flags);
-        let mut artifacts = artifacts.context("could not build the kernel")?;
-        let (_, file) = (artifacts.pop()).context("Cargo made no executable for the kernel")?;
-        Ok(self.kernel.get_or_init(|| file))
     }
 
     /// A Cargo command that runs in this workspace.
     pub(crate) fn cargo(&self) -> Command {
         cargo(&self.directory)
     }
-
-    /// Returns the source and the file of each executable that the build made.
-    fn run_build(
-        &self,
-        packages: &[&str],
-        profile: &str,
-        flags: &[String],
-    ) -> Result<Vec<(PathBuf, PathBuf)>> {
-        let mut command = self.cargo();
-        command.args(["build", "--target", TARGET, "--profile", profile]);
-        command.args(packages.iter().flat_map(|name| ["--package", name]));
-        command.arg("--message-format=json-render-diagnostics");
-        if !io::stderr().is_terminal() {
-            command.arg("--quiet");
-        }
-        let child = command.args(flags).stdout(Stdio::piped()).spawn();
-        let mut child = child.context("cannot start Cargo")?;
-        let messages = BufReader::new(child.stdout.take().expect("it is piped"));
-        let artifacts = Message::parse_stream(messages).filter_map(|message| match message {
-            Ok(Message::CompilerArtifact(artifact)) => {
-                Some((artifact.target.src_path.into(), artifact.executable?.into()))
-            }
-            _ => None,
-        });
-        let artifacts = Vec::from_iter(artifacts);
-        if !child.wait()?.success() {
-            doctor::check_target()?;
-            bail!("Cargo failed");
-        }
-        Ok(artifacts)
-    }
 }
 
-fn kind_flag(binary: Binary) -> &'static str {
-    match binary.target {
-        target if target.is_test() => "--test",
-        target if target.is_example() => "--example",
-        _ => "--bin",
+/// Runs a build, and returns each executable that it made.
+pub fn executables(mut command: Command) -> Result<Vec<(Origin, PathBuf)>> {
+    command.arg("--message-format=json-render-diagnostics");
+    if !io::stderr().is_terminal() {
+        command.arg("--quiet");
     }
+    let mut child = (command.stdout(Stdio::piped()).spawn()).context("cannot start Cargo")?;
+    let messages = BufReader::new(child.stdout.take().expect("it is piped"));
+    let built = Message::parse_stream(messages).filter_map(|message| match message {
+        Ok(Message::CompilerArtifact(artifact)) => {
+            let is_test = artifact.profile.test || artifact.target.is_test();
+            let origin = (artifact.target.src_path.into(), is_test);
+            Some((origin, artifact.executable?.into()))
+        }
+        _ => None,
+    });
+    let built = Vec::from_iter(built);
+    if !child.wait()?.success() {
+        doctor::check_target()?;
+        bail!("Cargo failed");
+    }
+    Ok(built)
+}
+
+fn target_flag(binary: Binary) -> String {
+    let kind = match binary.target {
+        target if target.is_lib() => return "--lib".into(),
+        target if target.is_test() => "test",
+        target if target.is_example() => "example",
+        _ => "bin",
+    };
+    format!("--{kind}={}", binary.name())
 }

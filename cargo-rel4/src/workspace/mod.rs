@@ -1,9 +1,13 @@
 //! The Cargo workspace, and finding its binaries.
 
 mod build;
+mod features;
+mod fingerprint;
+mod kernel;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -14,17 +18,33 @@ use crate::settings::{Overrides, Settings};
 use crate::{SDK_PACKAGE, TARGET, suggestion};
 
 pub use build::{cargo, profile};
+pub use features::Features;
 
 /// A binary, example or test of a workspace member.
 #[derive(Clone, Copy)]
 pub struct Binary<'a> {
     pub(crate) package: &'a Package,
     pub(crate) target: &'a Target,
+    /// Whether this stands for the tests within a library or a program.
+    pub(crate) unit_tests: bool,
 }
 
 impl<'a> Binary<'a> {
+    fn new(package: &'a Package, target: &'a Target) -> Self {
+        Self {
+            package,
+            target,
+            unit_tests: false,
+        }
+    }
+
     pub(crate) fn name(self) -> &'a str {
         &self.target.name
+    }
+
+    /// Whether it is made of tests.
+    pub(crate) fn is_test(self) -> bool {
+        self.unit_tests || self.target.is_test()
     }
 
     pub(crate) fn metadata(self) -> Result<Metadata> {
@@ -42,10 +62,11 @@ pub struct Workspace {
     /// Where Cargo runs, which decides the configuration that it finds.
     directory: PathBuf,
     metadata: cargo_metadata::Metadata,
+    features: Features,
     dependencies: OnceCell<Vec<Package>>,
     kernel: OnceCell<PathBuf>,
-    /// Executables by profile and by the path of their source.
-    built: RefCell<HashMap<(String, PathBuf), PathBuf>>,
+    /// Executables by profile and origin.
+    built: RefCell<HashMap<(String, build::Origin), PathBuf>>,
 }
 
 impl Workspace {
@@ -53,14 +74,44 @@ impl Workspace {
     pub fn open(directory: &Path) -> Result<Self> {
         let directory = (directory.canonicalize())
             .with_context(|| format!("cannot open {}", directory.display()))?;
-        let metadata = read_metadata(&directory, &["--no-deps"])?;
+        let metadata = read_metadata(&directory, vec!["--no-deps".into()])?;
         Ok(Self {
             directory,
             metadata,
+            features: Features::default(),
             dependencies: OnceCell::new(),
             kernel: OnceCell::new(),
             built: RefCell::default(),
         })
+    }
+
+    /// Has it build with these features.
+    pub(crate) fn with_features(self, features: Features) -> Self {
+        Self { features, ..self }
+    }
+
+    /// Has it build children with the features that Cargo has given their parent, which is `file`.
+    pub(crate) fn with_features_of(self, file: &Path) -> Result<Self> {
+        let (binary, _) = self.identify(file)?;
+        if binary.metadata()?.programs.is_empty() {
+            return Ok(self);
+        }
+        let profile = profile_folder(file)?;
+        let elsewhere = self.metadata.build_directory.iter();
+        let elsewhere = elsewhere.filter_map(|folder| {
+            Some(folder.as_std_path().join(TARGET).join(profile.file_name()?))
+        });
+        let (package, name) = (binary.package, binary.name().replace('-', "_"));
+        let features = (iter::once(profile.into()).chain(elsewhere))
+            .find_map(|builds| fingerprint::features(&builds, package, &name, file));
+        if features.is_none() && !package.features.is_empty() {
+            eprintln!(
+                "warning: cannot tell the features of {}, so its children get the default ones: \
+                 use `cargo rel4 run --features`",
+                file.display()
+            );
+        }
+        Ok(self.with_features(features.unwrap_or_default()))
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -78,6 +129,16 @@ impl Workspace {
 
     pub(crate) fn has_package(&self, name: &str) -> bool {
         self.packages().iter().any(|package| *package.name == name)
+    }
+
+    /// The member or the dependency of this name.
+    fn package_named(&self, name: &str) -> Result<Option<&Package>> {
+        let is_named = |package: &&Package| *package.name == name;
+        Ok(match self.packages().iter().find(is_named) {
+            // Only resolving writes the lock file.
+            Some(member) if self.root().join("Cargo.lock").exists() => Some(member),
+            member => member.or(self.dependencies()?.iter().find(is_named)),
+        })
     }
 
     /// The innermost package around the directory that was opened.
@@ -122,13 +183,10 @@ impl Workspace {
 
     /// The binary of the current package that Cargo built as `file`, and its profile.
     pub(crate) fn identify(&self, file: &Path) -> Result<(Binary<'_>, String)> {
-        // The layout is TARGET/PROFILE/NAME, or TARGET/PROFILE/deps/NAME-HASH for a test.
-        let parts = Vec::from_iter(file.iter().rev().map(|part| part.to_string_lossy()));
-        let parts = Vec::from_iter(parts.iter().take_while(|part| *part != TARGET));
-        let (Some(name), Some(folder)) = (parts.first(), parts.last()) else {
-            bail!("{} is not a file", file.display());
-        };
-        let profile = if *folder == "debug" { "dev" } else { folder };
+        let [name, folder] = [file, profile_folder(file)?]
+            .map(|path| path.file_name().unwrap_or_default().to_string_lossy());
+        let profile = if folder == "debug" { "dev" } else { &folder };
+        // A test's file is NAME-HASH.
         let unhashed = name.rsplit_once('-').map(|(name, _)| name);
         let package = self.current_package();
         let own = || {
@@ -140,16 +198,11 @@ impl Workspace {
                 .filter(|binary| Some(&*binary.name().replace('-', "_")) == unhashed)
                 .last()
         };
-        let binary = own()
-            .find(|binary| binary.name() == *name)
-            .or_else(by_crate);
-        let binary = binary.with_context(|| {
-            format!(
-                "{} was not built from this package: use `cargo rel4 boot`",
-                file.display()
-            )
-        })?;
-        Ok((binary, profile.into()))
+        let binary = own().find(|binary| binary.name() == name).or_else(by_crate);
+        Ok((
+            binary.with_context(|| not_built_here(file))?,
+            profile.into(),
+        ))
     }
 
     /// The programs that the manifest lists for `parent`.
@@ -166,7 +219,8 @@ impl Workspace {
         if candidates.iter().all(|binary| binary.name() != name)
             && (parent.dependencies.iter()).any(|dependency| dependency.name != SDK_PACKAGE)
         {
-            candidates.extend(binaries_of(self.dependencies()?).filter(is_program));
+            let theirs = binaries_of(self.dependencies()?).filter(is_program);
+            candidates.extend(theirs.filter(|binary| uses_sdk(binary.package)));
         }
         let mut found = candidates.clone();
         found.retain(|binary| binary.name() == name);
@@ -184,22 +238,35 @@ impl Workspace {
         bail!("`programs` lists `{name}`, which is {problem}")
     }
 
-    /// The packages outside the workspace that are built on the SDK. Finding them resolves the
-    /// whole graph, so it waits until one is wanted.
+    /// The packages outside the workspace. Finding them resolves the whole graph, so it waits until
+    /// one is wanted.
     fn dependencies(&self) -> Result<&[Package]> {
         if let Some(packages) = self.dependencies.get() {
             return Ok(packages);
         }
-        let mut packages = read_metadata(&self.directory, &["--filter-platform", TARGET])?.packages;
+        let mut flags = self.features.chosen();
+        flags.push(format!("--filter-platform={TARGET}"));
+        let mut packages = read_metadata(&self.directory, flags)?.packages;
         let members = &self.metadata.workspace_members;
-        packages.retain(|package| uses_sdk(package) && !members.contains(&package.id));
+        packages.retain(|package| !members.contains(&package.id));
         Ok(self.dependencies.get_or_init(|| packages))
     }
 }
 
-fn read_metadata(directory: &Path, flags: &[&str]) -> Result<cargo_metadata::Metadata> {
+/// The folder TARGET/PROFILE, somewhere in which Cargo has put `file`.
+fn profile_folder(file: &Path) -> Result<&Path> {
+    let is_profile = |folder: &&Path| folder.parent().is_some_and(|own| own.ends_with(TARGET));
+    (file.ancestors().skip(1).find(is_profile)).with_context(|| not_built_here(file))
+}
+
+fn not_built_here(file: &Path) -> String {
+    let file = file.display();
+    format!("{file} was not built from this package: use `cargo rel4 boot`")
+}
+
+fn read_metadata(directory: &Path, flags: Vec<String>) -> Result<cargo_metadata::Metadata> {
     let mut command = MetadataCommand::new();
-    command.other_options(Vec::from_iter(flags.iter().map(ToString::to_string)));
+    command.other_options(flags);
     (command.current_dir(directory).exec()).map_err(|error| match error {
         cargo_metadata::Error::CargoMetadata { stderr } => {
             anyhow!("{}", stderr.trim().trim_start_matches("error: "))
@@ -209,8 +276,9 @@ fn read_metadata(directory: &Path, flags: &[&str]) -> Result<cargo_metadata::Met
 }
 
 fn binaries_of(packages: &[Package]) -> impl Iterator<Item = Binary<'_>> {
-    (packages.iter())
-        .flat_map(|package| (package.targets.iter()).map(move |target| Binary { package, target }))
+    (packages.iter()).flat_map(|package| {
+        (package.targets.iter()).map(move |target| Binary::new(package, target))
+    })
 }
 
 /// Whether the package's binaries are rel4 programs.
@@ -232,5 +300,5 @@ pub fn main_program(package: &Package) -> Option<Binary<'_>> {
         [only] => only,
         _ => targets.into_iter().find(|target| target.name == name)?,
     };
-    uses_sdk(package).then_some(Binary { package, target })
+    uses_sdk(package).then_some(Binary::new(package, target))
 }

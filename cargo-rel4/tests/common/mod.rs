@@ -3,6 +3,7 @@
 
 use std::env;
 use std::fs;
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -48,6 +49,16 @@ pub fn plain_root_task() -> (TempDir, PathBuf) {
         .arg(&file);
     run(rustc.arg(guest_source("plain.rs"))).exits(0);
     (folder, file)
+}
+
+/// A port of 127.0.0.1 that was free a moment ago, for TCP and UDP.
+pub fn free_port() -> u16 {
+    let attempt = |_| {
+        let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let address = tcp.local_addr().unwrap();
+        UdpSocket::bind(address).is_ok().then_some(address.port())
+    };
+    (0..100).find_map(attempt).unwrap()
 }
 
 pub fn write(path: &Path, text: &str) {

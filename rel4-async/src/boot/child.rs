@@ -2,6 +2,7 @@
 
 use super::{MACHINE, Machine, PROCESS, Process};
 use crate::cap::{Endpoint, UintrControl};
+use crate::identity::{self, Identity};
 use crate::runtime::Context;
 use crate::thread::Backend;
 use crate::{Error, Result, memory};
@@ -20,6 +21,8 @@ pub const FAULTS_SLOT: usize = 14;
 #[derive(Serialize, Deserialize)]
 pub struct Resources<'a> {
     pub machine: Machine,
+    #[serde(borrow)]
+    pub identity: Identity<'a>,
     /// The size in bits of the untyped in each slot from [`slot::FIRST_DYNAMIC`] on.
     pub untypeds: &'a [u8],
     pub free_slots: Range<usize>,
@@ -27,8 +30,8 @@ pub struct Resources<'a> {
 
 /// The second part.
 #[derive(Serialize, Deserialize)]
-pub struct Identity<'a> {
-    pub name: &'a str,
+pub struct Settings<'a> {
+    #[serde(borrow)]
     pub arguments: Vec<&'a str>,
     pub grants: Vec<(&'a str, usize)>,
     pub core: usize,
@@ -49,6 +52,7 @@ pub(super) unsafe fn start(address: usize, length: usize) -> ! {
 async fn set_up(record: &'static [u8]) -> Result<()> {
     let (resources, rest) =
         postcard::take_from_bytes::<Resources>(record).map_err(|_| Error::Encoding)?;
+    identity::set(resources.identity);
     MACHINE.call_once(|| resources.machine);
     memory::add_slots(resources.free_slots);
     for (slot, &bits) in (slot::FIRST_DYNAMIC..).zip(resources.untypeds) {
@@ -56,19 +60,18 @@ async fn set_up(record: &'static [u8]) -> Result<()> {
     }
     super::set_up_memory().await?;
 
-    let identity: Identity = postcard::from_bytes(rest).map_err(|_| Error::Encoding)?;
+    let settings: Settings = postcard::from_bytes(rest).map_err(|_| Error::Encoding)?;
     let process = Process {
-        name: identity.name,
-        arguments: identity.arguments,
-        grants: identity.grants,
-        core: identity.core,
-        priority: identity.priority,
-        backend: if identity.prefers_aia {
+        arguments: settings.arguments,
+        grants: settings.grants,
+        core: settings.core,
+        priority: settings.priority,
+        backend: if settings.prefers_aia {
             Backend::Aia
         } else {
             Backend::Notify
         },
-        uintr_control: identity
+        uintr_control: settings
             .has_uintr_control
             .then_some(UintrControl(UINTR_CONTROL_SLOT)),
         faults: Endpoint(FAULTS_SLOT),

@@ -6,6 +6,7 @@
 
 pub mod child;
 mod crash;
+pub mod dump;
 mod monitor;
 mod program;
 pub mod roll;
@@ -36,7 +37,6 @@ pub struct Machine {
 }
 
 pub struct Process {
-    pub name: &'static str,
     pub arguments: Vec<&'static str>,
     /// The names and slots of the capabilities that the parent has granted.
     pub grants: Vec<(&'static str, usize)>,

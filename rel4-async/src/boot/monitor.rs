@@ -3,10 +3,10 @@
 //!
 //! A thread in trouble may hold any lock, so nothing here takes one or allocates.
 
-use super::crash::dump;
+use super::dump::Dump;
 use super::{process, roll, root, watchdog};
 use crate::cap::Endpoint;
-use crate::println;
+use crate::identity;
 use crate::sel4::{self, Message};
 use crate::thread::Info;
 use rel4_sys::fault::Fault;
@@ -40,18 +40,20 @@ pub fn run() -> ! {
             sel4::reply_blocking(&Message::new());
             continue;
         }
-        let (process, name) = (process().name, &thread.name);
+        let (process, name, mut dump) = (identity::get(), &thread.name, Dump::begin());
         match fault {
             Fault::Memory { address, .. } if thread.is_in_guard(address) => {
-                println!(
-                    "process '{process}', thread '{name}': stack overflow past its {} bytes",
+                dump.line(format_args!(
+                    "{process}, thread '{name}': stack overflow past its {} bytes\n\
+                     note: `#[rel4::main(stack = BYTES)]` and `thread::Builder::stack` set the size",
                     thread.stack.len()
-                );
+                ));
             }
-            _ => println!("process '{process}', thread '{name}': {fault}"),
+            _ => dump.line(format_args!("{process}, thread '{name}': {fault}")),
         }
-        dump(thread, &registers);
-        if root::get().is_ok() {
+        dump.backtrace(thread, &registers);
+        drop(dump);
+        if root::is_this_process() {
             root::exit(PANIC_STATUS);
         }
         // The parent learns of it as of a fault of this thread, and never replies.
@@ -63,10 +65,11 @@ fn inspect(thread: &Info) {
     if !watchdog::is_exempt(thread)
         && let Ok(registers) = thread.tcb.tcb_read_registers_blocking(true)
     {
-        let (process, name, core) = (process().name, &thread.name, thread.core);
-        println!(
-            "time is up: process '{process}', thread '{name}' on core {core} is busy or in a blocking call"
-        );
-        dump(thread, &registers);
+        let (process, name, core) = (identity::get(), &thread.name, thread.core);
+        let mut dump = Dump::begin();
+        dump.line(format_args!(
+            "time is up: {process}, thread '{name}' on core {core} is busy or in a blocking call"
+        ));
+        dump.backtrace(thread, &registers);
     }
 }

@@ -1,7 +1,7 @@
 //! How the SDK finds the program's `main`: `#[rel4::main]` puts a record in a link section.
 
 use crate::testing::{self, Test};
-use crate::{boot, println};
+use crate::{identity, println};
 use core::fmt::Display;
 use futures_util::future::LocalBoxFuture;
 
@@ -103,7 +103,7 @@ impl<T: Termination, E: Display> Termination for Result<T, E> {
         match self {
             Ok(value) => value.report(),
             Err(error) => {
-                println!("error in process '{}': {error}", boot::process().name);
+                println!("error in {}: {error}", identity::get());
                 1
             }
         }

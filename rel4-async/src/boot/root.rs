@@ -3,11 +3,13 @@
 use super::{INITIAL_TCB, MACHINE, Machine, PROCESS, Process, watchdog};
 use crate::cap::{Endpoint, Rights, UintrControl};
 use crate::device::{self, Mmio};
+use crate::identity::{self, Identity};
 use crate::memory::{self, PAGE_SIZE, Slot};
 use crate::runtime::Context;
 use crate::thread::{Backend, DEFAULT_PRIORITY};
 use crate::time::Clock;
-use crate::{Error, Result, broker};
+use crate::{Error, Result, broker, explain};
+use core::fmt;
 use fdt::Fdt;
 use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, CHUNK_EXTENSIONS, find_chunk};
 use rel4_sys::bundle::{Bundle, Locator, Uintr};
@@ -28,9 +30,24 @@ pub struct Root {
 static ROOT: Once<Root> = Once::new();
 static EXIT_DEVICE: Once<Mmio> = Once::new();
 
-/// `Denied` in a child process.
-pub fn get() -> Result<&'static Root> {
-    ROOT.get().ok_or(Error::Denied)
+pub fn is_this_process() -> bool {
+    ROOT.get().is_some()
+}
+
+/// `Denied` in a child process, with a warning that only the root may do `action`.
+pub fn get(action: fmt::Arguments) -> Result<&'static Root> {
+    ROOT.get().ok_or_else(|| {
+        explain::warn(format_args!("only the root process may {action}"));
+        Error::Denied
+    })
+}
+
+/// As [`get`], for `what` a child can have only as a grant.
+pub fn get_for(what: fmt::Arguments) -> Result<&'static Root> {
+    get(format_args!(
+        "{what}: do that there, pass the capability with `.grant(name, ..)`, \
+         and take it here with `env.granted(name)`"
+    ))
 }
 
 /// # Safety
@@ -57,6 +74,11 @@ async fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Result<()
     let root = ROOT.call_once(|| Root {
         device_tree,
         bundle: bundle(),
+    });
+    identity::set(Identity {
+        name: root.bundle.name(),
+        number: broker::ROOT,
+        budget: None,
     });
     let announcement = find_chunk(extra, CHUNK_EXTENSIONS)
         .and_then(|chunk| Some(Announcement::read_from_prefix(chunk).ok()?.0));
@@ -98,7 +120,6 @@ async fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Result<()
     };
     let broker_endpoint = memory::allocate::<Endpoint>().await?.leak();
     let process = Process {
-        name: root.bundle.name(),
         arguments: root.bundle.arguments().collect(),
         grants: alloc::vec::Vec::new(),
         core: 0,

@@ -61,7 +61,8 @@ pub struct Device {
 
 /// The devices that are `compatible` with this name, such as `virtio,mmio`.
 pub fn find(compatible: &str) -> Result<Vec<Device>> {
-    let tree = Fdt::new(root::get()?.device_tree).map_err(|_| Error::NotFound("device tree"))?;
+    let root = root::get_for(format_args!("find the device `{compatible}`"))?;
+    let tree = Fdt::new(root.device_tree).map_err(|_| Error::NotFound("device tree"))?;
     let nodes = tree.all_nodes().filter(|node| {
         node.compatible()
             .is_some_and(|names| names.all().any(|name| name == compatible))
@@ -83,7 +84,7 @@ pub fn find(compatible: &str) -> Result<Vec<Device>> {
 
 /// The 4 KiB frame of device memory that holds this physical address.
 pub fn frame(address: usize) -> Result<Frame> {
-    root::get()?;
+    root::get_for(format_args!("get the device frame at {address:#x}"))?;
     let address = address / PAGE_SIZE * PAGE_SIZE;
     CAPABILITIES.with(
         |Capabilities {
@@ -97,7 +98,10 @@ pub fn frame(address: usize) -> Result<Frame> {
                 let around = around.filter(|&(start, _, bits)| {
                     bits >= PAGE_BITS && (address - start) >> bits == 0
                 });
-                let (start, slot, bits) = around.ok_or(Error::NotFound("device memory"))?;
+                let (start, slot, bits) = around.ok_or_else(|| {
+ let message = format_args!("there is no device memory at {address:#x}: `device::find` gives a device's address");
+ Error::not_found("device memory", message)
+})?;
                 let (kind, count) = if bits == PAGE_BITS {
                     (ObjectType::Page, 1)
                 } else {
@@ -123,6 +127,7 @@ pub fn frame(address: usize) -> Result<Frame> {
 
 /// The handler of an interrupt source.
 pub fn irq_handler(irq: usize) -> Result<IrqHandler> {
+    root::get_for(format_args!("get the handler of interrupt {irq}"))?;
     let control = Env::get().irq_control()?;
     CAPABILITIES.with(|Capabilities { handlers, .. }| {
         if let Some(&handler) = handlers.get(&irq) {

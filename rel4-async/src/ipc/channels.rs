@@ -5,7 +5,7 @@ use super::inbox::{Inbox, Served};
 use crate::broker::link::Mailbox;
 use crate::broker::protocol::{Event, Id, Side};
 use crate::runtime::{self, Runtime, vectors};
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -23,6 +23,8 @@ pub struct Channels {
     /// Tasks that wait for a server to listen, and how often the broker has rung.
     connecting: RefCell<Vec<Waker>>,
     broker_rings: Cell<u64>,
+    /// The names that those tasks wait for.
+    awaited: RefCell<Vec<Weak<str>>>,
 }
 
 impl Channels {
@@ -101,8 +103,22 @@ impl Channels {
         self.doorbells.update(|count| count + 1);
     }
 
-    /// Waits until the broker next rings.
-    pub(super) fn broker_rings(&self) -> impl Future<Output = ()> {
+    /// The names under which tasks wait for a server to listen.
+    pub fn awaited_names(&self) -> BTreeSet<Rc<str>> {
+        self.awaited
+            .borrow()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    /// Waits until the broker next rings, which it does when a server listens under any name.
+    pub(super) fn broker_rings(&self, name: &Rc<str>) -> impl Future<Output = ()> {
+        let mut awaited = self.awaited.borrow_mut();
+        if awaited.len() == awaited.capacity() {
+            awaited.retain(|name| name.strong_count() != 0);
+        }
+        awaited.push(Rc::downgrade(name));
         let before = self.broker_rings.get();
         poll_fn(move |task| {
             if self.broker_rings.get() != before {
@@ -180,6 +196,7 @@ pub async fn follow_broker() {
     while mailbox.is_some() {
         vectors.rung(vectors::BROKER, &"news from the broker").await;
         channels.broker_rings.update(|rings| rings + 1);
+        channels.awaited.take();
         channels.connecting.take().into_iter().for_each(Waker::wake);
         take_events();
     }

@@ -4,10 +4,9 @@ use super::call::{Call, ROOM};
 use super::calls::{Calls, Record};
 use super::channel::{Channel, Role};
 use super::wire::ONE_WAY;
-use super::{Buffer, Message};
-use crate::broker::link;
+use super::{Buffer, Message, names};
 use crate::broker::protocol::{Offer, Request, Side};
-use crate::{Error, Result, runtime};
+use crate::{Error, Result};
 use alloc::rc::Rc;
 use alloc::string::String;
 use core::cell::RefCell;
@@ -24,7 +23,7 @@ pub struct Client {
 impl Client {
     /// Connects to the server of this name. If there is none yet, this waits for one.
     ///
-    /// A child process needs its parent's [leave](crate::process::Builder::uses).
+    /// A child process needs its parent's [permission](crate::process::Builder::uses).
     pub async fn connect(name: &str) -> Result<Self> {
         Self::connect_with(name, 0).await
     }
@@ -50,7 +49,7 @@ impl Client {
                 self.channel.replace(channel);
                 break;
             }
-            runtime::current().channels.broker_rings().await;
+            names::await_server(&self.name).await;
         }
         Ok(())
     }
@@ -128,21 +127,22 @@ async fn open(name: &str, protocol: u64) -> Result<Rc<Channel>> {
     loop {
         match try_open(name, protocol)? {
             Some(channel) => return Ok(channel),
-            None => runtime::current().channels.broker_rings().await,
+            None => names::await_server(name).await,
         }
     }
 }
 
 /// `None` if no server listens; the broker then rings when one starts to.
 fn try_open(name: &str, protocol: u64) -> Result<Option<Rc<Channel>>> {
-    let offer: Option<Offer> = link::call(&Request::Connect {
-        thread: super::thread_for(name)?,
+    let offer: Result<Option<Offer>> = names::ask(name, |thread| Request::Connect {
+        thread,
         name,
         protocol,
-    })?;
+    });
     let open = |offer: Offer| {
         let calls = Calls::new(offer.options.capacity);
         Channel::open(offer, Side::Client, Role::Client(calls))
     };
-    offer.map(open).transpose()
+    let channel = offer.and_then(|offer| offer.map(open).transpose());
+    channel.inspect_err(|error| names::warn("connect to", name, "uses", error))
 }

@@ -36,6 +36,7 @@ mod encoder;
 mod inbox;
 mod layout;
 mod message;
+mod names;
 mod permits;
 mod pool;
 mod server;
@@ -49,18 +50,4 @@ pub use server::{Caller, Connection, Request, Server};
 
 pub(crate) use channels::{Channels, follow_broker};
 pub(crate) use layout::Layout;
-
-use crate::broker::protocol::{Id, MAX_NAME};
-use crate::{Error, Result, runtime};
-
-/// The calling thread's number with the broker, for a request about the server `name`.
-fn thread_for(name: &str) -> Result<Id> {
-    if name.len() > MAX_NAME {
-        return Err(Error::InvalidInput("a server's name has at most 64 bytes"));
-    }
-    Ok(runtime::current()
-        .mailbox
-        .as_ref()
-        .ok_or(Error::Denied)?
-        .thread)
-}
+pub(crate) use names::NoServer;

@@ -3,7 +3,7 @@
 use super::channel::{Channel, Role};
 use super::inbox::{Inbox, Served};
 use super::wire::{Entry, Envelope, UNANSWERED};
-use super::{Buffer, Message, Options};
+use super::{Buffer, Message, Options, names};
 use crate::broker::link;
 use crate::broker::protocol::{self, Id};
 use crate::{Error, Result, runtime};
@@ -45,19 +45,21 @@ pub struct Server {
 }
 
 impl Server {
-    /// Listens under `name`. A child process needs its parent's [leave](crate::process::Builder::serves).
+    /// Listens under `name`. A child process needs its parent's [permission](crate::process::Builder::serves).
     pub fn listen(name: &str) -> Result<Self> {
         Self::listen_with(name, Options::new())
     }
 
     /// Listens with channels of this size.
     pub fn listen_with(name: &str, options: Options) -> Result<Self> {
-        options.check()?;
-        let id = link::call(&protocol::Request::Listen {
-            thread: super::thread_for(name)?,
+        let request = |thread| protocol::Request::Listen {
+            thread,
             name,
             options,
-        })?;
+        };
+        let id = options.check().and_then(|()| names::ask(name, request));
+        // A server is often a spawned task, whose result nobody reads.
+        let id = id.inspect_err(|error| names::warn("serve", name, "serves", error))?;
         let inbox = Rc::default();
         runtime::current()
             .channels

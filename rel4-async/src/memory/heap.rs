@@ -35,12 +35,7 @@ unsafe impl GlobalAlloc for Heap {
                 crate::stats::count_allocation(layout.size());
                 return block.as_ptr();
             }
-            // A good fit needs a block one size class up, which is at most a sixteenth larger.
-            if grow_heap(
-                (layout.size() + layout.size() / 8).saturating_add(layout.align() + PAGE_SIZE),
-            )
-            .is_err()
-            {
+            if !grow_for(layout) {
                 return ptr::null_mut();
             }
         }
@@ -52,6 +47,17 @@ unsafe impl GlobalAlloc for Heap {
         // SAFETY: the caller got `block` from `alloc`, with this alignment.
         HEAP.with(|heap| unsafe { heap.deallocate(NonNull::new_unchecked(block), layout.align()) });
     }
+}
+
+/// Makes room for an allocation, or keeps the reason for the panic that usually follows.
+#[cold]
+fn grow_for(layout: Layout) -> bool {
+    // A good fit needs a block one size class up, which is at most a sixteenth larger.
+    let bytes = (layout.size() + layout.size() / 8).saturating_add(layout.align() + PAGE_SIZE);
+    let context = crate::runtime::context();
+    let keep =
+        |&error: &Error| (context.heap_failure).set(Some((context.allocations.get(), error)));
+    grow_heap(bytes).inspect_err(keep).is_ok()
 }
 
 /// Adds at least `bytes` to the heap.

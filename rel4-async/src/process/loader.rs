@@ -6,12 +6,13 @@
 
 use super::Builder;
 use super::image::Image;
-use crate::boot::child::{BROKER_SLOT, FAULTS_SLOT, Identity, Resources, UINTR_CONTROL_SLOT};
+use crate::boot::child::{BROKER_SLOT, FAULTS_SLOT, Resources, Settings, UINTR_CONTROL_SLOT};
 use crate::boot::{self, INITIAL_TCB, root};
 use crate::cap::{
     CNode, Capability, Endpoint, PageTable, Path, Rights, Spaces, Tcb, Untyped, UserContext,
     VSpace, cnode_guard,
 };
+use crate::identity::Identity;
 use crate::memory::{self, Frames, MAX_SLOTS, Owned, PAGE_SIZE, Slot};
 use crate::syscall::{self, Batch};
 use crate::thread::{self, Backend};
@@ -41,17 +42,7 @@ pub struct Loaded {
 
 impl Loaded {
     pub async fn new(builder: &Builder, id: u64) -> Result<Self> {
-        let program = root::get()?
-            .bundle
-            .programs()
-            .find(|program| program.name == builder.program);
-        let image = Image::parse(
-            program
-                .ok_or(Error::NotFound(
-                    "program: list it under `programs` in [package.metadata.rel4]",
-                ))?
-                .elf,
-        )?;
+        let image = Image::parse(program(&builder.program)?)?;
         thread::check_core(builder.core)?;
         if builder.priority >= broker::PRIORITY {
             return Err(Error::InvalidInput("a child's priority is at most 253"));
@@ -66,10 +57,15 @@ impl Loaded {
             .clamp(2048, MAX_SLOTS);
         let resources = Resources {
             machine: *boot::machine(),
+            identity: Identity {
+                name: &builder.program,
+                number: id,
+                budget: Some(untypeds.iter().map(|bits| 1 << bits).sum()),
+            },
             untypeds: &untypeds,
             free_slots: first_free..slots,
         };
-        let record = postcard::to_allocvec(&(resources, identity(builder, first_grant)))
+        let record = postcard::to_allocvec(&(resources, settings(builder, first_grant)))
             .map_err(|_| Error::Encoding)?;
 
         let (ipc_buffer, buffer_page) = (image.addresses.end, image.addresses.len() / PAGE_SIZE);
@@ -189,6 +185,20 @@ impl Loaded {
     }
 }
 
+/// The file of the packed program of this name.
+fn program(name: &str) -> Result<&'static [u8]> {
+    let root = root::get(format_args!("start a process: start `{name}` from there"))?;
+    let program = root.bundle.programs().find(|program| program.name == name);
+    program.map(|program| program.elf).ok_or_else(|| {
+        Error::not_found(
+            "program: list it under `programs` in [package.metadata.rel4]",
+            format_args!(
+                "there is no program `{name}`: list it under `programs` in [package.metadata.rel4]"
+            ),
+        )
+    })
+}
+
 /// The untypeds of a budget, and their sizes in bits.
 async fn set_aside(bytes: usize) -> Result<(Vec<u8>, Vec<Owned<Untyped>>)> {
     if bytes < MIN_BUDGET {
@@ -212,9 +222,8 @@ async fn set_aside(bytes: usize) -> Result<(Vec<u8>, Vec<Owned<Untyped>>)> {
     Ok((sizes, untypeds))
 }
 
-fn identity(builder: &Builder, first_grant: usize) -> Identity<'_> {
-    Identity {
-        name: &builder.program,
+fn settings(builder: &Builder, first_grant: usize) -> Settings<'_> {
+    Settings {
         arguments: builder.arguments.iter().map(String::as_str).collect(),
         grants: builder
             .grants

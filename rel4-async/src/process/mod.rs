@@ -25,7 +25,7 @@ pub(crate) type ResetHook = Arc<dyn Fn() + Send + Sync>;
 pub fn exit(status: u8) -> ! {
     syscall::drain();
     runtime::try_current().inspect(|runtime| runtime.flush());
-    if root::get().is_ok() {
+    if root::is_this_process() {
         root::exit(status);
     }
     loop {

@@ -1,6 +1,7 @@
 //! What belongs to the calling thread. Stable Rust has no thread-locals here, so `tp` points at it.
 
 use super::Runtime;
+use crate::Error;
 use crate::thread::Info;
 use core::cell::Cell;
 use rel4_sys::message::IpcBuffer;
@@ -14,6 +15,8 @@ pub struct Context {
     pub blocking: Cell<bool>,
     pub allocations: Cell<u64>,
     pub heap_bytes: Cell<i64>,
+    /// Why the heap last refused this thread, and the count of allocations then.
+    pub heap_failure: Cell<Option<(u64, Error)>>,
 }
 
 impl Context {
@@ -33,6 +36,7 @@ impl Context {
             blocking: Cell::new(false),
             allocations: Cell::new(0),
             heap_bytes: Cell::new(0),
+            heap_failure: Cell::new(None),
         };
         #[cfg(target_arch = "riscv64")]
         // SAFETY: the compiler leaves `tp` alone, and this frame is never left.

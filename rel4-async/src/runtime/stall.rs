@@ -1,12 +1,12 @@
 //! What a thread prints when the run's time is up.
 
 use super::Runtime;
-use crate::boot::{self, roll, watchdog};
-use crate::{print, thread};
+use crate::boot::{dump::Dump, roll, watchdog};
+use crate::ipc::NoServer;
+use crate::{identity, thread};
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
-use core::fmt::Write;
 use rel4_executor::{Priority, TaskInfo};
 
 /// Prints the tasks and rings, and stops the thread, so that this wake-up rescues nothing.
@@ -17,8 +17,11 @@ pub fn report(runtime: &Runtime) {
     if !mailbox.is_some_and(|mailbox| mailbox.news.time_is_up()) || watchdog::is_exempt(thread) {
         return;
     }
-    let (process, name, core) = (boot::process().name, &thread.name, thread.core);
-    let mut text = format!("time is up: process '{process}', thread '{name}' on core {core}\n");
+    let (process, name, core) = (identity::get(), &thread.name, thread.core);
+    let mut dump = Dump::begin();
+    dump.line(format_args!(
+        "time is up: {process}, thread '{name}' on core {core}"
+    ));
     let mut tasks = BTreeMap::<String, usize>::new();
     runtime.executor.for_each_task(|task| {
         if let Some(line) = describe(task) {
@@ -26,18 +29,19 @@ pub fn report(runtime: &Runtime) {
         }
     });
     for (line, count) in tasks {
-        _ = match count {
-            1 => writeln!(text, "  {line}"),
-            _ => writeln!(text, "  {line} ({count} such tasks)"),
-        };
+        match count {
+            1 => dump.line(format_args!("  {line}")),
+            _ => dump.line(format_args!("  {line} ({count} such tasks)")),
+        }
+    }
+    for name in runtime.channels.awaited_names() {
+        dump.line(format_args!("  {}", NoServer(&name)));
     }
     if let Some(queue) = &runtime.syscalls {
-        _ = writeln!(text, "  {queue}");
+        dump.line(format_args!("  {queue}"));
     }
-    runtime
-        .channels
-        .for_each(|channel| _ = writeln!(text, "  {channel}"));
-    print!("{text}");
+    (runtime.channels).for_each(|channel| dump.line(format_args!("  {channel}")));
+    drop(dump);
     roll::leave(thread);
     thread::stop()
 }

@@ -143,8 +143,12 @@ impl Builder {
 }
 
 pub(crate) fn check_core(core: usize) -> Result<()> {
-    if core >= boot::machine().cores {
-        return Err(Error::NotFound("core"));
+    let cores = boot::machine().cores;
+    if core >= cores {
+        let message = format_args!(
+            "there is no core {core}: they count from 0, and the `cores` setting is {cores}"
+        );
+        return Err(Error::not_found("core", message));
     }
     Ok(())
 }

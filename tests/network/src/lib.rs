@@ -16,8 +16,6 @@ pub struct Address(pub SocketAddr);
 
 impl Address {
     /// Opens a connection whose reads and writes time out.
-    ///
-    /// QEMU's forwarder has a backlog of 1: wait for an answer on one before opening the next.
     pub fn connect(self) -> std::io::Result<TcpStream> {
         let stream = TcpStream::connect_timeout(&self.0, PATIENCE)?;
         stream.set_nodelay(true)?;

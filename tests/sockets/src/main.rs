@@ -10,6 +10,8 @@ extern crate alloc;
 
 use alloc::rc::Rc;
 use core::cell::Cell;
+use core::net::{Ipv4Addr, SocketAddrV4};
+use futures_util::future::try_join;
 use rel4::time::{Duration, sleep};
 use rel4::{Env, println};
 use rel4_net::{Error, Impairment, Network, Result, TcpListener, TcpStream, UdpSocket, stack};
@@ -65,6 +67,8 @@ impl Server {
         stream.write_all(&bytes[..1]).await?;
         match bytes[0] {
             b'c' => self.control(&stream).await,
+            b'l' => self.listen(&stream).await,
+            b'o' => self.connect_out(&stream).await,
             b'w' => loop {
                 if let Err(error) = stream.write(&[b'w'; 1000]).await {
                     assert_eq!(error, Error::Reset);
@@ -85,14 +89,37 @@ impl Server {
                 }
                 Ok(())
             }
-            service => loop {
-                match stream.read(&mut bytes).await? {
-                    0 => return Ok(()),
-                    _ if service == b'd' => {}
-                    count => stream.write_all(&bytes[..count]).await?,
-                }
-            },
+            b'd' => {
+                while stream.read(&mut bytes).await? != 0 {}
+                Ok(())
+            }
+            _ => copy(&stream, &stream).await,
         }
+    }
+
+    /// Takes a port in one byte, answers once it listens there, and echoes one connection.
+    async fn listen(&self, stream: &TcpStream) -> Result<()> {
+        let port = read_array::<1>(stream).await?;
+        let listener = TcpListener::bind(&self.network, port[0].into()).await?;
+        stream.write_all(&port).await?;
+        let (other, _) = listener.accept().await?;
+        copy(&other, &other).await
+    }
+
+    /// Takes an address and a port, answers whether it could connect, and joins the two streams.
+    async fn connect_out(&self, stream: &TcpStream) -> Result<()> {
+        let address = Ipv4Addr::from(read_array::<4>(stream).await?);
+        let address = SocketAddrV4::new(address, u16::from_le_bytes(read_array(stream).await?));
+        let other = TcpStream::connect(&self.network, address).await;
+        stream.write_all(&[other.is_ok().into()]).await?;
+        let other = other?;
+        let one_way = async |from: &TcpStream, to: &TcpStream| {
+            copy(from, to).await?;
+            to.shutdown();
+            Ok::<_, Error>(())
+        };
+        try_join(one_way(stream, &other), one_way(&other, stream)).await?;
+        Ok(())
     }
 
     /// Takes an impairment in two bytes, and answers with four counts.
@@ -108,4 +135,20 @@ impl Server {
         }
         Ok(())
     }
+}
+
+async fn read_array<const N: usize>(stream: &TcpStream) -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    for byte in bytes.chunks_mut(1) {
+        stream.read(byte).await?;
+    }
+    Ok(bytes)
+}
+
+async fn copy(from: &TcpStream, to: &TcpStream) -> Result<()> {
+    let mut bytes = [0; 1500];
+    while let count @ 1.. = from.read(&mut bytes).await? {
+        to.write_all(&bytes[..count]).await?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! `examples/tcp-server`, async and sync.
 
 use std::io::{ErrorKind, Write};
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -21,11 +22,8 @@ macro_rules! configurations {
 // Without ticks, nothing covers for a lost interrupt or doorbell.
 configurations! {
     async_on_one_core: [("uintr", "notify")], [];
-    async_on_one_core_with_aia: [("uintr", "aia")], [];
-    async_on_four_cores: [("cores", "4"), ("machine", "plic"), ("tick", "false")], [];
     async_on_four_cores_with_aia: [("cores", "4"), ("uintr", "aia"), ("tick", "false")], [];
     sync_on_one_core: [], ["--sync"];
-    sync_on_four_cores_of_plain_sel4: [("cores", "4"), ("stock-abi", "true")], ["--sync"];
 }
 
 fn serves_every_kind_of_client(guest: &mut Guest) {
@@ -107,10 +105,41 @@ fn idles(guest: &Guest) {
     });
 }
 
-/// The indices of the device's queues have 16 bits.
+/// While QEMU is stopped, all of them have to wait in its backlog.
+#[cfg(target_os = "linux")]
 #[test]
-fn goes_on_past_65536_frames_each_way() {
+fn answers_a_hundred_simultaneous_connects() {
     let guest = boot("tcp-server", &[], &[]);
-    let streams = Vec::from_iter((0..64).map(|_| open_echo(guest.address)));
-    converse(&streams, 1040);
+    let signal = |name| {
+        let kill = format!("kill -{name} {}", guest.process_id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    signal("STOP");
+    let streams = Vec::from_iter((0..100).map(|_| guest.address.connect().unwrap()));
+    signal("CONT");
+    converse(&streams, 1);
+}
+
+mod slow {
+    use super::*;
+
+    configurations! {
+        async_on_one_core_with_aia: [("uintr", "aia")], [];
+        async_on_four_cores: [("cores", "4"), ("machine", "plic"), ("tick", "false")], [];
+        sync_on_four_cores_of_plain_sel4: [("cores", "4"), ("stock-abi", "true")], ["--sync"];
+    }
+
+    /// The indices of the device's queues have 16 bits.
+    #[test]
+    fn goes_on_past_65536_frames_each_way() {
+        let guest = boot("tcp-server", &[], &[]);
+        let streams = Vec::from_iter((0..64).map(|_| open_echo(guest.address)));
+        converse(&streams, 1040);
+    }
 }

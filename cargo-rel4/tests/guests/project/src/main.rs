@@ -2,6 +2,7 @@
 #![no_std]
 #![no_main]
 
+mod mistakes;
 mod trouble;
 
 use rel4::console::{put_char, put_string, put_string_blocking};
@@ -24,6 +25,8 @@ async fn main(env: Env) -> Result<()> {
             let mut child = env.spawn_process("helper").arg(action).start().await?;
             println!("the parent sees: {}", child.wait().await);
         }
+        ["mistake", mistake] => mistakes::make(env, mistake).await?,
+        ["crowd"] => crowd(env).await?,
         ["backend"] => println!("backend {:?}", rel4::thread::backend()),
         ["console"] => console().await?,
         ["stall"] => stall(env).await?,
@@ -39,6 +42,20 @@ async fn console() -> Result<()> {
     put_char(b'\n').await?;
     log::debug!("hidden");
     log::info!("shown");
+    Ok(())
+}
+
+/// Three children panic at once, each on a core of its own.
+async fn crowd(env: Env) -> Result<()> {
+    let start = |core| {
+        let child = env.spawn_process("helper").arg("lengthy").arg("panic");
+        child.core(core).uses("sleeper").start()
+    };
+    let children = [start(1).await?, start(2).await?, start(3).await?];
+    rel4::spawn(trouble::SleeperServer::serve("sleeper", ()));
+    for mut child in children {
+        child.wait().await;
+    }
     Ok(())
 }
 

@@ -23,6 +23,7 @@ fn inner(action: &str) -> u64 {
         "unwrap" => black_box(None).unwrap(),               // unwraps here
         "never" => never_returns(action),                   // gives up here
         "recurse" => black_box(recurse(0)),
+        "ping" => black_box(ping(0)),
         "huge" => black_box(huge_local()),
         "twice" => panic!("{Unprintable}"),
         "spin" => black_box(spin()),
@@ -42,6 +43,21 @@ fn recurse(depth: u64) -> u64 {
         return 0;
     }
     black_box(recurse(depth + 1))
+}
+
+/// With `pong`, a recursion that has no short period.
+#[inline(never)]
+fn ping(depth: u64) -> u64 {
+    match black_box(depth).count_ones() {
+        64 => 0,
+        ones if ones % 2 == 0 => black_box(ping(depth + 1)),
+        _ => black_box(pong(depth + 1)),
+    }
+}
+
+#[inline(never)]
+fn pong(depth: u64) -> u64 {
+    black_box(ping(depth))
 }
 
 #[inline(never)]

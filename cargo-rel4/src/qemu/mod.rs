@@ -1,22 +1,22 @@
 //! QEMU's command line, and what it needs from the host.
 
+pub mod network;
+pub mod relay;
+
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use rel4_sys::bundle::GUEST_PORT;
 
 use crate::settings::{Board, Settings};
 use crate::system::System;
 
-pub const PROGRAM: &str = "qemu-system-riscv64";
-
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
     qemu-system-misc`, or `qemu-system-riscv` where that exists; Fedora: `dnf install qemu-system-riscv`)";
 
-/// The arguments that boot `image`, with its console on standard output.
-pub fn arguments(system: &System, settings: &Settings, image: &str) -> Vec<String> {
+/// The command that boots `image`, with its console on standard output.
+pub fn command(system: &System, settings: &Settings, image: &Path) -> Result<Command> {
     let (machine, cpu) = match settings.board {
         Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
         Board::Plic => ("virt", "rv64,h=false"),
@@ -35,7 +35,6 @@ pub fn arguments(system: &System, settings: &Settings, image: &str) -> Vec<Strin
         "-serial",
         "stdio",
     ]);
-    add(&["-kernel", image]);
 
     let kernel_options = [
         (system.root.uses_sdk(), "cnode-bits=17"),
@@ -58,14 +57,7 @@ pub fn arguments(system: &System, settings: &Settings, image: &str) -> Vec<Strin
         add(&["-icount", "shift=0", "-rtc", "clock=vm"]);
     }
     if settings.has_network() {
-        let forwards = settings.port.into_iter().flat_map(|port| {
-            ["tcp", "udp"]
-                .map(|protocol| format!(",hostfwd={protocol}:127.0.0.1:{port}-:{GUEST_PORT}"))
-        });
-        add(&[
-            "-netdev",
-            &format!("user,id=net,restrict=on{}", String::from_iter(forwards)),
-        ]);
+        add(&["-netdev", &network::backend(settings)?]);
         add(&["-device", "virtio-net-device,netdev=net"]);
         add(&["-global", "virtio-mmio.force-legacy=false"]);
     }
@@ -76,43 +68,45 @@ pub fn arguments(system: &System, settings: &Settings, image: &str) -> Vec<Strin
             &format!("tcp:127.0.0.1:{}", settings.gdb_port),
         ]);
     }
-    arguments
+    let mut command = Command::new(&settings.qemu);
+    command.args(arguments).arg("-kernel").arg(image);
+    if let Some(firmware) = &settings.firmware {
+        check_firmware(firmware)?;
+        command.arg("-bios").arg(firmware);
+    }
+    command.args(&settings.qemu_arguments);
+    Ok(command)
 }
 
-/// Checks that QEMU will be able to listen, as its own error does not give the cause.
-pub fn check_ports(settings: &Settings) -> Result<()> {
-    let check = |port: u16, setting: &str, bound: std::io::Result<()>| match bound {
-        Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            bail!("port {port} of 127.0.0.1 is already in use: choose another with `{setting}`")
-        }
-        bound => bound.with_context(|| format!("cannot listen on port {port} of 127.0.0.1")),
-    };
-    let tcp = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop);
-    if let Some(port) = settings.port {
-        check(port, "--port", tcp(port))?;
-        check(
-            port,
-            "--port",
-            UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).map(drop),
-        )?;
-    }
-    if settings.gdb {
-        check(settings.gdb_port, "--gdb-port", tcp(settings.gdb_port))?;
+/// QEMU looks for a bare name in its own folders. It takes an empty file, and then hangs.
+pub fn check_firmware(file: &Path) -> Result<()> {
+    if file.is_absolute() {
+        let cannot_read = || format!("cannot read the firmware {}", file.display());
+        let metadata = file.metadata().with_context(cannot_read)?;
+        ensure!(
+            metadata.is_file() && metadata.len() > 0,
+            "the firmware {} is empty or not a file",
+            file.display()
+        );
     }
     Ok(())
 }
 
-/// Returns the installed version, or says how to get one that will do.
-pub fn check_version() -> Result<String> {
-    let Ok(output) = Command::new(PROGRAM).arg("--version").output() else {
-        bail!("{PROGRAM} is not on the PATH: {HOW_TO_INSTALL}");
+/// Returns the version of this QEMU, or says how to get one that will do.
+pub fn check_version(program: &Path) -> Result<String> {
+    let name = program.display();
+    let output = match Command::new(program).arg("--version").output() {
+        Err(error) if error.kind() == ErrorKind::NotFound && program.is_relative() => {
+            bail!("{name} is not on the PATH: {HOW_TO_INSTALL}")
+        }
+        output => output.with_context(|| format!("cannot run {name}, which `qemu` names"))?,
     };
     let text = String::from_utf8_lossy(&output.stdout);
     let version = text
         .split_whitespace()
         .skip_while(|word| *word != "version")
         .nth(1);
-    let version = version.with_context(|| format!("{PROGRAM} does not run: {HOW_TO_INSTALL}"))?;
+    let version = version.with_context(|| format!("{name} gives no version: {HOW_TO_INSTALL}"))?;
     let numbers = version
         .split('.')
         .map_while(|part| part.parse::<u32>().ok());

@@ -2,11 +2,10 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use cargo_rel4::{Ending, Event, Job, Machine, Overrides, Workspace};
 use clap::Args;
 use rel4_sys::report::Report;
-
-use crate::{Ending, Event, Job, Machine, Overrides, Workspace};
 
 /// How the program's last line starts. Its exit status alone could come from a stray halt.
 const VERDICT: &str = "soak passed";
@@ -23,8 +22,7 @@ pub struct Options {
 
 /// Returns whether the soak passed.
 pub fn run(workspace: &Workspace, options: &Options, overrides: &Overrides) -> Result<bool> {
-    let binary =
-        (workspace.find(Some("soak"))).context("`soak` is for the SDK's own repository")?;
+    let binary = workspace.find(Some("soak"))?;
     let settings = binary.settings(overrides)?;
     let system = workspace.system(binary, &settings)?;
     let random = || RandomState::new().hash_one(()) >> 32;

@@ -1,10 +1,13 @@
 //! Turns a crash record into a backtrace with function names and lines.
 
+use std::collections::HashMap;
+use std::env;
 use std::fmt::Write;
 
 use addr2line::FunctionName;
 use addr2line::gimli::{Dwarf, EndianSlice, LittleEndian};
 
+use super::fold::{Frame, Treatment, fold};
 use crate::executable::{Executable, Function};
 use crate::system::System;
 use crate::unwind::{self, Registers, Stack};
@@ -14,14 +17,17 @@ type DebugInfo<'a> = addr2line::Context<EndianSlice<'a, LittleEndian>>;
 /// A thread's state when it panicked or faulted.
 pub struct Crash {
     program: String,
+    /// The process's number, which is 0 for the root.
+    process: u64,
     registers: Registers,
     stack: Stack,
 }
 
 impl Crash {
-    pub fn new(program: &str, registers: &Registers) -> Self {
+    pub fn new(program: &str, process: u64, registers: &Registers) -> Self {
         Self {
             program: program.into(),
+            process,
             registers: *registers,
             stack: Stack::new(),
         }
@@ -39,24 +45,43 @@ impl Crash {
         let functions = file.functions();
         let debug_info = load_debug_info(file);
 
-        let mut text = format!("stack backtrace of {}:\n", self.program);
-        let mut number = 0;
         let addresses = unwind::walk(file, &functions, self.registers, &self.stack);
-        for run in addresses.chunk_by(PartialEq::eq) {
-            let symbol = Function::at(&functions, run[0]).map(|function| function.symbol);
-            for (name, place) in describe(debug_info.as_ref(), run[0], symbol) {
-                let _ = writeln!(text, "{number:4}: {name}");
-                if let Some(place) = place {
-                    let _ = writeln!(text, "             at {place}");
+        let mut calls_at = HashMap::new();
+        for &address in &addresses {
+            calls_at.entry(address).or_insert_with(|| {
+                let symbol = Function::at(&functions, address).map(|function| function.symbol);
+                describe(debug_info.as_ref(), address, symbol)
+            });
+        }
+        let frames = Vec::from_iter(addresses.iter().flat_map(|address| &calls_at[address]));
+        let title = match self.process {
+            0 => self.program.clone(),
+            child => format!("{} (child {child})", self.program),
+        };
+        format!("stack backtrace of {title}:\n{}", list(&frames))
+    }
+}
+
+fn list(frames: &[&Frame]) -> String {
+    let is_full = env::var_os("RUST_BACKTRACE").is_some_and(|style| style == "full");
+    let (mut text, mut start) = (String::new(), 0);
+    for run in fold(frames, is_full).chunk_by(PartialEq::eq) {
+        let count = run.len();
+        match run[0] {
+            Treatment::Repeat => _ = writeln!(text, "      [{count} more of the same]"),
+            Treatment::Runtime => _ = writeln!(text, "      [{count} in the runtime]"),
+            Treatment::Show => {
+                for (number, frame) in frames.iter().enumerate().skip(start).take(count) {
+                    _ = writeln!(text, "{number:4}: {}", frame.name);
+                    if let Some((file, line)) = &frame.place {
+                        _ = writeln!(text, "             at {file}:{line}");
+                    }
                 }
-                number += 1;
-            }
-            if run.len() > 1 {
-                let _ = writeln!(text, "      [{} more of the same]", run.len() - 1);
             }
         }
-        text
+        start += count;
     }
+    text
 }
 
 fn load_debug_info(file: &Executable) -> Option<DebugInfo<'_>> {
@@ -77,24 +102,21 @@ fn readable(name: &FunctionName<EndianSlice<LittleEndian>>) -> Option<String> {
 }
 
 /// The name and the source line of each call that was inlined at `address`, and then of its function.
-fn describe(
-    debug_info: Option<&DebugInfo>,
-    address: u64,
-    symbol: Option<&str>,
-) -> Vec<(String, Option<String>)> {
+fn describe(debug_info: Option<&DebugInfo>, address: u64, symbol: Option<&str>) -> Vec<Frame> {
     let mut calls = Vec::new();
     let mut frames = debug_info.and_then(|info| info.find_frames(address).skip_all_loads().ok());
     while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
         let name = frame.function.and_then(|name| readable(&name));
-        let place =
-            (frame.location).and_then(|place| Some(format!("{}:{}", place.file?, place.line?)));
-        calls.push((name.unwrap_or_else(|| format!("{address:#x}")), place));
+        let place = (frame.location).and_then(|place| Some((place.file?.into(), place.line?)));
+        let name = name.unwrap_or_else(|| format!("{address:#x}"));
+        calls.push(Frame { name, place });
     }
     if calls.is_empty() {
-        calls.push((format!("{address:#x}"), None));
+        let name = format!("{address:#x}");
+        calls.push(Frame { name, place: None });
     }
     // Line tables alone give a function's name without its path.
-    if let (Some(symbol), Some((name, _))) = (symbol, calls.last_mut()) {
+    if let (Some(symbol), Some(Frame { name, .. })) = (symbol, calls.last_mut()) {
         *name = addr2line::demangle_auto(symbol.into(), None).into_owned();
     }
     calls

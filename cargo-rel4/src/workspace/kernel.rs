@@ -1,0 +1,128 @@
+//! Building the kernel apart from the user's project.
+//!
+//! Cargo unifies features over a workspace, and applies its profiles and patches to all of it. So
+//! the kernel gets a small workspace of its own in the target folder. It shares only the project's
+//! lock file and registries, and so needs nothing that the project has not fetched.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use cargo_metadata::Package;
+use toml_edit::{DocumentMut, value};
+
+use super::Workspace;
+use super::build::executables;
+use crate::{SDK_PACKAGE, TARGET};
+
+const PACKAGE: &str = "rel4-kernel";
+const ABI_PACKAGE: &str = "rel4-sys";
+
+const MANIFEST: &str = "\
+[package]
+name = 'rel4-kernel-build'
+edition = '2024'
+
+[lib]
+path = 'lib.rs'
+
+[workspace]
+";
+
+/// Given on the command line, which beats the variables and the files of Cargo's configuration.
+const PROFILE: &[&str] = &[
+    "inherits='release'",
+    "opt-level=3",
+    "lto='fat'",
+    "codegen-units=1",
+    "debug='line-tables-only'",
+    "panic='abort'",
+    "rpath=false",
+    "split-debuginfo='off'",
+];
+
+/// They replace the user's. As rustc's last flags, they also beat a profile for single packages.
+const RUSTFLAGS: &[&str] = &[
+    "-Copt-level=3",
+    "-Ccodegen-units=1",
+    "-Cdebuginfo=line-tables-only",
+    "-Cdebug-assertions=off",
+    "-Coverflow-checks=off",
+    "-Cstrip=none",
+    "-Clinker=rust-lld",
+];
+
+impl Workspace {
+    /// Builds the kernel that the workspace has, as a member or through its dependency on the SDK.
+    pub(crate) fn kernel(&self) -> Result<&Path> {
+        if let Some(file) = self.kernel.get() {
+            return Ok(file);
+        }
+        let mut command = self.cargo();
+        command.args(["build", "--package", PACKAGE, "--bin", PACKAGE]);
+        command.args(["--target", TARGET, "--profile", PACKAGE]);
+        command.arg("--manifest-path").arg(self.kernel_workspace()?);
+        command.arg("--target-dir").arg(self.target_directory());
+        command.args(
+            PROFILE
+                .iter()
+                .map(|entry| format!("--config=profile.{PACKAGE}.{entry}")),
+        );
+        command.env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
+        command.env("CARGO_INCREMENTAL", "0");
+        let mut built = executables(command).context("could not build the kernel")?;
+        let (_, file) = (built.pop()).context("Cargo made no executable for the kernel")?;
+        Ok(self.kernel.get_or_init(|| file))
+    }
+
+    /// Returns its manifest. The folder is named after its contents and appears whole, since several
+    /// runs may want it at once.
+    fn kernel_workspace(&self) -> Result<PathBuf> {
+        let manifest = self.kernel_manifest()?;
+        let lock_file = fs::read_to_string(self.root().join("Cargo.lock"));
+        let lock_file = lock_file.context("cannot read the project's Cargo.lock")?;
+        let files = [
+            ("Cargo.toml", manifest),
+            ("Cargo.lock", lock_file),
+            ("lib.rs", String::new()),
+        ];
+        let mut hasher = DefaultHasher::new();
+        files.hash(&mut hasher);
+        let parent = self.target_directory().join("rel4/kernel-builds");
+        let folder = parent.join(format!("{:016x}", hasher.finish()));
+        let create = || {
+            fs::create_dir_all(&parent)?;
+            let draft = tempfile::tempdir_in(&parent)?;
+            for (name, text) in &files {
+                fs::write(draft.path().join(name), text)?;
+            }
+            fs::rename(draft.path(), &folder)
+        };
+        if !folder.exists()
+            && let Err(error) = create()
+            && !folder.exists()
+        {
+            return Err(error).with_context(|| format!("cannot write {}", folder.display()));
+        }
+        Ok(folder.join("Cargo.toml"))
+    }
+
+    fn kernel_manifest(&self) -> Result<String> {
+        let missing = || {
+            format!(
+                "there is no kernel here: it comes with {SDK_PACKAGE}, so run `cargo rel4 init`"
+            )
+        };
+        let kernel = self.package_named(PACKAGE)?.with_context(missing)?;
+        let folder = |package: &Package| value(package.manifest_path.with_file_name("").as_str());
+        let mut manifest: DocumentMut = MANIFEST.parse()?;
+        manifest["dependencies"][PACKAGE]["path"] = folder(kernel);
+        // A packaged kernel names it by version alone, and it may be on no registry.
+        if (kernel.dependencies.iter()).any(|own| own.name == ABI_PACKAGE && own.path.is_none()) {
+            let abi = self.package_named(ABI_PACKAGE)?.with_context(missing)?;
+            manifest["patch"]["crates-io"][ABI_PACKAGE]["path"] = folder(abi);
+        }
+        Ok(manifest.to_string())
+    }
+}

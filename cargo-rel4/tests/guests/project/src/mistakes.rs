@@ -1,0 +1,66 @@
+//! Mistakes that a new user makes, in the root and in its child.
+
+extern crate alloc;
+
+use crate::trouble::{SleeperClient, SleeperServer};
+use alloc::vec::Vec;
+use core::hint::black_box;
+use rel4::cap::Frame;
+use rel4::ipc::{Client, Server};
+use rel4::time::{Duration, sleep, timeout};
+use rel4::{Env, Error, Result, device, memory, println, thread};
+
+pub async fn make(env: Env, mistake: &str) -> Result<()> {
+    if env.name() == "app" && matches!(mistake, "permissions" | "memory") {
+        let child = env.spawn_process("helper").arg("mistake").arg(mistake);
+        let mut child = child.memory(2 << 20).start().await?;
+        println!("the parent sees: {}", child.wait().await);
+    }
+    match (mistake, env.name()) {
+        ("permissions", "helper") => go_past_permissions(env).await,
+        ("missing", _) => ask_for_what_is_missing(env).await,
+        ("wait", _) => drop(SleeperClient::connect("sleepr").await?),
+        ("twice", _) => {
+            (0..3).for_each(|_| drop(rel4::spawn(SleeperServer::serve("sleeper", ()))));
+            sleep(Duration::from_millis(1)).await;
+        }
+        ("memory", _) => {
+            println!(
+                "the map failed: {}",
+                memory::map(1 << 30).await.unwrap_err()
+            );
+            black_box(Vec::<u8>::with_capacity(1 << 30));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn go_past_permissions(env: Env) {
+    let refusals = [
+        Server::listen("clock").err(),
+        Client::connect("disk").await.err(),
+        device::find("virtio,mmio").err(),
+        device::frame(0x1000_0000).err(),
+        device::irq_handler(10).err(),
+        env.asid_pool().err(),
+        env.spawn_process("helper").start().await.err(),
+    ];
+    assert_eq!(refusals, [Some(Error::Denied); 7]);
+}
+
+async fn ask_for_what_is_missing(env: Env) {
+    let on_core = thread::Builder::new().core(2);
+    let errors = [
+        env.granted::<Frame>("uart").err(),
+        env.spawn_process("hepler").start().await.err(),
+        env.spawn_process("helper").core(5).start().await.err(),
+        on_core.spawn_blocking(|| ()).await.err(),
+        device::frame(0x8020_0000).err(),
+    ];
+    for error in errors {
+        println!("{}", error.unwrap());
+    }
+    let connect = timeout(Duration::from_millis(200), Client::connect("sleepr"));
+    assert!(connect.await.is_err());
+}

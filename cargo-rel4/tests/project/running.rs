@@ -1,0 +1,112 @@
+//! Arguments, settings, the console, images and the debugger.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use crate::common::{command, free_port, run};
+use crate::{PROJECT, cargo};
+
+#[test]
+fn a_program_gets_its_arguments_and_gives_its_status() {
+    let outcome = run(cargo("run -- exit --cores").arg("two words"));
+    assert_eq!(
+        outcome.exits(7).stdout,
+        "app on 2 cores with [\"exit\", \"--cores\", \"two words\"]\n"
+    );
+}
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_manifest() {
+    run(cargo("run").env("REL4_CORES", "3"))
+        .exits(0)
+        .prints(&["on 3 cores"]);
+    run(cargo("rel4 run --cores 1 --sync -- more").env("REL4_CORES", "3"))
+        .exits(0)
+        .prints(&["on 1 cores with [\"--sync\", \"more\"]"]);
+}
+
+#[test]
+fn the_console_keeps_the_order_of_every_kind_of_output() {
+    let line = format!(
+        "<{}>\n[INFO app] shown\n",
+        "longer than a request ".repeat(5)
+    );
+    for flags in ["--uintr aia", "--stock-abi"] {
+        let outcome = run(&mut cargo(&format!("rel4 run {flags} -- console")));
+        assert!(outcome.exits(0).stdout.ends_with(&line), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_machine_without_guest_files_falls_back() {
+    for (machine, backend) in [("aia", "Aia"), ("aia-no-h", "Notify"), ("plic", "Notify")] {
+        let arguments = format!("rel4 run --uintr aia --machine {machine} -- backend");
+        let outcome = run(&mut cargo(&arguments));
+        outcome.exits(0).prints(&[&format!("backend {backend}\n")]);
+    }
+}
+
+#[test]
+fn a_packed_root_task_survives_strip() {
+    let file = PROJECT.join("root task.elf");
+    run(cargo("rel4 image --root-task -o")
+        .arg(&file)
+        .args(["--", "exit"]))
+    .exits(0);
+    run(Command::new("riscv64-unknown-elf-strip").arg(&file)).exits(0);
+    // The tool no longer knows it for a program of the SDK, and boots it as it is.
+    run(cargo("rel4 boot --timeout 120 --memory 256M").arg(&file))
+        .exits(7)
+        .prints(&["app on 1 cores with [\"exit\"]"]);
+}
+
+#[test]
+fn text_that_never_comes_is_a_failure() {
+    run(&mut cargo("rel4 run --until never")).exits(1);
+}
+
+#[test]
+fn the_printed_command_boots_the_image() {
+    let outcome = run(&mut cargo("rel4 image -- exit"));
+    let line = format!("timeout 120 {}", outcome.exits(0).stdout);
+    run(command("sh", &PROJECT).args(["-c", &line]))
+        .exits(7)
+        .prints(&["app on 2 cores"]);
+}
+
+#[test]
+fn the_printed_command_attaches_a_debugger() {
+    if Command::new("gdb-multiarch")
+        .arg("--version")
+        .output()
+        .is_err()
+    {
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "CI must have gdb-multiarch"
+        );
+        return eprintln!("not run: gdb-multiarch is not installed");
+    }
+    let port = free_port();
+    let mut tool = cargo(&format!(
+        "rel4 run --debug --gdb --gdb-port {port} --timeout 120 -- main panic"
+    ));
+    let mut tool = tool
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(tool.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    let attach = lines.find(|line| line.contains("target remote")).unwrap();
+    let line = format!(
+        "{attach} -batch -ex 'break app::trouble::outer' -ex continue -ex backtrace -ex detach"
+    );
+    run(command("sh", &PROJECT).args(["-c", &line])).prints(&[
+        "Breakpoint 1,",
+        "outer",
+        "src/trouble.rs:",
+    ]);
+    assert_eq!(tool.wait().unwrap().code(), Some(101));
+}

@@ -1,0 +1,87 @@
+//! `./x test`: what this repository adds to the tool's suite, and what a quick run leaves out.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use cargo_rel4::suite::{Extent, Selection, Suite};
+use cargo_rel4::{Overrides, Workspace};
+use clap::Args;
+
+use crate::soak;
+
+const SOAK_SECONDS: u64 = 10;
+
+/// A quick run leaves out the tests in any module of this name.
+const SLOW_MODULE: &str = "slow::";
+
+/// The longest that a quick run should take, from a cold build on 2 cores.
+const QUICK_BUDGET: Duration = Duration::from_secs(12 * 60);
+
+#[derive(Args)]
+pub struct Options {
+    /// Run every test in every configuration, and a short soak
+    #[arg(long)]
+    all: bool,
+    /// Run a short soak
+    #[arg(long)]
+    soak: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+/// Returns whether every step passed.
+pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Result<bool> {
+    let Options {
+        all,
+        soak,
+        mut selection,
+    } = options;
+    let started = Instant::now();
+    let names_a_part = soak || selection.names_a_part();
+    let is_quick = !all && !names_a_part;
+    let is_everything = !names_a_part && selection.filter.is_none();
+    if is_quick && is_everything {
+        selection
+            .harness
+            .extend(["--skip".into(), SLOW_MODULE.into()]);
+    }
+
+    let mut suite = Suite::new(workspace, "./x test");
+    if !soak || selection.names_a_part() {
+        let extent = if is_quick {
+            Extent::Quick
+        } else {
+            Extent::Whole
+        };
+        suite.run(selection, extent, overrides)?;
+    }
+    if soak || (all && is_everything) {
+        let options = soak::Options {
+            seconds: SOAK_SECONDS,
+            seed: None,
+        };
+        suite.step("--soak", |_| {
+            ensure!(
+                soak::run(workspace, &options, overrides)?,
+                "the soak failed"
+            );
+            Ok(())
+        });
+    }
+    println!("\nfinished in {} s", started.elapsed().as_secs());
+    if is_quick && started.elapsed() > QUICK_BUDGET {
+        name_the_slowest(&mut suite.steps);
+    }
+    suite.summarise()
+}
+
+/// It only warns, since a busy host is slow too.
+fn name_the_slowest(steps: &mut [(String, Duration)]) {
+    let minutes = QUICK_BUDGET.as_secs() / 60;
+    println!("warning: that is over {minutes} minutes: see CONTRIBUTING.md. The slowest steps:");
+    steps.sort_by_key(|&(_, time)| Reverse(time));
+    for (command, time) in steps.iter().take(5) {
+        println!("{:6} s  {command}", time.as_secs());
+    }
+}
