@@ -81,7 +81,7 @@ impl Error {
 }
 
 impl Resource {
-    /// How this process gets more of it, as the end of a message.
+    /// How a child gets more of it, as the end of a message.
     fn cure(self) -> impl fmt::Display {
         fmt::from_fn(move |f| match (self, identity::get().budget) {
             // A child's slots are in proportion to its memory.
@@ -90,7 +90,6 @@ impl Resource {
                 " (this process has a budget of {} KiB, which its parent sets with `.memory(bytes)`)",
                 bytes >> 10
             ),
-            (Self::Memory, None) => f.write_str(" (the `memory` setting gives the machine more)"),
             _ => Ok(()),
         })
     }

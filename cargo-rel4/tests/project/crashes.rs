@@ -11,8 +11,9 @@ fn place(file: &str, comment: &str) -> String {
     format!("{file}:{}", index.unwrap() + 1)
 }
 
-/// A release and a debug build, on one backend each.
-const BUILDS: [&str; 2] = ["rel4 run --uintr aia", "rel4 run --uintr notify --debug"];
+/// The two builds, on one backend each.
+const DEBUG: &str = "rel4 run --uintr notify";
+const RELEASE: &str = "run --release --config env.REL4_UINTR='aia'";
 
 /// Where a crash happens: the argument, the program and thread, the run's status, and what follows.
 type Scene = (&'static str, &'static str, &'static str, i32, &'static str);
@@ -23,8 +24,8 @@ const SCENES: [Scene; 3] = [
     ("child", "helper", "worker", 0, "the parent sees"),
 ];
 
-/// Tries each kind of crash, in those scenes and builds that `wanted` takes by their numbers.
-fn check_crashes(wanted: fn(usize, usize, usize) -> bool) {
+/// Tries each kind of crash, in those scenes that `wanted` takes by their numbers.
+fn check_crashes(build: &str, wanted: fn(usize, usize) -> bool) {
     let kinds = [
         ("panic", "asked to panic", "panics here"),
         ("index", "index out of bounds", "indexes here"),
@@ -36,8 +37,7 @@ fn check_crashes(wanted: fn(usize, usize, usize) -> bool) {
         let line = place("src/trouble.rs", comment);
         let line = line.trim_start_matches("src/");
         for (number, (scene, program, thread, status, last)) in SCENES.into_iter().enumerate() {
-            for build in (0..BUILDS.len()).filter(|&build| wanted(kind, number, build)) {
-                let build = BUILDS[build];
+            if wanted(kind, number) {
                 let mut command = cargo(&format!("{build} -- {scene} {action}"));
                 run(&mut command).exits(status).prints(&[
                     &format!("process '{program}', thread '{thread}'"),
@@ -55,14 +55,7 @@ fn check_crashes(wanted: fn(usize, usize, usize) -> bool) {
 
 #[test]
 fn a_crash_shows_its_thread_its_cause_and_its_calls() {
-    check_crashes(|kind, scene, build| (scene, build) == (kind % 3, kind % 2));
-}
-
-mod slow {
-    #[test]
-    fn every_crash_does_so_in_every_scene_and_build() {
-        super::check_crashes(|_, _, _| true);
-    }
+    check_crashes(DEBUG, |kind, scene| scene == kind % SCENES.len());
 }
 
 #[test]
@@ -82,6 +75,10 @@ fn a_panic_that_cannot_unwind_or_print_shows_its_calls() {
 
 #[test]
 fn a_stack_overflow_is_named_with_its_thread() {
+    check_overflows(DEBUG);
+}
+
+fn check_overflows(build: &str) {
     for (action, calls) in [
         ("recurse", ["trouble::recurse", "more of the same"]),
         ("ping", ["trouble::p", "more of the same"]),
@@ -95,7 +92,7 @@ fn a_stack_overflow_is_named_with_its_thread() {
             ),
             ("child", 0, "'helper', thread 'worker': stack overflow"),
         ];
-        for ((scene, status, report), build) in scenes.into_iter().zip(BUILDS) {
+        for (scene, status, report) in scenes {
             let outcome = run(&mut cargo(&format!("{build} -- {scene} {action}")));
             outcome
                 .exits(status)
@@ -103,26 +100,6 @@ fn a_stack_overflow_is_named_with_its_thread() {
             assert!(outcome.stdout.lines().count() < 60, "{}", outcome.stdout);
         }
     }
-}
-
-#[test]
-fn a_time_out_shows_what_every_thread_is_doing() {
-    run(&mut cargo("rel4 run --timeout 6 -- stall"))
-        .exits(124)
-        .prints(&[
-            "process 'app', thread 'main'",
-            "the main task waits for a child process to end",
-            &place("src/main.rs", "spawns here"),
-            "waits for a reply (3 such tasks)",
-            "syscall ring: 0 outstanding",
-            "as client: 3 sent",
-            "process 'helper', thread 'main'",
-            "as server: 0 sent, 0 unpublished, 3 received",
-            "process 'app', thread 'worker' on core 1 is busy",
-            "app::trouble::spin",
-            "process 'helper', thread 'worker' on core 1 is busy",
-            "helper::trouble::spin",
-        ]);
 }
 
 #[test]
@@ -155,5 +132,36 @@ fn children_of_one_program_that_crash_together_are_told_apart() {
         let (_place, dump) = dump.split_once('\n').unwrap();
         let expected = format!("{message}\nstack backtrace of helper (child {child}):\n");
         assert!(dump.starts_with(&expected), "{}", outcome.stdout);
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn every_crash_is_shown_in_every_scene_and_build() {
+        check_crashes(DEBUG, |_, _| true);
+        check_crashes(RELEASE, |_, _| true);
+        check_overflows(RELEASE);
+    }
+
+    #[test]
+    fn a_time_out_shows_what_every_thread_is_doing() {
+        run(cargo("rel4 run --timeout 6 -- stall").env("REL4_DEBUG", "0"))
+            .exits(124)
+            .prints(&[
+                "process 'app', thread 'main'",
+                "the main task waits for a child process to end",
+                &place("src/main.rs", "spawns here"),
+                "waits for a reply (3 such tasks)",
+                "syscall ring: 0 outstanding",
+                "as client: 3 sent",
+                "process 'helper', thread 'main'",
+                "as server: 0 sent, 0 unpublished, 3 received",
+                "process 'app', thread 'worker' on core 1 is busy",
+                "app::trouble::spin",
+                "process 'helper', thread 'worker' on core 1 is busy",
+                "helper::trouble::spin",
+            ]);
     }
 }

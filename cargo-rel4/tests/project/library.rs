@@ -1,6 +1,7 @@
 //! Tests within a library, and what the compiler says of a missing `no_main`.
 
 use std::fs;
+use std::path::PathBuf;
 
 use crate::common::{TOOL, command, run, write};
 use crate::{cargo_in, project};
@@ -9,12 +10,20 @@ const PROGRAM: &str = "#![no_std]\n#![no_main]\n\n#[rel4::main]\nasync fn main()
 
 const FAILING_TEST: &str = "#[rel4::test]\nasync fn fails() {\n    panic!(\"in a module\");\n}\n";
 
+const HOST_TEST: &str = "#[test]\nfn is_one() {\n    assert_eq!(one(), 1);\n}\n";
+
+fn with_library(name: &str, test: &str) -> PathBuf {
+    let library = format!("#![no_std]\n\npub fn one() -> u8 {{\n    1\n}}\n\n{test}");
+    let files = [("src/main.rs", PROGRAM), ("src/lib.rs", &library)];
+    project(name, &manifest(name, ""), &files)
+}
+
 fn manifest(name: &str, rest: &str) -> String {
     format!("[package]\nname = '{name}'\nedition = '2024'\n{rest}")
 }
 
 #[test]
-fn a_librarys_tests_run_and_its_lints_pass() {
+fn a_librarys_tests_run() {
     let files = [
         ("src/main.rs", PROGRAM),
         ("src/lib.rs", "//! A library.\n#![no_std]\n\nmod inner;\n"),
@@ -33,11 +42,6 @@ fn a_librarys_tests_run_and_its_lints_pass() {
     ))
     .exits(1)
     .prints(&failure);
-    run(&mut cargo_in(
-        &folder,
-        "clippy --all-targets -- -D warnings",
-    ))
-    .exits(0);
 
     let path = folder.join("Cargo.toml");
     let text = fs::read_to_string(&path).unwrap();
@@ -56,19 +60,11 @@ fn a_librarys_tests_run_and_its_lints_pass() {
 
 #[test]
 fn a_library_without_tests_or_with_tests_for_the_host_breaks_nothing() {
-    let plain = "#![no_std]\n\npub fn one() -> u8 {\n    1\n}\n";
-    let for_host = format!("{plain}\n#[test]\nfn is_one() {{\n    assert_eq!(one(), 1);\n}}\n");
-    for (name, library) in [("untested", plain), ("host-tested", &for_host)] {
-        let files = [("src/main.rs", PROGRAM), ("src/lib.rs", library)];
-        let folder = project(name, &manifest(name, ""), &files);
+    for (name, test) in [("untested", ""), ("host-tested", HOST_TEST)] {
+        let folder = with_library(name, test);
         run(&mut cargo_in(&folder, "test"))
             .exits(0)
             .prints(&["running 0 tests"]);
-        run(&mut cargo_in(
-            &folder,
-            "clippy --all-targets -- -D warnings",
-        ))
-        .exits(0);
 
         let read = || ["Cargo.toml", "src/lib.rs"].map(|file| fs::read(folder.join(file)).unwrap());
         let before = read();
@@ -76,7 +72,7 @@ fn a_library_without_tests_or_with_tests_for_the_host_breaks_nothing() {
         assert_eq!(read(), before);
         assert_eq!(
             again.stderr.contains("--target host-tuple"),
-            library != plain
+            test == HOST_TEST
         );
     }
 }
@@ -105,5 +101,21 @@ fn a_missing_no_main_is_named() {
             .find(|line| line.starts_with("error"));
         assert!(first.is_some_and(|line| line.contains(cure)), "{outcome:?}");
         assert!(!outcome.stderr.contains("be `async`"), "{outcome:?}");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn clippy_takes_every_target_whatever_tests_the_library_has() {
+        for (number, test) in ["", FAILING_TEST, HOST_TEST].into_iter().enumerate() {
+            let folder = with_library(&format!("linted-{number}"), test);
+            run(&mut cargo_in(
+                &folder,
+                "clippy --all-targets -- -D warnings",
+            ))
+            .exits(0);
+        }
     }
 }

@@ -44,6 +44,8 @@ log = '0.4'
 [package.metadata.rel4]
 cores = 2
 programs = ['helper']
+# As `cargo run` does, so that the quick suite builds the SDK once.
+debug = true
 ";
 
 /// The project that most tests use.

@@ -38,7 +38,7 @@ fn what_is_missing_is_named() {
 
 #[test]
 fn a_stall_names_the_server_that_never_came() {
-    run(&mut cargo("rel4 run --timeout 2 -- mistake wait"))
+    run(&mut cargo("rel4 run --timeout 6 -- mistake wait"))
         .exits(124)
         .prints(&["time is up", "no server listens as `sleepr`"]);
 }

@@ -3,7 +3,7 @@
 //! The thread in trouble may hold any lock, so nothing here takes one or allocates.
 
 use super::dump::Dump;
-use crate::identity;
+use crate::{Error, Resource, identity};
 use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rel4_sys::report::PANIC_STATUS;
@@ -33,6 +33,11 @@ fn panic(info: &core::panic::PanicInfo) -> ! {
         && allocations == context.allocations.get()
     {
         dump.line(format_args!("note: the last allocation failed: {error}"));
+        if process.budget.is_none() && error == Error::OutOf(Resource::Memory) {
+            dump.line(format_args!(
+                "note: the `memory` setting gives the machine more"
+            ));
+        }
     }
     #[cfg(target_arch = "riscv64")]
     if let Some(thread) = context.thread {

@@ -133,6 +133,7 @@ async fn open(name: &str, protocol: u64) -> Result<Rc<Channel>> {
 }
 
 /// `None` if no server listens; the broker then rings when one starts to.
+#[inline(never)]
 fn try_open(name: &str, protocol: u64) -> Result<Option<Rc<Channel>>> {
     let offer: Result<Option<Offer>> = names::ask(name, |thread| Request::Connect {
         thread,

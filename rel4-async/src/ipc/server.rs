@@ -51,6 +51,8 @@ impl Server {
     }
 
     /// Listens with channels of this size.
+    // Inlined, its warning would cost the calling task saved registers at each poll.
+    #[inline(never)]
     pub fn listen_with(name: &str, options: Options) -> Result<Self> {
         let request = |thread| protocol::Request::Listen {
             thread,

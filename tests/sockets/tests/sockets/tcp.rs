@@ -152,33 +152,37 @@ async fn requests_allocate_nothing_and_share_doorbells() -> Result<()> {
     Ok(())
 }
 
-/// It has to outlast smoltcp's `TIME-WAIT` of 10 s, so it runs in one configuration.
-#[rel4::test]
-async fn time_ends_only_connections_whose_peers_are_gone() -> Result<()> {
-    if Env::get().cores() != 1 || thread::backend() != Backend::Notify {
-        rel4::testing::skip("runs on one core with notify");
-        return Ok(());
+mod slow {
+    use super::*;
+
+    /// It has to outlast smoltcp's `TIME-WAIT` of 10 s, so it runs in one configuration.
+    #[rel4::test]
+    async fn time_ends_only_connections_whose_peers_are_gone() -> Result<()> {
+        if Env::get().cores() != 1 || thread::backend() != Backend::Notify {
+            rel4::testing::skip("runs on one core with notify");
+            return Ok(());
+        }
+        let patience = Duration::from_secs(4);
+        let host = Host::start(builder().timeout(patience).allow_impairment()).await?;
+        let (silent, silent_far) = host.pair().await?;
+        let (slow_reader, writer) = host.pair().await?;
+        slow_reader.shutdown();
+        assert_eq!(receive(&writer, 0).await, Ok(0));
+        send(&writer, 0..10_000).await?;
+        drop(writer);
+        let (closer, lingerer) = host.pair().await?;
+        drop(closer);
+
+        sleep(Duration::from_secs(11)).await;
+        ping(&silent, &silent_far).await?;
+        assert_eq!(receive(&slow_reader, 0).await, Ok(10_000));
+        assert_eq!(lingerer.write(b"late").await, Err(Error::Reset));
+
+        host.network.impair(Impairment::NONE.loss(100)).await?;
+        let unanswered = TcpStream::connect(&host.network, host.address()).await;
+        assert_eq!(unanswered.err(), Some(Error::TimedOut));
+        assert_eq!(silent.read(&mut [0]).await, Err(Error::TimedOut));
+        drop((silent, silent_far, slow_reader, lingerer));
+        host.sockets_come_back().await
     }
-    let patience = Duration::from_secs(4);
-    let host = Host::start(builder().timeout(patience).allow_impairment()).await?;
-    let (silent, silent_far) = host.pair().await?;
-    let (slow_reader, writer) = host.pair().await?;
-    slow_reader.shutdown();
-    assert_eq!(receive(&writer, 0).await, Ok(0));
-    send(&writer, 0..10_000).await?;
-    drop(writer);
-    let (closer, lingerer) = host.pair().await?;
-    drop(closer);
-
-    sleep(Duration::from_secs(11)).await;
-    ping(&silent, &silent_far).await?;
-    assert_eq!(receive(&slow_reader, 0).await, Ok(10_000));
-    assert_eq!(lingerer.write(b"late").await, Err(Error::Reset));
-
-    host.network.impair(Impairment::NONE.loss(100)).await?;
-    let unanswered = TcpStream::connect(&host.network, host.address()).await;
-    assert_eq!(unanswered.err(), Some(Error::TimedOut));
-    assert_eq!(silent.read(&mut [0]).await, Err(Error::TimedOut));
-    drop((silent, silent_far, slow_reader, lingerer));
-    host.sockets_come_back().await
 }
