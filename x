@@ -13,6 +13,7 @@ if [[ ${1:-} == test || " $* " == *" port-sel4 "* ]]; then
   "$root/.ci/install-programs" riscv64-unknown-elf-gcc >&2 || true
 fi
 
+installed=$SECONDS
 target_dir=${CARGO_TARGET_DIR:-$root/target}
 [[ $target_dir == /* ]] || export CARGO_TARGET_DIR=$PWD/$target_dir
 target_dir=${CARGO_TARGET_DIR:-$target_dir}
@@ -29,4 +30,5 @@ tool=$target_dir/debug/$package
 quiet=--quiet
 [[ -x $tool ]] || quiet=
 (cd "$root" && env -u CARGO_BUILD_TARGET cargo build $quiet -p $package --target-dir "$target_dir")
-exec "$tool" "$@"
+# The suite counts this build in its time.
+X_BUILD_SECONDS=$((SECONDS - installed)) exec "$tool" "$@"

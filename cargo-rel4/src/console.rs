@@ -30,6 +30,8 @@ pub struct Console {
     held: Vec<u8>,
     /// A carriage return is held back until it is clear that no newline follows.
     after_return: bool,
+    /// Whether there has been a banner or a report. Other output may be from a script around QEMU.
+    pub has_booted: bool,
 }
 
 impl Console {
@@ -63,6 +65,7 @@ impl Console {
                 match str::from_utf8(&line[1..]) {
                     Ok(text) if is_report(text) => {
                         pieces.push(Piece::Report(text.into()));
+                        self.has_booted = true;
                     }
                     _ => push_output(pieces, &[&line[..], b"\n"].concat()),
                 }
@@ -70,6 +73,7 @@ impl Console {
             }
             (State::Banner, b'\n') if self.last_line().starts_with(BANNER_END) => {
                 self.held.clear();
+                self.has_booted = true;
                 self.state = State::Output;
             }
             _ => self.held.push(byte),

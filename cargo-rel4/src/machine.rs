@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use tempfile::NamedTempFile;
 use crate::console::{Console, Piece};
 use crate::crash::Dumps;
 use crate::process::Process;
+use crate::qemu::ports::Ports;
 use crate::settings::Settings;
 use crate::system::{Job, System};
 use crate::{qemu, shell_word};
@@ -54,7 +56,8 @@ impl fmt::Display for Ending {
 /// A running QEMU. Dropping it ends QEMU.
 pub struct Machine<'a> {
     system: &'a System,
-    settings: Settings,
+    qemu: PathBuf,
+    ports: Ports,
     process: Process,
     console: Console,
     events: VecDeque<Event>,
@@ -70,13 +73,21 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// Boots `system`.
     pub fn start(system: &'a System, settings: &Settings, job: Job) -> Result<Self> {
-        let image = system.image(settings, job)?;
-        qemu::network::check_ports(settings)?;
+        // Without the extensions the console takes a byte at a time, so pieces would be garbled.
+        let decode_dumps = !settings.stock_abi;
+        let image = system.image(
+            settings,
+            Job {
+                decode_dumps,
+                ..job
+            },
+        )?;
+        let ports = Ports::open(settings)?;
         let mut file =
             NamedTempFile::with_prefix("rel4-image-").context("cannot create a temporary file")?;
         file.write_all(&image)
             .context("cannot write the image to a temporary file")?;
-        let mut command = qemu::command(system, settings, file.path())?;
+        let mut command = qemu::command(system, settings, file.path(), &ports.tcp)?;
         command.env(qemu::relay::TOOL_VARIABLE, std::process::id().to_string());
         let process = Process::spawn(command, file.into_temp_path()).or_else(|error| {
             qemu::check_version(&settings.qemu)?;
@@ -87,7 +98,8 @@ impl<'a> Machine<'a> {
         }
         Ok(Self {
             system,
-            settings: settings.clone(),
+            qemu: settings.qemu.clone(),
+            ports,
             process,
             console: Console::default(),
             events: VecDeque::new(),
@@ -202,29 +214,26 @@ impl<'a> Machine<'a> {
     }
 
     fn receive(&mut self, bytes: &[u8]) {
-        // QEMU has opened its ports by the time that the guest prints.
-        if self.last_output.replace(Instant::now()).is_none() {
-            self.raise_backlog();
+        self.last_output = Some(Instant::now());
+        let pieces = self.console.feed(bytes);
+        if self.console.has_booted {
+            self.process.remove_input();
         }
-        for piece in self.console.feed(bytes) {
-            match piece {
-                Piece::Output(bytes) => self.show(bytes),
-                Piece::Report(line) => self.interpret(line),
-            }
-        }
-    }
-
-    fn raise_backlog(&self) {
-        let forwards = &self.settings.forwards;
-        if !forwards.is_empty()
-            && let Err(error) = qemu::network::raise_backlog(self.process.id(), forwards)
-            // A guest may have ended as soon as it began.
+        let backlog = (self.ports).raise_backlog(self.process.id(), self.console.has_booted);
+        // A guest may have ended as soon as it began.
+        if let Err(error) = backlog
             && self.process.is_running()
         {
             eprintln!(
                 "warning: simultaneous connects to a forwarded port will be slow, \
                  since QEMU's backlog of 1 cannot be raised: {error:#}"
             );
+        }
+        for piece in pieces {
+            match piece {
+                Piece::Output(bytes) => self.show(bytes),
+                Piece::Report(line) => self.interpret(line),
+            }
         }
     }
 
@@ -275,7 +284,7 @@ impl<'a> Machine<'a> {
             eprint!("{errors}");
             return Ok(code as u8);
         }
-        qemu::check_version(&self.settings.qemu)?;
+        qemu::check_version(&self.qemu)?;
         match Vec::from_iter(errors.lines()).join("; ").as_str() {
             "" => bail!("QEMU ended before the guest did ({status})"),
             errors => bail!("QEMU ended before the guest did: {errors}"),

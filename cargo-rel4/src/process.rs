@@ -32,8 +32,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts `command`. `input` is a file that it reads before it prints anything, and is removed
-    /// then, so that not even a SIGKILL leaves it behind.
+    /// Starts `command`. `input` is a file for it to read, which is removed when it ends.
     pub fn spawn(mut command: Command, input: TempPath) -> io::Result<Self> {
         static WATCH: Once = Once::new();
         WATCH.call_once(end_children_on_signal);
@@ -66,10 +65,7 @@ impl Process {
                 match stdout.read(&mut buffer) {
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Ok(0) | Err(_) => break,
-                    Ok(length) => {
-                        with_child(id, |(_, input)| *input = None);
-                        _ = sender.send(buffer[..length].to_vec());
-                    }
+                    Ok(length) => drop(sender.send(buffer[..length].to_vec())),
                 }
             }
             drop(sender);
@@ -89,6 +85,11 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.id
+    }
+
+    /// Removes its input file early, so that a tool that is killed does not leave it behind.
+    pub fn remove_input(&self) {
+        with_child(self.id, |(_, input)| *input = None);
     }
 
     pub fn is_running(&self) -> bool {

@@ -1,4 +1,5 @@
-//! `cargo rel4 new` and `cargo rel4 init`. Both only add: what the user wrote stays as it is.
+//! `cargo rel4 new` and `cargo rel4 init`. What the user wrote stays as it is, except for a
+//! `test = false` that keeps tests from running.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -191,12 +192,12 @@ fn edit_manifest(
 fn edit_library(entry: &mut dyn TableLike, library: &Target) {
     entry.entry("doctest").or_insert(value(false));
     let code = Code::of(library);
-    let is_for_host = code.has_host_tests() && !code.has_guest_tests();
+    let is_wanted = code.has_guest_tests() || (library.test && !code.has_host_tests());
     match entry.get("harness").and_then(Item::as_bool) {
         Some(false) => {}
-        None if !is_for_host => {
+        None if is_wanted => {
             entry.insert("harness", value(false));
-            // It only kept Cargo from building the harness for the guest.
+            // With `test = false`, the `#[rel4::test]` functions would never run.
             entry.remove("test");
         }
         _ => {
@@ -210,10 +211,12 @@ fn edit_library(entry: &mut dyn TableLike, library: &Target) {
 fn prepare_library(library: &Target, harness: Option<bool>) -> Result<()> {
     let (path, code) = (&library.src_path, Code::of(library));
     if harness != Some(false) {
-        eprintln!(
-            "note: {path} keeps Rust's test harness, so its tests run on the host: \
-             `cargo test --lib --target host-tuple`"
-        );
+        if code.has_host_tests() {
+            eprintln!(
+                "note: {path} keeps Rust's test harness, so its tests run on the host: \
+                 `cargo test --lib --target host-tuple`"
+            );
+        }
         return Ok(());
     }
     if code.has_host_tests() {

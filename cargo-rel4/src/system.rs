@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rel4_sys::bundle::{self, Contents, MAIN_SECTION, Program, TESTS_SECTION, TestAction};
+use rel4_sys::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
 use rel4_sys::image::{IMAGE_MAGIC, ImageHeader};
 use zerocopy::IntoBytes;
 
@@ -26,6 +26,8 @@ pub struct Job<'a> {
     pub test_action: TestAction,
     /// The tests to run.
     pub tests: &'a [&'a str],
+    /// Whether it prints dumps for the tool to put together, and not as plain text.
+    pub decode_dumps: bool,
 }
 
 impl Job<'_> {
@@ -73,11 +75,6 @@ impl System {
         child.check_program()?;
         self.children.push((name.into(), child));
         Ok(())
-    }
-
-    /// Whether the root program is a test build. That of a library may have no tests and no `main`.
-    pub(crate) fn is_test(&self) -> bool {
-        self.has_tests() || (self.root.uses_sdk() && self.root.section(MAIN_SECTION).is_none())
     }
 
     /// Whether the root program can list and run `#[rel4::test]` functions.
@@ -147,6 +144,9 @@ impl System {
         };
         let mut bytes = Vec::new();
         contents.write(|piece| bytes.extend_from_slice(piece));
+        if job.decode_dumps {
+            bytes.extend(bundle::DECODES_DUMPS);
+        }
         bytes
     }
 }

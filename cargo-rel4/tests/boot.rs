@@ -88,7 +88,7 @@ fn paths_with_spaces_and_commas_stay_paths() {
     let script = folder.join("my qemu");
     write(
         &script,
-        &format!("#!/bin/sh\ntouch \"$0 ran\"\nexec {qemu} \"$@\"\n"),
+        &format!("#!/bin/sh\necho script\nexec {qemu} \"$@\"\n"),
     );
     fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
     let data_folders = run(Command::new(qemu).args(["-L", "help"])).stdout;
@@ -114,8 +114,8 @@ fn paths_with_spaces_and_commas_stay_paths() {
     }
     run(&mut command)
         .exits(0)
-        .prints(&["MineSBI", "a plain root task"]);
-    assert!(folder.join("my qemu ran").exists() && folder.join("my log, too").exists());
+        .prints(&["script", "MineSBI", "a plain root task"]);
+    assert!(folder.join("my log, too").exists());
     assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
 }
 

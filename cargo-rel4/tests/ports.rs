@@ -9,7 +9,8 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use common::{TOOL, command, free_port};
+use common::{TOOL, command, free_ports};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 /// Ends the tool, and with it QEMU.
 struct Running(Child);
@@ -44,7 +45,7 @@ fn only_the_named_ports_lead_in_and_out() {
     let listener = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let (allowed, private) = (listener(), listener());
     let [out, hidden] = [&allowed, &private].map(|own| own.local_addr().unwrap().port());
-    let [first, second, closed] = [(); 3].map(|()| free_port());
+    let [first, second, closed] = free_ports();
     // QEMU runs the tool for each connection, so its path must survive QEMU's options.
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let tool = folder.path().join("the tool's, path");
@@ -66,6 +67,8 @@ fn only_the_named_ports_lead_in_and_out() {
     let (_listening, _) = ask(first, &[b'l', 81]);
     assert_eq!(ask(second, b"e!").1, b'!');
 
+    // It limits `accept` too, and the connections inherit it.
+    set_socket_timeout(&allowed, Timeout::Recv, Some(Duration::from_secs(120))).unwrap();
     const HOST: [u8; 4] = [10, 0, 2, 4];
     // Each connection is its own, and a half-close travels both ways.
     let pairs = [1, 2, 3].map(|byte| {

@@ -16,14 +16,16 @@ type Text = heapless::String<256>;
 static DETAILS: [Once<Text>; 16] = [const { Once::new() }; _];
 static DETAILS_TAKEN: AtomicUsize = AtomicUsize::new(0);
 
-/// Logs why an operation was refused. A retry loop gets one line, not one for each attempt.
+/// Logs why an operation was refused. The last few warnings are not repeated, for the sake of retry loops.
 #[cold]
 pub fn warn(message: Arguments) {
-    static LAST_HASH: AtomicU64 = AtomicU64::new(0);
+    static RECENT_HASHES: [AtomicU64; 8] = [const { AtomicU64::new(0) }; _];
+    static WARNINGS: AtomicUsize = AtomicUsize::new(0);
     let mut text = Text::new();
     _ = text.write_fmt(message);
     let hash = (text.bytes()).fold(1_u64, |hash, byte| hash.wrapping_mul(131) ^ u64::from(byte));
-    if LAST_HASH.swap(hash, Relaxed) != hash {
+    if RECENT_HASHES.iter().all(|own| own.load(Relaxed) != hash) {
+        RECENT_HASHES[WARNINGS.fetch_add(1, Relaxed) % RECENT_HASHES.len()].store(hash, Relaxed);
         log::warn!(target: "rel4", "{}: {message}", identity::get());
     }
 }

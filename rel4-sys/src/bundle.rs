@@ -22,8 +22,9 @@ pub const LOCATOR_SECTION: &str = ".rel4.locator";
 /// The link section that holds the `#[rel4::test]` functions. It marks a file as a test binary.
 pub const TESTS_SECTION: &str = "rel4_tests";
 
-/// The link section that holds the `#[rel4::main]` function.
-pub const MAIN_SECTION: &str = "rel4_main";
+/// Follows a bundle's contents if the tool reads the console and decodes
+/// [`DumpText`](crate::report::DumpText). It is not in the header, so that older programs ignore it.
+pub const DECODES_DUMPS: &[u8] = b"\0decodes dumps";
 
 /// The guest's TCP and UDP port to which the tool forwards the host's, unless it is given another.
 pub const GUEST_PORT: u16 = 8000;
@@ -183,6 +184,11 @@ impl<'a> Bundle<'a> {
     /// The settings of this run.
     pub fn settings(self) -> Settings {
         self.settings
+    }
+
+    /// Whether it ends with [`DECODES_DUMPS`].
+    pub fn tool_decodes_dumps(self) -> bool {
+        self.bytes.ends_with(DECODES_DUMPS)
     }
 
     /// The root program's name.

@@ -1,6 +1,7 @@
 //! `./x test`: what this repository adds to the tool's suite, and what a quick run leaves out.
 
 use std::cmp::Reverse;
+use std::env;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -69,8 +70,12 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
             Ok(())
         });
     }
-    println!("\nfinished in {} s", started.elapsed().as_secs());
-    if is_quick && started.elapsed() > QUICK_BUDGET {
+    let own_build = env::var("X_BUILD_SECONDS")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    let time = started.elapsed() + Duration::from_secs(own_build.unwrap_or(0));
+    println!("\nfinished in {} s", time.as_secs());
+    if is_quick && time > QUICK_BUDGET {
         name_the_slowest(&mut suite.steps);
     }
     suite.summarise()

@@ -43,7 +43,7 @@ pub enum ToolCommand {
         /// For the SDK's own repository, whose `./x` takes it
         #[arg(long, hide = true)]
         soak: bool,
-        /// As above
+        /// Changes nothing: every configuration is the default here
         #[arg(long, hide = true)]
         all: bool,
         #[command(flatten)]

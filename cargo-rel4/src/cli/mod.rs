@@ -204,7 +204,8 @@ fn run_for_cargo(
     let (binary, profile) = workspace.identify(file)?;
     let settings = binary.settings(&flags.over_environment()?)?;
     let system = workspace.system_around(binary, file, &profile)?;
-    if !system.is_test() {
+    // A library's test build is one even if it has no tests.
+    if !system.has_tests() && !binary.is_library_test(file) {
         return run(&system, &settings, arguments, &Watch::default());
     }
     let counts = libtest::run(
@@ -246,7 +247,7 @@ fn write_image(
         eprintln!("Wrote {}.", path.display());
         return Ok(());
     }
-    let command = qemu::command(&system, &settings, &path)?;
+    let command = qemu::command(&system, &settings, &path, &settings.forwards)?;
     let words = iter::once(command.get_program()).chain(command.get_args());
     let words = Vec::from_iter(words.map(|word| shell_word(&word.to_string_lossy())));
     eprintln!("Wrote {}. Boot it with:", path.display());

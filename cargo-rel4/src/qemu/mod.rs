@@ -1,6 +1,8 @@
 //! QEMU's command line, and what it needs from the host.
 
-pub mod network;
+mod network;
+pub mod ports;
+mod proxy;
 pub mod relay;
 
 use std::io::ErrorKind;
@@ -9,14 +11,20 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::settings::{Board, Settings};
+use crate::settings::{Board, Forward, Settings};
 use crate::system::System;
 
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
     qemu-system-misc`, or `qemu-system-riscv` where that exists; Fedora: `dnf install qemu-system-riscv`)";
 
-/// The command that boots `image`, with its console on standard output.
-pub fn command(system: &System, settings: &Settings, image: &Path) -> Result<Command> {
+/// The command that boots `image`, with its console on standard output. `tcp` are the TCP ports that
+/// QEMU itself is to forward.
+pub fn command(
+    system: &System,
+    settings: &Settings,
+    image: &Path,
+    tcp: &[Forward],
+) -> Result<Command> {
     let (machine, cpu) = match settings.board {
         Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
         Board::Plic => ("virt", "rv64,h=false"),
@@ -57,7 +65,7 @@ pub fn command(system: &System, settings: &Settings, image: &Path) -> Result<Com
         add(&["-icount", "shift=0", "-rtc", "clock=vm"]);
     }
     if settings.has_network() {
-        add(&["-netdev", &network::backend(settings)?]);
+        add(&["-netdev", &network::backend(settings, tcp)?]);
         add(&["-device", "virtio-net-device,netdev=net"]);
         add(&["-global", "virtio-mmio.force-legacy=false"]);
     }

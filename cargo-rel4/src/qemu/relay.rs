@@ -8,6 +8,7 @@ use std::env;
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
@@ -29,32 +30,45 @@ pub fn command_line(port: u16) -> Result<String> {
     Ok(format!("{tool} relay {port}"))
 }
 
-/// Copies both ways until both ends have closed. An error at one end is a reset at the other.
+/// Joins the guest's connection, which is standard input, to a new one to `port`.
 pub fn run(port: u16) -> io::Result<()> {
     let guest = TcpStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let reset = |stream: &TcpStream| _ = set_socket_linger(stream, Some(Duration::ZERO));
     let host = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).inspect_err(|_| reset(&guest))?;
-    copy_both_ways(&guest, &host).inspect_err(|_| [&guest, &host].into_iter().for_each(reset))
+    let tool = env::var(TOOL_VARIABLE).ok();
+    let tool = tool.and_then(|id| Pid::from_raw(id.parse().ok()?));
+    join(guest, host, || {
+        tool.is_none_or(|id| test_kill_process(id).is_ok())
+    })
 }
 
-fn copy_both_ways(guest: &TcpStream, host: &TcpStream) -> io::Result<()> {
+/// Copies both ways until both ends have closed, or no longer `is_wanted`. An error at one end is a
+/// reset at the other.
+pub fn join(left: TcpStream, right: TcpStream, is_wanted: impl Fn() -> bool) -> io::Result<()> {
+    let streams = [left, right].map(Arc::new);
     let (sender, results) = mpsc::channel();
-    for (from, to) in [(guest, host), (host, guest)] {
-        to.set_nodelay(true)?;
-        let (mut from, mut to, sender) = (from.try_clone()?, to.try_clone()?, sender.clone());
+    for (from, to) in [(0, 1), (1, 0)] {
+        let (from, to, sender) = (streams[from].clone(), streams[to].clone(), sender.clone());
         thread::spawn(move || {
-            let copied = io::copy(&mut from, &mut to);
-            sender.send(copied.and_then(|_| to.shutdown(Shutdown::Write)))
+            let copied = (to.set_nodelay(true)).and_then(|()| io::copy(&mut &*from, &mut &*to));
+            sender.send(copied.map(|_| to))
         });
     }
     drop(sender);
-    let tool = env::var(TOOL_VARIABLE).ok();
-    let tool = tool.and_then(|id| Pid::from_raw(id.parse().ok()?));
-    loop {
+    let error = loop {
         match results.recv_timeout(Duration::from_secs(1)) {
-            Ok(result) => result?,
+            Ok(Ok(finished)) => _ = finished.shutdown(Shutdown::Write),
+            Ok(Err(error)) => break error,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            Err(RecvTimeoutError::Timeout) => tool.map_or(Ok(()), test_kill_process)?,
+            Err(RecvTimeoutError::Timeout) if is_wanted() => {}
+            Err(RecvTimeoutError::Timeout) => break io::ErrorKind::Interrupted.into(),
         }
-    }
+    };
+    streams.iter().for_each(|stream| reset(stream));
+    Err(error)
+}
+
+/// Has the stream end with a reset once it is dropped, and ends a wait in `read`.
+fn reset(stream: &TcpStream) {
+    _ = set_socket_linger(stream, Some(Duration::ZERO));
+    _ = stream.shutdown(Shutdown::Read);
 }

@@ -2,16 +2,16 @@
 
 use std::process::Command;
 
-use cargo_metadata::Package;
+use cargo_metadata::{Package, Target};
 
 use crate::source::read_toml;
-use crate::unit_tests::library_harness;
+use crate::unit_tests::run_on_guest;
 use crate::workspace::{Workspace, is_for_guest};
 
 /// The tests and doctests of `packages`. Of one for the guest, only a library with Rust's
 /// own harness has any.
 pub fn tests(workspace: &Workspace, packages: &[&Package]) -> Vec<Command> {
-    let has_library = |package: &Package, wanted: fn(&cargo_metadata::Target) -> bool| {
+    let has_library = |package: &Package, wanted: &dyn Fn(&Target) -> bool| {
         is_for_guest(package) && (package.targets.iter()).any(|own| own.is_lib() && wanted(own))
     };
     let command = |flags: &[&str], wanted: &dyn Fn(&Package) -> bool| {
@@ -21,11 +21,10 @@ pub fn tests(workspace: &Workspace, packages: &[&Package]) -> Vec<Command> {
     let commands = [
         command(&[], &|package| !is_for_guest(package)),
         command(&["--lib"], &|package| {
-            has_library(package, |own| own.test)
-                && !matches!(library_harness(package), Ok(Some(false)))
+            has_library(package, &|own| own.test && !run_on_guest(package, own))
         }),
         command(&["--doc"], &|package| {
-            has_library(package, |own| own.doctest)
+            has_library(package, &|own| own.doctest)
         }),
     ];
     commands.into_iter().flatten().collect()

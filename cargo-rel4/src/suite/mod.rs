@@ -15,9 +15,8 @@ use clap::{Args, Parser};
 use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
 use crate::system::Job;
-use crate::unit_tests::{self, Code};
 use crate::workspace::{self, Binary, Workspace, is_for_guest};
-use crate::{libtest, suggestion};
+use crate::{libtest, suggestion, unit_tests};
 
 /// A part's flag: absent, bare, or with a name.
 type Choice = Option<Option<String>>;
@@ -72,13 +71,11 @@ pub struct Suite<'a> {
     failures: Vec<String>,
 }
 
-/// The test targets, and the libraries and programs with tests within them.
+/// The test targets, and the libraries and programs that are tested on the guest.
 fn guest_tests(workspace: &Workspace) -> Vec<Binary<'_>> {
     let binaries = workspace.binaries().filter(|own| is_for_guest(own.package));
-    let binaries = binaries.map(|binary @ Binary { target, .. }| Binary {
-        unit_tests: (target.is_lib() || target.is_bin())
-            && target.test
-            && Code::of(target).has_guest_tests(),
+    let binaries = binaries.map(|binary| Binary {
+        unit_tests: unit_tests::run_on_guest(binary.package, binary.target),
         ..binary
     });
     binaries.filter(|binary| binary.is_test()).collect()
@@ -222,7 +219,7 @@ impl<'a> Suite<'a> {
 
     fn boot(&mut self, binary: Binary, settings: &Settings, harness: &[String]) -> Result<()> {
         let system = self.workspace.system(binary, settings)?;
-        if system.has_tests() {
+        if system.has_tests() || binary.unit_tests {
             let options = libtest::Options::try_parse_from(harness)?;
             let counts = libtest::run(&system, settings, &options)?;
             self.guest_tests.passed += counts.passed;

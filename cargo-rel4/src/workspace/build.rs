@@ -81,7 +81,7 @@ impl Workspace {
         // Cargo unifies the features of the packages that it is given. With all of them each time,
         // the SDK and a child that several programs share are built once. But it also applies
         // feature flags to all of them.
-        if self.features.chosen().is_empty() {
+        if self.features.own_flags().is_empty() {
             packages.extend(self.packages().iter().filter(|own| is_for_guest(own)));
         }
         let packages = packages.iter().map(|package| package.name.as_str());
@@ -102,7 +102,7 @@ impl Workspace {
         command.args(BTreeSet::from_iter(
             binaries.iter().copied().map(target_flag),
         ));
-        command.args(self.features.all());
+        command.args(self.features.build_flags());
         let built = executables(command).with_context(|| {
             let names = BTreeSet::from_iter(binaries.iter().map(|binary| binary.name()));
             format!("could not build `{}`", Vec::from_iter(names).join("`, `"))

@@ -23,12 +23,8 @@ pub struct Features {
 }
 
 impl Features {
-    /// The flags under which `package` has the features `enabled`, and its dependencies theirs.
-    pub(super) fn that_give(
-        package: &Package,
-        mut enabled: BTreeSet<String>,
-        of_dependencies: Vec<String>,
-    ) -> Self {
+    /// The flags under which `package` has the features `enabled`.
+    pub(super) fn from_enabled(package: &Package, mut enabled: BTreeSet<String>) -> Self {
         let no_default_features =
             package.features.contains_key("default") && !enabled.contains("default");
         // What the default brings was not asked for, and must not go to a child's package.
@@ -41,14 +37,19 @@ impl Features {
         }
         Self {
             features: Vec::from_iter(enabled),
-            all_features: false,
             no_default_features,
-            of_dependencies,
+            ..Self::default()
         }
     }
 
+    /// Adds features, each with the key of its dependency. They turn no optional dependency on.
+    pub(super) fn add_of_dependencies(&mut self, features: &[(String, String)]) {
+        let weak = features.iter().map(|(key, name)| format!("{key}?/{name}"));
+        self.of_dependencies.extend(weak);
+    }
+
     /// The flags that the user gave.
-    pub(super) fn chosen(&self) -> Vec<String> {
+    pub(super) fn own_flags(&self) -> Vec<String> {
         let switches = [
             (self.all_features, "--all-features"),
             (self.no_default_features, "--no-default-features"),
@@ -59,9 +60,9 @@ impl Features {
             .collect()
     }
 
-    /// The flags for a build.
-    pub(super) fn all(&self) -> impl Iterator<Item = String> {
-        (self.chosen().into_iter()).chain(flags(&self.of_dependencies))
+    /// Those, and the features of dependencies.
+    pub(super) fn build_flags(&self) -> impl Iterator<Item = String> {
+        (self.own_flags().into_iter()).chain(flags(&self.of_dependencies))
     }
 }
 

@@ -65,7 +65,7 @@ impl Unit {
 struct Fingerprint {
     hash: u64,
     features: BTreeSet<String>,
-    /// The hashes of their fingerprints.
+    /// The `hash` of each build that this one links to.
     dependencies: Vec<u64>,
 }
 
@@ -74,8 +74,14 @@ fn entries(folder: PathBuf) -> impl Iterator<Item = (String, PathBuf)> {
     entries.map(|entry| (entry.file_name().to_string_lossy().into(), entry.path()))
 }
 
-/// The features of `file`, which is the crate `name` of `package`, and was built in `builds`.
-pub fn features(builds: &Path, package: &Package, name: &str, file: &Path) -> Option<Features> {
+/// The features of `file`, which is the crate `name` of `package`, and was built in `builds`. Then
+/// those of its direct dependencies, each with the dependency's key in the manifest.
+pub fn features(
+    builds: &Path,
+    package: &Package,
+    name: &str,
+    file: &Path,
+) -> Option<(Features, Vec<(String, String)>)> {
     let mut units = Unit::all(builds, &package.name);
     let own = units.find(|unit| unit.made(builds, name, file))?.read()?;
     let mut of_dependencies = Vec::new();
@@ -85,7 +91,10 @@ pub fn features(builds: &Path, package: &Package, name: &str, file: &Path) -> Op
         let used = known.find(|theirs| own.dependencies.contains(&theirs.hash));
         let key = dependency.rename.as_ref().unwrap_or(&dependency.name);
         let features = used.into_iter().flat_map(|used| used.features);
-        of_dependencies.extend(features.map(|feature| format!("{key}?/{feature}")));
+        of_dependencies.extend(features.map(|feature| (key.clone(), feature)));
     }
-    Some(Features::that_give(package, own.features, of_dependencies))
+    Some((
+        Features::from_enabled(package, own.features),
+        of_dependencies,
+    ))
 }

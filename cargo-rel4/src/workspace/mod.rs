@@ -11,7 +11,7 @@ use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use cargo_metadata::{MetadataCommand, Package, Target};
+use cargo_metadata::{Dependency, MetadataCommand, Package, Target};
 
 use crate::metadata::Metadata;
 use crate::settings::{Overrides, Settings};
@@ -45,6 +45,18 @@ impl<'a> Binary<'a> {
     /// Whether it is made of tests.
     pub(crate) fn is_test(self) -> bool {
         self.unit_tests || self.target.is_test()
+    }
+
+    /// Whether `file`, which stands for this binary, may be the test build of its package's library.
+    /// That often has the name of a program.
+    pub(crate) fn is_library_test(self, file: &Path) -> bool {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let mut libraries = self.package.targets.iter().filter(|own| own.is_lib());
+        name != self.name() && libraries.any(|own| own.name == self.crate_name())
+    }
+
+    fn crate_name(self) -> String {
+        self.name().replace('-', "_")
     }
 
     pub(crate) fn metadata(self) -> Result<Metadata> {
@@ -101,7 +113,7 @@ impl Workspace {
         let elsewhere = elsewhere.filter_map(|folder| {
             Some(folder.as_std_path().join(TARGET).join(profile.file_name()?))
         });
-        let (package, name) = (binary.package, binary.name().replace('-', "_"));
+        let (package, name) = (binary.package, binary.crate_name());
         let features = (iter::once(profile.into()).chain(elsewhere))
             .find_map(|builds| fingerprint::features(&builds, package, &name, file));
         if features.is_none() && !package.features.is_empty() {
@@ -111,7 +123,25 @@ impl Workspace {
                 file.display()
             );
         }
-        Ok(self.with_features(features.unwrap_or_default()))
+        let (features, mut of_dependencies) = features.unwrap_or_default();
+        let mut workspace = self.with_features(features);
+        // Cargo gives a dependency's feature to whatever any member calls by that name.
+        let all = (workspace.dependencies()?.iter()).chain(workspace.packages());
+        of_dependencies.retain(|(key, _)| workspace.packages_called(key, all.clone()) == 1);
+        workspace.features.add_of_dependencies(&of_dependencies);
+        Ok(workspace)
+    }
+
+    /// How many of `packages` some member may mean by a dependency with this key.
+    fn packages_called<'a>(&self, key: &str, packages: impl Iterator<Item = &'a Package>) -> usize {
+        let declared = self.packages().iter().flat_map(|own| &own.dependencies);
+        let declared = declared.filter(|own| own.rename.as_ref().unwrap_or(&own.name) == key);
+        let is_meant = |package: &&Package| {
+            let matches =
+                |own: &Dependency| own.path.is_some() || own.req.matches(&package.version);
+            (declared.clone()).any(|own| own.name == *package.name && matches(own))
+        };
+        packages.filter(is_meant).count()
     }
 
     pub(crate) fn root(&self) -> &Path {
@@ -195,7 +225,7 @@ impl Workspace {
         };
         let by_crate = || {
             own()
-                .filter(|binary| Some(&*binary.name().replace('-', "_")) == unhashed)
+                .filter(|binary| Some(&*binary.crate_name()) == unhashed)
                 .last()
         };
         let binary = own().find(|binary| binary.name() == name).or_else(by_crate);
@@ -244,7 +274,7 @@ impl Workspace {
         if let Some(packages) = self.dependencies.get() {
             return Ok(packages);
         }
-        let mut flags = self.features.chosen();
+        let mut flags = self.features.own_flags();
         flags.push(format!("--filter-platform={TARGET}"));
         let mut packages = read_metadata(&self.directory, flags)?.packages;
         let members = &self.metadata.workspace_members;

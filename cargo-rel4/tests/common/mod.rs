@@ -51,14 +51,16 @@ pub fn plain_root_task() -> (TempDir, PathBuf) {
     (folder, file)
 }
 
-/// A port of 127.0.0.1 that was free a moment ago, for TCP and UDP.
-pub fn free_port() -> u16 {
+/// Different ports of 127.0.0.1 that were free a moment ago, for TCP and UDP.
+pub fn free_ports<const N: usize>() -> [u16; N] {
     let attempt = |_| {
         let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let address = tcp.local_addr().unwrap();
-        UdpSocket::bind(address).is_ok().then_some(address.port())
+        UdpSocket::bind(tcp.local_addr().unwrap())
+            .is_ok()
+            .then_some(tcp)
     };
-    (0..100).find_map(attempt).unwrap()
+    let listeners = [(); N].map(|()| (0..100).find_map(attempt).unwrap());
+    listeners.map(|tcp| tcp.local_addr().unwrap().port())
 }
 
 pub fn write(path: &Path, text: &str) {

@@ -1,5 +1,7 @@
 //! A program's children get its features.
 
+use std::path::Path;
+
 use crate::common::run;
 use crate::{cargo_in, project};
 
@@ -81,4 +83,30 @@ fn a_child_has_the_features_of_its_parent() {
 
     let unknown = run(&mut cargo_in(&folder, "rel4 run --features extar"));
     assert!(unknown.exits(2).stderr.contains("extar"), "{unknown:?}");
+}
+
+#[test]
+fn two_dependencies_of_one_name_keep_their_own_features() {
+    let manifest = "[package]\nname = 'parent'\nedition = '2024'\n\
+        [dependencies]\nutil = { package = 'old', path = 'old' }\nsibling.path = 'sibling'\n\
+        [package.metadata.rel4]\nprograms = ['sibling']\n";
+    let sdk = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("rel4-async");
+    let sibling = format!(
+        "[package]\nname = 'sibling'\nedition = '2024'\n[dependencies]\n\
+         rel4-async.path = {sdk:?}\nutil = {{ package = 'new', path = '../new' }}\n"
+    );
+    let program = "#![no_std]\n#![no_main]\n#[rel4::main]\nasync fn main() {}\n";
+    let files = [
+        ("src/main.rs", program),
+        ("sibling/Cargo.toml", &sibling),
+        ("sibling/src/main.rs", program),
+        (
+            "old/Cargo.toml",
+            "[package]\nname = 'old'\n[features]\ndefault = []\n",
+        ),
+        ("old/src/lib.rs", "#![no_std]\n"),
+        ("new/Cargo.toml", "[package]\nname = 'new'\n"),
+        ("new/src/lib.rs", "#![no_std]\n"),
+    ];
+    run(&mut cargo_in(&project("parent", manifest, &files), "run")).exits(0);
 }

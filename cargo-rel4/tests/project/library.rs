@@ -104,6 +104,22 @@ fn a_missing_no_main_is_named() {
     }
 }
 
+#[test]
+fn a_program_or_a_test_without_the_sdks_attribute_fails() {
+    let bare = "#![no_std]\n#![no_main]\nextern crate rel4;\npub async fn main() {}\n";
+    let files = [
+        ("src/main.rs", bare),
+        ("src/lib.rs", "#![no_std]\n"),
+        ("tests/bare.rs", bare),
+    ];
+    let folder = project("unmarked", &manifest("unmarked", ""), &files);
+    for arguments in ["run", "test --test bare"] {
+        run(&mut cargo_in(&folder, arguments))
+            .exits(101)
+            .prints(&["one #[rel4::main] function"]);
+    }
+}
+
 mod slow {
     use super::*;
 

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use crate::common::{command, free_port, run};
+use crate::common::{command, free_ports, run};
 use crate::{PROJECT, cargo};
 
 #[test]
@@ -87,7 +87,7 @@ fn the_printed_command_attaches_a_debugger() {
         );
         return eprintln!("not run: gdb-multiarch is not installed");
     }
-    let port = free_port();
+    let [port] = free_ports();
     let mut tool = cargo(&format!(
         "rel4 run --debug --gdb --gdb-port {port} --timeout 120 -- main panic"
     ));
@@ -109,4 +109,16 @@ fn the_printed_command_attaches_a_debugger() {
         "src/trouble.rs:",
     ]);
     assert_eq!(tool.wait().unwrap().code(), Some(101));
+}
+
+#[test]
+fn an_image_prints_a_panic_as_plain_text() {
+    let mut image = cargo("rel4 image -o panics.img -- main panic");
+    let line = format!("timeout 120 {}", run(&mut image).exits(0).stdout);
+    run(command("sh", &PROJECT).args(["-c", &line]))
+        .exits(101)
+        .prints(&[
+            "\nprocess 'app', thread 'main' panicked at",
+            "\nasked to panic\n",
+        ]);
 }

@@ -3,6 +3,7 @@
 //!
 //! The thread in trouble may hold any lock, so nothing here takes one or allocates.
 
+use super::MACHINE;
 use crate::cap::UserContext;
 use crate::thread::Info;
 use crate::{identity, print, runtime};
@@ -76,7 +77,10 @@ impl Dump {
 
     fn flush(&mut self) {
         let (id, text) = (self.id, &*self.line);
-        print!("{}", DumpText { id, text });
+        match MACHINE.get().is_some_and(|machine| machine.decodes_dumps) {
+            true => print!("{}", DumpText { id, text }),
+            false => print!("{text}"),
+        }
         self.line.clear();
     }
 }

@@ -33,6 +33,8 @@ pub struct Machine {
     pub cores: usize,
     /// Whether the kernel is ours, and says so.
     pub extensions: bool,
+    /// Whether the tool reads the console, and puts the pieces of each dump together.
+    pub decodes_dumps: bool,
     pub clock: crate::time::Clock,
 }
 

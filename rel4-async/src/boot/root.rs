@@ -87,6 +87,7 @@ async fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Result<()
     MACHINE.call_once(|| Machine {
         cores: boot_info.node_count,
         extensions: announcement.is_some(),
+        decodes_dumps: root.bundle.tool_decodes_dumps(),
         clock,
     });
 

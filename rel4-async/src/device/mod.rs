@@ -10,14 +10,14 @@ pub use irq::Irq;
 pub use mmio::Mmio;
 
 use crate::boot::root;
-use crate::cap::{Frame, IrqHandler, Notification, OWN_CNODE, ObjectType, Untyped};
+use crate::cap::{Frame, IrqControl, IrqHandler, Notification, OWN_CNODE, ObjectType, Untyped};
 use crate::lock::Lock;
 use crate::memory::{self, Slot, Slots};
-use crate::{Env, Error, Result};
+use crate::{Error, Result};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use fdt::Fdt;
-use rel4_sys::boot_info::BootInfo;
+use rel4_sys::boot_info::{BootInfo, slot};
 use rel4_sys::{PAGE_BITS, PAGE_SIZE};
 
 /// Capabilities that the kernel gives out once, kept for every later request.
@@ -98,10 +98,7 @@ pub fn frame(address: usize) -> Result<Frame> {
                 let around = around.filter(|&(start, _, bits)| {
                     bits >= PAGE_BITS && (address - start) >> bits == 0
                 });
-                let (start, slot, bits) = around.ok_or_else(|| {
- let message = format_args!("there is no device memory at {address:#x}: `device::find` gives a device's address");
- Error::not_found("device memory", message)
-})?;
+                let (start, slot, bits) = around.ok_or_else(|| no_device_memory(address))?;
                 let (kind, count) = if bits == PAGE_BITS {
                     (ObjectType::Page, 1)
                 } else {
@@ -125,10 +122,16 @@ pub fn frame(address: usize) -> Result<Frame> {
     )
 }
 
+fn no_device_memory(address: usize) -> Error {
+    let cure = "`device::find` gives a device's address";
+    let message = format_args!("there is no device memory at {address:#x}: {cure}");
+    Error::not_found("device memory", message)
+}
+
 /// The handler of an interrupt source.
 pub fn irq_handler(irq: usize) -> Result<IrqHandler> {
     root::get_for(format_args!("get the handler of interrupt {irq}"))?;
-    let control = Env::get().irq_control()?;
+    let control = IrqControl(slot::IRQ_CONTROL);
     CAPABILITIES.with(|Capabilities { handlers, .. }| {
         if let Some(&handler) = handlers.get(&irq) {
             return Ok(handler);

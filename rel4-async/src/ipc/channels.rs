@@ -112,8 +112,8 @@ impl Channels {
             .collect()
     }
 
-    /// Waits until the broker next rings, which it does when a server listens under any name.
-    pub(super) fn broker_rings(&self, name: &Rc<str>) -> impl Future<Output = ()> {
+    /// Waits for the broker's next signal, which comes when a server starts to listen under any name.
+    pub(super) fn next_listener(&self, name: &Rc<str>) -> impl Future<Output = ()> {
         let mut awaited = self.awaited.borrow_mut();
         if awaited.len() == awaited.capacity() {
             awaited.retain(|name| name.strong_count() != 0);

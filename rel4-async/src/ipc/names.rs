@@ -2,7 +2,7 @@
 
 use crate::broker::link;
 use crate::broker::protocol::{Id, MAX_NAME, Request};
-use crate::{Error, Result, explain, runtime};
+use crate::{Error, Resource, Result, explain, runtime};
 use alloc::rc::Rc;
 use core::fmt;
 use serde::de::DeserializeOwned;
@@ -27,6 +27,11 @@ pub(super) fn warn(action: &str, name: &str, permission: &str, error: &Error) {
         Error::Denied => explain::warn(format_args!(
             "cannot {action} `{name}`: its parent must start it with `.{permission}({name:?})`"
         )),
+        Error::OutOf(resource @ (Resource::Memory | Resource::Slots)) => {
+            explain::warn(format_args!(
+                "cannot {action} `{name}`: out of {resource}, here or in the root, which owns all channels"
+            ))
+        }
         _ => explain::warn(format_args!("cannot {action} `{name}`: {error}")),
     }
 }
@@ -66,7 +71,7 @@ pub(super) async fn await_server(name: &str) {
     };
     runtime::current()
         .channels
-        .broker_rings(&waiting.name)
+        .next_listener(&waiting.name)
         .await;
     waiting.is_over = true;
 }
