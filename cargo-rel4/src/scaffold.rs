@@ -87,6 +87,8 @@ pub fn init(directory: &Path) -> Result<()> {
             );
         }
     }
+    let programs = package.targets.iter();
+    (programs.filter(|own| own.is_bin() || own.is_test())).for_each(note_host_tests);
     for library in package.targets.iter().filter(|target| target.is_lib()) {
         prepare_library(
             library,
@@ -207,6 +209,16 @@ fn edit_library(entry: &mut dyn TableLike, library: &Target) {
     }
 }
 
+/// Without Rust's harness, the compiler drops `#[test]` functions and says nothing.
+fn note_host_tests(target: &Target) {
+    if Code::of(target).contains("#[test]") {
+        let path = &target.src_path;
+        eprintln!(
+            "note: the `#[test]` functions of {path} do not run: make each a `#[rel4::test] async fn`"
+        );
+    }
+}
+
 /// Adds to a library's source what it needs to be tested without Rust's harness.
 fn prepare_library(library: &Target, harness: Option<bool>) -> Result<()> {
     let (path, code) = (&library.src_path, Code::of(library));
@@ -219,9 +231,7 @@ fn prepare_library(library: &Target, harness: Option<bool>) -> Result<()> {
         }
         return Ok(());
     }
-    if code.has_host_tests() {
-        eprintln!("note: {path} is tested on the guest, where only `#[rel4::test]` functions run");
-    }
+    note_host_tests(library);
     let source = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
     let mut lines = Vec::from_iter(source.lines());
     let is_no_std = |line: &&str| {

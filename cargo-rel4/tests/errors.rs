@@ -179,6 +179,31 @@ fn init_keeps_what_the_user_wrote() {
 }
 
 #[test]
+fn init_names_the_tests_that_would_not_run() {
+    let folder = package("");
+    write(
+        &folder.path().join("tests/old.rs"),
+        "#[test]\nfn old() {}\n",
+    );
+    let outcome = run(command(TOOL, folder.path()).arg("init"));
+    assert!(
+        outcome.exits(0).stderr.contains("tests/old.rs do not run"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn cargos_own_flags_get_their_counterparts() {
+    for (flag, cure) in [
+        ("--release", "--debug"),
+        ("--bin", "PROGRAM"),
+        ("-p", "PROGRAM"),
+    ] {
+        run(tool().args(["run", flag, "app"])).refuses(&[flag, cure]);
+    }
+}
+
+#[test]
 fn new_refuses_a_bad_name_or_a_folder_in_use() {
     let folder = package("");
     run(command(TOOL, folder.path()).args(["new", "src"])).refuses(&["already exists"]);

@@ -130,6 +130,9 @@ fn run(set_up: impl Future<Output = Result<()>>) -> ! {
     });
     match started {
         Ok(_main_thread) => monitor::run(),
+        Err(error @ crate::Error::OutOf(crate::Resource::Memory)) => panic!(
+            "cannot start: {error}: lower `heap` or `stack` in #[rel4::main], or give it more memory"
+        ),
         Err(error) => panic!("cannot start: {error}"),
     }
 }
