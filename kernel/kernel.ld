@@ -12,7 +12,10 @@ SECTIONS {
         rel4_kernel_start = .;
         KEEP(*(.text.entry))
         *(.text.*6kernel4trap6handle*)
-        *(.text.*8schedule17* .text.*12change_space* .text.*21switch_extended_state*)
+        /* The order within a line is the compiler's, and `schedule` must fit in the first page. */
+        *(.text.*21switch_extended_state*)
+        *(.text.*8schedule17*)
+        *(.text.*12change_space*)
         *(.text.*15general_syscall* .text.*12send_syscall* .text.*15receive_syscall*)
         *(.text.*6kernel5sleep* .text.*6kernel12notification* .text.*6kernel5space*)
         *(.text.*6kernel3ipc* .text.*6kernel5batch* .text.*6kernel6worker*)
