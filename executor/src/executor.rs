@@ -151,6 +151,12 @@ impl<P: Platform> Executor<P> {
         }
     }
 
+    /// Makes the running poll the last of this turn.
+    #[inline]
+    pub fn end_turn(&self) {
+        self.turn_end.set(0);
+    }
+
     /// Counts one more poll of the running task, unless others are ready or the turn is over.
     #[inline]
     pub(crate) fn grant_poll(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Futures that wait for a deadline.
 
 use core::fmt;
+use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
@@ -81,31 +82,35 @@ pin_project_lite::pin_project! {
     /// Dropping the time-out drops the inner future and cancels the timer.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]
-    pub struct Timeout<P: Platform, F> {
+    pub struct Timeout<P: Platform, F, E = Elapsed> {
         #[pin]
         future: F,
         sleep: Sleep<P>,
+        error: PhantomData<fn() -> E>,
     }
 }
 
-impl<P: Platform, F> Timeout<P, F> {
+impl<P: Platform, F, E> Timeout<P, F, E> {
     /// Runs `future` until [`Platform::now`] reaches `nanos`.
     pub const fn until(nanos: u64, future: F) -> Self {
         Self {
             future,
             sleep: Sleep::until(nanos),
+            error: PhantomData,
         }
     }
 }
 
-impl<P: Platform, F: Future> Future for Timeout<P, F> {
-    type Output = Result<F::Output, Elapsed>;
+impl<P: Platform, F: Future, E: From<Elapsed>> Future for Timeout<P, F, E> {
+    type Output = Result<F::Output, E>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         if let Poll::Ready(output) = this.future.poll(context) {
             return Poll::Ready(Ok(output));
         }
-        Pin::new(this.sleep).poll(context).map(|()| Err(Elapsed))
+        Pin::new(this.sleep)
+            .poll(context)
+            .map(|()| Err(Elapsed.into()))
     }
 }

@@ -8,6 +8,8 @@ use core::cell::{Cell, RefCell};
 use core::mem;
 use core::task::{Poll, Waker};
 
+use slab::Slab;
+
 /// Names a timer from `insert` until `remove`.
 #[derive(Debug)]
 pub(crate) struct Key(usize);
@@ -21,33 +23,24 @@ struct Entry {
 }
 
 struct Slot {
-    /// `None` once the timer has fired, and while the slot is free.
+    /// `None` once the timer has fired.
     waker: Option<Waker>,
-    /// The place of the timer's entry, while it has a waker. In a free slot, the next free one.
+    /// The place of the timer's entry, while it has a waker.
     position: usize,
 }
 
 #[derive(Default)]
 struct Heap {
     entries: Vec<Entry>,
-    slots: Vec<Slot>,
-    /// The first free slot. The list ends at `slots.len()`.
-    free: usize,
+    slots: Slab<Slot>,
     sequence: u64,
 }
 
 impl Heap {
     fn insert(&mut self, deadline: u64, waker: Waker) -> usize {
         let position = self.entries.len();
-        let slot = self.free;
-        if slot == self.slots.len() {
-            self.slots.push(Slot {
-                waker: None,
-                position: slot + 1,
-            });
-        }
-        self.free = self.slots[slot].position;
-        self.slots[slot].waker = Some(waker);
+        let waker = Some(waker);
+        let slot = self.slots.insert(Slot { waker, position });
         self.sequence += 1;
         let entry = Entry {
             deadline,
@@ -127,7 +120,7 @@ impl Timers {
     pub(crate) fn remove(&self, key: Key) {
         let _waker = self.change(|heap| {
             let waker = heap.disarm(key.0);
-            heap.slots[key.0].position = mem::replace(&mut heap.free, key.0);
+            heap.slots.remove(key.0);
             waker
         });
     }

@@ -1,13 +1,12 @@
 //! What a process was started with.
 
-use crate::boot::{self, root};
+use crate::base::{explain, facts, identity};
 use crate::cap::{
     self, AsidControl, AsidPool, CNode, Capability, DomainSet, IrqControl, Object, UintrControl,
     VSpace,
 };
-use crate::memory::{self, Owned};
-use crate::{Error, Result, explain, identity, process};
-use rel4_sys::boot_info::slot;
+use crate::memory::{self, Owned, Slot};
+use crate::{Error, Result, process};
 
 /// This process's arguments and initial capabilities.
 #[derive(Clone, Copy, Debug)]
@@ -26,17 +25,17 @@ impl Env {
 
     /// The arguments, without the program's name.
     pub fn args(self) -> &'static [&'static str] {
-        &boot::process().arguments
+        &facts::process().arguments
     }
 
     /// The number of cores.
     pub fn cores(self) -> usize {
-        boot::machine().cores
+        facts::machine().cores
     }
 
     /// Whether the kernel has our extensions. It is false on stock seL4.
     pub fn has_extensions(self) -> bool {
-        boot::machine().extensions
+        facts::machine().extensions
     }
 
     /// This process's address space.
@@ -60,14 +59,16 @@ impl Env {
     }
 
     /// The capability that the parent [granted](process::Builder::grant) under this name.
+    #[allow(unsafe_code)]
     pub fn granted<T: Capability>(self, name: &str) -> Result<T> {
-        let grant = boot::process()
+        let grant = facts::process()
             .grants
             .iter()
             .find(|(granted, _)| *granted == name);
-        match grant {
-            Some(&(_, slot)) if memory::kind_of(slot) == T::KIND => Ok(cap::typed(slot)),
-            Some(_) => Err(Error::InvalidInput(explain::with_details(
+        // SAFETY: a grant is the program's to use.
+        match grant.map(|&(_, slot)| unsafe { Slot::get_at(slot) }) {
+            Some(Some(cap)) => Ok(cap),
+            Some(None) => Err(Error::InvalidInput(explain::with_details(
                 "the granted capability is of another kind",
                 format_args!(
                     "the grant `{name}` is not a {}",
@@ -85,26 +86,26 @@ impl Env {
 
     /// IRQ control, which only the root has.
     pub fn irq_control(self) -> Result<IrqControl> {
-        root::get_for(format_args!("get IRQ control")).map(|_| IrqControl(slot::IRQ_CONTROL))
+        facts::root_for(format_args!("get IRQ control")).map(|_| cap::IRQ_CONTROL)
     }
 
     /// ASID control, which only the root has.
     pub fn asid_control(self) -> Result<AsidControl> {
-        root::get_for(format_args!("get ASID control")).map(|_| AsidControl(slot::ASID_CONTROL))
+        facts::root_for(format_args!("get ASID control")).map(|_| cap::ASID_CONTROL)
     }
 
     /// The first ASID pool, which only the root has.
     pub fn asid_pool(self) -> Result<AsidPool> {
-        root::get_for(format_args!("get the ASID pool")).map(|_| AsidPool(slot::ASID_POOL))
+        facts::root_for(format_args!("get the ASID pool")).map(|_| cap::ASID_POOL)
     }
 
     /// Domain control, which only the root has.
     pub fn domain_set(self) -> Result<DomainSet> {
-        root::get_for(format_args!("get domain control")).map(|_| DomainSet(slot::DOMAIN))
+        facts::root_for(format_args!("get domain control")).map(|_| cap::DOMAIN_SET)
     }
 
     /// The right to hand out guest interrupt files, on a machine that has them.
     pub fn uintr_control(self) -> Option<UintrControl> {
-        boot::process().uintr_control
+        cap::process::uintr_control()
     }
 }

@@ -1,7 +1,7 @@
 //! Async syscalls and IPC for programs on an seL4-compatible kernel.
 //!
 //! A task writes its request to a ring that it shares with the kernel or with a server, and
-//! suspends. The other side drains the ring in batches, and rings a user-level interrupt only if
+//! suspends. The other side drains the ring in batches, and sends a user-level interrupt only if
 //! this thread has gone to sleep. Under load nobody traps.
 //!
 //! ```no_run
@@ -26,35 +26,65 @@ extern crate alloc;
 #[cfg(not(target_os = "none"))]
 extern crate std;
 
-mod bitmap;
-mod boot;
-mod broker;
-pub mod cap;
-pub mod console;
-pub mod device;
-mod env;
-mod error;
-mod explain;
-mod identity;
-pub mod ipc;
-mod lock;
-pub mod memory;
-pub mod process;
-mod runtime;
-pub mod sel4;
-mod service;
-mod stats;
-pub mod syscall;
+// The layers, from the bottom up: each imports only from those before it. `docs/architecture.md` has
+// their jobs, and a test of `xtask` keeps to this order.
+mod base;
+
+pub mod sync;
+
 pub mod task;
-pub mod testing;
-pub mod thread;
+
 pub mod time;
 
-pub use boot::Termination;
+mod reactor;
+
+pub mod syscall;
+
+pub mod console;
+
+pub mod cap;
+
+pub mod memory;
+
+pub mod device;
+
+mod channel;
+
+mod protocol;
+
+pub mod ipc;
+
+mod service;
+
+mod report;
+
+mod runtime;
+
+pub mod thread;
+
+pub mod sel4;
+
+mod loader;
+
+mod broker;
+
+pub mod process;
+
+mod watchdog;
+
+mod env;
+
+mod stats;
+
+pub mod testing;
+
+mod start;
+
+pub use base::error::{Error, Resource, Result};
 pub use env::Env;
-pub use error::{Error, Resource, Result};
 pub use rel4_async_macros::{main, service, test};
 pub use rel4_sys::error::{KernelError, LookupFailure};
+pub use start::Termination;
 pub use stats::{Stats, stats};
 pub use syscall::blocking;
 pub use task::spawn;
@@ -63,22 +93,11 @@ pub use thread::spawn_blocking;
 /// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
-    use futures_util::future::LocalBoxFuture;
-
-    pub use crate::boot::Main;
     pub use crate::console::print;
+    pub use crate::start::{Main, boxed, future_bytes};
     pub use crate::testing::Test;
 
     pub mod service {
         pub use crate::service::{Call, Dispatch, Stub, serve};
-    }
-
-    pub fn boxed<F: Future<Output: crate::Termination> + 'static>(
-        main: impl FnOnce(crate::Env) -> F,
-    ) -> LocalBoxFuture<'static, u8> {
-        alloc::boxed::Box::pin(futures_util::FutureExt::map(
-            main(crate::Env::get()),
-            crate::Termination::report,
-        ))
     }
 }

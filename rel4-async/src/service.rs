@@ -3,6 +3,7 @@
 //! A request's label is its method's number. A reply's label is its [`Status`]. Content that fits
 //! travels in the message, and anything longer in a buffer.
 
+use crate::base::task::{boxed, consume_budget};
 use crate::ipc::{Buffer, Caller, Client, Message, Options, Request, Server};
 use crate::{Error, Result};
 use alloc::boxed::Box;
@@ -68,7 +69,7 @@ impl Call {
     #[inline(never)]
     fn encode_long(&mut self, value: &impl Serialize) -> Result<()> {
         let bytes = postcard::to_allocvec(value).map_err(|_| Error::Encoding)?;
-        crate::error::check_size(bytes.len(), LIMIT)?;
+        crate::base::error::check_size(bytes.len(), LIMIT)?;
         self.long = Some(bytes);
         self.message.set_bytes(&[])
     }
@@ -108,7 +109,7 @@ trait BoxedDispatch {
 
 impl<D: Dispatch> BoxedDispatch for D {
     fn dispatch_boxed<'a>(&'a self, call: &'a mut Call) -> LocalBoxFuture<'a, Result<()>> {
-        Box::pin(self.dispatch(call))
+        boxed(|| self.dispatch(call))
     }
 }
 
@@ -140,7 +141,10 @@ impl Stub {
     pub async fn reconnect(&self) -> Result<()> {
         match &self.0 {
             Target::Remote(client) => client.reconnect().await,
-            Target::Local(_) => Ok(()),
+            Target::Local(_) => {
+                consume_budget().await;
+                Ok(())
+            }
         }
     }
 
@@ -153,9 +157,15 @@ impl Stub {
     ) -> Result<R> {
         let mut call = Call::default();
         call.message.label = method;
-        call.encode(arguments)?;
+        if let Err(error) = call.encode(arguments) {
+            consume_budget().await;
+            return Err(error);
+        }
         match &self.0 {
-            Target::Local(service) => service.dispatch_boxed(&mut call).await?,
+            Target::Local(service) => {
+                consume_budget().await;
+                service.dispatch_boxed(&mut call).await?;
+            }
             Target::Remote(client) => {
                 if let Some(bytes) = &call.long {
                     call.attach(Box::pin(client.buffer(bytes.len())).await?)?;
@@ -251,12 +261,12 @@ pub async fn serve<D: Dispatch>(name: &str, service: D) -> Result<Infallible> {
         receiver: Cell::new(0),
         receiver_is_busy: Cell::new(false),
     };
-    let mut receiver = Box::pin(workers.work(0));
+    let mut receiver = boxed(|| workers.work(0));
     let mut waiting = FuturesUnordered::new();
     poll_fn(|task| {
         while receiver.as_mut().poll(task).is_pending() && workers.receiver_is_busy.get() {
             workers.receiver.update(|number| number + 1);
-            let next = Box::pin(workers.work(workers.receiver.get()));
+            let next = boxed(|| workers.work(workers.receiver.get()));
             waiting.push(core::mem::replace(&mut receiver, next));
         }
         while !waiting.is_empty() && waiting.poll_next_unpin(task).is_ready() {}

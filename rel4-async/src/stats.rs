@@ -1,11 +1,10 @@
 //! Counters of the kernel and of the calling thread.
 
-use crate::boot;
-use crate::runtime::{self, context};
-use crate::syscall::direct;
-use rel4_sys::extension::{ALL_CORES, COUNTERS, Counter, ENTRY_COUNTERS};
-use rel4_sys::message::MessageInfo;
-use rel4_sys::syscall::Syscall;
+use crate::base::{context, facts};
+use crate::channel::Channels;
+use crate::reactor;
+use crate::syscall::{Queue, direct};
+use rel4_sys::extension::{COUNTERS, Counter, ENTRY_COUNTERS};
 
 /// Counts since the start. Subtract two readings to measure what lies between them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +23,7 @@ pub struct Stats {
     pub batches: u64,
     /// The syscalls in those batches.
     pub batched_requests: u64,
-    /// Doorbells that this thread has rung for its channels.
+    /// Doorbells that this thread has signalled for its channels.
     pub doorbells: u64,
     /// User interrupts that this thread's handler has taken.
     pub interrupts: u64,
@@ -40,13 +39,10 @@ pub struct Stats {
 
 /// Reads the counters, with one kernel entry.
 pub fn stats() -> Stats {
-    let mut counters = [0; COUNTERS];
-    if boot::machine().extensions {
-        direct::received(
-            &direct::exchange(Syscall::ReadCounters, ALL_CORES, MessageInfo(0), &[], &[]),
-            &mut counters,
-        );
-    }
+    let counters = match facts::machine().extensions {
+        true => direct::read_counters(),
+        false => [0; COUNTERS],
+    };
     let counter = |counter: Counter| counters[counter as usize] as u64;
     let mut stats = Stats {
         kernel_entries: counters[..ENTRY_COUNTERS].iter().sum::<usize>() as u64,
@@ -57,26 +53,12 @@ pub fn stats() -> Stats {
         heap_bytes: context().heap_bytes.get(),
         ..Stats::default()
     };
-    if let Some(runtime) = runtime::try_current() {
-        (stats.batches, stats.batched_requests) = runtime
-            .syscalls
-            .as_ref()
-            .map_or((0, 0), |queue| queue.totals());
-        stats.doorbells = runtime.channels.doorbells();
-        stats.interrupts = runtime.receiver.interrupts() as u64;
-        stats.polls = runtime.executor.polls();
-        stats.sleeps = runtime.sleeps.get();
+    (stats.batches, stats.batched_requests) = Queue::current().map_or((0, 0), Queue::totals);
+    stats.doorbells = Channels::try_current().map_or(0, Channels::doorbells);
+    if let Some(reactor) = reactor::try_current() {
+        stats.interrupts = reactor.receiver.interrupts() as u64;
+        stats.polls = reactor.executor.polls();
+        stats.sleeps = reactor.sleeps.get();
     }
     stats
-}
-
-#[inline]
-pub(crate) fn count_allocation(bytes: usize) {
-    context().heap_bytes.update(|net| net + bytes as i64);
-    context().allocations.update(|count| count + 1);
-}
-
-#[inline]
-pub(crate) fn count_release(bytes: usize) {
-    context().heap_bytes.update(|net| net - bytes as i64);
 }

@@ -1,8 +1,13 @@
 //! Tasks on the calling thread. They need not be `Send`, and their wakers work from any thread.
 
-use crate::runtime;
+use crate::base::task::executor;
+use alloc::boxed::Box;
 
+pub use crate::base::task::consume_budget;
 pub use rel4_executor::{Aborted, JoinHandle, Priority, yield_now};
+
+/// A larger future goes to the heap at once, since each further call may copy it on the stack.
+const LARGE_FUTURE: usize = 2048;
 
 /// Starts a task. Dropping the handle lets it run on.
 ///
@@ -19,5 +24,9 @@ pub fn spawn_with_priority<F: Future + 'static>(
     priority: Priority,
     future: F,
 ) -> JoinHandle<F::Output> {
-    runtime::current().executor.spawn(priority, future)
+    if const { size_of::<F>() > LARGE_FUTURE } {
+        executor().spawn(priority, Box::pin(future))
+    } else {
+        executor().spawn(priority, future)
+    }
 }

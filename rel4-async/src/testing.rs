@@ -3,8 +3,8 @@
 //! The tests of a binary run one after another on its main thread. A failure ends the machine, and
 //! the host tool boots again for the rest.
 
-use crate::boot::{root, watchdog};
-use crate::print;
+use crate::base::facts;
+use crate::{print, watchdog};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures_util::future::LocalBoxFuture;
 use rel4_sys::bundle::TestAction;
@@ -30,6 +30,8 @@ pub struct Test {
     /// With the crate's name in front.
     pub path: &'static str,
     pub run: fn() -> LocalBoxFuture<'static, u8>,
+    /// The size of the test's future.
+    pub future_bytes: fn() -> usize,
     pub ignored: bool,
     pub should_panic: Option<&'static str>,
 }
@@ -70,7 +72,7 @@ impl Test {
 }
 
 pub(crate) async fn run(tests: &'static [Option<Test>]) -> u8 {
-    let bundle = root::get(format_args!("run tests"))
+    let bundle = facts::root(format_args!("run tests"))
         .expect("a test binary is the root task")
         .bundle;
     let tests = || tests.iter().flatten();
@@ -105,6 +107,7 @@ macro_rules! __test {
                 ::core::option::Option::Some($crate::__private::Test {
                     path: ::core::concat!(::core::module_path!(), "::", ::core::stringify!($name)),
                     run: || $crate::__private::boxed($test),
+                    future_bytes: || $crate::__private::future_bytes($test),
                     ignored: $ignored,
                     should_panic: $should_panic,
                 });

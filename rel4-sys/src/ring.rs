@@ -29,6 +29,9 @@ use core::sync::atomic::{AtomicUsize, fence};
 #[cfg(rel4_loom)]
 use loom::sync::atomic::{AtomicUsize, fence};
 
+/// In the consumer's flag: see [`Consumer::park`].
+const PARKED: usize = 1 << (usize::BITS - 1);
+
 /// A word of shared memory.
 #[derive(Debug, Default)]
 #[repr(transparent)]
@@ -175,6 +178,13 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
         !is_online(flag) && self.rung_for.replace(flag) != flag
     }
 
+    /// Whether the consumer was [parked](Consumer::park) when [`publish`](Self::publish) last
+    /// returned true.
+    #[inline]
+    pub fn peer_parked(&self) -> bool {
+        self.rung_for.get() & PARKED != 0
+    }
+
     /// Whether the consumer claims to be awake. A hint, stale at once.
     #[inline]
     pub fn peer_online(&self) -> bool {
@@ -265,6 +275,20 @@ impl<'m, const WORDS: usize> Consumer<'m, WORDS> {
     #[must_use]
     pub fn go_offline(&self) -> bool {
         self.step_down();
+        self.confirm_offline()
+    }
+
+    /// Like [`go_offline`](Self::go_offline), for a consumer that will not look at this ring after
+    /// just any wake-up. The producer must use a doorbell that says which ring it is for.
+    #[must_use]
+    pub fn park(&self) -> bool {
+        self.flag.update(|flag| (flag | 1).wrapping_add(1));
+        self.ring.control.flag.0.set(self.flag.get() | PARKED);
+        self.confirm_offline()
+    }
+
+    #[inline]
+    fn confirm_offline(&self) -> bool {
         // Pairs with the fence in `Producer::publish`.
         fence(SeqCst);
         if self.has_entries() {
@@ -315,7 +339,6 @@ impl<const REQUEST: usize, const ANSWER: usize> PairLayout<REQUEST, ANSWER> {
     /// # Safety
     /// `base` is page-aligned, and [`bytes`](Self::bytes) of writable memory stay mapped there for
     /// as long as the rings are used. This address space touches them only atomically.
-    #[cfg(not(rel4_loom))]
     #[allow(unsafe_code)]
     pub unsafe fn rings<'m>(self, base: *mut u8) -> (Ring<'m, REQUEST>, Ring<'m, ANSWER>) {
         use core::slice::from_raw_parts;

@@ -1,12 +1,14 @@
 //! Timers on stock seL4, which has none for user programs: the platform's Goldfish RTC interrupts
-//! the broker, and the broker rings the threads whose deadlines have come.
+//! the broker, and the broker signals the threads whose deadlines have come.
 
-use super::protocol::{Id, Refusal};
 use super::{Broker, Reply};
-use crate::cap::{IrqHandler, Notification, Rights};
+use crate::base::clock;
+use crate::cap::{IrqHandler, Notification, Rights, process};
 use crate::device::{self, Mmio};
-use crate::memory::Slot;
-use crate::{Error, Result, runtime, time};
+use crate::memory::Typed;
+use crate::protocol::{Id, Refusal};
+use crate::reactor::vectors;
+use crate::{Error, Result};
 use rel4_sys::extension::NO_DEADLINE;
 use rel4_sys::trap;
 
@@ -23,7 +25,7 @@ const LONGEST_TICKS: u64 = 1 << 40;
 pub struct Rtc {
     registers: Mmio,
     handler: IrqHandler,
-    _badged: Slot,
+    _badged: Typed<Notification>,
 }
 
 impl Rtc {
@@ -36,15 +38,13 @@ impl Rtc {
             Mmio::map(device::frame(address)?).await?,
             device::irq_handler(irq)?,
         );
-        let badged = Slot::mint(
-            runtime::current().notification,
+        let badged = Typed::mint(
+            process::bound_notification(),
             Rights::WRITE,
-            runtime::vectors::BROKER.bit(),
+            vectors::BROKER.bit(),
         )
         .await?;
-        handler
-            .irq_handler_set_notification(Notification(badged.cptr()))
-            .await?;
+        handler.irq_handler_set_notification(*badged).await?;
         registers.write(IRQ_ENABLED, 1);
         Ok(Self {
             registers,
@@ -57,7 +57,7 @@ impl Rtc {
         // Reading the low half latches the high one, and writing the low half sets the alarm.
         let low = self.registers.read(TIME_LOW);
         let alarm = (u64::from(self.registers.read(TIME_HIGH)) << 32 | u64::from(low))
-            + time::nanos_in(ticks.min(LONGEST_TICKS));
+            + clock::nanos_in(ticks.min(LONGEST_TICKS));
         self.registers.write(ALARM_HIGH, (alarm >> 32) as u32);
         self.registers.write(ALARM_LOW, alarm as u32);
     }
@@ -67,12 +67,12 @@ impl Broker {
     pub(super) fn set_alarm(&mut self, process: u64, thread: Id, deadline: u64) -> Reply<()> {
         self.rtc.as_ref().ok_or(Refusal::Invalid)?;
         self.thread(process, thread)?.alarm = deadline;
-        self.ring_due_alarms();
+        self.signal_due_alarms();
         Ok(())
     }
 
     /// The RTC and `time` drift apart, so an interrupt is only a reason to compare again.
-    pub(super) fn ring_due_alarms(&mut self) {
+    pub(super) fn signal_due_alarms(&mut self) {
         let Some(rtc) = &self.rtc else { return };
         rtc.registers.write(CLEAR_INTERRUPT, 1);
         _ = rtc.handler.irq_handler_ack_blocking();
@@ -83,7 +83,7 @@ impl Broker {
             .filter(|thread| thread.alarm <= now)
         {
             thread.alarm = NO_DEADLINE;
-            thread.ring();
+            thread.signal();
         }
         if let Some(next) = self
             .threads

@@ -4,37 +4,34 @@
 //! It takes no part in the traffic on a channel. What it says of a channel it says in its own
 //! replies, so no peer can forge or hide it. It trusts no request, and never waits for a process.
 
+mod accounts;
 mod alarm;
 mod channels;
-pub mod link;
-mod news;
+mod listeners;
 mod processes;
-pub mod protocol;
 mod stall;
 mod threads;
 
-pub use processes::{Arrival, Permissions, endpoint, submit};
+pub use processes::{Arrival, ExitStatus, Permissions, ResetHook, submit};
 
-use crate::cap::Endpoint;
-use crate::process::ExitStatus;
+use crate::base::facts;
+use crate::cap::{Endpoint, Notification, Rights};
+use crate::loader::BrokerCaps;
+use crate::memory::{self, Typed};
+use crate::protocol::{self, BROKER_PRIORITY, Id, ROOT, Refusal, Request, Words};
 use crate::sel4::{self, Message};
-use crate::thread::{Backend, Builder};
-use crate::{Result, boot, runtime, syscall};
-use alloc::boxed::Box;
+use crate::thread::Builder;
+use crate::{Result, reactor, syscall};
 use alloc::collections::BTreeMap;
 use alloc::string::String;
-use protocol::{Id, Refusal, Request};
+use alloc::vec::Vec;
 use serde::Serialize;
+use spin::Once;
 
-/// The root's process number.
-pub const ROOT: u64 = 0;
-/// Above any program that might spin, and below the root's fault monitor.
-pub const PRIORITY: u8 = 254;
+/// The process number of the messages that say which doorbells were signalled.
+const RELAY: u64 = u64::MAX >> 1;
 
-/// The badge of a process's messages. Bit 0 tells them from signals, whose badges never have it.
-pub const fn badge(process: u64) -> usize {
-    (process as usize) << 1 | 1
-}
+static CAPS: Once<BrokerCaps> = Once::new();
 
 type Reply<T> = Result<T, Refusal>;
 
@@ -42,80 +39,137 @@ type Reply<T> = Result<T, Refusal>;
 struct Broker {
     processes: BTreeMap<u64, processes::Process>,
     threads: BTreeMap<Id, threads::Thread>,
-    listeners: BTreeMap<String, channels::Listener>,
+    listeners: BTreeMap<String, listeners::Listener>,
     channels: BTreeMap<Id, channels::Channel>,
+    accounts: accounts::Accounts,
     rtc: Option<alarm::Rtc>,
     last_id: Id,
 }
 
-pub async fn start(endpoint: Endpoint) -> Result<()> {
-    processes::set_up(endpoint).await?;
-    let builder = Builder::new()
+pub fn caps() -> BrokerCaps {
+    *CAPS.get().expect("the root has a broker")
+}
+
+/// Makes the broker's capabilities, and returns the root's own two.
+pub async fn set_up() -> Result<(Endpoint, Notification)> {
+    let endpoint = memory::allocate_for_sdk::<Endpoint>().await?.leak();
+    let doorbell = memory::allocate_for_sdk::<Notification>().await?.leak();
+    CAPS.call_once(|| BrokerCaps { endpoint, doorbell });
+    Ok((
+        (Typed::mint(endpoint, Rights::all(), protocol::badge(ROOT)).await?).leak(),
+        (Typed::mint(doorbell, Rights::WRITE, protocol::doorbell_badge(ROOT)).await?).leak(),
+    ))
+}
+
+pub async fn start() -> Result<()> {
+    let builder = Builder::new().priority(BROKER_PRIORITY).system();
+    (builder
+        .clone()
         .name("broker")
-        .priority(PRIORITY)
-        .backend(Backend::Notify);
-    let (thread, parts) = builder.build_with_runtime().await?;
-    thread.start(Box::new(move || {
-        runtime::run(parts, move || serve(endpoint))
-    }))?;
-    core::mem::forget(thread);
-    Ok(())
+        .start_runtime(false, serve, drop))
+    .await?;
+    start_relay(builder).await
+}
+
+/// A second thread turns doorbells into messages. Signals to the broker itself would come before any
+/// message, so a process that never stopped signalling would shut out all callers.
+async fn start_relay(builder: Builder) -> Result<()> {
+    let BrokerCaps { endpoint, doorbell } = caps();
+    let endpoint = (Typed::mint(endpoint, Rights::all(), protocol::badge(RELAY)).await?).leak();
+    let relay = move || {
+        let mut message = Message::new();
+        while message.set_words(&[doorbell.wait_blocking()]).is_ok() {
+            endpoint.send_blocking(&message);
+        }
+    };
+    let builder = builder.name("broker's relay").stack(28 << 10);
+    builder.spawn_blocking(relay).await.map(drop)
 }
 
 /// The broker has a runtime only to batch its own syscalls: between requests it blocks.
-async fn serve(endpoint: Endpoint) {
+async fn serve() {
     let mut broker = Broker::default();
     broker.processes.insert(ROOT, processes::Process::root());
-    if !boot::machine().extensions {
+    if !facts::machine().extensions {
         broker.rtc = alarm::Rtc::new().await.ok();
     }
     syscall::set_policy(syscall::Policy::OwnCore);
     let mut message = Message::new();
     loop {
-        let badge = endpoint.recv_blocking(&mut message);
+        let badge = caps().endpoint.recv_blocking(&mut message);
         let process = badge as u64 >> 1;
         if badge & 1 == 0 {
-            broker.ring_due_alarms();
+            broker.signal_due_alarms();
+        } else if process == RELAY {
+            broker.serve_pages(message.words()[0]).await;
         } else if !broker.processes.contains_key(&process) {
             // Sent by a process that has been killed since.
         } else if let Some(fault) = message.fault() {
             broker.end(process, ExitStatus::Faulted(fault));
         } else {
-            let reply = match protocol::decode(&message) {
-                Ok(request) => broker.handle(process, request).await,
-                Err(error) => encode(Reply::<()>::Err(error.into())),
+            let words = message.words();
+            let words = if message.label == protocol::LABEL {
+                words
+            } else {
+                &[]
             };
-            // What the request has freed is free when the caller goes on.
-            syscall::settle();
-            sel4::reply_blocking(&reply);
+            sel4::reply_blocking(&protocol::message(&broker.answer(process, words).await));
         }
         // The runtime may have taken the RTC's signal while it served the request.
-        if runtime::current().vectors.take(runtime::vectors::BROKER) {
-            broker.ring_due_alarms();
+        while reactor::current().take_pending() & reactor::vectors::BROKER.bit() != 0 {
+            broker.signal_due_alarms();
         }
     }
 }
 
-fn encode(reply: Reply<impl Serialize>) -> Message {
-    protocol::encode(&reply).expect("every reply fits a message")
+fn encode(reply: Reply<impl Serialize>) -> Words {
+    protocol::encode(&reply)
 }
 
 /// The reply to a request that cannot fail.
-fn done(action: impl FnOnce()) -> Message {
+fn done(action: impl FnOnce()) -> Words {
     action();
     encode(Ok(()))
 }
 
 impl Broker {
-    async fn handle(&mut self, process: u64, request: Request<'_>) -> Message {
+    /// Answers the requests that the threads of the processes with these doorbell badges have published.
+    async fn serve_pages(&mut self, badges: usize) {
+        let signalled = (self.processes.iter())
+            .filter(|&(&id, _)| protocol::doorbell_badge(id) & badges != 0)
+            .flat_map(|(_, process)| process.threads.iter().copied());
+        for id in Vec::from_iter(signalled) {
+            self.read_page(id);
+            // Any request may end the thread.
+            while let Some(thread) = self.threads.get_mut(&id)
+                && let Some(request) = thread.requests.pop_front()
+            {
+                let process = thread.process;
+                let answer = self.answer(process, &request).await;
+                (self.threads.get(&id)).inspect(|thread| thread.answer(answer));
+            }
+        }
+    }
+
+    async fn answer(&mut self, process: u64, request: &[usize]) -> Words {
+        let answer = match protocol::decode(request) {
+            Ok(request) => self.handle(process, request).await,
+            Err(error) => encode(Reply::<()>::Err(error.into())),
+        };
+        // What the request has freed is free when the caller goes on.
+        syscall::settle();
+        answer
+    }
+
+    async fn handle(&mut self, process: u64, request: Request<'_>) -> Words {
         match request {
             Request::Register {
-                news,
+                page,
                 notification,
                 doorbell,
                 core,
             } => encode(
-                self.register(process, news, notification, doorbell, core)
+                self.register(process, page, notification, doorbell, core)
                     .await,
             ),
             Request::Unregister { thread } => encode(
@@ -125,7 +179,7 @@ impl Broker {
             ),
             Request::NextEvent { thread } => encode(
                 self.thread(process, thread)
-                    .map(|thread| thread.events.pop_front()),
+                    .map(threads::Thread::next_event),
             ),
             Request::Alarm { thread, deadline } => {
                 encode(self.set_alarm(process, thread, deadline))
@@ -145,8 +199,8 @@ impl Broker {
                 channel,
                 side,
                 address,
-                first_slot,
-            } => encode(self.open(process, channel, side, address, first_slot).await),
+                slots,
+            } => encode(self.open(process, channel, side, address, slots).await),
             Request::Close { channel, side } => encode(
                 self.check_end(process, channel, side)
                     .map(|()| self.close(channel, side)),

@@ -1,29 +1,50 @@
 //! The processes that the broker knows, and the order in which one is taken down.
 
-use super::protocol::Request;
-use super::{Broker, ROOT, link};
-use crate::cap::{CNode, Endpoint, Notification, OWN_CNODE, OWN_VSPACE, Path, Tcb, VSpace};
-use crate::lock::Lock;
-use crate::process::{ExitStatus, Loaded, ResetHook};
-use crate::{Result, boot, memory, syscall};
+use super::Broker;
+use crate::cap::{CNode, INITIAL_TCB, OWN_CNODE, OWN_VSPACE, Path, Tcb, VSpace};
+use crate::loader::Loaded;
+use crate::protocol::{self, Id, ROOT, Request};
+use crate::sync::{Lock, oneshot};
+use crate::{Result, syscall};
+use alloc::collections::BTreeSet;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
-use futures_channel::oneshot;
-use spin::Once;
+use core::fmt;
+use rel4_sys::fault::Fault;
 
-static ENDPOINT: Once<Endpoint> = Once::new();
 /// Loaded by a thread of the root, and not yet started.
 static ARRIVALS: Lock<Vec<Arrival>> = Lock::new(Vec::new());
 
-pub(super) async fn set_up(endpoint: Endpoint) -> Result<()> {
-    ENDPOINT.call_once(|| endpoint);
-    ARRIVALS.share(memory::allocate::<Notification>().await?.leak());
-    Ok(())
+pub type ResetHook = Arc<dyn Fn() + Send + Sync>;
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExitStatus {
+    /// It returned from `main` or called [`exit`](crate::process::exit). A panic gives 101.
+    Exited(u8),
+    /// One of its threads faulted.
+    Faulted(Fault),
+    /// Its parent killed it.
+    Killed,
 }
 
-/// The unbadged endpoint, which children's capabilities are minted from.
-pub fn endpoint() -> Endpoint {
-    *ENDPOINT.get().expect("the root has a broker")
+impl ExitStatus {
+    /// Whether it exited with status 0.
+    pub fn success(self) -> bool {
+        self == Self::Exited(0)
+    }
+}
+
+impl fmt::Display for ExitStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => write!(f, "exit status {status}"),
+            Self::Faulted(fault) => fault.fmt(f),
+            Self::Killed => f.write_str("killed"),
+        }
+    }
 }
 
 /// What a child may do through the broker, and who servers are told that it is.
@@ -45,12 +66,13 @@ pub struct Arrival {
 /// Has the broker start a loaded process, and own it from then on.
 pub fn submit(arrival: Arrival) -> Result<()> {
     ARRIVALS.with(|arrivals| arrivals.push(arrival));
-    link::call(&Request::Adopt)
+    protocol::call(&Request::Adopt)
 }
 
 pub struct Process {
     cspace: CNode,
     pub vspace: VSpace,
+    pub threads: BTreeSet<Id>,
     /// `None` for the root, which may do anything.
     child: Option<Arrival>,
 }
@@ -60,17 +82,22 @@ impl Process {
         Self {
             cspace: OWN_CNODE,
             vspace: OWN_VSPACE,
+            threads: BTreeSet::new(),
             child: None,
         }
     }
 
+    /// A slot that the process has named in a request.
+    #[allow(unsafe_code)]
     pub fn slot(&self, cptr: usize) -> Path {
-        self.cspace.slot(cptr, usize::BITS as u8)
+        // SAFETY: a child can name only its own slots. The root's requests come from the SDK, which names
+        // slots that it has set aside for them.
+        unsafe { Path::new(self.cspace, cptr, usize::BITS as u8) }
     }
 
     /// Its first thread.
     pub fn monitor(&self) -> Tcb {
-        (self.child.as_ref()).map_or(boot::INITIAL_TCB, |child| child.loaded.tcb())
+        (self.child.as_ref()).map_or(INITIAL_TCB, |child| child.loaded.tcb())
     }
 
     pub fn badge(&self) -> u64 {
@@ -97,6 +124,7 @@ impl Broker {
                 Process {
                     cspace: child.loaded.cspace(),
                     vspace: child.loaded.vspace(),
+                    threads: BTreeSet::new(),
                     child: Some(child),
                 },
             );
@@ -107,25 +135,26 @@ impl Broker {
         if id == ROOT {
             return;
         }
-        let Some(Arrival {
+        let Some(Process {
+            threads,
+            child: Some(child),
+            ..
+        }) = self.processes.remove(&id)
+        else {
+            return;
+        };
+        let Arrival {
             mut loaded,
             reset,
             exit,
             ..
-        }) = self.processes.remove(&id).and_then(|process| process.child)
-        else {
-            return;
-        };
+        } = child;
         // Stopped before its devices are reset, and those before the memory they write to is reused.
         loaded.stop();
         reset.inspect(|reset| reset());
-        let threads = self
-            .threads
-            .iter()
-            .filter(|(_, thread)| thread.process == id);
-        for thread in Vec::from_iter(threads.map(|(&thread, _)| thread)) {
-            self.unregister(thread);
-        }
+        threads
+            .into_iter()
+            .for_each(|thread| self.unregister(thread));
         drop(loaded);
         syscall::settle();
         _ = exit.send(status);

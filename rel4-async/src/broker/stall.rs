@@ -1,31 +1,26 @@
-//! Carries the watchdog's word that time is up to threads and processes.
+//! Tells threads and processes that the run's time is up.
 
 use super::{Broker, Reply};
-use crate::boot::TIME_UP;
 use crate::cap::{Notification, Rights};
-use crate::memory::{self, Slot};
-use crate::runtime::vectors;
+use crate::memory::{self, Typed};
+use crate::report::TIME_UP;
 
 impl Broker {
     pub(super) async fn report_stall(&self, nth: usize) -> Reply<bool> {
-        let Some(thread) = self.threads.values().nth(nth) else {
-            return Ok(false);
-        };
-        let notification = Notification(thread.notification.cptr());
-        thread.news.call_time();
-        thread.ring_through(&Slot::mint(notification, Rights::WRITE, vectors::STALL.bit()).await?);
-        Ok(true)
+        match self.threads.values().nth(nth) {
+            Some(thread) => thread.report_stall().await.map(|()| true),
+            None => Ok(false),
+        }
     }
 
     pub(super) async fn inspect(&self, nth: usize) -> Reply<bool> {
         let Some(process) = self.processes.values().nth(nth) else {
             return Ok(false);
         };
-        let notification = memory::allocate::<Notification>().await?.leak();
+        let notification = memory::allocate_for_sdk::<Notification>().await?.leak();
         // It fails only for a program without the SDK, which has no monitor.
         _ = process.monitor().tcb_bind_notification(notification).await;
-        let badged = Slot::mint(notification, Rights::WRITE, TIME_UP).await?;
-        Notification(badged.cptr()).signal();
+        (Typed::mint(notification, Rights::WRITE, TIME_UP).await?).signal();
         Ok(true)
     }
 }

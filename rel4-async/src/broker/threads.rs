@@ -1,53 +1,101 @@
-//! The threads that the broker can ring, and the events that wait for each.
+//! The threads that the broker can signal, and the page that it shares with each.
+#![allow(unsafe_code)]
 
-use super::news::News;
-use super::protocol::{Event, Id, Refusal};
+use super::accounts::Item;
 use super::{Broker, Reply};
-use crate::Resource;
 use crate::cap::{Capability, Frame, Notification, Path, Rights};
-use crate::memory::Slot;
-use crate::runtime::vectors;
-use alloc::collections::VecDeque;
+use crate::channel::Side;
+use crate::memory::{self, Mapping, PAGE_SIZE, SharedFrames, Slot, Typed};
+use crate::protocol::{self, Event, Id, Page, Refusal, Request, WORDS, Words};
+use crate::reactor::vectors;
+use alloc::collections::{BTreeSet, VecDeque};
 use rel4_sys::extension::NO_DEADLINE;
-
-const MAX_THREADS: usize = 256;
+use rel4_sys::ring::{Consumer, Producer};
 
 pub struct Thread {
     pub process: u64,
     pub core: usize,
-    pub notification: Slot,
-    pub doorbell: Option<Slot>,
+    pub notification: Typed<Notification>,
+    pub doorbell: Option<Typed<Frame>>,
     /// The notification, badged for the broker's own vector.
-    bell: Slot,
-    pub news: News,
+    badged: Typed<Notification>,
+    /// Requests from its page that have not been answered.
+    pub requests: VecDeque<Words>,
     /// At most two for each of its channels.
-    pub events: VecDeque<Event>,
+    events: VecDeque<Event>,
+    pub ends: BTreeSet<(Id, Side)>,
     pub awaits_listener: bool,
     pub alarm: u64,
+    page: &'static Page,
+    request_ring: Consumer<'static, WORDS>,
+    answer_ring: Producer<'static, WORDS>,
+    /// The frame is the broker's own, so no process can take it from under it.
+    _memory: (SharedFrames, Mapping),
 }
 
 impl Thread {
-    pub fn ring(&self) {
-        self.ring_through(&self.bell);
+    pub fn signal(&self) {
+        self.signal_through(*self.badged);
     }
 
-    pub fn ring_through(&self, bell: &Slot) {
-        Notification(bell.cptr()).signal();
-        self.news.announce();
+    fn signal_through(&self, notification: Notification) {
+        notification.signal();
+        // After the signal, so that a thread that sees the change finds the signal too.
+        (self.page.signals).set(self.page.signals.get().wrapping_add(1));
     }
 
     pub fn tell(&mut self, event: Event) {
         self.events.push_back(event);
-        self.ring();
+        self.page.events.set(self.events.len());
+        self.signal();
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        let event = self.events.pop_front();
+        self.page.events.set(self.events.len());
+        event
+    }
+
+    pub fn answer(&self, answer: Words) {
+        protocol::write(self.answer_ring.push(), answer);
+        _ = self.answer_ring.publish();
+        self.signal();
+    }
+
+    pub fn note_listener(&mut self) {
+        if core::mem::take(&mut self.awaits_listener) {
+            (self.page.listens).set(self.page.listens.get().wrapping_add(1));
+            self.signal();
+        }
+    }
+
+    /// Has the thread report what it waits for.
+    pub async fn report_stall(&self) -> Reply<()> {
+        self.page.time_is_up.set(1);
+        let badged = Typed::mint(*self.notification, Rights::WRITE, vectors::STALL.bit()).await?;
+        self.signal_through(*badged);
+        Ok(())
+    }
+
+    pub fn forget_end(&mut self, id: Id, side: Side) {
+        self.ends.remove(&(id, side));
+        // Or a process that never reads its events could pile them up.
+        self.events.retain(|event| match *event {
+            Event::Client { offer, .. } => (offer.channel, Side::Server) != (id, side),
+            Event::Closed {
+                channel,
+                side: closed,
+            } => (channel, closed) != (id, side),
+        });
+        self.page.events.set(self.events.len());
     }
 }
 
 /// Copies a capability out of a process, and checks the copy: a call on an endpoint would hang.
-async fn copy_of<T: Capability>(source: Path) -> Reply<Slot> {
-    let copy = Slot::new()?;
+async fn copy_of<T: Capability>(source: Path) -> Reply<Typed<T>> {
+    let copy = Slot::for_sdk()?;
     copy.path().cnode_copy(source, Rights::READ_WRITE).await?;
-    copy.get::<T>().ok_or(Refusal::Invalid)?;
-    Ok(copy)
+    Typed::new(copy).ok_or(Refusal::Invalid)
 }
 
 impl Broker {
@@ -59,55 +107,78 @@ impl Broker {
             .ok_or(Refusal::Invalid)
     }
 
+    /// Copies a thread's new requests out of its page. The names that it gives up are free at once,
+    /// since it may have told others so.
+    pub(super) fn read_page(&mut self, id: Id) {
+        // A page with a bad index has no requests.
+        (self.threads.get(&id)).inspect(|thread| _ = thread.request_ring.refresh());
+        while let Some(thread) = self.threads.get_mut(&id)
+            && thread.requests.len() < Page::CAPACITY
+            && let Some(entry) = thread.request_ring.pop()
+        {
+            let (process, request) = (thread.process, protocol::read(entry));
+            thread.requests.push_back(request);
+            if let Ok(Request::Unlisten { listener }) = protocol::decode(&request) {
+                self.unlisten(process, listener);
+            }
+        }
+    }
+
     pub(super) async fn register(
         &mut self,
         process: u64,
-        news: usize,
+        address: usize,
         notification: usize,
         doorbell: Option<usize>,
         core: usize,
     ) -> Reply<Id> {
-        if self
-            .threads
-            .values()
-            .filter(|thread| thread.process == process)
-            .count()
-            == MAX_THREADS
-        {
-            return Err(Refusal::OutOf(Resource::Threads));
-        }
+        self.accounts.check(process, Item::Thread)?;
         let owner = &self.processes[&process];
         let notification = copy_of::<Notification>(owner.slot(notification)).await?;
         let doorbell = match doorbell {
             Some(slot) => Some(copy_of::<Frame>(owner.slot(slot)).await?),
             None => None,
         };
-        let bell = Slot::mint(
-            Notification(notification.cptr()),
-            Rights::WRITE,
-            vectors::BROKER.bit(),
-        )
-        .await?;
+        let badged = Typed::mint(*notification, Rights::WRITE, vectors::BROKER.bit()).await?;
+        let mapping = memory::map(PAGE_SIZE).await?;
+        // SAFETY: the thread's record keeps the mapping, which is used only as this page of atomics.
+        let (shared, page) = unsafe {
+            let shared = mapping.frames().share(owner.vspace, address).await?;
+            (shared, Page::at(mapping.address()))
+        };
         let thread = Thread {
             process,
             core,
             notification,
             doorbell,
-            bell,
-            news: News::new(owner.vspace, news).await?,
+            badged,
+            requests: VecDeque::new(),
             events: VecDeque::new(),
+            ends: BTreeSet::new(),
             awaits_listener: false,
             alarm: NO_DEADLINE,
+            page,
+            request_ring: page.requests().consumer(),
+            answer_ring: page.answers().producer(),
+            _memory: (shared, mapping),
         };
         let id = self.new_id();
+        self.accounts.charge(process, Item::Thread);
         self.threads.insert(id, thread);
+        (self.processes.entry(process)).and_modify(|process| _ = process.threads.insert(id));
         Ok(id)
     }
 
-    pub(super) fn unregister(&mut self, thread: Id) {
-        self.threads.remove(&thread);
-        self.listeners
-            .retain(|_, listener| listener.thread != thread);
-        self.release_all_of(thread);
+    pub(super) fn unregister(&mut self, id: Id) {
+        let Some(thread) = self.threads.remove(&id) else {
+            return;
+        };
+        (self.processes.entry(thread.process))
+            .and_modify(|process| _ = process.threads.remove(&id));
+        self.accounts.refund(thread.process, Item::Thread);
+        self.remove_listeners(|listener| listener.thread == id);
+        for &(channel, side) in &thread.ends {
+            self.release(channel, side);
+        }
     }
 }

@@ -4,11 +4,12 @@
 //! their `async fn`.
 
 use super::{
-    CNode, CopyFlags, DomainSet, Frame, Notification, Tcb, TcbFlags, UserContext, VSpace,
-    invocations,
+    CNode, Capability, CopyFlags, DomainSet, Frame, Notification, Tcb, TcbFlags, UserContext,
+    VSpace, by_trap, invocations,
 };
 use crate::Result;
-use crate::syscall::{self, direct};
+use crate::base::slots::Filling;
+use crate::syscall::{self, Prepare, direct};
 use rel4_sys::label::Label;
 use rel4_sys::message::{CONTEXT_WORDS, MessageInfo};
 use rel4_sys::syscall::Syscall;
@@ -26,6 +27,17 @@ pub struct Spaces {
     pub vspace: VSpace,
 }
 
+/// A thread may suspend itself.
+#[derive(Clone, Copy)]
+struct BeforeBlocking;
+
+impl Prepare for BeforeBlocking {
+    fn prepare(self, _: usize, _: &[usize], _: &[usize]) -> Result<Filling> {
+        syscall::before_blocking();
+        Ok(Filling::default())
+    }
+}
+
 impl Tcb {
     invocations! {
         /// `seL4_TCB_Configure`: sets the spaces and the IPC buffer.
@@ -33,88 +45,99 @@ impl Tcb {
         /// # Safety
         /// The SDK does not run the thread.
         [unsafe] tcb_configure / tcb_configure_blocking(self, spaces: Spaces, buffer_address: usize, buffer: Frame) =
-            self.0, TcbConfigure, [spaces.cspace.0, spaces.vspace.0, buffer.0],
-            [spaces.fault_endpoint, spaces.cspace_guard, 0, buffer_address];
+            self, TcbConfigure, [spaces.cspace.cptr(), spaces.vspace.cptr(), buffer.cptr()],
+            [spaces.fault_endpoint, spaces.cspace_guard, 0, buffer_address],
+            uses [self, spaces.cspace, spaces.vspace, buffer];
 
         /// `seL4_TCB_SetSpace`.
         ///
         /// # Safety
         /// If the SDK runs the thread, only the fault endpoint changes.
         [unsafe] tcb_set_space / tcb_set_space_blocking(self, spaces: Spaces) =
-            self.0, TcbSetSpace, [spaces.cspace.0, spaces.vspace.0], [spaces.fault_endpoint, spaces.cspace_guard, 0];
+            self, TcbSetSpace, [spaces.cspace.cptr(), spaces.vspace.cptr()], [spaces.fault_endpoint, spaces.cspace_guard, 0],
+            uses [self, spaces.cspace, spaces.vspace];
 
         /// `seL4_TCB_SetIPCBuffer`. Address 0 removes the buffer.
         ///
         /// # Safety
         /// The SDK does not run the thread, and no reference into that part of the frame is in use.
         [unsafe] tcb_set_ipc_buffer / tcb_set_ipc_buffer_blocking(self, address: usize, frame: Frame) =
-            self.0, TcbSetIpcBuffer, [frame.0], [address];
+            self, TcbSetIpcBuffer, [frame.cptr()], [address],
+            uses [self, frame];
 
         /// `seL4_TCB_SetTLSBase`: sets `tp`.
         ///
         /// # Safety
         /// The SDK, which keeps its own pointer there, does not run the thread.
-        [unsafe] tcb_set_tls_base / tcb_set_tls_base_blocking(self, base: usize) = self.0, TcbSetTlsBase, [], [base];
+        [unsafe] tcb_set_tls_base / tcb_set_tls_base_blocking(self, base: usize) = self, TcbSetTlsBase, [], [base],
+            uses [self];
 
         /// `seL4_TCB_CopyRegisters`: copies the registers of `source` to this thread.
         ///
         /// # Safety
         /// As for [`tcb_write_registers`](Self::tcb_write_registers).
         [unsafe] tcb_copy_registers / tcb_copy_registers_blocking(self, source: Tcb, flags: CopyFlags) by Trap =
-            self.0, TcbCopyRegisters, [source.0], [flags.bits()];
+            self, TcbCopyRegisters, [source.cptr()], [flags.bits()],
+            uses [self, source];
 
         /// `seL4_TCB_SetPriority`, up to the maximum controlled priority of `authority`.
         tcb_set_priority / tcb_set_priority_blocking(self, authority: Tcb, priority: u8) =
-            self.0, TcbSetPriority, [authority.0], [priority.into()];
+            self, TcbSetPriority, [authority.cptr()], [priority.into()],
+            uses [self, authority], move |_| self.key().set_thread_priority(priority);
 
         /// `seL4_TCB_SetMCPriority`: sets the maximum controlled priority.
         tcb_set_mc_priority / tcb_set_mc_priority_blocking(self, authority: Tcb, max_priority: u8) =
-            self.0, TcbSetMcPriority, [authority.0], [max_priority.into()];
+            self, TcbSetMcPriority, [authority.cptr()], [max_priority.into()],
+            uses [self, authority];
 
         /// `seL4_TCB_SetSchedParams`: sets both.
         tcb_set_sched_params / tcb_set_sched_params_blocking(self, authority: Tcb, max_priority: u8, priority: u8) =
-            self.0, TcbSetSchedParams, [authority.0], [max_priority.into(), priority.into()];
+            self, TcbSetSchedParams, [authority.cptr()], [max_priority.into(), priority.into()],
+            uses [self, authority], move |_| self.key().set_thread_priority(priority);
 
         /// `seL4_TCB_Suspend`.
-        tcb_suspend / tcb_suspend_blocking(self) by Trap = self.0, TcbSuspend, [], [];
+        tcb_suspend / tcb_suspend_blocking(self) by Trap = self, TcbSuspend, [], [],
+            uses [self] then BeforeBlocking;
 
         /// `seL4_TCB_Resume`.
-        tcb_resume / tcb_resume_blocking(self) = self.0, TcbResume, [], [];
+        tcb_resume / tcb_resume_blocking(self) = self, TcbResume, [], [],
+            uses [self];
 
         /// `seL4_TCB_BindNotification`. A thread with a runtime has one already.
         tcb_bind_notification / tcb_bind_notification_blocking(self, notification: Notification) =
-            self.0, TcbBindNotification, [notification.0], [];
+            self, TcbBindNotification, [notification.cptr()], [],
+            uses [self, notification];
 
         /// `seL4_TCB_UnbindNotification`. A thread with a runtime never wakes again without its own.
-        tcb_unbind_notification / tcb_unbind_notification_blocking(self) = self.0, TcbUnbindNotification, [], [];
+        tcb_unbind_notification / tcb_unbind_notification_blocking(self) = self, TcbUnbindNotification, [], [],
+            uses [self];
 
         /// `seL4_TCB_SetAffinity`: moves the thread to a core.
-        tcb_set_affinity / tcb_set_affinity_blocking(self, core: usize) by Trap = self.0, TcbSetAffinity, [], [core];
+        tcb_set_affinity / tcb_set_affinity_blocking(self, core: usize) by Trap = self, TcbSetAffinity, [], [core],
+            uses [self];
 
         /// `seL4_TCB_SetFlags`. Returns the new flags.
         tcb_set_flags / tcb_set_flags_blocking(self, clear: TcbFlags, set: TcbFlags) -> TcbFlags =
-            self.0, TcbSetFlags, [], [clear.bits(), set.bits()], TcbFlags::from_bits_truncate;
+            self, TcbSetFlags, [], [clear.bits(), set.bits()],
+            uses [self], TcbFlags::from_bits_truncate;
 
         /// Our extension: frees the thread's guest file. A runtime that uses the file faults.
-        tcb_detach_uintr / tcb_detach_uintr_blocking(self) by Trap = self.0, TcbDetachUintr, [], [];
+        tcb_detach_uintr / tcb_detach_uintr_blocking(self) by Trap = self, TcbDetachUintr, [], [],
+            uses [self];
     }
 
     /// `seL4_TCB_ReadRegisters`, after suspending the thread if asked to.
     pub async fn tcb_read_registers(self, suspend: bool) -> Result<UserContext> {
-        self.tcb_read_registers_blocking(suspend)
+        by_trap(|| self.tcb_read_registers_blocking(suspend)).await
     }
 
     /// The blocking twin of [`tcb_read_registers`](Self::tcb_read_registers).
     pub fn tcb_read_registers_blocking(self, suspend: bool) -> Result<UserContext> {
         syscall::drain();
         let info = MessageInfo::new(Label::TcbReadRegisters as usize, 0, 2);
-        let reply = direct::exchange(
-            Syscall::Call,
-            self.0,
-            info,
-            &[],
-            &[suspend.into(), CONTEXT_WORDS],
-        );
+        let (_pinned, words) = (self.key().pin()?, [suspend.into(), CONTEXT_WORDS]);
+        // SAFETY: the pinned slot holds a TCB or nothing, and reading registers changes no memory.
+        let reply = unsafe { direct::exchange(Syscall::Call, self.cptr(), info, &[], &words) };
         if reply.info.label() != 0 {
             return Err(direct::error_in(&reply).into());
         }
@@ -133,7 +156,7 @@ impl Tcb {
         registers: &UserContext,
     ) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.tcb_write_registers_blocking(resume, registers) }
+        by_trap(|| unsafe { self.tcb_write_registers_blocking(resume, registers) }).await
     }
 
     /// The blocking twin of [`tcb_write_registers`](Self::tcb_write_registers).
@@ -148,28 +171,25 @@ impl Tcb {
         let mut words = [0; 2 + CONTEXT_WORDS];
         words[..2].copy_from_slice(&[resume.into(), CONTEXT_WORDS]);
         words[2..].copy_from_slice(&registers.to_words());
-        syscall::Invocation {
-            cptr: self.0,
-            label: Label::TcbWriteRegisters,
-            caps: [],
-            words,
-        }
-        .trap()
-        .map(drop)
+        let write = invocations!(@request self, TcbWriteRegisters, [], words, [self]);
+        write.trap().map(drop)
     }
 }
 
 impl DomainSet {
     invocations! {
         /// `seL4_DomainSet_Set`. Our kernel has only domain 0.
-        domain_set / domain_set_blocking(self, domain: u8, thread: Tcb) = self.0, DomainSet, [thread.0], [domain.into()];
+        domain_set / domain_set_blocking(self, domain: u8, thread: Tcb) = self, DomainSet, [thread.cptr()], [domain.into()],
+            uses [self, thread];
 
         /// `seL4_DomainSet_ScheduleConfigure`: sets an entry of the domain schedule. Our kernel has none.
         domain_schedule_configure / domain_schedule_configure_blocking(self, entry: usize, domain: u8, duration: u64) =
-            self.0, DomainScheduleConfigure, [], [entry, domain.into(), duration as usize];
+            self, DomainScheduleConfigure, [], [entry, domain.into(), duration as usize],
+            uses [self];
 
         /// `seL4_DomainSet_ScheduleSetStart`: sets the entry at which the domain schedule starts.
         domain_schedule_set_start / domain_schedule_set_start_blocking(self, entry: usize) =
-            self.0, DomainScheduleSetStart, [], [entry];
+            self, DomainScheduleSetStart, [], [entry],
+            uses [self];
     }
 }

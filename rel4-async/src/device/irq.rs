@@ -1,17 +1,19 @@
 //! Awaiting an interrupt.
 
 use crate::Result;
-use crate::cap::{IrqHandler, Notification, Rights};
-use crate::memory::Slot;
-use crate::runtime::{self, vectors::Claim};
-use crate::thread::{self, Backend};
+use crate::base::task::budget_failure;
+use crate::base::thread;
+use crate::cap::{IrqHandler, Notification, Rights, process};
+use crate::memory::Typed;
+use crate::reactor::{self, vectors::Claim};
+use uintr_rt::Backend;
 
 /// An interrupt source, delivered to the thread that made this. With the `Aia` backend it comes
 /// straight from the device, with no kernel entry.
 pub struct Irq {
     handler: IrqHandler,
     /// What the kernel signals, unless the source is routed.
-    badged: Option<Slot>,
+    badged: Option<Typed<Notification>>,
     needs_ack: bool,
     claim: Claim,
 }
@@ -19,24 +21,30 @@ pub struct Irq {
 impl Irq {
     /// Starts to receive the source, until this is dropped.
     pub async fn new(handler: IrqHandler) -> Result<Self> {
-        let runtime = runtime::current();
+        let reactor = reactor::current();
         let mut irq = Self {
             handler,
             badged: None,
             needs_ack: false,
-            claim: runtime.vectors.claim()?,
+            claim: budget_failure(reactor.vectors.claim()).await?,
         };
-        if runtime.receiver.backend() == Backend::Aia {
+        if reactor.receiver.backend() == Backend::Aia {
             handler
-                .irq_handler_route(thread::tcb(), irq.claim.vector.number())
+                .irq_handler_route(
+                    process::tcb_of(thread::current()),
+                    irq.claim.vector.number(),
+                )
                 .await?;
         } else {
             let badged = irq.badged.insert(
-                Slot::mint(runtime.notification, Rights::WRITE, irq.claim.vector.bit()).await?,
+                Typed::mint(
+                    process::bound_notification(),
+                    Rights::WRITE,
+                    irq.claim.vector.bit(),
+                )
+                .await?,
             );
-            handler
-                .irq_handler_set_notification(Notification(badged.cptr()))
-                .await?;
+            handler.irq_handler_set_notification(**badged).await?;
         }
         // An earlier owner may have left the source masked, or its wire high.
         handler.irq_handler_ack().await?;
@@ -52,9 +60,9 @@ impl Irq {
     /// No interrupt is lost: the next wait gets it.
     pub async fn wait(&mut self) -> Result<()> {
         if core::mem::take(&mut self.needs_ack) {
-            self.handler.irq_handler_ack_blocking()?;
+            budget_failure(self.handler.irq_handler_ack_blocking()).await?;
         }
-        self.claim.rung(&"an interrupt").await;
+        self.claim.wait(&"an interrupt").await;
         self.needs_ack = self.badged.is_some();
         Ok(())
     }

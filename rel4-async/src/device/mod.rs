@@ -9,21 +9,20 @@ mod mmio;
 pub use irq::Irq;
 pub use mmio::Mmio;
 
-use crate::boot::root;
-use crate::cap::{Frame, IrqControl, IrqHandler, Notification, OWN_CNODE, ObjectType, Untyped};
-use crate::lock::Lock;
-use crate::memory::{self, Slot, Slots};
+use crate::base::facts;
+use crate::cap::{Capability, Frame, IRQ_CONTROL, IrqHandler, OWN_CNODE, ObjectType, Untyped};
+use crate::memory::{Slot, Typed};
+use crate::sync::Lock;
 use crate::{Error, Result};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use fdt::Fdt;
-use rel4_sys::boot_info::{BootInfo, slot};
 use rel4_sys::{PAGE_BITS, PAGE_SIZE};
 
 /// Capabilities that the kernel gives out once, kept for every later request.
 struct Capabilities {
-    /// The slot and size of the untyped at each physical address.
-    untypeds: BTreeMap<usize, (usize, usize)>,
+    /// The untyped at each physical address, and its size in bits.
+    untypeds: BTreeMap<usize, (Untyped, usize)>,
     frames: BTreeMap<usize, Frame>,
     handlers: BTreeMap<usize, IrqHandler>,
 }
@@ -34,17 +33,18 @@ static CAPABILITIES: Lock<Capabilities> = Lock::new(Capabilities {
     handlers: BTreeMap::new(),
 });
 
-pub(crate) async fn set_up(boot_info: &BootInfo) -> Result<()> {
-    CAPABILITIES.share(memory::allocate::<Notification>().await?.leak());
-    let devices = boot_info
-        .untyped
-        .range()
-        .zip(&boot_info.untyped_list)
-        .filter(|(_, untyped)| untyped.is_device != 0);
-    let untypeds =
-        devices.map(|(slot, untyped)| (untyped.address, (slot, untyped.size_bits.into())));
-    CAPABILITIES.with(|capabilities| capabilities.untypeds.extend(untypeds));
-    Ok(())
+pub(crate) fn add_untyped(address: usize, untyped: Untyped, bits: usize) {
+    CAPABILITIES.with(|capabilities| capabilities.untypeds.insert(address, (untyped, bits)));
+}
+
+/// Makes the next object from an untyped, in a slot that is kept for good.
+fn retype<T: Capability>(untyped: Untyped, kind: ObjectType, bits: usize, slot: Slot) -> Result<T> {
+    untyped.untyped_retype_blocking(kind, bits, OWN_CNODE, slot.cptr(), 1)?;
+    keep(slot)
+}
+
+fn keep<T: Capability>(slot: Slot) -> Result<T> {
+    Typed::new(slot).map(Typed::leak).ok_or(Error::Stale)
 }
 
 /// A node of the device tree.
@@ -61,7 +61,7 @@ pub struct Device {
 
 /// The devices that are `compatible` with this name, such as `virtio,mmio`.
 pub fn find(compatible: &str) -> Result<Vec<Device>> {
-    let root = root::get_for(format_args!("find the device `{compatible}`"))?;
+    let root = facts::root_for(format_args!("find the device `{compatible}`"))?;
     let tree = Fdt::new(root.device_tree).map_err(|_| Error::NotFound("device tree"))?;
     let nodes = tree.all_nodes().filter(|node| {
         node.compatible()
@@ -84,7 +84,7 @@ pub fn find(compatible: &str) -> Result<Vec<Device>> {
 
 /// The 4 KiB frame of device memory that holds this physical address.
 pub fn frame(address: usize) -> Result<Frame> {
-    root::get_for(format_args!("get the device frame at {address:#x}"))?;
+    facts::root_for(format_args!("get the device frame at {address:#x}"))?;
     let address = address / PAGE_SIZE * PAGE_SIZE;
     CAPABILITIES.with(
         |Capabilities {
@@ -94,27 +94,22 @@ pub fn frame(address: usize) -> Result<Frame> {
                 let around = untypeds
                     .range(..=address)
                     .next_back()
-                    .map(|(&start, &(slot, bits))| (start, slot, bits));
+                    .map(|(&start, &(untyped, bits))| (start, untyped, bits));
                 let around = around.filter(|&(start, _, bits)| {
                     bits >= PAGE_BITS && (address - start) >> bits == 0
                 });
-                let (start, slot, bits) = around.ok_or_else(|| no_device_memory(address))?;
-                let (kind, count) = if bits == PAGE_BITS {
-                    (ObjectType::Page, 1)
-                } else {
-                    (ObjectType::Untyped, 2)
-                };
-                let slots = Slots::new(count)?;
-                let first = slots.range().start;
-                Untyped(slot).untyped_retype_blocking(kind, bits - 1, OWN_CNODE, first, count)?;
-                core::mem::forget(slots);
-                if kind == ObjectType::Page {
-                    frames.insert(address, Frame(first));
-                } else {
-                    untypeds.extend([
-                        (start, (first, bits - 1)),
-                        (start + (1 << (bits - 1)), (first + 1, bits - 1)),
-                    ]);
+                let (start, untyped, bits) = around.ok_or_else(|| no_device_memory(address))?;
+                if bits == PAGE_BITS {
+                    frames.insert(address, retype(untyped, ObjectType::Page, 0, Slot::new()?)?);
+                    continue;
+                }
+                let halves = [
+                    (start, Slot::new()?),
+                    (start + (1 << (bits - 1)), Slot::new()?),
+                ];
+                for (start, half) in halves {
+                    let half = retype(untyped, ObjectType::Untyped, bits - 1, half)?;
+                    untypeds.insert(start, (half, bits - 1));
                 }
             }
             Ok(frames[&address])
@@ -130,14 +125,13 @@ fn no_device_memory(address: usize) -> Error {
 
 /// The handler of an interrupt source.
 pub fn irq_handler(irq: usize) -> Result<IrqHandler> {
-    root::get_for(format_args!("get the handler of interrupt {irq}"))?;
-    let control = IrqControl(slot::IRQ_CONTROL);
+    facts::root_for(format_args!("get the handler of interrupt {irq}"))?;
     CAPABILITIES.with(|Capabilities { handlers, .. }| {
         if let Some(&handler) = handlers.get(&irq) {
             return Ok(handler);
         }
         let slot = Slot::new()?;
-        control.irq_control_get_blocking(irq, slot.path())?;
-        Ok(*handlers.entry(irq).or_insert(IrqHandler(slot.leak())))
+        IRQ_CONTROL.irq_control_get_blocking(irq, slot.path())?;
+        Ok(*handlers.entry(irq).or_insert(keep(slot)?))
     })
 }

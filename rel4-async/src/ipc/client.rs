@@ -1,21 +1,21 @@
 //! The calling end.
 
-use super::call::{Call, ROOM};
-use super::calls::{Calls, Record};
-use super::channel::{Channel, Role};
-use super::wire::ONE_WAY;
-use super::{Buffer, Message, names};
-use crate::broker::protocol::{Offer, Request, Side};
-use crate::{Error, Result};
+use super::link::{self, ClientEnd, Lease};
+use super::names::{self, Awaited};
+use crate::Result;
+use crate::base::task::budget_failure;
+use crate::channel::{self, Buffer, Call, Channel, Message, Side};
+use crate::protocol::{Offer, Request};
+use crate::sync::Permits;
 use alloc::rc::Rc;
 use alloc::string::String;
-use core::cell::RefCell;
 
 /// A connection to a [`Server`](super::Server). Any number of tasks of its thread may call at once.
 ///
 /// Dropping it closes the channel. The server still receives what was sent.
 pub struct Client {
-    pub(super) channel: RefCell<Rc<Channel>>,
+    end: ClientEnd,
+    reconnecting: Permits,
     name: String,
     protocol: u64,
 }
@@ -29,10 +29,11 @@ impl Client {
     }
 
     /// Connects to a server that has this [protocol](super::Options::protocol) number, or fails with
-    /// [`Error::VersionMismatch`].
+    /// [`VersionMismatch`](crate::Error::VersionMismatch).
     pub async fn connect_with(name: &str, protocol: u64) -> Result<Self> {
         Ok(Self {
-            channel: RefCell::new(open(name, protocol).await?),
+            end: open(name, protocol).await?,
+            reconnecting: Permits::new(1),
             name: name.into(),
             protocol,
         })
@@ -41,42 +42,37 @@ impl Client {
     /// Connects again if the channel has closed, waiting for a server if need be. Until then every
     /// call fails, so that no restart of a server goes unnoticed.
     pub async fn reconnect(&self) -> Result<()> {
-        // The caller may have heard of the server's end before this thread's runtime has.
-        super::channels::take_events();
         // Many tasks may notice at once, and one channel serves them all.
-        while self.is_closed() {
-            if let Some(channel) = try_open(&self.name, self.protocol)? {
-                self.channel.replace(channel);
-                break;
-            }
-            names::await_server(&self.name).await;
+        let _turn = self.reconnecting.hold(&"another task to reconnect").await?;
+        // The caller may have heard of the server's end before this thread's runtime has.
+        names::mailbox_for(&self.name)?.take_events().await;
+        if self.is_closed() {
+            self.end.0.swap(&open(&self.name, self.protocol).await?.0);
         }
         Ok(())
     }
 
     /// Whether this end knows that the server is gone.
     pub fn is_closed(&self) -> bool {
-        self.channel.borrow().closed.get()
+        self.end.0.borrow().is_closed()
     }
 
     /// Sends `message`, and overwrites it with the reply. If the channel is full, this first waits its turn.
     ///
-    /// After [`Error::Disconnected`] the server may or may not have acted on the request.
+    /// After [`Disconnected`](crate::Error::Disconnected) the server may or may not have acted on the request.
     ///
     /// # Dropping the future
     /// While it waits for room, nothing has been sent. After that the server still gets the request,
     /// and its reply is dropped, with any buffer or capability in it.
     #[inline(always)]
     pub fn call<'a>(&'a self, message: &'a mut Message) -> impl Future<Output = Result<()>> {
-        Call::new(self, message)
+        Call::new(&self.end.0, message)
     }
 
     /// Sends `message` with no reply. It is done once the message is in the ring, and waits only for
     /// room. If it is dropped before that, nothing has been sent.
     pub async fn send(&self, message: &mut Message) -> Result<()> {
-        let channel = self.channel();
-        channel.calls().room.take(ROOM).await?;
-        channel.request(ONE_WAY, message).map(drop)
+        channel::send(&self.channel(), message).await
     }
 
     /// A buffer of `length` bytes to send on this channel. If there is no room, this waits its turn.
@@ -91,59 +87,39 @@ impl Client {
     }
 
     #[inline]
-    pub(super) fn channel(&self) -> Rc<Channel> {
-        self.channel.borrow().clone()
+    fn channel(&self) -> Rc<Channel> {
+        self.end.0.borrow().clone()
     }
 }
 
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.channel.get_mut().close();
-    }
+/// It is boxed, since tasks that connect are often those that then call in a loop.
+async fn open(name: &str, protocol: u64) -> Result<ClientEnd> {
+    let end = alloc::boxed::Box::pin(find_and_open(name, protocol)).await;
+    budget_failure(end.inspect_err(|error| names::warn("connect to", name, "uses", error))).await
 }
 
-impl Channel {
-    #[inline(always)]
-    pub(super) fn calls(&self) -> &Calls {
-        match &self.role {
-            Role::Client(calls) => calls,
-            Role::Server(_) => unreachable!("a client holds the client's end"),
-        }
-    }
-
-    /// Queues a request for which room has been taken.
-    pub(super) fn request(&self, flags: usize, message: &mut Message) -> Result<&Record> {
-        if self.closed.get() {
-            return Err(Error::Disconnected);
-        }
-        let record = self.calls().take();
-        self.write(record.token(), flags, message)
-            .inspect_err(|_| self.calls().give(record))?;
-        Ok(record)
-    }
-}
-
-async fn open(name: &str, protocol: u64) -> Result<Rc<Channel>> {
-    loop {
-        match try_open(name, protocol)? {
-            Some(channel) => return Ok(channel),
-            None => names::await_server(name).await,
-        }
-    }
-}
-
-/// `None` if no server listens; the broker then rings when one starts to.
-#[inline(never)]
-fn try_open(name: &str, protocol: u64) -> Result<Option<Rc<Channel>>> {
-    let offer: Result<Option<Offer>> = names::ask(name, |thread| Request::Connect {
-        thread,
+async fn find_and_open(name: &str, protocol: u64) -> Result<ClientEnd> {
+    let mailbox = names::mailbox_for(name)?;
+    let request = Request::Connect {
+        thread: mailbox.thread,
         name,
         protocol,
-    });
-    let open = |offer: Offer| {
-        let calls = Calls::new(offer.options.capacity);
-        Channel::open(offer, Side::Client, Role::Client(calls))
     };
-    let channel = offer.and_then(|offer| offer.map(open).transpose());
-    channel.inspect_err(|error| names::warn("connect to", name, "uses", error))
+    let lease = |offer: Result<Option<Offer>>| {
+        (offer.transpose()).map(|offer| offer.map(|offer| Lease::new(offer, Side::Client)))
+    };
+    let mut awaited: Option<Awaited> = None;
+    loop {
+        let listens = mailbox.listens();
+        if let Some(lease) = mailbox.call(&request, lease).await {
+            awaited
+                .iter_mut()
+                .for_each(|awaited| awaited.is_over = true);
+            return link::open_client(mailbox, lease?).await;
+        }
+        let awaited = awaited.get_or_insert_with(|| Awaited::new(mailbox, name));
+        while mailbox.listens() == listens {
+            awaited.next_listener().await;
+        }
+    }
 }

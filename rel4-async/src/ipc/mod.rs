@@ -26,28 +26,14 @@
 //! }
 //! ```
 
-mod buffer;
-mod call;
-mod calls;
-mod channel;
-mod channels;
 mod client;
-mod encoder;
-mod inbox;
-mod layout;
-mod message;
+mod link;
+mod mailbox;
 mod names;
-mod permits;
-mod pool;
 mod server;
-mod wire;
 
-pub use buffer::Buffer;
+pub use crate::channel::{Buffer, Caller, Connection, Message, Options, Request};
 pub use client::Client;
-pub use layout::Options;
-pub use message::Message;
-pub use server::{Caller, Connection, Request, Server};
+pub use server::Server;
 
-pub(crate) use channels::{Channels, follow_broker};
-pub(crate) use layout::Layout;
-pub(crate) use names::NoServer;
+pub(crate) use mailbox::{Mailbox, Registration};

@@ -1,28 +1,68 @@
-//! Asking the broker about a server's name, and saying what went wrong with it.
+//! The names that a thread serves or waits for, and what to say when something is wrong with one.
 
-use crate::broker::link;
-use crate::broker::protocol::{Id, MAX_NAME, Request};
-use crate::{Error, Resource, Result, explain, runtime};
-use alloc::rc::Rc;
-use core::fmt;
-use serde::de::DeserializeOwned;
+use super::Mailbox;
+use crate::base::explain;
+use crate::channel::Inbox;
+use crate::protocol::{Id, MAX_NAME};
+use crate::sync::Permits;
+use crate::{Error, Resource, Result, reactor};
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::rc::{Rc, Weak};
+use core::cell::{Cell, RefCell};
+use core::fmt::{self, Arguments};
+use slab::Slab;
 
-/// Sends the broker a request about the server `name`, made from the calling thread's number.
-pub(super) fn ask<'a, R: DeserializeOwned>(
-    name: &str,
-    request: impl FnOnce(Id) -> Request<'a>,
-) -> Result<R> {
+pub struct Names {
+    pub listeners: RefCell<BTreeMap<Id, Weak<Inbox>>>,
+    /// The tasks that wait for a server to listen, and the names that they want.
+    connecting: Permits,
+    awaited: RefCell<Slab<Rc<str>>>,
+    listens_seen: Cell<usize>,
+}
+
+impl Names {
+    pub fn new() -> Self {
+        Self {
+            listeners: RefCell::default(),
+            connecting: Permits::new(0),
+            awaited: RefCell::default(),
+            listens_seen: Cell::new(0),
+        }
+    }
+
+    /// It is dangling if the server has been dropped.
+    pub fn inbox(&self, listener: Id) -> Weak<Inbox> {
+        (self.listeners.borrow().get(&listener).cloned()).unwrap_or_default()
+    }
+
+    pub fn note_listens(&self, listens: usize) {
+        if self.listens_seen.replace(listens) != listens {
+            self.connecting.give_to_all();
+        }
+    }
+
+    pub fn describe(&self, line: &mut dyn FnMut(Arguments)) {
+        let awaited = self.awaited.borrow();
+        for name in BTreeSet::from_iter(awaited.iter().map(|(_, name)| name)) {
+            line(format_args!("{}", NoServer(name)));
+        }
+    }
+}
+
+/// The calling thread's mailbox, for a request about the server `name`.
+#[track_caller]
+pub fn mailbox_for(name: &str) -> Result<&'static Mailbox> {
     if name.len() > MAX_NAME {
         return Err(Error::InvalidInput("a server's name has at most 64 bytes"));
     }
-    let mailbox = runtime::current().mailbox.as_ref();
-    link::call(&request(mailbox.ok_or(Error::Denied)?.thread))
+    reactor::current();
+    Mailbox::current().ok_or(Error::Denied)
 }
 
 /// Logs why `action` has failed for the server `name`. `permission` is the method of
 /// `process::Builder` that allows it.
 #[cold]
-pub(super) fn warn(action: &str, name: &str, permission: &str, error: &Error) {
+pub fn warn(action: &str, name: &str, permission: &str, error: &Error) {
     match error {
         Error::Denied => explain::warn(format_args!(
             "cannot {action} `{name}`: its parent must start it with `.{permission}({name:?})`"
@@ -36,8 +76,13 @@ pub(super) fn warn(action: &str, name: &str, permission: &str, error: &Error) {
     }
 }
 
+#[cold]
+pub fn warn_of_refusal(error: &Error) {
+    explain::warn(format_args!("a client was turned away: {error}"));
+}
+
 /// Says that nobody listens under this name.
-pub struct NoServer<'a>(pub &'a str);
+struct NoServer<'a>(pub &'a str);
 
 impl fmt::Display for NoServer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -49,29 +94,35 @@ impl fmt::Display for NoServer<'_> {
     }
 }
 
-/// Waits until a server may have started to listen. Meanwhile the report of a stall has the name,
-/// and if a time-out drops this, so has the log.
-pub(super) async fn await_server(name: &str) {
-    struct Waiting {
-        name: Rc<str>,
-        is_over: bool,
-    }
+/// A connect that has found no server. Meanwhile the report of a stall has the name, and if a time-out
+/// drops this, so has the log.
+pub struct Awaited {
+    names: &'static Names,
+    key: usize,
+    pub is_over: bool,
+}
 
-    impl Drop for Waiting {
-        fn drop(&mut self) {
-            if !self.is_over {
-                explain::warn(format_args!("gave up connecting: {}", NoServer(&self.name)));
-            }
+impl Awaited {
+    pub fn new(mailbox: &'static Mailbox, name: &str) -> Self {
+        Self {
+            names: &mailbox.names,
+            key: mailbox.names.awaited.borrow_mut().insert(name.into()),
+            is_over: false,
         }
     }
 
-    let mut waiting = Waiting {
-        name: name.into(),
-        is_over: false,
-    };
-    runtime::current()
-        .channels
-        .next_listener(&waiting.name)
-        .await;
-    waiting.is_over = true;
+    /// Waits until a server may have started to listen.
+    pub async fn next_listener(&self) {
+        let label = &"a server to listen under the name";
+        _ = self.names.connecting.take(label).await;
+    }
+}
+
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        let name = self.names.awaited.borrow_mut().remove(self.key);
+        if !self.is_over {
+            explain::warn(format_args!("gave up connecting: {}", NoServer(&name)));
+        }
+    }
 }

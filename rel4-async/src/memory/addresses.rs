@@ -1,35 +1,43 @@
 //! The virtual addresses that the SDK hands out.
 
-use super::store::{self, Release};
-use crate::lock::Lock;
+use super::tables::map_small_tables;
+use super::{SDK_BASE, store};
+use crate::base::slots;
+use crate::sync::Lock;
+use crate::syscall::Release;
 use crate::{Error, Resource, Result};
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use core::ops::Range;
 use rel4_sys::label::Label;
 
-/// The SDK keeps its heap, stacks and other mappings from this address up.
-pub const SDK_BASE: usize = 0x8_0000_0000;
 pub const HEAP: Range<usize> = SDK_BASE..0x10_0000_0000;
-const REGIONS: Range<usize> = HEAP.end..0x3f_0000_0000;
+const REGIONS: Range<usize> = HEAP.end..slots::ADDRESS;
 
-pub(super) static ADDRESSES: Lock<Addresses> = Lock::new(Addresses {
-    top: REGIONS.start,
-    holes: BTreeMap::new(),
-});
+static ADDRESSES: Lock<Addresses> = Lock::new(Addresses::new());
 
-/// First fit, so that page tables are used again.
-pub(super) struct Addresses {
+/// Best fit, and the lowest of equals, so that page tables are used again.
+struct Addresses {
     top: usize,
     /// The start and the length of each free range below `top`. No two touch.
     holes: BTreeMap<usize, usize>,
+    /// The same, as length and start.
+    by_length: BTreeSet<(usize, usize)>,
 }
 
 impl Addresses {
+    const fn new() -> Self {
+        Self {
+            top: REGIONS.start,
+            holes: BTreeMap::new(),
+            by_length: BTreeSet::new(),
+        }
+    }
+
     fn take(&mut self, length: usize) -> Option<usize> {
-        if let Some((&start, &hole)) = self.holes.iter().find(|&(_, &hole)| hole >= length) {
-            self.holes.remove(&start);
+        if let Some(&(hole, start)) = self.by_length.range((length, 0)..).next() {
+            self.remove_hole(start);
             if hole > length {
-                self.holes.insert(start + length, hole - length);
+                self.add_hole(start + length, hole - length);
             }
             return Some(start);
         }
@@ -41,23 +49,30 @@ impl Addresses {
     }
 
     fn give(&mut self, mut start: usize, length: usize) {
-        let end = start + length + self.holes.remove(&(start + length)).unwrap_or(0);
+        let end = start + length + self.remove_hole(start + length).unwrap_or(0);
         if let Some((&before, &hole)) = self.holes.range(..start).next_back()
             && before + hole == start
         {
-            self.holes.remove(&before);
+            self.remove_hole(before);
             start = before;
         }
         if end == self.top {
             self.top = start;
         } else {
-            self.holes.insert(start, end - start);
+            self.add_hole(start, end - start);
         }
     }
-}
 
-pub(super) fn give(start: usize, length: usize) {
-    ADDRESSES.with(|addresses| addresses.give(start, length));
+    fn add_hole(&mut self, start: usize, length: usize) {
+        self.holes.insert(start, length);
+        self.by_length.insert((length, start));
+    }
+
+    fn remove_hole(&mut self, start: usize) -> Option<usize> {
+        let length = self.holes.remove(&start)?;
+        self.by_length.remove(&(length, start));
+        Some(length)
+    }
 }
 
 /// Addresses with page tables under them. They are used again once the syscalls queued before the
@@ -80,7 +95,7 @@ impl Region {
             length,
             guard,
         };
-        super::map_tables(region.start, length).await?;
+        map_small_tables(region.start, length).await?;
         Ok(region)
     }
 
@@ -91,12 +106,13 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        let release = Release::Addresses {
-            start: self.start - self.guard,
-            length: self.length + self.guard,
+        let give_back = |[start, length]: [usize; 2]| ADDRESSES.with(|all| all.give(start, length));
+        let taken = [self.start - self.guard, self.length + self.guard];
+        // SAFETY: the addresses are this owner's. Slot 0 is always empty: the request only marks a
+        // place in the queue.
+        unsafe {
+            store::clean_up(Label::CNodeDelete, 0).detach(Release::new(give_back, taken, true))
         };
-        // Slot 0 is always empty: the request only marks a place in the queue.
-        store::clean_up(Label::CNodeDelete, 0).detach(release);
     }
 }
 
@@ -106,10 +122,7 @@ mod tests {
 
     #[test]
     fn holes_are_reused_and_merge_back() {
-        let mut addresses = Addresses {
-            top: REGIONS.start,
-            holes: BTreeMap::new(),
-        };
+        let mut addresses = Addresses::new();
         let [first, second, third, fourth] =
             [1, 2, 3, 4].map(|length| addresses.take(length).unwrap());
         addresses.give(first, 1);

@@ -1,96 +1,216 @@
 //! Any number of owned 4 KiB frames, mapped and unmapped as one batch.
 
-use super::PAGE_SIZE;
 use super::object::Objects;
-use crate::cap::{Frame, Rights, VSpace, VmAttributes};
+use super::slot_pool::{SlotList, User};
+use super::{PAGE_SIZE, store};
+use crate::base::slots::table;
+use crate::cap::{Capability, Frame, Rights, VSpace, VmAttributes};
 use crate::syscall::{Batch, Invocation};
 use crate::{Error, Resource, Result};
 use alloc::vec::Vec;
 use core::pin::{Pin, pin};
+use rel4_sys::boot_info::slot::CNODE;
 use rel4_sys::label::Label;
 
-/// This many frames come from one retype, and so lie at consecutive physical addresses.
+/// This many frames come from one block, and so lie at consecutive physical addresses.
 pub const RUN: usize = 64;
 
-#[derive(Debug)]
+const DATA: (Rights, VmAttributes) = (Rights::READ_WRITE, VmAttributes::EXECUTE_NEVER);
+
+/// The methods that take an address space need one that outlives their future.
+#[derive(Debug, Default)]
 pub struct Frames {
     runs: Vec<Objects>,
 }
 
-impl Frames {
-    pub async fn new(pages: usize) -> Result<Self> {
-        super::store::check_frames(pages)?;
-        let mut runs = Vec::new();
-        runs.try_reserve_exact(pages.div_ceil(RUN))
-            .map_err(|_| Error::OutOf(Resource::Memory))?;
-        for first in (0..pages).step_by(RUN) {
-            runs.push(Objects::frames((pages - first).min(RUN)).await?);
+/// As many frames as the largest free block has, up to `pages` and to [`RUN`].
+pub async fn largest_run(pages: usize) -> Result<Objects> {
+    let mut count = 1 << pages.min(RUN).ilog2();
+    loop {
+        match Objects::frames(count).await {
+            Err(Error::OutOf(_)) if count > 1 => count /= 2,
+            outcome => return outcome,
         }
-        Ok(Self { runs })
+    }
+}
+
+/// Adds the mapping of one of the SDK's frames to a batch.
+///
+/// # Safety
+/// The caller owns the frame's slot. If that has been mapped before, it has been unmapped since.
+#[inline]
+pub unsafe fn map_one(
+    batch: Pin<&Batch>,
+    frame: usize,
+    vspace: VSpace,
+    address: usize,
+    (rights, attributes): (Rights, VmAttributes),
+) {
+    let words = [address, rights.bits(), attributes.bits()];
+    // SAFETY: the kernel puts a frame that is not mapped only where there is no page.
+    batch.submit(unsafe { Invocation::new(frame, Label::PageMap, [vspace.cptr()], words) });
+}
+
+/// Adds the mapping of `frames` as data, from `address` up. Returns the address after them.
+///
+/// # Safety
+/// As for [`map_one`].
+#[inline]
+pub unsafe fn map_data(
+    batch: Pin<&Batch>,
+    frames: impl Iterator<Item = usize>,
+    vspace: VSpace,
+    address: usize,
+) -> usize {
+    frames.fold(address, |address, frame| {
+        // SAFETY: the caller's promise is the same.
+        unsafe { map_one(batch, frame, vspace, address, DATA) };
+        address.wrapping_add(PAGE_SIZE)
+    })
+}
+
+impl Frames {
+    /// Frames of which each [`RUN`] from the start are physically consecutive.
+    pub async fn new(pages: usize) -> Result<Self> {
+        Self::collect(pages, |left| Objects::frames(left.min(RUN))).await
     }
 
-    pub fn get(&self, page: usize) -> Frame {
-        Frame(self.runs[page / RUN].slots().start + page % RUN)
+    /// Frames from any blocks.
+    pub async fn scattered(pages: usize) -> Result<Self> {
+        Self::collect(pages, largest_run).await
     }
 
-    #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = Frame> {
-        self.runs.iter().flat_map(Objects::slots).map(Frame)
+    async fn collect<F>(mut pages: usize, run: impl Fn(usize) -> F) -> Result<Self>
+    where
+        F: Future<Output = Result<Objects>>,
+    {
+        store::check_frames(pages)?;
+        let mut frames = Self::default();
+        while pages != 0 {
+            frames.reserve(pages.div_ceil(RUN))?;
+            let run = run(pages).await?;
+            pages -= run.len();
+            frames.runs.push(run);
+        }
+        Ok(frames)
     }
 
-    /// Adds the mapping of one frame to a batch.
-    #[inline]
-    pub fn map_one(
-        batch: Pin<&Batch>,
-        frame: Frame,
-        vspace: VSpace,
-        address: usize,
-        rights: Rights,
-        attributes: VmAttributes,
-    ) {
-        let words = [address, rights.bits(), attributes.bits()];
-        batch.submit(Invocation {
-            cptr: frame.0,
-            label: Label::PageMap,
-            caps: [vspace.0],
-            words,
+    fn reserve(&mut self, runs: usize) -> Result<()> {
+        (self.runs.try_reserve_exact(runs)).map_err(|_| Error::OutOf(Resource::Memory))
+    }
+
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(Objects::len).sum()
+    }
+
+    /// Makes sure that [`append`](Self::append) of `more` will not allocate.
+    pub fn reserve_for(&mut self, more: &Self) -> Result<()> {
+        self.reserve(more.runs.len())
+    }
+
+    pub fn append(&mut self, mut more: Self) {
+        self.runs.append(&mut more.runs);
+    }
+
+    /// Frees the blocks that hold none of the first `pages` frames.
+    pub fn truncate(&mut self, pages: usize) {
+        let mut end = 0;
+        self.runs.retain(|run| {
+            end += run.len();
+            end - run.len() < pages
         });
     }
 
-    /// Maps the frames as data, from `address` up.
+    /// One frame of those from [`new`](Self::new).
+    ///
+    /// # Safety
+    /// The handle is not checked, so it is used only while the frames live. It gives access to their
+    /// memory, and must not reach the program.
+    pub unsafe fn get(&self, page: usize) -> Frame {
+        let slot = self.runs[page / RUN].slots().nth(page % RUN);
+        // SAFETY: the caller keeps the handle to itself.
+        unsafe { Frame::from_cptr(slot.expect("the page is one of these")) }
+    }
+
     #[inline]
-    pub async fn map(&self, vspace: VSpace, mut address: usize) -> Result<()> {
+    fn slots(&self) -> impl Iterator<Item = usize> {
+        self.runs.iter().flat_map(Objects::slots)
+    }
+
+    /// Maps the frames as data, from `address` up.
+    ///
+    /// # Safety
+    /// None of them is mapped.
+    #[inline]
+    pub async unsafe fn map(&self, vspace: VSpace, mut address: usize) -> Result<()> {
         let batch = pin!(Batch::new());
         for run in &self.runs {
-            for slot in run.slots() {
-                Self::map_one(
-                    batch.as_ref(),
-                    Frame(slot),
-                    vspace,
-                    address,
-                    Rights::READ_WRITE,
-                    VmAttributes::EXECUTE_NEVER,
-                );
-                address += PAGE_SIZE;
+            // SAFETY: the slots are this owner's, and the caller says that none is mapped.
+            address = unsafe { map_data(batch.as_ref(), run.slots(), vspace, address) };
+        }
+        batch.into_ref().finish().await.map(drop)
+    }
+
+    /// The same, with the rights and attributes that `access` gives for each address.
+    ///
+    /// # Safety
+    /// None of them is mapped.
+    pub async unsafe fn map_with(
+        &self,
+        vspace: VSpace,
+        start: usize,
+        access: impl Fn(usize) -> (Rights, VmAttributes),
+    ) -> Result<()> {
+        let batch = pin!(Batch::new());
+        for (frame, address) in self.slots().zip((start..).step_by(PAGE_SIZE)) {
+            // SAFETY: the slots are this owner's, and the caller says that none is mapped.
+            unsafe { map_one(batch.as_ref(), frame, vspace, address, access(address)) };
+        }
+        batch.into_ref().finish().await.map(drop)
+    }
+
+    /// # Safety
+    /// No reference into the frames is in use.
+    #[inline]
+    pub async unsafe fn unmap(&self) -> Result<()> {
+        let batch = pin!(Batch::new());
+        for run in &self.runs {
+            for frame in run.slots() {
+                // SAFETY: the slot is this owner's, and the caller has no reference into the page.
+                let unmap = unsafe { Invocation::new(frame, Label::PageUnmap, [], []) };
+                batch.as_ref().submit(unmap);
             }
         }
         batch.into_ref().finish().await.map(drop)
     }
 
-    /// Unmaps the frames. The caller must hold no reference into them.
-    #[inline]
-    pub async fn unmap(&self) -> Result<()> {
-        let batch = pin!(Batch::new());
-        for run in &self.runs {
-            for cptr in run.slots() {
-                batch.as_ref().submit(Invocation {
-                    cptr,
-                    label: Label::PageUnmap,
-                    caps: [],
-                    words: [],
-                });
-            }
+    /// Maps copies of the frames as data, from `address` up.
+    ///
+    /// # Safety
+    /// In this process, nobody makes a reference to their bytes but for atomics.
+    pub async unsafe fn share(&self, vspace: VSpace, address: usize) -> Result<SharedFrames> {
+        let copies = SharedFrames(store::take_slots(User::Sdk, self.len())?);
+        let (batch, depth) = (pin!(Batch::new()), usize::BITS as usize);
+        for (copy, frame) in copies.0.iter(table()).zip(self.slots()) {
+            let words = [copy, depth, frame, depth, Rights::READ_WRITE.bits()];
+            // SAFETY: both slots have their owners here, and the caller allows the alias.
+            let copy = unsafe { Invocation::new(CNODE, Label::CNodeCopy, [CNODE], words) };
+            batch.as_ref().submit(copy);
         }
-        batch.into_ref().finish().await.map(drop)
+        // SAFETY: a new copy is not mapped.
+        unsafe { map_data(batch.as_ref(), copies.0.iter(table()), vspace, address) };
+        batch.into_ref().finish().await?;
+        Ok(copies)
+    }
+}
+
+/// Mapped copies of frames, which are unmapped when this is dropped.
+#[derive(Debug)]
+pub struct SharedFrames(SlotList);
+
+impl Drop for SharedFrames {
+    fn drop(&mut self) {
+        // SAFETY: the slots are this owner's, which outlives each use of the pages.
+        (self.0.iter(table())).for_each(|slot| unsafe { store::free_slot(slot) });
     }
 }

@@ -1,23 +1,28 @@
-//! The global allocator. It grows by traps, since an allocation cannot await, and never shrinks.
-#![allow(unsafe_code)]
+//! The global allocator. It gets memory by traps, since an allocation cannot await.
+//!
+//! Small blocks come from one arena, which never shrinks. A large block that does not fit there gets
+//! [pages of its own](super::large_blocks), and gives them back.
 
 use super::addresses::HEAP as ADDRESSES;
-use super::frames::RUN;
-use super::object::Objects;
-use super::{PAGE_SIZE, complete_tables};
-use crate::cap::{Frame, OWN_VSPACE, Rights};
-use crate::lock::Lock;
-use crate::{Error, Resource, Result, blocking};
+use super::frames::{self, RUN};
+use super::{PAGE_SIZE, complete_tables, large_blocks, store};
+use crate::base::context;
+use crate::cap::OWN_VSPACE;
+use crate::sync::Lock;
+use crate::syscall::{Batch, blocking};
+use crate::{Error, Resource, Result};
 use core::alloc::{GlobalAlloc, Layout};
+use core::pin::pin;
 use core::ptr::{self, NonNull};
 use rlsf::Tlsf;
 
+/// The arena grows by this much at a time, and a block of this size is large.
 const STEP: usize = RUN * PAGE_SIZE;
 
 /// With size classes for the whole address space, or `Tlsf` would not merge the steps it grows by.
-pub(super) static HEAP: Lock<Tlsf<'static, u64, u16, 60, 16>> = Lock::new(Tlsf::new());
-/// Where the heap ends. Held while it grows, so that other threads can go on allocating.
-pub(super) static END: Lock<usize> = Lock::new(ADDRESSES.start);
+static ARENA: Lock<Tlsf<'static, u64, u16, 60, 16>> = Lock::new(Tlsf::new());
+/// Where the arena ends. Held while it grows by a step, so that other threads can go on allocating.
+static END: Lock<usize> = Lock::new(ADDRESSES.start);
 
 struct Heap;
 
@@ -25,75 +30,150 @@ struct Heap;
 #[cfg_attr(not(target_os = "none"), expect(dead_code))]
 static ALLOCATOR: Heap = Heap;
 
-// SAFETY: `Tlsf` hands out disjoint blocks of memory that nothing else uses, and the lock
-// serialises it.
+fn is_large(layout: Layout) -> bool {
+    layout.size() >= STEP && layout.align() <= PAGE_SIZE
+}
+
+fn is_in_arena(block: *mut u8) -> bool {
+    ADDRESSES.contains(&block.addr())
+}
+
+// SAFETY: `Tlsf` hands out disjoint blocks of memory that nothing else uses, and the lock serialises
+// it. A large block is the start of pages that only it has.
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        loop {
-            if let Some(block) = HEAP.with(|heap| heap.allocate(layout)) {
-                crate::stats::count_allocation(layout.size());
-                return block.as_ptr();
-            }
-            if !grow_for(layout) {
-                return ptr::null_mut();
-            }
-        }
+        allocate(layout, false)
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        allocate(layout, true)
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        crate::stats::count_release(layout.size());
-        // SAFETY: the caller got `block` from `alloc`, with this alignment.
-        HEAP.with(|heap| unsafe { heap.deallocate(NonNull::new_unchecked(block), layout.align()) });
+        count_release(layout.size());
+        // SAFETY: the caller got `block` from this allocator, with this layout.
+        unsafe {
+            if is_in_arena(block) {
+                ARENA.with(|arena| arena.deallocate(NonNull::new_unchecked(block), layout.align()));
+            } else {
+                large_blocks::free(block, layout.size());
+            }
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller got `block` from this allocator, with this layout, and has checked `size`.
+        unsafe {
+            let wanted = Layout::from_size_align_unchecked(size, layout.align());
+            if !is_in_arena(block) && is_large(wanted) {
+                let resized = large_blocks::resize(block, layout.size(), size);
+                return counted(resized.inspect(|_| count_release(layout.size())), size);
+            }
+            let moved = self.alloc(wanted);
+            if !moved.is_null() {
+                ptr::copy_nonoverlapping(block, moved, size.min(layout.size()));
+                self.dealloc(block, layout);
+            }
+            moved
+        }
     }
 }
 
-/// Makes room for an allocation, or keeps the reason for the panic that usually follows.
-#[cold]
-fn grow_for(layout: Layout) -> bool {
-    // A good fit needs a block one size class up, which is at most a sixteenth larger.
-    let bytes = (layout.size() + layout.size() / 8).saturating_add(layout.align() + PAGE_SIZE);
-    let context = crate::runtime::context();
-    let keep =
-        |&error: &Error| (context.heap_failure).set(Some((context.allocations.get(), error)));
-    grow_heap(bytes).inspect_err(keep).is_ok()
+#[inline]
+fn allocate(layout: Layout, zeroed: bool) -> *mut u8 {
+    let block = from_arena(layout, zeroed).map_or_else(|| allocate_more(layout, zeroed), Ok);
+    counted(block, layout.size())
 }
 
-/// Adds at least `bytes` to the heap.
+#[inline]
+fn from_arena(layout: Layout, zeroed: bool) -> Option<*mut u8> {
+    let block = ARENA.with(|arena| arena.allocate(layout))?.as_ptr();
+    if zeroed {
+        // SAFETY: the new block has this many bytes.
+        unsafe { block.write_bytes(0, layout.size()) };
+    }
+    Some(block)
+}
+
 #[cold]
-pub fn grow_heap(bytes: usize) -> Result<()> {
+fn allocate_more(layout: Layout, zeroed: bool) -> Result<*mut u8> {
+    if is_large(layout) {
+        return large_blocks::allocate(layout.size(), zeroed);
+    }
     // A request that cannot be met must not turn all remaining memory into heap.
-    let steps = bytes.div_ceil(STEP);
-    super::store::check_frames(steps * RUN)?;
+    if layout.align() > PAGE_SIZE {
+        store::check_frames(layout.size().saturating_add(layout.align()) / PAGE_SIZE)?;
+    }
+    loop {
+        grow_by_step(RUN)?;
+        if let Some(block) = from_arena(layout, zeroed) {
+            return Ok(block);
+        }
+    }
+}
+
+/// Counts a new block, or keeps the reason for the panic that usually follows a failure.
+#[inline]
+fn counted(block: Result<*mut u8>, bytes: usize) -> *mut u8 {
+    let context = context();
+    match block {
+        Ok(block) => {
+            context.heap_bytes.update(|net| net + bytes as i64);
+            context.allocations.update(|count| count + 1);
+            block
+        }
+        Err(error) => {
+            (context.heap_failure).set(Some((context.allocations.get(), error)));
+            ptr::null_mut()
+        }
+    }
+}
+
+#[inline]
+fn count_release(bytes: usize) {
+    context().heap_bytes.update(|net| net - bytes as i64);
+}
+
+/// Adds at least `bytes` to the arena.
+pub fn grow_heap(bytes: usize) -> Result<()> {
+    let mut pages = bytes.div_ceil(STEP) * RUN;
+    store::check_frames(pages)?;
+    while pages != 0 {
+        pages -= grow_by_step(pages)?;
+    }
+    Ok(())
+}
+
+/// Adds up to `pages` to the arena, and returns how many.
+fn grow_by_step(pages: usize) -> Result<usize> {
     END.with(|end| {
-        (0..steps).try_for_each(|_| {
-            blocking(map_step(*end))?;
-            let step = NonNull::new(ptr::slice_from_raw_parts_mut(*end as *mut u8, STEP))
-                .expect("the heap is above 0");
-            // SAFETY: the step is newly mapped for good, right after the heap's earlier memory.
-            HEAP.with(|heap| unsafe {
-                if *end == ADDRESSES.start {
-                    heap.insert_free_block_ptr(step);
-                } else {
-                    heap.append_free_block_ptr(step);
-                }
-            });
-            *end += STEP;
-            Ok(())
-        })
+        let pages = blocking(map_step(*end, pages))?;
+        let step = ptr::slice_from_raw_parts_mut(*end as *mut u8, pages * PAGE_SIZE);
+        let step = NonNull::new(step).expect("the heap is above 0");
+        // SAFETY: the step is newly mapped for good, right after the arena's earlier memory.
+        ARENA.with(|arena| unsafe {
+            if *end == ADDRESSES.start {
+                arena.insert_free_block_ptr(step);
+            } else {
+                arena.append_free_block_ptr(step);
+            }
+        });
+        *end += pages * PAGE_SIZE;
+        Ok(pages)
     })
 }
 
-async fn map_step(start: usize) -> Result<()> {
+async fn map_step(start: usize, pages: usize) -> Result<usize> {
     if start + STEP > ADDRESSES.end {
         return Err(Error::OutOf(Resource::Addresses));
     }
-    complete_tables(OWN_VSPACE, start..start + STEP, |table| _ = table.leak()).await?;
-    let frames = Objects::frames(RUN).await?;
-    for (slot, address) in frames.slots().zip((start..).step_by(PAGE_SIZE)) {
-        Frame(slot).page_map_blocking(OWN_VSPACE, address, Rights::READ_WRITE)?;
-    }
-    core::mem::forget(frames);
-    Ok(())
+    // SAFETY: the tables are kept for good.
+    unsafe { complete_tables(OWN_VSPACE, start..start + STEP, |table| _ = table.leak()) }?;
+    let (frames, batch) = (frames::largest_run(pages).await?, pin!(Batch::new()));
+    // SAFETY: the frames are new, and their owner is here.
+    unsafe { frames::map_data(batch.as_ref(), frames.slots(), OWN_VSPACE, start) };
+    batch.into_ref().finish().await?;
+    Ok(core::mem::ManuallyDrop::new(frames).len())
 }

@@ -1,8 +1,11 @@
 //! Owned memory in this address space.
-#![allow(unsafe_code)]
 
-use super::{Frames, PAGE_SIZE, Region, SDK_BASE, map_tables};
-use crate::cap::{Frame, OWN_VSPACE};
+use super::tables::map_small_tables;
+use super::{Frames, PAGE_SIZE, Region, SDK_BASE};
+use crate::base::slots::{Handle, Key};
+use crate::base::task::budget_failure;
+use crate::cap::sealed::Sealed;
+use crate::cap::{Capability, Frame, OWN_VSPACE};
 use crate::{Error, KernelError, Resource, Result};
 use core::ops::{Deref, DerefMut};
 
@@ -24,7 +27,7 @@ pub struct Mapping(Unmapped);
 
 /// Maps `length` zeroed bytes, rounded up to whole pages, at an address of the SDK's choice.
 pub async fn map(length: usize) -> Result<Mapping> {
-    map_guarded(length, 0).await
+    budget_failure(map_guarded(length, 0).await).await
 }
 
 /// Like [`map`], above `guard` bytes that stay unmapped.
@@ -44,6 +47,10 @@ pub async fn map_guarded(length: usize, guard: usize) -> Result<Mapping> {
 /// Maps `length` zeroed bytes, rounded up to whole pages, at `address`, making page tables as
 /// needed. If any of the pages is in use, the error is `DeleteFirst` and nothing stays mapped.
 pub async fn map_range(address: usize, length: usize) -> Result<Mapping> {
+    budget_failure(map_at(address, length).await).await
+}
+
+async fn map_at(address: usize, length: usize) -> Result<Mapping> {
     if address == 0 || !address.is_multiple_of(PAGE_SIZE) {
         return Err(Error::InvalidInput(
             "the address must be a multiple of 4096 above 0",
@@ -55,7 +62,7 @@ pub async fn map_range(address: usize, length: usize) -> Result<Mapping> {
         ));
     }
     let (frames, length) = frames_for(length).await?;
-    map_tables(address, length).await?;
+    map_small_tables(address, length).await?;
     Unmapped {
         frames,
         _region: None,
@@ -85,7 +92,8 @@ impl Unmapped {
     /// Maps the frames again, where they were: one `page_map` for each. An error frees them.
     #[inline]
     pub async fn map(self) -> Result<Mapping> {
-        self.frames.map(OWN_VSPACE, self.address).await?;
+        // SAFETY: the frames of an `Unmapped` are not mapped.
+        unsafe { self.frames.map(OWN_VSPACE, self.address) }.await?;
         Ok(Mapping(self))
     }
 
@@ -103,7 +111,8 @@ impl Mapping {
     /// Unmaps the frames and keeps them: one `page_unmap` for each.
     #[inline]
     pub async fn unmap(self) -> Result<Unmapped> {
-        self.0.frames.unmap().await?;
+        // SAFETY: each reference into the pages borrows `self`, which this consumes.
+        unsafe { self.0.frames.unmap() }.await?;
         Ok(self.0)
     }
 
@@ -115,13 +124,23 @@ impl Mapping {
     /// The physical address of the byte at `offset`, for a device's DMA.
     pub async fn physical_address(&self, offset: usize) -> Result<usize> {
         if offset >= self.0.length {
-            return Err(Error::InvalidInput("the offset lies outside the mapping"));
+            let outside = Error::InvalidInput("the offset lies outside the mapping");
+            return budget_failure(Err(outside)).await;
         }
-        Ok(self.frame(offset / PAGE_SIZE).page_get_address().await? + offset % PAGE_SIZE)
+        // SAFETY: the handle stays here. With its key, the slot is pinned while the request is queued,
+        // also if this future is leaked and the mapping then dropped.
+        let frame = unsafe {
+            let slot = self.frames().get(offset / PAGE_SIZE).cptr();
+            Frame::from_handle(Handle::new(
+                slot,
+                Key::of_content(slot).ok_or(Error::Stale)?,
+            ))
+        };
+        Ok(frame.page_get_address().await? + offset % PAGE_SIZE)
     }
 
-    pub(crate) fn frame(&self, page: usize) -> Frame {
-        self.0.frames.get(page)
+    pub(crate) fn frames(&self) -> &Frames {
+        &self.0.frames
     }
 }
 

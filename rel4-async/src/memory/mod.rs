@@ -9,10 +9,12 @@
 //! # Addresses
 //! The SDK uses the program's image, a few pages after it, and everything from [`SDK_BASE`] up.
 //! The rest is for [`map_range`] and raw mappings.
+#![allow(unsafe_code)]
 
 mod addresses;
 mod frames;
 mod heap;
+mod large_blocks;
 mod mapping;
 mod object;
 mod slot;
@@ -21,7 +23,7 @@ mod store;
 mod tables;
 mod untyped;
 
-pub use addresses::SDK_BASE;
+pub use crate::cap::leaf_tables::SDK_BASE;
 pub use mapping::{Mapping, Unmapped, map, map_range};
 pub use object::{Owned, allocate, allocate_cnode, allocate_large_frame, allocate_untyped};
 pub use rel4_sys::PAGE_SIZE;
@@ -30,25 +32,10 @@ pub use store::{Usage, usage};
 pub use tables::map_tables;
 
 pub(crate) use addresses::Region;
-pub(crate) use frames::Frames;
+pub(crate) use frames::{Frames, SharedFrames};
 pub(crate) use heap::grow_heap;
 pub(crate) use mapping::map_guarded;
 pub(crate) use object::allocate_for_sdk;
-pub(crate) use slot::{Slots, kind_of};
-pub(crate) use slot_pool::MAX_SLOTS;
-pub(crate) use store::{Release, add_slots, add_untyped};
+pub(crate) use slot::Typed;
+pub(crate) use store::{set_up, spare};
 pub(crate) use tables::complete_tables;
-
-use crate::Result;
-use crate::cap::Notification;
-
-/// Makes the allocators ready for a second thread.
-pub(crate) async fn share_between_threads() -> Result<()> {
-    let notification = async || Ok::<_, crate::Error>(allocate::<Notification>().await?.leak());
-    store::STORE.share(notification().await?);
-    addresses::ADDRESSES.share(notification().await?);
-    tables::COMPLETE.share(notification().await?);
-    heap::HEAP.share(notification().await?);
-    heap::END.share(notification().await?);
-    Ok(())
-}

@@ -1,36 +1,12 @@
 //! Owned capability slots.
 
 use super::slot_pool::User;
-use super::store::{self, Release};
-use crate::cap::{self, CapKind, Capability, Path, Rights};
-use crate::{Result, syscall};
-use core::ops::Range;
-use rel4_sys::label::Label;
-use rel4_sys::trap;
-
-/// Consecutive slots of the SDK's, which are emptied and freed on drop.
-#[derive(Debug)]
-pub struct Slots(Range<usize>);
-
-impl Slots {
-    pub fn new(count: usize) -> Result<Self> {
-        store::take_slots(User::Sdk, count).map(|first| Self(first..first + count))
-    }
-
-    pub fn range(&self) -> Range<usize> {
-        self.0.clone()
-    }
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        self.range().for_each(free);
-    }
-}
-
-fn free(slot: usize) {
-    store::clean_up(Label::CNodeDelete, slot).detach(Release::Slot(slot));
-}
+use super::store;
+use crate::base::slots::{self, Handle, Key};
+use crate::base::task::budget_failure;
+use crate::cap::{CapKind, Capability, Path, Rights};
+use crate::{Error, Result, syscall};
+use core::ops::Deref;
 
 /// A slot of this process's CSpace. Dropping it deletes the capability in it, if any.
 #[derive(Debug)]
@@ -39,24 +15,30 @@ pub struct Slot(usize);
 impl Slot {
     /// An empty slot.
     pub fn new() -> Result<Self> {
-        store::take_slots(User::Program, 1).map(Self)
+        Self::for_user(User::Program)
     }
 
-    /// An empty slot that no stale capability of the program names.
+    /// An empty slot that may be one of those that the program cannot have.
     pub(crate) fn for_sdk() -> Result<Self> {
-        store::take_slots(User::Sdk, 1).map(Self)
+        Self::for_user(User::Sdk)
+    }
+
+    fn for_user(user: User) -> Result<Self> {
+        let slot = store::take_slots(user, 1)?.first();
+        slots::issue(slot);
+        Ok(Self(slot))
     }
 
     /// A slot with a copy of `cap` that has at most `rights`.
     pub async fn copy(cap: impl Capability, rights: Rights) -> Result<Self> {
-        let slot = Self::new()?;
+        let slot = budget_failure(Self::new()).await?;
         slot.path().cnode_copy(cap.path(), rights).await?;
         Ok(slot)
     }
 
     /// A slot with a copy of an endpoint or notification capability that has `badge`.
     pub async fn mint(cap: impl Capability, rights: Rights, badge: usize) -> Result<Self> {
-        let slot = Self::new()?;
+        let slot = budget_failure(Self::new()).await?;
         slot.path().cnode_mint(cap.path(), rights, badge).await?;
         Ok(slot)
     }
@@ -66,19 +48,34 @@ impl Slot {
         self.0
     }
 
-    /// The slot, for the CNode calls.
+    /// The slot, for the CNode calls. The path stays valid until the slot is dropped.
     pub fn path(&self) -> Path {
-        Path::own(self.0)
+        // SAFETY: a `Slot` holds only what its owner has put there.
+        unsafe { Path::of_owner(self.0) }
     }
 
     /// The kind of capability in it. This asks the kernel.
     pub fn kind(&self) -> CapKind {
-        kind_of(self.0)
+        syscall::kind_of(self.0)
     }
 
-    /// The capability in it, if that is of kind `T`. This asks the kernel.
+    /// The capability in it, if that is of kind `T`. This asks the kernel. The result is stale once the
+    /// slot is dropped or filled again.
     pub fn get<T: Capability>(&self) -> Option<T> {
-        (self.kind() == T::KIND).then(|| cap::typed(self.0))
+        // SAFETY: a `Slot` holds only what its owner has put there.
+        unsafe { Self::get_at(self.0) }
+    }
+
+    /// [`get`](Self::get) for a slot that is kept for good.
+    ///
+    /// # Safety
+    /// The program may use whatever is in the slot.
+    pub(crate) unsafe fn get_at<T: Capability>(slot: usize) -> Option<T> {
+        // A fill that this thread has queued must be over.
+        syscall::reclaim();
+        let handle = Handle::new(slot, Key::of_content(slot)?);
+        // SAFETY: the key was made before the kind was read, so a later fill makes the handle stale.
+        (syscall::kind_of(slot) == T::KIND).then(|| unsafe { T::from_handle(handle) })
     }
 
     /// Keeps the slot for good, and returns its address.
@@ -89,11 +86,54 @@ impl Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        free(self.0);
+        slots::expire(self.0);
+        // SAFETY: the slot is this owner's, and whatever maps a frame from a `Slot` owns that `Slot`.
+        unsafe { store::free_slot(self.0) };
     }
 }
 
-pub fn kind_of(cptr: usize) -> CapKind {
-    syscall::drain();
-    CapKind::from_raw(trap::identify(cptr)).unwrap_or(CapKind::Null)
+/// A slot of the SDK's with a capability of known kind, to which it dereferences.
+#[derive(Debug)]
+pub struct Typed<T> {
+    cap: T,
+    slot: Slot,
+}
+
+impl<T: Capability> Typed<T> {
+    /// A copy of `cap` that has at most `rights`.
+    pub async fn copy(cap: T, rights: Rights) -> Result<Self> {
+        Self::mint(cap, rights, 0).await
+    }
+
+    /// The same with a badge or a guard. With 0 it keeps the one that it has.
+    pub async fn mint(cap: T, rights: Rights, data: usize) -> Result<Self> {
+        let slot = budget_failure(Slot::for_sdk()).await?;
+        match data {
+            0 => slot.path().cnode_copy(cap.path(), rights).await?,
+            _ => slot.path().cnode_mint(cap.path(), rights, data).await?,
+        }
+        let key = Key::of_content(slot.0).ok_or(Error::Stale)?;
+        // SAFETY: a copy is of its source's kind.
+        let cap = unsafe { T::from_handle(Handle::new(slot.0, key)) };
+        Ok(Self { cap, slot })
+    }
+
+    /// `None` if the slot holds no `T`.
+    pub fn new(slot: Slot) -> Option<Self> {
+        slot.get().map(|cap| Self { cap, slot })
+    }
+
+    /// Keeps the slot for good.
+    pub fn leak(self) -> T {
+        self.slot.leak();
+        self.cap
+    }
+}
+
+impl<T> Deref for Typed<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.cap
+    }
 }

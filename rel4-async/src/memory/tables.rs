@@ -1,62 +1,76 @@
 //! Page tables, made as they are needed.
-#![allow(unsafe_code)]
 
-use super::{Owned, SDK_BASE, allocate_for_sdk};
-use crate::cap::{OWN_VSPACE, ObjectType, PageTable, VSpace};
-use crate::lock::Lock;
+use super::{Owned, allocate_for_sdk};
+use crate::base::task::consume_budget;
+use crate::cap::leaf_tables::{self, SPAN};
+use crate::cap::{OWN_VSPACE, PageTable, VSpace};
+use crate::syscall::blocking;
 use crate::{Error, Result};
-use alloc::collections::BTreeSet;
 use core::ops::Range;
 use rel4_sys::USER_TOP;
 use rel4_sys::error::KernelError;
 
-/// The addresses that one last-level table covers.
-const SPAN: usize = 1 << ObjectType::MegaPage.size_bits(0);
-
-/// The spans of this address space that are known to have their tables.
-pub(super) static COMPLETE: Lock<BTreeSet<usize>> = Lock::new(BTreeSet::new());
-
-/// Makes the page tables for 4 KiB frames in these addresses of this process. They stay for good.
+/// Makes the page tables for frames in these addresses of this process. They stay for good.
+///
+/// Each aligned 2 MiB that the range covers can then take frames of 4 KiB or one large frame,
+/// whichever is mapped there first. Call this again to have small frames where a large one has been.
 pub async fn map_tables(address: usize, length: usize) -> Result<()> {
+    make_tables(address, length, false).await
+}
+
+/// Like [`map_tables`], for 4 KiB frames only.
+pub(super) async fn map_small_tables(address: usize, length: usize) -> Result<()> {
+    make_tables(address, length, true).await
+}
+
+async fn make_tables(address: usize, length: usize, only_small: bool) -> Result<()> {
+    if !only_small {
+        consume_budget().await;
+    }
     let end = address.checked_add(length).filter(|&end| end <= USER_TOP);
     let end = end.ok_or(Error::InvalidInput("the addresses lie above user space"))?;
-    for span in spans(address..end) {
-        if !COMPLETE.with(|complete| complete.contains(&span)) {
-            let mut made_any = false;
-            complete_tables(OWN_VSPACE, span..span + 1, |table| {
-                table.leak();
-                made_any = true;
-            })
-            .await?;
-            // What was in place already may be the program's large frame or table, which can go.
-            if made_any || span >= SDK_BASE {
-                COMPLETE.with(|complete| complete.insert(span));
-            }
+    for (number, span) in spans(address..end).enumerate() {
+        if number != 0 {
+            consume_budget().await;
         }
+        let is_covered = address <= span && span + SPAN <= end;
+        leaf_tables::ensure(span, only_small || !is_covered, || {
+            let mut last = None;
+            let keep = |table: Owned<PageTable>| last = Some(table.leak());
+            // SAFETY: the tables are kept for good.
+            unsafe { complete_tables(OWN_VSPACE, span..span + 1, keep) }?;
+            Ok(last)
+        })?;
     }
     Ok(())
 }
 
 /// Makes the missing tables for `addresses` in any address space, and hands each one to `keep`.
-pub async fn complete_tables(
+///
+/// It traps: a future that was dropped half way would take away a table that another task has found
+/// in place.
+///
+/// # Safety
+/// If the address space is this process's, `keep` keeps the tables for good.
+pub unsafe fn complete_tables(
     vspace: VSpace,
     addresses: Range<usize>,
     mut keep: impl FnMut(Owned<PageTable>),
 ) -> Result<()> {
-    for span in spans(addresses) {
-        loop {
-            let table = allocate_for_sdk::<PageTable>().await?;
-            // By trap: were the future dropped in between, it would take away a table that another
-            // task has found in place.
-            // SAFETY: callers keep the tables of this process for good.
-            match unsafe { table.page_table_map_blocking(vspace, span) } {
-                Ok(()) => keep(table),
-                Err(Error::Kernel(KernelError::DeleteFirst)) => break,
-                Err(error) => return Err(error),
+    blocking(async {
+        for span in spans(addresses) {
+            loop {
+                let table = allocate_for_sdk::<PageTable>().await?;
+                // SAFETY: the caller keeps the tables of this process for good.
+                match unsafe { table.page_table_map_blocking(vspace, span) } {
+                    Ok(()) => keep(table),
+                    Err(Error::Kernel(KernelError::DeleteFirst)) => break,
+                    Err(error) => return Err(error),
+                }
             }
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 fn spans(addresses: Range<usize>) -> impl Iterator<Item = usize> {

@@ -2,82 +2,47 @@
 //!
 //! An untyped can be reused only when all that was made from it is gone, so sharing one between
 //! objects would let one survivor pin the rest. Here a block is halved until it fits, except that
-//! small blocks are cut 32 at a time. Halves are joined again only when something runs out, since
+//! small blocks are cut 32 at a time. Parts are joined again only when something runs out, since
 //! that costs a revoke, and on seL4 the zeroing of the whole parent.
 //!
-//! The heap grows through this allocator, so it keeps its records in a fixed table.
+//! A block is named by its slot. The heap grows through this allocator, so a block's record is its
+//! entry in the slot table.
 
+use super::slot_pool::{SlotList, SlotPool, User};
 use crate::{Error, Resource, Result};
+use core::sync::atomic::Ordering::Relaxed;
 use rel4_sys::object::MAX_UNTYPED_BITS;
 
-const MAX_SPLITS: usize = 4096;
 const FAN_OUT_BITS: usize = 5;
 /// Larger blocks are only halved, so that large requests still find room.
 const SLAB_BITS: usize = 17;
 
 /// The kernel operations that the tree needs.
 pub trait Splitter {
-    /// Cuts the untyped in `slot` into `count` of `bits` each, and returns the first one's slot.
-    fn split(&mut self, slot: usize, bits: usize, count: usize) -> Result<usize>;
-    /// Undoes a split.
-    fn join(&mut self, slot: usize, first_part: usize, count: usize);
-}
-
-/// An untyped capability: one part of a split.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Block {
-    split: u16,
-    part: u8,
-}
-
-/// Record 0 is never used, so that 0 can end a list and the table starts as zeroed memory.
-#[derive(Clone, Copy)]
-struct Split {
-    first_slot: u32,
-    free_parts: u32,
-    /// Split 0 for memory that the process was born with.
-    parent: Block,
-    bits: u8,
-    parts: u8,
-    /// The list of splits of this size that have a free part, or of unused records.
-    next: u16,
-    previous: u16,
-}
-
-impl Split {
-    const UNUSED: Self = Self {
-        first_slot: 0,
-        free_parts: 0,
-        parent: Block { split: 0, part: 0 },
-        bits: 0,
-        parts: 0,
-        next: 0,
-        previous: 0,
-    };
-
-    fn is_joinable(&self) -> bool {
-        self.parent.split != 0 && self.free_parts.count_ones() == self.parts.into()
-    }
+    /// Cuts a free block into `parts` of `bits` each, or leaves it whole.
+    fn split(&mut self, block: usize, bits: usize, parts: SlotList) -> Result<()>;
+    /// Undoes a split whose parts are all free.
+    fn join(&mut self, block: usize);
 }
 
 pub struct Tree {
-    splits: [Split; MAX_SPLITS],
-    with_free_parts: [u16; MAX_UNTYPED_BITS + 1],
-    last_record: u16,
-    unused_records: u16,
+    pub slots: SlotPool,
+    /// The free blocks of each size.
+    free: [SlotList; MAX_UNTYPED_BITS + 1],
     free_bytes: usize,
     parts: usize,
+    /// How many splits have only free parts.
+    joinable: usize,
 }
 
 impl Tree {
-    pub const fn new() -> Self {
+    pub fn new(slots: SlotPool) -> Self {
         Self {
-            splits: [Split::UNUSED; MAX_SPLITS],
-            with_free_parts: [0; MAX_UNTYPED_BITS + 1],
-            last_record: 0,
-            unused_records: 0,
+            slots,
+            free: [SlotList::default(); _],
             free_bytes: 0,
             parts: 0,
+            joinable: 0,
         }
     }
 
@@ -90,179 +55,156 @@ impl Tree {
         self.parts
     }
 
-    pub fn slot(&self, block: Block) -> usize {
-        self.splits[usize::from(block.split)].first_slot as usize + usize::from(block.part)
-    }
-
-    pub fn bits(&self, block: Block) -> usize {
-        self.splits[usize::from(block.split)].bits.into()
-    }
-
     /// Adds memory that the process was born with.
-    pub fn add(&mut self, slot: usize, bits: usize) {
-        self.record(Split::UNUSED.parent, slot, bits, 1);
-        self.free_bytes += 1 << bits;
+    pub fn add(&mut self, block: usize, bits: usize) {
+        self.describe(block, bits, 0);
+        self.give(block);
     }
 
     /// Takes a block of exactly `bits`.
-    pub fn take(&mut self, bits: usize, kernel: &mut impl Splitter) -> Result<Block> {
+    pub fn take(&mut self, bits: usize, kernel: &mut impl Splitter) -> Result<usize> {
         let mut size = (bits..=MAX_UNTYPED_BITS)
-            .find(|&size| self.with_free_parts[size] != 0)
+            .find(|&size| self.free[size].len() != 0)
             .ok_or(Error::OutOf(Resource::Memory))?;
         while size > bits {
-            if self.unused_records == 0 && usize::from(self.last_record) == MAX_SPLITS - 1 {
-                return Err(Error::OutOf(Resource::Slots));
-            }
             let step = if size <= SLAB_BITS && size - bits <= FAN_OUT_BITS {
                 size - bits
             } else {
                 1
             };
-            let parent = self.take_part(size);
+            self.split(size, step, kernel)?;
             size -= step;
-            let first_slot = kernel
-                .split(self.slot(parent), size, 1 << step)
-                .inspect_err(|_| self.free_part(parent))?;
-            self.record(parent, first_slot, size, 1 << step);
-            self.parts += 1 << step;
         }
         self.free_bytes -= 1 << bits;
-        Ok(self.take_part(bits))
+        Ok(self.pop(bits))
     }
 
     /// Takes back a block that has been revoked.
-    pub fn give(&mut self, block: Block) {
-        self.free_bytes += 1 << self.bits(block);
-        self.free_part(block);
+    pub fn give(&mut self, block: usize) {
+        self.free_bytes += 1 << self.slots.table()[block].bits.load(Relaxed);
+        self.push(block);
     }
 
     /// Undoes every split whose parts are all free.
     pub fn join_all(&mut self, kernel: &mut impl Splitter) {
-        for mut index in 1..=self.last_record {
-            while let split = self.splits[usize::from(index)]
-                && split.is_joinable()
-            {
-                kernel.join(
-                    self.slot(split.parent),
-                    split.first_slot as usize,
-                    split.parts.into(),
-                );
-                self.parts -= usize::from(split.parts);
-                self.unlink(index);
-                self.splits[usize::from(index)] = Split {
-                    next: self.unused_records,
-                    ..Split::UNUSED
+        let table = self.slots.table();
+        for size in 0..self.free.len() {
+            if self.joinable == 0 {
+                return;
+            }
+            for block in core::mem::take(&mut self.free[size]).iter(table) {
+                let Some(parent) = self.parent(block).filter(|&own| self.is_joinable(own)) else {
+                    self.free[size].push(table, block);
+                    continue;
                 };
-                self.unused_records = index;
-                self.free_part(split.parent);
-                index = split.parent.split;
+                // The slot is emptied below, with the last part, before anyone can take it.
+                self.slots.give(SlotList::of_one(block));
+                self.parts -= 1;
+                table[parent].free_parts.fetch_sub(1, Relaxed);
+                if table[parent].parts.fetch_sub(1, Relaxed) == 1 {
+                    kernel.join(parent);
+                    self.joinable -= 1;
+                    self.push(parent);
+                }
             }
         }
     }
 
-    fn record(&mut self, parent: Block, first_slot: usize, bits: usize, parts: u8) {
-        let index = match self.unused_records {
-            0 => {
-                self.last_record += 1;
-                self.last_record
-            }
-            index => {
-                self.unused_records = self.splits[usize::from(index)].next;
-                index
-            }
-        };
-        let free_parts = u32::MAX >> (u32::BITS - u32::from(parts));
-        self.splits[usize::from(index)] = Split {
-            first_slot: first_slot as u32,
-            free_parts,
-            parent,
-            bits: bits as u8,
-            parts,
-            ..Split::UNUSED
-        };
-        self.link(index);
-    }
-
-    fn take_part(&mut self, bits: usize) -> Block {
-        let index = self.with_free_parts[bits];
-        let split = &mut self.splits[usize::from(index)];
-        let part = split.free_parts.trailing_zeros() as u8;
-        split.free_parts &= !(1 << part);
-        if split.free_parts == 0 {
-            self.unlink(index);
+    fn split(&mut self, bits: usize, step: usize, kernel: &mut impl Splitter) -> Result<()> {
+        let parts = self.slots.take(User::Sdk, 1 << step);
+        let parts = parts.ok_or(Error::OutOf(Resource::Slots))?;
+        let (table, block) = (self.slots.table(), self.pop(bits));
+        kernel.split(block, bits - step, parts).inspect_err(|_| {
+            self.push(block);
+            self.slots.give(parts);
+        })?;
+        table[block].parts.store(1 << step, Relaxed);
+        self.parts += parts.len();
+        for part in parts.iter(table) {
+            self.describe(part, bits - step, block);
+            self.push(part);
         }
-        Block { split: index, part }
+        Ok(())
     }
 
-    fn free_part(&mut self, block: Block) {
-        if self.splits[usize::from(block.split)].free_parts == 0 {
-            self.link(block.split);
+    fn describe(&self, block: usize, bits: usize, parent: usize) {
+        let entry = &self.slots.table()[block];
+        entry.bits.store(bits as u8, Relaxed);
+        entry.parent.store(parent as u32, Relaxed);
+    }
+
+    fn parent(&self, block: usize) -> Option<usize> {
+        Some(self.slots.table()[block].parent.load(Relaxed) as usize).filter(|&slot| slot != 0)
+    }
+
+    fn is_joinable(&self, block: usize) -> bool {
+        let entry = &self.slots.table()[block];
+        entry.free_parts.load(Relaxed) == entry.parts.load(Relaxed)
+    }
+
+    fn push(&mut self, block: usize) {
+        let table = self.slots.table();
+        self.free[usize::from(table[block].bits.load(Relaxed))].push(table, block);
+        if let Some(parent) = self.parent(block) {
+            table[parent].free_parts.fetch_add(1, Relaxed);
+            self.joinable += usize::from(self.is_joinable(parent));
         }
-        self.splits[usize::from(block.split)].free_parts |= 1 << block.part;
     }
 
-    fn link(&mut self, index: u16) {
-        let split = &mut self.splits[usize::from(index)];
-        let next = core::mem::replace(&mut self.with_free_parts[usize::from(split.bits)], index);
-        (split.previous, split.next) = (0, next);
-        self.splits[usize::from(next)].previous = index;
-    }
-
-    fn unlink(&mut self, index: u16) {
-        let Split {
-            previous,
-            next,
-            bits,
-            ..
-        } = self.splits[usize::from(index)];
-        match previous {
-            0 => self.with_free_parts[usize::from(bits)] = next,
-            _ => self.splits[usize::from(previous)].next = next,
+    fn pop(&mut self, bits: usize) -> usize {
+        let table = self.slots.table();
+        let block = self.free[bits].pop(table).expect("the size has a block");
+        if let Some(parent) = self.parent(block) {
+            self.joinable -= usize::from(self.is_joinable(parent));
+            table[parent].free_parts.fetch_sub(1, Relaxed);
         }
-        self.splits[usize::from(next)].previous = previous;
+        block
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use alloc::{boxed::Box, vec, vec::Vec};
+    use crate::base::slots::Entry;
+    use crate::memory::slot_pool::tests::pool;
+    use alloc::{collections::BTreeMap, vec::Vec};
     use core::ops::Range;
     use proptest::prelude::*;
 
+    const SLOTS: usize = 4000;
+
     /// The addresses that each slot's untyped covers.
-    struct Ranges(Vec<Range<usize>>);
+    struct Ranges(BTreeMap<usize, Range<usize>>, &'static [Entry]);
 
     impl Splitter for Ranges {
-        fn split(&mut self, slot: usize, bits: usize, count: usize) -> Result<usize> {
-            let whole = self.0[slot].clone();
-            assert_eq!(whole.len(), count << bits);
-            let first = self.0.len();
-            self.0.extend(
-                whole
-                    .step_by(1 << bits)
-                    .map(|start| start..start + (1 << bits)),
-            );
-            Ok(first)
+        fn split(&mut self, block: usize, bits: usize, parts: SlotList) -> Result<()> {
+            let whole = self.0[&block].clone();
+            assert_eq!(whole.len(), parts.len() << bits);
+            for (slot, start) in parts.iter(self.1).zip(whole.step_by(1 << bits)) {
+                assert_eq!(self.0.insert(slot, start..start + (1 << bits)), None);
+            }
+            Ok(())
         }
 
-        fn join(&mut self, _: usize, first_part: usize, count: usize) {
-            self.0[first_part..first_part + count].fill(0..0);
+        fn join(&mut self, block: usize) {
+            let whole = self.0[&block].clone();
+            (self.0).retain(|_, part| part.len() >= whole.len() || !whole.contains(&part.start));
         }
     }
 
     proptest! {
         #[test]
         fn blocks_never_overlap_and_all_come_back(steps in prop::collection::vec((0..8, 4..20usize), 0..300)) {
-            let (mut tree, mut kernel) = (Box::new(Tree::new()), Ranges(vec![0..1 << 21; 1]));
-            tree.add(0, 21);
-            let mut held: Vec<(Block, Range<usize>)> = Vec::new();
+            let mut tree = Tree::new(pool(2..SLOTS));
+            let mut kernel = Ranges(BTreeMap::from([(1, 0..1 << 21)]), tree.slots.table());
+            tree.add(1, 21);
+            let mut held: Vec<(usize, Range<usize>)> = Vec::new();
             for (action, bits) in steps {
                 match action {
                     0 => tree.join_all(&mut kernel),
                     1..=3 if !held.is_empty() => tree.give(held.swap_remove(bits % held.len()).0),
                     _ => if let Ok(block) = tree.take(bits, &mut kernel) {
-                        let range = kernel.0[tree.slot(block)].clone();
+                        let range = kernel.0[&block].clone();
                         prop_assert_eq!(range.len(), 1 << bits);
                         prop_assert!(held.iter().all(|(_, other)| other.end <= range.start || range.end <= other.start));
                         held.push((block, range));
@@ -273,7 +215,7 @@ mod tests {
             }
             held.into_iter().for_each(|(block, _)| tree.give(block));
             tree.join_all(&mut kernel);
-            prop_assert_eq!(tree.parts(), 0);
+            prop_assert_eq!((tree.parts(), tree.slots.free()), (0, SLOTS - 2));
             prop_assert!(tree.take(21, &mut kernel).is_ok());
         }
     }

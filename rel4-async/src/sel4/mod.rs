@@ -4,11 +4,10 @@
 //! [`Server`] answers blocking clients from a task, and [`AsyncNotification`] awaits signals.
 
 mod endpoint;
-mod message;
 mod notification;
 mod server;
 
-pub use endpoint::reply_blocking;
-pub use message::Message;
+pub use crate::cap::endpoint::reply_blocking;
+pub use crate::cap::message::Message;
 pub use notification::AsyncNotification;
 pub use server::{Request, Server, UNANSWERED};

@@ -1,9 +1,11 @@
 //! Awaiting a plain notification.
+#![allow(unsafe_code)]
 
 use crate::Result;
-use crate::cap::{Notification, Rights};
-use crate::memory::Slot;
-use crate::runtime::{self, vectors::Claim};
+use crate::base::task::{budget_failure, consume_budget};
+use crate::cap::{Capability, Notification, Rights, process};
+use crate::memory::Typed;
+use crate::reactor::{self, vectors::Claim};
 use crate::thread::{Builder, Native};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -24,8 +26,8 @@ pub struct AsyncNotification {
     // First, so that the helper is stopped before what it uses goes.
     _helper: Native,
     /// A slot of its own, which no other object can come to fill while the helper waits on it.
-    _source: Slot,
-    _doorbell: Slot,
+    _source: Typed<Notification>,
+    _doorbell: Typed<Notification>,
     signals: Arc<Signals>,
     claim: Claim,
 }
@@ -33,26 +35,29 @@ pub struct AsyncNotification {
 impl AsyncNotification {
     /// Starts to take the signals, until this or the notification is dropped.
     pub async fn new(notification: Notification) -> Result<Self> {
-        let runtime = runtime::current();
-        let claim = runtime.vectors.claim()?;
-        let doorbell = Slot::mint(runtime.notification, Rights::WRITE, claim.vector.bit()).await?;
-        let source = Slot::copy(notification, Rights::READ).await?;
-        let notification = Notification(source.cptr());
+        let claim = budget_failure(reactor::current().vectors.claim()).await?;
+        let bound = process::bound_notification();
+        let doorbell = Typed::mint(bound, Rights::WRITE, claim.vector.bit()).await?;
+        let source = Typed::copy(notification, Rights::READ).await?;
+        // SAFETY: the two slots stay as they are until the helper has been stopped.
+        let [notification, to_task] =
+            [&source, &doorbell].map(|cap| unsafe { Notification::from_cptr(cap.cptr()) });
         let signals = Arc::new(Signals::default());
-        let (ring, shared) = (Notification(doorbell.cptr()), signals.clone());
+        let shared = signals.clone();
         let forward = move || {
             match notification.wait_blocking() {
                 0 => shared.unbadged.store(true, SeqCst),
                 badge => _ = shared.badges.fetch_or(badge, SeqCst),
             }
-            ring.signal();
+            to_task.signal();
         };
         let mut helper = Builder::new()
             .name("notification helper")
             .stack(12 * 1024)
             .build()
             .await?;
-        helper.repeat(Box::new(forward)).await?;
+        // SAFETY: `forward` makes two traps on unchecked handles, and changes atomics.
+        unsafe { helper.repeat(Box::new(forward)) }.await?;
         Ok(Self {
             _helper: helper,
             _source: source,
@@ -67,6 +72,7 @@ impl AsyncNotification {
     /// # Dropping the future
     /// No signal is lost: the next wait gets it.
     pub async fn wait(&mut self) -> usize {
+        consume_budget().await;
         loop {
             let (unbadged, badges) = (
                 self.signals.unbadged.swap(false, SeqCst),
@@ -75,7 +81,7 @@ impl AsyncNotification {
             if unbadged || badges != 0 {
                 return badges;
             }
-            self.claim.rung(&"a notification").await;
+            self.claim.wait(&"a notification").await;
         }
     }
 }

@@ -3,16 +3,17 @@
 //! A helper thread receives, saves each caller's reply capability in a slot, and queues the message.
 
 use super::Message;
-use crate::cap::{Endpoint, Notification, Rights};
-use crate::memory::{self, Owned, Slot};
+use crate::base::task::consume_budget;
+use crate::cap::endpoint::GONE;
+use crate::cap::{CapKind, Capability, Endpoint, Notification, Rights, process};
+use crate::memory::{self, Owned, Slot, Typed};
+use crate::sync::Notify;
+use crate::syscall::kind_of;
 use crate::thread::{Builder, Native};
-use crate::{Result, runtime};
+use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::future::poll_fn;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
-use core::task::Poll;
-use futures_util::task::AtomicWaker;
 use rel4_sys::syscall::Syscall;
 use rtrb::{Consumer, Producer, RingBuffer};
 
@@ -26,12 +27,12 @@ const STOP: usize = usize::MAX;
 const ROOM: usize = STOP - 1;
 
 struct Shared {
-    task: AtomicWaker,
+    has_message: Notify,
     wants_room: AtomicBool,
     /// Bound to the helper, so that a signal ends its `seL4_Recv` as well as its wait for room.
     bound: Owned<Notification>,
-    stop: Slot,
-    room: Slot,
+    stop: Typed<Notification>,
+    room: Typed<Notification>,
 }
 
 type Incoming = Result<(Message, Request)>;
@@ -47,16 +48,16 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts to receive, until this is dropped. The endpoint must outlive it, and no client may
-    /// have one of the two highest badges.
+    /// Starts to receive, until this is dropped. No client may have one of the two highest badges.
     pub async fn new(endpoint: Endpoint) -> Result<Self> {
+        let endpoint = Typed::copy(endpoint, Rights::all()).await?;
         let bound = memory::allocate::<Notification>().await?;
         let (stop, room) = (
-            Slot::mint(*bound, Rights::WRITE, STOP).await?,
-            Slot::mint(*bound, Rights::WRITE, ROOM).await?,
+            Typed::mint(*bound, Rights::WRITE, STOP).await?,
+            Typed::mint(*bound, Rights::WRITE, ROOM).await?,
         );
         let shared = Arc::new(Shared {
-            task: AtomicWaker::new(),
+            has_message: Notify::new(),
             wants_room: AtomicBool::new(false),
             bound,
             stop,
@@ -64,15 +65,16 @@ impl Server {
         });
         let (producer, queue) = RingBuffer::new(BACKLOG);
         let for_helper = shared.clone();
-        let receive = move || receive(endpoint, producer, &for_helper);
-        let helper = Builder::new()
+        let receive = move || {
+            receive(*endpoint, producer, &for_helper);
+            for_helper.has_message.notify_one();
+        };
+        let mut helper = Builder::new()
             .name("endpoint helper")
             .stack(60 * 1024)
             .build()
             .await?;
-        helper
-            .info()
-            .tcb
+        process::tcb_of(helper.record())
             .tcb_bind_notification(*shared.bound)
             .await?;
         helper.start(Box::new(receive))?;
@@ -83,21 +85,30 @@ impl Server {
         })
     }
 
-    /// Waits for the next message, and puts it in `message`.
+    /// Waits for the next message, and puts it in `message`. Once the endpoint has been destroyed or
+    /// revoked, this gives [`Error::Disconnected`].
     ///
     /// # Dropping the future
     /// No message is lost.
     pub async fn recv(&mut self, message: &mut Message) -> Result<Request> {
-        let next = poll_fn(|task| {
-            self.shared.task.register(task.waker());
-            runtime::note_wait(&"a message on an endpoint");
-            self.queue.pop().map_or(Poll::Pending, Poll::Ready)
-        });
-        let incoming = next.await;
+        consume_budget().await;
+        let incoming = loop {
+            let has_ended = self.queue.is_abandoned();
+            match self.queue.pop() {
+                Ok(incoming) => break incoming,
+                Err(_) if has_ended => return Err(Error::Disconnected),
+                Err(_) => {
+                    self.shared
+                        .has_message
+                        .wait(&"a message on an endpoint")
+                        .await
+                }
+            }
+        };
         // Pairs with the fence in `receive`: it sees the room, or this sees that it wants some.
         fence(SeqCst);
         if self.shared.wants_room.swap(false, SeqCst) {
-            Notification(self.shared.room.cptr()).signal();
+            self.shared.room.signal();
         }
         let request;
         (*message, request) = incoming?;
@@ -107,8 +118,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        Notification(self.shared.stop.cptr()).signal();
-        // The endpoint may go next, and a helper that had yet to receive on it would fault.
+        self.shared.stop.signal();
+        // Callers that come from now on must find no receiver.
         self.helper.wait_for_end();
     }
 }
@@ -130,8 +141,11 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
             Ok((caller, capability)) => {
                 let mut message = Message::new();
                 message.receive_capability_in(capability.path());
-                let badge = endpoint.recv_blocking(&mut message);
+                let badge = endpoint.recv_unless_gone(Syscall::Recv, &mut message);
                 match badge {
+                    0 if message.label == GONE && kind_of(endpoint.cptr()) == CapKind::Null => {
+                        return;
+                    }
                     STOP => return,
                     ROOM => continue,
                     _ => message.forget_receive_slot(),
@@ -149,7 +163,7 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
             Err(error) => Err(error),
         };
         _ = queue.push(incoming);
-        shared.task.wake();
+        shared.has_message.notify_one();
     }
 }
 
@@ -185,7 +199,11 @@ impl Request {
 
     fn send(&mut self, message: &Message) {
         if let Some(caller) = self.caller.take() {
-            message.send(Syscall::Send, caller.cptr());
+            #[allow(unsafe_code)]
+            // SAFETY: the slot is private, and `save_caller` has left a reply capability there, or nothing.
+            unsafe {
+                message.send(Syscall::Send, caller.cptr());
+            }
         }
     }
 }

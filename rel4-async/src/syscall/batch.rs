@@ -1,60 +1,102 @@
 //! What a task waits on: one or more invocations, and the first error among them.
 //!
-//! The queue points at a batch from `submit` until its last answer. A batch that is dropped sooner
-//! has its requests carried out on the spot, so nothing is left to happen behind its owner's back.
+//! The queue points at a batch from `submit` until its last answer, or until the batch is dropped.
 
-use super::{Completion, Invocation, queue};
-use crate::runtime::{self, context};
-use crate::{Error, Result};
+use super::queue::{Action, Queue};
+use super::{Checked, Invocation, Prepare};
+use crate::base::context;
+use crate::base::task::executor;
+use crate::sync::Completion;
+use crate::{Error, Result, reactor};
 use core::cell::Cell;
 use core::future::poll_fn;
-use core::marker::PhantomPinned;
 use core::pin::Pin;
+use core::ptr::NonNull;
 use core::task::{Poll, Waker};
-use rel4_sys::error::KernelError;
 
 pub struct Batch {
-    unanswered: Cell<usize>,
+    /// Its state is the number of unanswered requests.
+    completion: Completion<usize>,
     /// The first word of the last answer.
     word: Cell<usize>,
-    error: Cell<Option<KernelError>>,
-    waker: Cell<Option<Waker>>,
-    /// Set when a trap has served a task, which must still give its peers their turn.
+    error: Cell<Option<Error>>,
+    /// Set when a task was served without waiting. It must still give the others their turn.
     must_yield: Cell<bool>,
-    _pinned: PhantomPinned,
 }
 
 impl Batch {
     #[inline]
     pub fn new() -> Self {
         Self {
-            unanswered: Cell::new(0),
+            completion: Completion::new(0),
             word: Cell::new(0),
             error: Cell::new(None),
-            waker: Cell::new(None),
             must_yield: Cell::new(false),
-            _pinned: PhantomPinned,
         }
     }
 
+    /// Adds an invocation on the SDK's own slots.
     #[inline(always)]
     pub fn submit<const CAPS: usize, const WORDS: usize>(
         self: Pin<&Self>,
         invocation: Invocation<CAPS, WORDS>,
     ) {
-        self.unanswered.set(self.unanswered.get() + 1);
-        match queue() {
-            Some(queue) => queue.push(&invocation, Completion::Batch(self.get_ref())),
-            None => self.trap(invocation),
+        match Queue::active() {
+            Some(queue) => queue.push(&invocation, Action::Complete(self.expect(), <_>::default())),
+            None => self.trap(move || invocation.trap()),
+        }
+    }
+
+    /// Adds an invocation on a program's handles. `queue` is the active one.
+    #[inline(always)]
+    pub(super) fn submit_checked<const CAPS: usize, const WORDS: usize, const KEYS: usize>(
+        self: Pin<&Self>,
+        queue: Option<&Queue>,
+        request: &Checked<CAPS, WORDS, KEYS, impl Prepare>,
+    ) {
+        let Some(queue) = queue else {
+            return self.trap(|| request.trap());
+        };
+        if !request.has_one_key() {
+            return self.submit_with_all_pins(queue, request);
+        }
+        match request.pin_first() {
+            Ok(pinned) => queue.push(&request.invocation, Action::Complete(self.expect(), pinned)),
+            Err(error) => self.end_at_once(Err(error)),
         }
     }
 
     #[inline(never)]
-    fn trap<const CAPS: usize, const WORDS: usize>(&self, invocation: Invocation<CAPS, WORDS>) {
-        super::drain();
-        self.complete(invocation.invoke());
-        self.must_yield
-            .set(!context().blocking.get() && context().runtime.get().is_some());
+    fn submit_with_all_pins<const CAPS: usize, const WORDS: usize, const KEYS: usize>(
+        self: Pin<&Self>,
+        queue: &Queue,
+        request: &Checked<CAPS, WORDS, KEYS, impl Prepare>,
+    ) {
+        match request.pin_all() {
+            Ok(pins) => queue.push(
+                &request.invocation,
+                Action::Unpin(Some(self.expect()), pins),
+            ),
+            Err(error) => self.end_at_once(Err(error)),
+        }
+    }
+
+    /// Counts one more answer to come.
+    #[inline(always)]
+    fn expect(self: Pin<&Self>) -> NonNull<Self> {
+        self.completion.state.update(|unanswered| unanswered + 1);
+        NonNull::from_ref(&self)
+    }
+
+    #[inline(never)]
+    fn trap(&self, trap: impl FnOnce() -> Result<usize>) {
+        self.end_at_once(trap());
+    }
+
+    #[cold]
+    fn end_at_once(&self, answer: Result<usize>) {
+        self.record(answer);
+        (self.must_yield).set(!context().blocking.get() && reactor::try_current().is_some());
     }
 
     /// Waits for every answer, and returns the first word of the last.
@@ -65,14 +107,13 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn poll(&self, task: &Waker) -> Poll<Result<usize>> {
-        if self.unanswered.get() != 0 {
-            runtime::note_wait(&"a syscall");
-            self.waker.set(Some(task.clone()));
+        if self.completion.state.get() != 0 {
+            self.completion.wait(task, &"a syscall");
             return Poll::Pending;
         }
         if self.must_yield.get() {
             self.must_yield.set(false);
-            runtime::current().executor.wake_again(task);
+            executor().wake_again(task);
             return Poll::Pending;
         }
         Poll::Ready(self.outcome())
@@ -82,48 +123,42 @@ impl Batch {
     pub(super) fn outcome(&self) -> Result<usize> {
         match self.error.get() {
             None => Ok(self.word.get()),
-            Some(error) => Err(Error::Kernel(error)),
+            Some(error) => Err(error),
         }
     }
 
     #[inline(always)]
-    pub(super) fn record(&self, answer: Result<usize, KernelError>) {
+    pub(super) fn record(&self, answer: Result<usize, impl Into<Error>>) {
         match answer {
             Ok(word) => self.word.set(word),
-            Err(error) => self.error.set(self.error.get().or(Some(error))),
+            Err(error) => self.error.set(self.error.get().or(Some(error.into()))),
         }
     }
 
-    /// Records the answer to a request. The last one wakes the task.
-    #[inline]
-    pub(super) fn complete(&self, answer: Result<usize, KernelError>) {
+    /// Records the answer to a request. After the last, returns whom to wake.
+    #[inline(always)]
+    pub(super) fn complete(&self, answer: Result<usize, impl Into<Error>>) -> Option<Waker> {
         self.record(answer);
-        self.unanswered.set(self.unanswered.get() - 1);
-        if self.unanswered.get() == 0
-            && let Some(waker) = self.waker.take()
-        {
-            waker.wake();
+        match self.completion.state.get() - 1 {
+            0 => self.completion.complete(0),
+            unanswered => {
+                self.completion.state.set(unanswered);
+                None
+            }
         }
     }
 
     #[cold]
     fn abandon(&self) {
-        self.waker.take();
-        if let Some(queue) = &runtime::current().syscalls {
-            queue.settle();
-        }
-        assert_eq!(
-            self.unanswered.get(),
-            0,
-            "the kernel left a request unanswered"
-        );
+        drop(self.completion.complete(0));
+        (Queue::current().expect("a batch is dropped before its queue")).abandon(self);
     }
 }
 
 impl Drop for Batch {
     #[inline]
     fn drop(&mut self) {
-        if self.unanswered.get() != 0 {
+        if self.completion.state.get() != 0 {
             self.abandon();
         }
     }

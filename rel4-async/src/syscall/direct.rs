@@ -1,22 +1,29 @@
 //! Messages by trap: the four register words, and the rest through the thread's IPC buffer.
 #![allow(unsafe_code)]
 
-use crate::runtime::context;
+use crate::base::context;
 use rel4_sys::error::{KernelError, MAX_ERROR_WORDS};
+use rel4_sys::extension::{ALL_CORES, COUNTERS};
 use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 
-/// Lends out the thread's IPC buffer. `access` must not make a syscall or allocate.
+/// Lends out the thread's IPC buffer.
+///
+/// # Safety
+/// `access` makes no syscall, takes no lock, does not allocate, and does not call this.
 #[inline]
-pub fn with_buffer<R>(access: impl FnOnce(&mut IpcBuffer) -> R) -> R {
-    // SAFETY: the buffer is this thread's alone, and the kernel touches it only during a syscall.
+pub unsafe fn with_buffer<R>(access: impl FnOnce(&mut IpcBuffer) -> R) -> R {
+    // SAFETY: the buffer is this thread's alone, and the caller rules out every other use of it.
     access(unsafe { &mut *context().ipc_buffer })
 }
 
 /// Makes a syscall with this message. Words beyond the registers come back in the IPC buffer.
+///
+/// # Safety
+/// As for [`Invocation::new`](super::Invocation::new), whatever kind of capability `first` names.
 #[inline(always)]
-pub fn exchange(
+pub unsafe fn exchange(
     number: Syscall,
     first: usize,
     info: MessageInfo,
@@ -24,17 +31,18 @@ pub fn exchange(
     words: &[usize],
 ) -> Registers {
     if !caps.is_empty() || words.len() > REGISTER_WORDS {
-        with_buffer(|buffer| {
+        let fill = |buffer: &mut IpcBuffer| {
             copy(&mut buffer.caps_or_badges, caps);
             copy(
                 &mut buffer.words[REGISTER_WORDS..],
                 words.get(REGISTER_WORDS..).unwrap_or(&[]),
             );
-        });
+        };
+        // SAFETY: `fill` only copies.
+        unsafe { with_buffer(fill) };
     }
     let words = core::array::from_fn(|index| words.get(index).copied().unwrap_or(0));
-    // SAFETY: the IPC buffer is not borrowed. The invocations that can break memory safety are
-    // `unsafe` where the SDK offers them, and it uses them itself only on what it owns.
+    // SAFETY: the IPC buffer is not borrowed, and the caller vouches for the message.
     unsafe { trap::syscall(number, Registers { first, info, words }) }
 }
 
@@ -44,24 +52,25 @@ pub fn received(reply: &Registers, words: &mut [usize]) {
     copy(words, &reply.words);
     let length = reply.info.length().min(words.len());
     if length > REGISTER_WORDS {
-        with_buffer(|buffer| {
-            copy(
-                &mut words[REGISTER_WORDS..length],
-                &buffer.words[REGISTER_WORDS..],
-            )
-        });
+        let words = &mut words[REGISTER_WORDS..length];
+        // SAFETY: the closure only copies.
+        unsafe { with_buffer(|buffer| copy(words, &buffer.words[REGISTER_WORDS..])) };
     }
 }
 
 /// Invokes a kernel object, and returns the first word of its reply.
+///
+/// # Safety
+/// As for [`exchange`].
 #[inline(always)]
-pub fn invoke(
+pub unsafe fn invoke(
     cptr: usize,
     info: MessageInfo,
     caps: &[usize],
     words: &[usize],
 ) -> Result<usize, KernelError> {
-    let reply = exchange(Syscall::Call, cptr, info, caps, words);
+    // SAFETY: the caller's promise is the same.
+    let reply = unsafe { exchange(Syscall::Call, cptr, info, caps, words) };
     match reply.info.label() {
         0 => Ok(reply.words[0]),
         _ => Err(error_in(&reply)),
@@ -86,4 +95,13 @@ fn copy(target: &mut [usize], source: &[usize]) {
         .iter_mut()
         .zip(source)
         .for_each(|(target, source)| *target = *source);
+}
+
+/// Our extension: the kernel's counters, summed over all cores.
+pub fn read_counters() -> [usize; COUNTERS] {
+    let mut counters = [0; COUNTERS];
+    // SAFETY: the call only reads counters.
+    let reply = unsafe { exchange(Syscall::ReadCounters, ALL_CORES, MessageInfo(0), &[], &[]) };
+    received(&reply, &mut counters);
+    counters
 }

@@ -1,48 +1,70 @@
 //! A thread's end of its syscall buffer.
 //!
-//! A request is *queued* by `push`, *published* when the executor runs out of tasks or patience,
+//! A request is *queued* by `push`, *published* when the executor runs out of tasks or has waited long enough,
 //! *answered* by the kernel, and *completed* by `reap`. The kernel answers in order, so what to do
 //! with each answer is kept at its request's position, and no request needs an allocation.
 #![allow(unsafe_code)]
 
-use super::{Batch, Invocation, Policy, direct};
-use crate::memory::Release;
-use crate::runtime;
+use super::checked::Pins;
+use super::{Batch, Invocation, Policy, Release, console, direct};
+use crate::base::slots::Pinned;
+use crate::base::task::executor;
+use crate::base::{Local, LocalKey, context, facts};
+use crate::reactor::{self, Reactor, Source, Turn, vectors};
 use alloc::boxed::Box;
 use core::cell::Cell;
-use core::fmt;
+use core::fmt::Arguments;
+use core::ptr::NonNull;
+use core::task::Waker;
+use rel4_executor::Priority;
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::SleepFlags;
+use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
-use rel4_sys::ring::{Consumer, Producer};
+use rel4_sys::ring::{Consumer, Producer, Ring};
 use rel4_sys::syscall_buffer::{Layout, MAX_CAPACITY, answer, request};
+use uintr_rt::Nap;
 
-/// While tasks are ready, requests wait at most this many turns for company or for the worker.
-const PATIENCE: usize = 16;
+/// While tasks are ready, requests wait at most this many turns for more of them, or for the worker.
+const MAX_WAIT_TURNS: usize = 16;
 /// A smaller batch does not repay the wake-up of another core.
-const STREAM: usize = 64;
-/// After this many lone requests in a row, the next is expected to have no company either.
-const SOLITUDE: u8 = 2;
+const MIN_OFFLOAD: usize = 64;
+/// After this many batches of one request in a row, the next request bypasses the ring.
+const BYPASS_AFTER: u8 = 2;
+/// The invocations whose time has no bound.
+const LONG: [Label; 4] = [
+    Label::CNodeRevoke,
+    Label::CNodeDelete,
+    Label::CNodeCancelBadgedSends,
+    Label::UntypedRetype,
+];
 
-/// What an answer is for.
-#[derive(Clone, Copy)]
-pub enum Completion {
-    /// A pinned batch, which settles the queue before it is dropped.
-    Batch(*const Batch),
+// SAFETY: the keys are used only here, and a queue has cells.
+const QUEUE: Local<Queue> = unsafe { Local::new(LocalKey::Queue) };
+// SAFETY: as above.
+const ACTIVE: Local<Queue> = unsafe { Local::new(LocalKey::ActiveQueue) };
+
+/// What to do with an answer. A batch here is pinned, and its `Drop` takes it out.
+#[derive(Default)]
+pub(super) enum Action {
+    #[default]
+    Nothing,
+    Complete(NonNull<Batch>, Pinned),
+    Unpin(Option<NonNull<Batch>>, Pins),
     Release(Release),
 }
 
 pub struct Queue {
     requests: Producer<'static, { request::SIZE }>,
     answers: Consumer<'static, { answer::SIZE }>,
-    completions: Box<[Cell<Option<Completion>>; Self::CAPACITY]>,
+    actions: Box<[Cell<Action>; Self::CAPACITY]>,
     /// Requests pushed and not yet completed.
     outstanding: Cell<usize>,
     policy: Cell<Policy>,
     /// Busy turns since the last submission, and how much was queued after the last of them.
     turns_waited: Cell<usize>,
     queued_before: Cell<usize>,
-    /// Lone requests in a row, up to `SOLITUDE`.
+    /// Batches of one request in a row, up to `BYPASS_AFTER`.
     lone: Cell<u8>,
     /// Submissions, and the requests in them.
     totals: Cell<(u64, u64)>,
@@ -53,15 +75,16 @@ impl Queue {
     pub const LAYOUT: Layout = Layout::new(Self::CAPACITY);
 
     /// # Safety
-    /// `buffer` is the calling thread's unused syscall buffer, and outlives the queue.
-    pub unsafe fn new(buffer: *mut u8) -> Self {
-        // SAFETY: the caller vouches for the memory.
-        let (requests, answers) = unsafe { Self::LAYOUT.rings(buffer) };
-        let completions = Box::from_iter((0..Self::CAPACITY).map(|_| Cell::new(None)));
+    /// The rings are those of the calling thread's unused syscall buffer, and outlive the queue.
+    pub unsafe fn new(
+        requests: Ring<'static, { request::SIZE }>,
+        answers: Ring<'static, { answer::SIZE }>,
+    ) -> Self {
+        let actions = Box::from_iter((0..Self::CAPACITY).map(|_| Cell::default()));
         Self {
             requests: requests.producer(),
             answers: answers.consumer(),
-            completions: completions.try_into().unwrap_or_else(|_| unreachable!()),
+            actions: actions.try_into().unwrap_or_else(|_| unreachable!()),
             outstanding: Cell::new(0),
             policy: Cell::default(),
             turns_waited: Cell::new(0),
@@ -69,6 +92,25 @@ impl Queue {
             lone: Cell::new(0),
             totals: Cell::default(),
         }
+    }
+
+    /// The calling thread's queue. There is none on stock seL4, or without a runtime.
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        QUEUE.get()
+    }
+
+    /// The same, if the thread's syscalls go through it just now.
+    #[inline(always)]
+    pub fn active() -> Option<&'static Self> {
+        ACTIVE.get()
+    }
+
+    /// Call it on the [current](Self::current) queue, when the policy or the blocking mode has changed.
+    pub(super) fn update_active(&self) {
+        let is_active = !context().blocking.get() && self.policy() != Policy::Trap;
+        // SAFETY: `start`'s caller keeps the current queue alive while it is set.
+        unsafe { ACTIVE.set(Self::current().filter(|_| is_active)) };
     }
 
     #[inline]
@@ -79,6 +121,7 @@ impl Queue {
     pub fn set_policy(&self, policy: Policy) {
         self.policy.set(policy);
         self.lone.set(0);
+        self.update_active();
     }
 
     /// How many submissions there were, and how many requests they held.
@@ -92,10 +135,10 @@ impl Queue {
     }
 
     #[inline(always)]
-    pub fn push<const CAPS: usize, const WORDS: usize>(
+    pub(super) fn push<const CAPS: usize, const WORDS: usize>(
         &self,
         invocation: &Invocation<CAPS, WORDS>,
-        completion: Completion,
+        action: Action,
     ) {
         const { assert!(CAPS <= MAX_CAPS && WORDS <= request::MAX_WORDS) };
         // Everyone behind would wait for the kernel anyway, so the one who finds it full makes room.
@@ -115,16 +158,25 @@ impl Queue {
         for (word, value) in entry[request::WORDS..].iter().zip(invocation.words) {
             word.set(value);
         }
-        self.completions[position % Self::CAPACITY].set(Some(completion));
+        // What was there is `Nothing`.
+        core::mem::forget(self.action(position).replace(action));
     }
 
-    /// Whether a request should skip the ring, because none has had company lately. The next one
-    /// does not, unless [`resume_solitude`](Self::resume_solitude) comes between them.
+    #[inline(always)]
+    fn action(&self, position: usize) -> &Cell<Action> {
+        &self.actions[position % Self::CAPACITY]
+    }
+
+    fn outstanding_positions(&self) -> impl Iterator<Item = usize> + use<> {
+        let pushed = self.requests.pushed();
+        (1..=self.outstanding.get()).map(move |back| pushed.wrapping_sub(back))
+    }
+
+    /// Whether a request should bypass the ring, because the last ones were alone in it. The next one
+    /// does not, unless [`resume_bypass`](Self::resume_bypass) comes between them.
     #[inline]
-    pub fn take_solitude(&self) -> bool {
-        let is_alone = self.lone.get() == SOLITUDE
-            && self.is_empty()
-            && !runtime::current().executor.has_work();
+    pub fn take_bypass(&self) -> bool {
+        let is_alone = self.lone.get() == BYPASS_AFTER && self.is_empty() && !executor().has_work();
         if is_alone {
             self.lone.set(0);
             self.count(1);
@@ -132,18 +184,18 @@ impl Queue {
         is_alone
     }
 
-    /// The task that skipped the ring has suspended once. If it queued nothing, it was right to.
+    /// The task that bypassed the ring has suspended once. If it queued nothing, it was right to.
     #[inline]
-    pub fn resume_solitude(&self) {
+    pub fn resume_bypass(&self) {
         if self.is_empty() && self.policy() == Policy::Adaptive {
-            self.lone.set(SOLITUDE);
+            self.lone.set(BYPASS_AFTER);
         }
     }
 
     /// Moves outstanding requests along after a turn of the executor, which is `busy` if tasks are
     /// still ready.
     #[inline]
-    pub fn advance(&self, busy: bool) {
+    fn advance(&self, busy: bool) {
         let queued = self.requests.unpublished();
         if busy {
             self.advance_while_busy(queued);
@@ -156,13 +208,13 @@ impl Queue {
 
     fn advance_while_busy(&self, queued: usize) {
         let grew = self.queued_before.replace(queued) < queued;
-        let patient = self.turns_waited.replace(self.turns_waited.get() + 1) < PATIENCE;
-        if queued != 0 && !(grew && patient) {
+        let may_wait = self.turns_waited.replace(self.turns_waited.get() + 1) < MAX_WAIT_TURNS;
+        if queued != 0 && !(grew && may_wait) {
             self.submit(match self.policy() {
-                Policy::Adaptive => queued >= STREAM && crate::boot::machine().cores > 1,
+                Policy::Adaptive => queued >= MIN_OFFLOAD && facts::machine().cores > 1,
                 policy => policy == Policy::IdleCore,
             });
-        } else if !patient {
+        } else if !may_wait {
             // No core was idle, and this thread may not sleep for a long while.
             self.submit(false);
         }
@@ -176,7 +228,7 @@ impl Queue {
             return;
         }
         if offload {
-            runtime::current().receiver.submit(SleepFlags::OFFLOAD);
+            reactor::current().receiver.submit(SleepFlags::OFFLOAD);
         } else {
             self.settle();
         }
@@ -201,7 +253,7 @@ impl Queue {
 
     #[inline(never)]
     fn trap_for_lone_request(&self) {
-        self.lone.update(|lone| SOLITUDE.min(lone + 1));
+        self.lone.update(|lone| BYPASS_AFTER.min(lone + 1));
         self.requests.retract();
         let position = self.requests.pushed();
         let entry = self.requests.entry(position);
@@ -211,14 +263,13 @@ impl Queue {
             core::array::from_fn(|index| entry[request::CAPS + index].get());
         let words: [usize; request::MAX_WORDS] =
             core::array::from_fn(|index| entry[request::WORDS + index].get());
-        if info.label() == rel4_sys::label::Label::ConsoleWrite as usize {
-            crate::console::write_request(&words);
+        if info.label() == Label::ConsoleWrite as usize {
+            console::write_request(&words);
             return self.complete(position, Ok(0));
         }
-        self.complete(
-            position,
-            direct::invoke(entry[request::CPTR].get(), info, &caps, &words),
-        );
+        // SAFETY: this is the invocation that `push` wrote, which the kernel has not seen.
+        let outcome = unsafe { direct::invoke(entry[request::CPTR].get(), info, &caps, &words) };
+        self.complete(position, outcome);
     }
 
     /// Has every request answered.
@@ -233,20 +284,45 @@ impl Queue {
     fn run_on_this_core(&self) {
         self.publish();
         if self.answers.refresh() != Ok(self.outstanding.get()) {
-            runtime::current().receiver.submit(SleepFlags::RUN);
+            reactor::current().receiver.submit(SleepFlags::RUN);
         }
     }
 
-    /// Has every request answered, and runs the releases. It wakes nobody, so the heap may call it.
+    /// Has every request answered, and lets go of what they hold. It wakes nobody, so the heap may call it.
+    #[cold]
     pub fn reclaim(&self) {
-        if self.is_empty() {
-            return;
-        }
         self.drain();
-        for completion in self.completions.iter() {
-            if let Some(Completion::Release(release)) = completion.get() {
-                completion.set(Some(Completion::Release(release.run_without_heap())));
+        for action in self.outstanding_positions().map(|at| self.action(at)) {
+            match action.take() {
+                Action::Complete(batch, _) | Action::Unpin(Some(batch), _) => {
+                    action.set(Action::Complete(batch, Pinned::default()));
+                }
+                Action::Release(release) if release.needs_heap => {
+                    action.set(Action::Release(release));
+                }
+                Action::Release(release) => release.run(),
+                Action::Unpin(None, _) | Action::Nothing => {}
             }
+        }
+    }
+
+    /// Forgets a batch that is being dropped. Its requests still happen: now, unless that would mean
+    /// waiting for a long one.
+    pub(super) fn abandon(&self, batch: &Batch) {
+        let (batch, mut any_long) = (NonNull::from_ref(batch), false);
+        for position in self.outstanding_positions() {
+            let action = self.action(position);
+            action.set(match action.take() {
+                Action::Complete(own, pinned) if own == batch => Action::Unpin(None, pinned.into()),
+                Action::Unpin(Some(own), pins) if own == batch => Action::Unpin(None, pins),
+                other => other,
+            });
+            let info = MessageInfo(self.requests.entry(position)[request::INFO].get());
+            any_long |= LONG.iter().any(|&long| long as usize == info.label());
+        }
+        if !any_long {
+            self.drain();
+            self.reap();
         }
     }
 
@@ -279,44 +355,110 @@ impl Queue {
     #[inline(always)]
     fn complete(&self, position: usize, outcome: Result<usize, KernelError>) {
         self.outstanding.set(self.outstanding.get() - 1);
-        match self.completions[position % Self::CAPACITY].take() {
-            // SAFETY: the batch is pinned, and its `Drop` waits for this completion.
-            Some(Completion::Batch(batch)) => unsafe { &*batch }.complete(outcome),
-            Some(Completion::Release(release)) => release.run(),
-            None => unreachable!("the kernel answered a request twice"),
+        let waker = match self.action(position).take() {
+            // SAFETY: the batch is pinned, and its `Drop` would have taken it out of the action.
+            Action::Complete(batch, _) => unsafe { batch.as_ref() }.complete(outcome),
+            other => Self::complete_other(other, outcome),
+        };
+        if let Some(waker) = waker {
+            waker.wake();
         }
     }
 
-    #[inline]
-    pub fn has_answers(&self) -> bool {
-        self.answers.has_entries()
-    }
-
-    /// Asks the worker for a doorbell, and returns what the sleep call must do with the requests.
-    /// `None` if there are answers already.
-    pub fn prepare_sleep(&self) -> Option<SleepFlags> {
-        self.answers.go_offline().then_some(match self.policy() {
-            Policy::IdleCore => SleepFlags::OFFLOAD,
-            _ => SleepFlags::RUN,
-        })
-    }
-
-    /// Tells the worker that no doorbell is needed.
-    pub fn end_sleep(&self) {
-        self.answers.go_online();
+    #[inline(never)]
+    fn complete_other(action: Action, outcome: Result<usize, KernelError>) -> Option<Waker> {
+        match action {
+            // SAFETY: the batch is pinned, and its `Drop` would have taken it out of the action.
+            Action::Unpin(Some(batch), _) => return unsafe { batch.as_ref() }.complete(outcome),
+            Action::Release(release) => release.run(),
+            _ => {}
+        }
+        None
     }
 }
 
-impl fmt::Display for Queue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let requests = &self.requests;
-        write!(
-            f,
+impl Source for Queue {
+    unsafe fn start(&self, reactor: &Reactor) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { QUEUE.set(Some(self)) };
+        self.update_active();
+        reactor.executor.spawn(Priority::HIGHEST, recv_reply());
+    }
+
+    fn stop(&self) {
+        self.settle();
+    }
+
+    #[inline(always)]
+    fn turn(&self) -> Turn {
+        if self.is_empty() {
+            Turn::Any
+        } else {
+            Turn::Long
+        }
+    }
+
+    #[inline(always)]
+    fn flush(&self, _: &Reactor, busy: bool) {
+        if !self.is_empty() {
+            self.advance(busy);
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&self, _: usize) -> usize {
+        if self.has_events() {
+            vectors::ANSWERS.bit()
+        } else {
+            0
+        }
+    }
+
+    #[inline(always)]
+    fn has_events(&self) -> bool {
+        !self.is_empty() && self.answers.has_entries()
+    }
+
+    #[inline(always)]
+    fn expects_remote(&self) -> bool {
+        !self.is_empty()
+    }
+
+    #[inline(always)]
+    fn prepare_sleep(&self, sleep: &mut Nap) -> bool {
+        if self.is_empty() {
+            return true;
+        }
+        sleep.requests = match self.policy() {
+            Policy::IdleCore => SleepFlags::OFFLOAD,
+            _ => SleepFlags::RUN,
+        };
+        self.answers.go_offline()
+    }
+
+    #[inline(always)]
+    fn end_sleep(&self) {
+        if !self.is_empty() {
+            self.answers.go_online();
+        }
+    }
+
+    fn describe(&self, line: &mut dyn FnMut(Arguments)) {
+        line(format_args!(
             "syscall ring: {} outstanding, {} unpublished, answers waiting: {}, worker online: {}",
             self.outstanding.get(),
-            requests.unpublished(),
-            self.has_answers(),
-            requests.peer_online(),
-        )
+            self.requests.unpublished(),
+            self.answers.has_entries(),
+            self.requests.peer_online(),
+        ));
+    }
+}
+
+/// Completes the futures of requests that the kernel answered while this thread did other things.
+async fn recv_reply() {
+    let vectors = &reactor::current().vectors;
+    while let Some(queue) = Queue::current() {
+        (vectors.wait(vectors::ANSWERS, &"answers from another core")).await;
+        queue.reap();
     }
 }

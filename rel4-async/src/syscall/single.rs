@@ -1,9 +1,8 @@
 //! The future of one invocation. It is written out because an `async` body cannot be told to inline.
-#![allow(unsafe_code)]
 
-use super::{Batch, Invocation, queue};
-use crate::{Result, runtime};
-use core::cell::Cell;
+use super::{Batch, Checked, Prepare, Queue};
+use crate::Result;
+use crate::base::task::executor;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
@@ -12,56 +11,60 @@ enum Stage {
     New,
     Submitted,
     /// It has been carried out by a trap, since no other request was expected.
-    Alone,
+    Bypassed,
 }
 
-pub struct Single<const CAPS: usize, const WORDS: usize, D> {
-    invocation: Invocation<CAPS, WORDS>,
-    /// Makes the output from the first word of the reply.
-    decode: D,
-    stage: Cell<Stage>,
-    batch: Batch,
+pin_project_lite::pin_project! {
+    pub struct Single<R, D> {
+        request: R,
+        // Makes the output from the first word of the reply.
+        decode: D,
+        stage: Stage,
+        #[pin]
+        batch: Batch,
+    }
 }
 
-impl<const CAPS: usize, const WORDS: usize, D> Single<CAPS, WORDS, D> {
+impl<R, D> Single<R, D> {
     #[inline(always)]
-    pub fn new(invocation: Invocation<CAPS, WORDS>, decode: D) -> Self {
+    pub fn new(request: R, decode: D) -> Self {
         Self {
-            invocation,
+            request,
             decode,
-            stage: Cell::new(Stage::New),
+            stage: Stage::New,
             batch: Batch::new(),
         }
     }
 }
 
-impl<const CAPS: usize, const WORDS: usize, T, D: Fn(usize) -> T> Future
-    for Single<CAPS, WORDS, D>
+impl<const CAPS: usize, const WORDS: usize, const KEYS: usize, P: Prepare, T, D: Fn(usize) -> T>
+    Future for Single<Checked<CAPS, WORDS, KEYS, P>, D>
 {
     type Output = Result<T>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<T>> {
-        let this = self.into_ref().get_ref();
-        match this.stage.get() {
-            Stage::New if queue().is_some_and(|queue| queue.take_solitude()) => {
-                this.stage.set(Stage::Alone);
-                this.batch.record(this.invocation.invoke());
-                // Still pending, so that the rest of a `join` comes forward and forms a batch.
-                runtime::current().executor.wake_again(task.waker());
-                return Poll::Pending;
-            }
+        let this = self.project();
+        let (batch, decode) = (this.batch.into_ref(), &*this.decode);
+        match *this.stage {
             Stage::New => {
-                this.stage.set(Stage::Submitted);
-                // SAFETY: the batch is a field of a pinned future, which never moves it.
-                unsafe { Pin::new_unchecked(&this.batch) }.submit(this.invocation);
+                let queue = Queue::active();
+                if queue.is_some_and(Queue::take_bypass) {
+                    *this.stage = Stage::Bypassed;
+                    batch.record(this.request.invoke());
+                    // Still pending, so that the rest of a `join` comes forward and forms a batch.
+                    executor().wake_again(task.waker());
+                    return Poll::Pending;
+                }
+                *this.stage = Stage::Submitted;
+                batch.submit_checked(queue, this.request);
             }
             Stage::Submitted => {}
-            Stage::Alone => {
-                queue().inspect(|queue| queue.resume_solitude());
-                return Poll::Ready(this.batch.outcome().map(&this.decode));
+            Stage::Bypassed => {
+                Queue::active().inspect(|queue| queue.resume_bypass());
+                return Poll::Ready(batch.outcome().map(decode));
             }
         }
-        this.batch.poll(task.waker()).map_ok(&this.decode)
+        batch.poll(task.waker()).map_ok(decode)
     }
 }

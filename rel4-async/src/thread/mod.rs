@@ -1,37 +1,25 @@
 //! Threads of this process, each on a core of its choice and each with a runtime of its own.
 
+mod join;
 mod native;
 mod pool;
 
+pub use crate::base::thread::DEFAULT_PRIORITY;
+pub use join::JoinHandle;
 pub use pool::spawn_blocking;
 pub use uintr_rt::Backend;
 
-pub(crate) use native::{Info, Native};
+pub(crate) use native::{Native, is_in_guard};
+pub(crate) use pool::{Kind, run_on_helper};
 
-use crate::cap::{Notification, Tcb};
-use crate::lock::Lock;
-use crate::runtime::{self, Parts, context};
-use crate::{Error, Result, boot, memory};
-use alloc::boxed::Box;
+use crate::base::task::{budget_failure, stack_for_future};
+use crate::base::{context, facts, thread};
+use crate::cap::{Tcb, process};
+use crate::runtime::Parts;
+use crate::{Result, reactor};
 use alloc::string::String;
-use alloc::vec::Vec;
-use core::fmt;
-use core::pin::Pin;
-use core::task::{Context, Poll, ready};
-use futures_channel::oneshot;
 
-/// The priority of the root's main thread, and of child processes unless they are given another.
-pub const DEFAULT_PRIORITY: u8 = 128;
 pub(crate) const DEFAULT_STACK: usize = 252 * 1024;
-
-/// Threads whose handles were dropped. The next spawn frees those that have ended.
-static DETACHED: Lock<Vec<Native>> = Lock::new(Vec::new());
-
-pub(crate) async fn share_between_threads() -> Result<()> {
-    DETACHED.share(memory::allocate::<Notification>().await?.leak());
-    pool::IDLE.share(memory::allocate::<Notification>().await?.leak());
-    Ok(())
-}
 
 /// Settings for a new thread. By default it has its spawner's core and priority.
 #[derive(Clone, Debug)]
@@ -42,6 +30,7 @@ pub struct Builder {
     priority: u8,
     stack: usize,
     backend: Backend,
+    is_system: bool,
 }
 
 impl Default for Builder {
@@ -53,7 +42,7 @@ impl Default for Builder {
 impl Builder {
     /// The default settings.
     pub fn new() -> Self {
-        let process = boot::process();
+        let process = facts::process();
         let (core, priority) = context()
             .thread
             .map_or((process.core, process.priority), |thread| {
@@ -65,6 +54,7 @@ impl Builder {
             priority,
             stack: DEFAULT_STACK,
             backend: process.backend,
+            is_system: false,
         }
     }
 
@@ -86,7 +76,8 @@ impl Builder {
         Self { priority, ..self }
     }
 
-    /// The bytes of its stack; 252 KiB by default.
+    /// The bytes of its stack; 252 KiB by default. For a future of over 16 KiB, [`spawn`](Self::spawn)
+    /// adds the room that it takes to put that on the heap.
     pub fn stack(self, bytes: usize) -> Self {
         Self {
             stack: bytes,
@@ -111,9 +102,13 @@ impl Builder {
     where
         F: Future<Output: Send> + 'static,
     {
-        let (thread, parts) = self.build_with_runtime().await?;
-        let parts = parts.register()?;
-        JoinHandle::start(thread, move || runtime::run(parts, main))
+        let stack = self.stack.saturating_add(stack_for_future(size_of::<F>()));
+        budget_failure(
+            self.stack(stack)
+                .start_runtime(true, main, |output| output)
+                .await,
+        )
+        .await
     }
 
     /// Starts a plain thread with no runtime, for code that makes blocking calls.
@@ -121,114 +116,57 @@ impl Builder {
         self,
         body: impl FnOnce() -> T + Send + 'static,
     ) -> Result<JoinHandle<T>> {
-        JoinHandle::start(self.build().await?, body)
+        JoinHandle::start(budget_failure(self.build().await).await?, body)
     }
 
-    pub(crate) async fn build_with_runtime(self) -> Result<(Native, Parts)> {
-        let backend = self.backend;
-        let thread = self.build().await?;
-        let parts = Parts::new(thread.info(), backend).await?;
-        Ok((thread, parts))
+    /// Makes it one of the threads that the report of a stall depends on.
+    pub(crate) fn system(self) -> Self {
+        Self {
+            is_system: true,
+            backend: Backend::Notify,
+            ..self
+        }
+    }
+
+    /// Starts a thread with a runtime, which the broker knows if it is to `register`. It calls `end`
+    /// after the runtime has ended.
+    #[allow(unsafe_code)]
+    pub(crate) async fn start_runtime<F: Future + 'static, T: Send + 'static>(
+        self,
+        register: bool,
+        main: impl FnOnce() -> F + Send + 'static,
+        end: fn(F::Output) -> T,
+    ) -> Result<JoinHandle<T>> {
+        let (backend, thread) = (self.backend, self.build().await?);
+        let parts = Parts::new(thread.record(), backend, register).await?;
+        // SAFETY: the body runs on the thread that the parts were made for.
+        JoinHandle::start(thread, move || end(unsafe { parts.run(main) }))
     }
 
     pub(crate) async fn build(self) -> Result<Native> {
-        check_core(self.core)?;
-        drop(
-            DETACHED.with(|threads| {
-                Vec::from_iter(threads.extract_if(.., |thread| thread.has_ended()))
-            }),
-        );
-        Native::new(self.name, self.core, self.priority, self.stack).await
+        facts::check_core(self.core)?;
+        native::free_ended();
+        Native::new(self).await
     }
-}
-
-pub(crate) fn check_core(core: usize) -> Result<()> {
-    let cores = boot::machine().cores;
-    if core >= cores {
-        let message = format_args!(
-            "there is no core {core}: they count from 0, and the `cores` setting is {cores}"
-        );
-        return Err(Error::not_found("core", message));
-    }
-    Ok(())
-}
-
-/// A future of a thread's result. Dropping it lets the thread run on.
-pub struct JoinHandle<T> {
-    thread: Option<Native>,
-    tcb: Tcb,
-    result: oneshot::Receiver<T>,
-}
-
-impl<T: Send + 'static> JoinHandle<T> {
-    fn start(thread: Native, body: impl FnOnce() -> T + Send + 'static) -> Result<Self> {
-        let (sender, result) = oneshot::channel();
-        thread.start(Box::new(move || drop(sender.send(body()))))?;
-        Ok(Self {
-            tcb: thread.info().tcb,
-            thread: Some(thread),
-            result,
-        })
-    }
-
-    /// The thread's capability.
-    pub fn tcb(&self) -> Tcb {
-        self.tcb
-    }
-}
-
-impl<T> Future for JoinHandle<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<T> {
-        runtime::note_wait(&"a thread to end");
-        let result = ready!(Pin::new(&mut self.result).poll(task));
-        self.thread.take().inspect(|thread| thread.wait_for_end());
-        Poll::Ready(result.expect("a thread ends only with its result"))
-    }
-}
-
-impl<T> fmt::Debug for JoinHandle<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JoinHandle").field(&self.tcb).finish()
-    }
-}
-
-impl<T> Drop for JoinHandle<T> {
-    fn drop(&mut self) {
-        DETACHED.with(|threads| threads.extend(self.thread.take()));
-    }
-}
-
-pub(crate) fn current() -> &'static Info {
-    context()
-        .thread
-        .expect("programs run on threads that the SDK has started")
 }
 
 /// The core that the calling thread was started on.
 pub fn core() -> usize {
-    current().core
+    thread::current().core
 }
 
-/// The calling thread's capability.
+/// The calling thread's capability. It is stale once the thread has ended and been freed.
 pub fn tcb() -> Tcb {
-    current().tcb
+    process::tcb_of(thread::current())
 }
 
 /// The calling thread's user-interrupt backend.
 pub fn backend() -> Backend {
-    runtime::current().receiver.backend()
+    reactor::current().receiver.backend()
 }
 
 /// `seL4_Yield`: lets the other threads of this core and priority run.
 pub fn yield_now() {
+    reactor::try_current().inspect(|reactor| reactor.send_deferred_wakes());
     rel4_sys::trap::yield_thread();
-}
-
-/// Stops the calling thread for good.
-pub(crate) fn stop() -> ! {
-    loop {
-        _ = tcb().tcb_suspend_blocking();
-    }
 }

@@ -1,163 +1,203 @@
 //! A kernel thread with its stack, its IPC buffer and its fault endpoint.
 #![allow(unsafe_code)]
 
+use super::Builder;
 use crate::Result;
-use crate::boot::{self, INITIAL_TCB};
+use crate::base::thread::Thread;
+use crate::base::{Context, facts};
+use crate::cap::sealed::Sealed;
 use crate::cap::{
-    Capability, Notification, OWN_CNODE, OWN_VSPACE, Rights, Spaces, Tcb, UserContext,
+    Capability, Endpoint, INITIAL_TCB, Notification, OWN_CNODE, OWN_VSPACE, Rights, Spaces, Tcb,
+    UserContext, process,
 };
-use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Slot};
-use crate::runtime::Context;
+use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Typed};
+use crate::report::{IGNORED_FAULT, registry};
+use crate::sync::{Loan, Lock};
 use alloc::boxed::Box;
-use alloc::string::String;
 use alloc::sync::Arc;
-use core::ops::Range;
-use core::sync::atomic::{AtomicBool, Ordering};
+use alloc::vec::Vec;
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 /// Rust does not probe the stack on this target, so the guard must be wider than any frame.
 const GUARD: usize = 64 << 20;
 
+/// Threads that were dropped while they ran. The next spawn frees those that have ended.
+#[expect(clippy::vec_box, reason = "each thread points at its own")]
+static DETACHED: Lock<Vec<Box<Resources>>> = Lock::new(Vec::new());
+
 type Body = Box<dyn FnOnce() + Send>;
 type Step = Box<dyn Fn() + Send + Sync>;
 
-/// What the fault monitor knows of a thread. Its address is the badge of the thread's faults.
-pub struct Info {
-    pub name: String,
-    pub tcb: Tcb,
-    pub core: usize,
-    pub priority: u8,
-    /// The IPC buffer is the page above it.
-    pub stack: Range<usize>,
-    /// Signalled when the thread has let go of everything.
-    end: Notification,
-    ended: AtomicBool,
-}
-
-impl Info {
-    pub fn is_in_guard(&self, address: usize) -> bool {
-        (self.stack.start - GUARD..self.stack.start).contains(&address)
-    }
-}
-
-/// Dropping it stops the thread wherever it is, so the thread must have ended or hold no lock.
-pub struct Native {
+/// Dropping it stops the thread wherever it is.
+struct Resources {
     tcb: Owned<Tcb>,
-    _fault_endpoint: Slot,
-    _end: Owned<Notification>,
+    fault_endpoint: Typed<Endpoint>,
+    /// Signalled when the thread has let go of everything.
+    end: Owned<Notification>,
+    _parker: Owned<Notification>,
     _stack: Mapping,
-    info: Arc<Info>,
-    step: Option<Arc<Step>>,
+    /// Its address is the badge of the thread's faults.
+    record: Arc<Thread>,
+    step: Option<Step>,
+}
+
+/// Dropping it frees the thread, or if that is in its body, lets it run on.
+pub struct Native {
+    /// `None` only during `drop`.
+    resources: Option<Box<Resources>>,
+    has_body: bool,
 }
 
 impl Native {
-    pub async fn new(name: String, core: usize, priority: u8, stack_bytes: usize) -> Result<Self> {
-        let stack =
-            memory::map_guarded(stack_bytes.max(PAGE_SIZE).saturating_add(PAGE_SIZE), GUARD)
-                .await?;
+    pub(super) async fn new(settings: Builder) -> Result<Self> {
+        let bytes = settings.stack.max(PAGE_SIZE).saturating_add(PAGE_SIZE);
+        let stack = memory::map_guarded(bytes, GUARD).await?;
         let top = stack.len() - PAGE_SIZE;
-        let (tcb, end) = (
-            // In a slot of the program's, which may keep the capability after the thread is gone.
-            memory::allocate::<Tcb>().await?,
-            memory::allocate_for_sdk::<Notification>().await?,
-        );
-        let range = stack.address()..stack.address() + top;
-        let info = Arc::new(Info {
-            name,
-            tcb: *tcb,
-            core,
-            priority,
-            stack: range,
-            end: *end,
-            ended: AtomicBool::new(false),
+        let tcb = memory::allocate_for_sdk::<Tcb>().await?;
+        let end = memory::allocate_for_sdk::<Notification>().await?;
+        let parker = memory::allocate_for_sdk::<Notification>().await?;
+        let record = Arc::new(Thread {
+            name: settings.name,
+            tcb: tcb.handle(),
+            core: settings.core,
+            priority: settings.priority,
+            stack: stack.address()..stack.address() + top,
+            is_system: settings.is_system,
+            ..Thread::initial()
         });
-        let fault_endpoint = fault_endpoint(Arc::as_ptr(&info).expose_provenance()).await?;
-        // SAFETY: the thread has not started, and the page is set aside for its buffer.
+        record.parker.use_notification(parker.cptr());
+        let fault_endpoint = fault_endpoint(Arc::as_ptr(&record).expose_provenance()).await?;
+        // SAFETY: the thread has not started, and the page is set aside for its buffer. Were this future
+        // dropped, the stack's clean-up would queue behind the request.
         unsafe {
-            tcb.tcb_configure(
-                spaces(fault_endpoint.cptr()),
-                info.stack.end,
-                stack.frame(top / PAGE_SIZE),
-            )
+            let buffer = stack.frames().get(top / PAGE_SIZE);
+            tcb.tcb_configure(spaces(*fault_endpoint), record.stack.end, buffer)
         }
         .await?;
-        tcb.tcb_set_sched_params(INITIAL_TCB, priority, priority)
-            .await?;
-        tcb.tcb_set_affinity(core).await?;
+        (tcb.tcb_set_sched_params(INITIAL_TCB, record.priority, record.priority)).await?;
+        tcb.tcb_set_affinity(record.core).await?;
         Ok(Self {
-            tcb,
-            _fault_endpoint: fault_endpoint,
-            _end: end,
-            _stack: stack,
-            info,
-            step: None,
+            resources: Some(Box::new(Resources {
+                tcb,
+                fault_endpoint,
+                end,
+                _parker: parker,
+                _stack: stack,
+                record,
+                step: None,
+            })),
+            has_body: false,
         })
     }
 
-    pub fn info(&self) -> &Info {
-        &self.info
+    fn resources(&self) -> &Resources {
+        self.resources.as_ref().expect("it has not been dropped")
     }
 
-    /// Starts the thread. Call it once.
-    pub fn start(&self, body: Body) -> Result<()> {
-        self.call(
-            enter as *const (),
-            Box::into_raw(Box::new(body)).expose_provenance(),
-        )
+    pub fn record(&self) -> &Arc<Thread> {
+        &self.resources().record
     }
 
-    /// Starts the thread on a loop of `step`, which takes no lock and does not allocate. The thread
-    /// then owns nothing: it can be dropped at any time, and a fault stops only it.
-    pub async fn repeat(&mut self, step: Step) -> Result<()> {
-        let endpoint = fault_endpoint(boot::IGNORED_FAULT).await?;
+    /// Starts the thread.
+    pub fn start(&mut self, body: Body) -> Result<()> {
+        self.assert_unstarted();
+        let body = Box::into_raw(Box::new(body));
+        // SAFETY: `enter` takes a box from `into_raw`.
+        unsafe {
+            self.resources()
+                .call(enter as *const (), body.expose_provenance())
+        }?;
+        self.has_body = true;
+        Ok(())
+    }
+
+    /// Starts the thread on a loop of `step`. Dropping this then stops it at once, and a fault stops
+    /// only the thread.
+    ///
+    /// # Safety
+    /// `step` takes no lock, pins no handle and does not allocate, so it can be stopped anywhere.
+    pub async unsafe fn repeat(&mut self, step: Step) -> Result<()> {
+        self.assert_unstarted();
+        let resources = self.resources.as_mut().expect("it has not been dropped");
+        let endpoint = fault_endpoint(IGNORED_FAULT).await?;
         // SAFETY: only the fault endpoint changes.
-        unsafe { self.tcb.tcb_set_space(spaces(endpoint.cptr())) }.await?;
-        self._fault_endpoint = endpoint;
-        let step = Arc::as_ptr(self.step.insert(Arc::new(step)));
-        self.call(enter_loop as *const (), step.expose_provenance())
+        unsafe { resources.tcb.tcb_set_space(spaces(*endpoint)) }.await?;
+        (resources.fault_endpoint, resources.step) = (endpoint, Some(step));
+        // SAFETY: `enter_loop` takes no argument of its own.
+        unsafe { resources.call(enter_loop as *const (), 0) }
     }
 
-    fn call(&self, entry: *const (), argument: usize) -> Result<()> {
-        let mut registers = UserContext {
-            pc: entry as usize,
-            sp: self.info.stack.end,
-            ..UserContext::default()
-        };
-        (registers.a[0], registers.a[1]) = (Arc::as_ptr(&self.info).expose_provenance(), argument);
-        // SAFETY: `drop` takes it off the roll.
-        unsafe { boot::roll::enter(&self.info) };
-        // SAFETY: the registers are a call of one of the entries below, on the thread's own stack.
-        unsafe { self.tcb.tcb_write_registers_blocking(true, &registers) }
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.info.ended.load(Ordering::Acquire)
+    fn assert_unstarted(&self) {
+        let is_started = self.has_body || self.resources().step.is_some();
+        assert!(!is_started, "a thread is started once");
     }
 
     /// Blocks until the thread has ended. For a thread that has only its last steps left.
     pub fn wait_for_end(&self) {
-        if !self.has_ended() {
-            self.info.end.wait_blocking();
+        if !self.resources().has_ended() {
+            // Or any thread that runs in its place would hold this one up.
+            let _loan = Loan::new(self.record(), facts::priority_ceiling());
+            self.resources().end.wait_blocking();
         }
     }
 }
 
 impl Drop for Native {
     fn drop(&mut self) {
-        boot::roll::leave(&self.info);
-        // At once, while the rest of the clean-up is queued: the thread still reads `info`.
+        let is_running = |resources: &mut Box<Resources>| self.has_body && !resources.has_ended();
+        if let Some(running) = self.resources.take_if(is_running) {
+            DETACHED.with(|threads| threads.push(running));
+        }
+    }
+}
+
+pub(super) fn free_ended() {
+    drop(DETACHED.with(|threads| Vec::from_iter(threads.extract_if(.., |own| own.has_ended()))));
+}
+
+impl Resources {
+    fn has_ended(&self) -> bool {
+        self.record.has_ended.load(Acquire)
+    }
+
+    /// # Safety
+    /// The thread has not started, and `entry` is one of the two below, with its argument.
+    unsafe fn call(&self, entry: *const (), argument: usize) -> Result<()> {
+        let mut registers = UserContext {
+            pc: entry as usize,
+            sp: self.record.stack.end,
+            ..UserContext::default()
+        };
+        (registers.a[0], registers.a[1]) = (ptr::from_ref(self).expose_provenance(), argument);
+        // SAFETY: `drop` takes the thread out of the registry. The registers are a call of the entry on
+        // the thread's own stack, and `self` is boxed until the thread has been stopped.
+        unsafe {
+            registry::add(&self.record);
+            self.tcb.tcb_write_registers_blocking(true, &registers)
+        }
+    }
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        registry::remove(&self.record);
+        // At once, while the rest of the clean-up is queued: the thread may still read its record.
         _ = self.tcb.tcb_suspend_blocking();
     }
 }
 
-async fn fault_endpoint(badge: usize) -> Result<Slot> {
-    let (slot, faults) = (Slot::for_sdk()?, boot::process().faults.path());
-    slot.path().cnode_mint(faults, Rights::all(), badge).await?;
-    Ok(slot)
+pub fn is_in_guard(thread: &Thread, address: usize) -> bool {
+    (thread.stack.start - GUARD..thread.stack.start).contains(&address)
 }
 
-fn spaces(fault_endpoint: usize) -> Spaces {
+async fn fault_endpoint(badge: usize) -> Result<Typed<Endpoint>> {
+    Typed::mint(process::faults(), Rights::all(), badge).await
+}
+
+fn spaces(fault_endpoint: Endpoint) -> Spaces {
     Spaces {
-        fault_endpoint,
+        fault_endpoint: fault_endpoint.cptr(),
         cspace: OWN_CNODE,
         cspace_guard: 0,
         vspace: OWN_VSPACE,
@@ -165,30 +205,34 @@ fn spaces(fault_endpoint: usize) -> Spaces {
 }
 
 /// # Safety
-/// `info` outlives the thread, and `body` comes from `Box::into_raw`.
-unsafe extern "C" fn enter(info: &'static Info, body: *mut Body) -> ! {
+/// `resources` are the calling thread's, and `body` comes from `Box::into_raw`.
+unsafe extern "C" fn enter(resources: &'static Resources, body: *mut Body) -> ! {
+    let record = &resources.record;
     let run = || {
         // SAFETY: `start` gave the box to this thread.
         let body = *unsafe { Box::from_raw(body) };
         body();
-        boot::roll::leave(info);
-        info.ended.store(true, Ordering::Release);
-        info.end.signal();
-        super::stop()
+        registry::remove(record);
+        // From here on the thread may be stopped anywhere, so it pins no handle.
+        let (end, tcb) = (resources.end.cptr(), resources.tcb.cptr());
+        record.has_ended.store(true, Release);
+        rel4_sys::trap::signal(end);
+        loop {
+            // SAFETY: the slot holds this thread's TCB for as long as the thread runs.
+            _ = unsafe { Tcb::from_cptr(tcb) }.tcb_suspend_blocking();
+        }
     };
-    // SAFETY: `Native::new` put the thread's IPC buffer above its stack.
-    unsafe { Context::enter(info.stack.end, Some(info), run) }
+    // SAFETY: `Native::new` put the thread's IPC buffer above its stack, and `run` does not return.
+    unsafe { Context::enter(record.stack.end, Some(record), run) }
 }
 
 /// # Safety
-/// `info` and `step` outlive the thread.
-unsafe extern "C" fn enter_loop(info: &'static Info, step: &'static Step) -> ! {
-    // SAFETY: as in `enter`.
-    unsafe {
-        Context::enter(info.stack.end, Some(info), || {
-            loop {
-                step()
-            }
-        })
-    }
+/// `resources` are the calling thread's.
+unsafe extern "C" fn enter_loop(resources: &'static Resources) -> ! {
+    let (record, step) = (&resources.record, resources.step.as_ref());
+    let run = || loop {
+        step.expect("`repeat` has set it")();
+    };
+    // SAFETY: `Native::new` put the thread's IPC buffer above its stack, and `run` does not return.
+    unsafe { Context::enter(record.stack.end, Some(record), run) }
 }

@@ -1,0 +1,107 @@
+//! Facts about the machine and this process. `start` sets them, and they never change.
+
+use super::clock::Clock;
+use super::error::{Error, Result};
+use super::explain;
+use alloc::vec::Vec;
+use core::fmt;
+use rel4_sys::bundle::Bundle;
+use serde::{Deserialize, Serialize};
+use spin::Once;
+use uintr_rt::Backend;
+
+pub const NO_KERNEL: &str = "this needs the kernel: run the program with cargo-rel4";
+
+/// A process's CSpace begins like that of seL4's root task, and has these in slots that are empty there.
+pub const BROKER_SLOT: usize = 12;
+pub const UINTR_CONTROL_SLOT: usize = 13;
+pub const FAULTS_SLOT: usize = 14;
+pub const BROKER_DOORBELL_SLOT: usize = 15;
+
+/// What is the same for every process.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Machine {
+    pub cores: usize,
+    /// Whether the kernel is ours, and says so.
+    pub extensions: bool,
+    /// Whether the tool reads the console, and puts the pieces of each dump together.
+    pub decodes_dumps: bool,
+    pub clock: Clock,
+}
+
+pub struct Process {
+    pub arguments: Vec<&'static str>,
+    /// The names and slots of the capabilities that the parent has granted.
+    pub grants: Vec<(&'static str, usize)>,
+    /// Those of the main thread.
+    pub core: usize,
+    pub priority: u8,
+    /// The highest priority that a thread can have.
+    pub priority_ceiling: u8,
+    pub backend: Backend,
+    /// The slots of these capabilities.
+    pub uintr_control: Option<usize>,
+    pub faults: usize,
+    pub broker: usize,
+    pub broker_doorbell: usize,
+}
+
+/// What only the root has.
+pub struct Root {
+    pub device_tree: &'static [u8],
+    pub bundle: Bundle<'static>,
+}
+
+// Each is set before a second thread starts, so nobody spins in `call_once`.
+pub static MACHINE: Once<Machine> = Once::new();
+pub static PROCESS: Once<Process> = Once::new();
+pub static ROOT: Once<Root> = Once::new();
+
+#[inline]
+pub fn machine() -> &'static Machine {
+    MACHINE.get().expect(NO_KERNEL)
+}
+
+/// False until the kernel has been asked, so that the earliest panic can be printed.
+pub fn has_extensions() -> bool {
+    MACHINE.get().is_some_and(|machine| machine.extensions)
+}
+
+pub fn process() -> &'static Process {
+    PROCESS.get().expect(NO_KERNEL)
+}
+
+pub fn priority_ceiling() -> u8 {
+    (PROCESS.get()).map_or(u8::MAX, |process| process.priority_ceiling)
+}
+
+pub fn is_root() -> bool {
+    ROOT.get().is_some()
+}
+
+/// `Denied` in a child process, with a warning that only the root may do `action`.
+pub fn root(action: fmt::Arguments) -> Result<&'static Root> {
+    ROOT.get().ok_or_else(|| {
+        explain::warn(format_args!("only the root process may {action}"));
+        Error::Denied
+    })
+}
+
+/// As [`root`], for `what` a child can have only as a grant.
+pub fn root_for(what: fmt::Arguments) -> Result<&'static Root> {
+    root(format_args!(
+        "{what}: do that there, pass the capability with `.grant(name, ..)`, \
+         and take it here with `env.granted(name)`"
+    ))
+}
+
+pub fn check_core(core: usize) -> Result<()> {
+    let cores = machine().cores;
+    if core >= cores {
+        let message = format_args!(
+            "there is no core {core}: they count from 0, and the `cores` setting is {cores}"
+        );
+        return Err(Error::not_found("core", message));
+    }
+    Ok(())
+}

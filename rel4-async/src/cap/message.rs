@@ -1,0 +1,228 @@
+//! A message of plain seL4 IPC.
+
+use super::{Capability, Path};
+use crate::Result;
+use crate::base::error::check_size;
+use crate::base::slots::Handle;
+use crate::syscall::{self, direct};
+use rel4_sys::fault::Fault;
+use rel4_sys::message::{MAX_WORDS, MessageInfo};
+use rel4_sys::syscall::Syscall;
+use rel4_sys::trap::Registers;
+
+/// A label, up to 120 words, and at most one capability. Calls overwrite it with what they receive.
+#[derive(Clone)]
+pub struct Message {
+    /// 52 bits for the protocol's own use.
+    pub label: usize,
+    length: usize,
+    words: [usize; MAX_WORDS],
+    outgoing: Option<Handle>,
+    incoming: Option<Path>,
+    received_capability: bool,
+}
+
+impl Default for Message {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl core::fmt::Debug for Message {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Message")
+            .field("label", &self.label)
+            .field("words", &self.words())
+            .finish()
+    }
+}
+
+impl Message {
+    /// An empty message with label 0.
+    pub const fn new() -> Self {
+        Self {
+            label: 0,
+            length: 0,
+            words: [0; _],
+            outgoing: None,
+            incoming: None,
+            received_capability: false,
+        }
+    }
+
+    /// A message of these words, with label 0.
+    #[inline]
+    pub fn from_words(words: &[usize]) -> Result<Self> {
+        let mut message = Self::new();
+        message.set_words(words)?;
+        Ok(message)
+    }
+
+    /// The words.
+    #[inline]
+    pub fn words(&self) -> &[usize] {
+        &self.words[..self.length]
+    }
+
+    /// The words, to change them in place.
+    #[inline]
+    pub fn words_mut(&mut self) -> &mut [usize] {
+        &mut self.words[..self.length]
+    }
+
+    /// Replaces the words.
+    #[inline]
+    pub fn set_words(&mut self, words: &[usize]) -> Result<()> {
+        check_size(size_of_val(words), size_of_val(&self.words))?;
+        self.length = words.len();
+        self.words_mut().copy_from_slice(words);
+        Ok(())
+    }
+
+    /// Sends a copy of `cap` along, until the message is overwritten. The endpoint needs Grant. A
+    /// capability that is stale by then stays behind.
+    pub fn attach_capability(&mut self, cap: impl Capability) {
+        self.outgoing = Some(cap.handle());
+    }
+
+    /// `seL4_SetCapReceivePath`: a capability that arrives in this message goes to `slot`, if that
+    /// is empty and not stale.
+    pub fn receive_capability_in(&mut self, slot: Path) {
+        self.incoming = Some(slot);
+    }
+
+    /// Whether the last message received put a capability in that slot.
+    pub fn received_capability(&self) -> bool {
+        self.received_capability
+    }
+
+    /// The fault that this message reports, if it came from a fault endpoint.
+    pub fn fault(&self) -> Option<Fault> {
+        Fault::decode(
+            self.label,
+            core::array::from_fn(|index| self.words().get(index).copied().unwrap_or(0)),
+        )
+    }
+
+    /// `Stale` if the attached capability is.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.outgoing.map(|cap| cap.key().pin()).transpose()?;
+        Ok(())
+    }
+
+    /// Makes a syscall that sends this message.
+    ///
+    /// # Safety
+    /// If the syscall sends to `cptr`, that names an endpoint, a reply capability or nothing. Any other
+    /// capability would take the message as an invocation.
+    #[inline(always)]
+    pub(crate) unsafe fn send(&self, number: Syscall, cptr: usize) -> Registers {
+        syscall::before_blocking();
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match self.outgoing {
+                None => self.send_with(number, cptr, &[]),
+                Some(cap) => self.send_with_capability(number, cptr, cap),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[inline(never)]
+    unsafe fn send_with_capability(&self, number: Syscall, cptr: usize, cap: Handle) -> Registers {
+        let pinned = cap.key().pin();
+        let caps = pinned.is_ok().then_some(cap.cptr());
+        // SAFETY: the caller's promise is the same, and the capability is the program's to give.
+        unsafe { self.send_with(number, cptr, caps.as_slice()) }
+    }
+
+    /// # Safety
+    /// As for [`send`](Self::send), and the program may give `caps` away.
+    #[inline(always)]
+    unsafe fn send_with(&self, number: Syscall, cptr: usize, caps: &[usize]) -> Registers {
+        let info = MessageInfo::new(self.label, caps.len(), self.length);
+        // SAFETY: the caller has ruled out an invocation.
+        unsafe { direct::exchange(number, cptr, info, caps, self.words()) }
+    }
+
+    /// Makes a syscall that sends this message and receives into it. Returns the badge.
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[inline(always)]
+    pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> usize {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            if self.outgoing.is_some() || self.incoming.is_some() {
+                return self.exchange_with_capability(number, cptr);
+            }
+            syscall::before_blocking();
+            let reply = self.send_with(number, cptr, &[]);
+            self.take(&reply)
+        }
+    }
+
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[inline(never)]
+    unsafe fn exchange_with_capability(&mut self, number: Syscall, cptr: usize) -> usize {
+        syscall::before_blocking();
+        let prepare =
+            |slot: Path| Some((slot, slot.root.key().pin().ok()?, slot.fill().begin().ok()?));
+        let prepared = self.incoming.and_then(prepare);
+        if let Some((slot, ..)) = &prepared {
+            set_receive_path([slot.root.cptr(), slot.index, slot.depth]);
+        }
+        // SAFETY: the caller's promise is the same.
+        let reply = unsafe { self.send(number, cptr) };
+        let badge = self.take(&reply);
+        set_receive_path([0; 3]);
+        self.outgoing = None;
+        if self.incoming.is_some() {
+            self.received_capability =
+                reply.info.caps() > reply.info.unwrapped().count_ones() as usize;
+        }
+        badge
+    }
+
+    #[inline(always)]
+    fn take(&mut self, reply: &Registers) -> usize {
+        (self.label, self.length) = (reply.info.label(), reply.info.length());
+        direct::received(reply, &mut self.words);
+        reply.first
+    }
+
+    /// `Recv` or `NBRecv` into this message. Returns the badge.
+    #[inline(always)]
+    pub(super) fn receive(&mut self, number: Syscall, cptr: usize) -> usize {
+        assert!(matches!(number, Syscall::Recv | Syscall::NBRecv));
+        self.clear();
+        // SAFETY: these two send nothing.
+        unsafe { self.exchange(number, cptr) }
+    }
+
+    /// Undoes [`receive_capability_in`](Self::receive_capability_in).
+    pub(crate) fn forget_receive_slot(&mut self) {
+        self.incoming = None;
+    }
+
+    /// Empties the message, but keeps its slot for a capability.
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        (self.label, self.length, self.outgoing) = (0, 0, None);
+    }
+}
+
+fn set_receive_path(path: [usize; 3]) {
+    // SAFETY: the closure only stores.
+    unsafe {
+        direct::with_buffer(|buffer| {
+            [
+                buffer.receive_cnode,
+                buffer.receive_index,
+                buffer.receive_depth,
+            ] = path;
+        });
+    }
+}

@@ -1,0 +1,175 @@
+//! Large payloads, in memory that both ends of a channel have mapped.
+#![allow(unsafe_code)]
+
+use super::end::Channel;
+use super::layout::BLOCK;
+use crate::Result;
+use crate::base::error::check_size;
+use crate::base::task::consume_budget;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::fmt;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use rel4_sys::ring::Corrupt;
+
+/// Bytes in a channel's shared region. Sending one passes ownership, and copies nothing; the
+/// receiver may keep it, change it, or send it back. Dropping it, at either end, frees it.
+///
+/// A peer that breaks the rules can change the bytes at any time, so there is no slice of them:
+/// copy them out, and check the copy. A new buffer holds whatever this channel last carried there.
+pub struct Buffer {
+    channel: Rc<Channel>,
+    first_block: u16,
+    /// 0 once the buffer has been sent.
+    blocks: u16,
+    length: u32,
+}
+
+impl Buffer {
+    pub(crate) async fn new(channel: &Rc<Channel>, length: usize) -> Result<Self> {
+        consume_budget().await;
+        let run = channel.pool.allocate(length, || _ = channel.watch());
+        Ok(Self::of(channel, run.await?, length))
+    }
+
+    pub(crate) fn try_new(channel: &Rc<Channel>, length: usize) -> Result<Self> {
+        Ok(Self::of(
+            channel,
+            channel.pool.try_allocate(length)?,
+            length,
+        ))
+    }
+
+    fn of(channel: &Rc<Channel>, run: Range<usize>, length: usize) -> Self {
+        Self {
+            channel: channel.clone(),
+            first_block: run.start as u16,
+            blocks: run.len() as u16,
+            length: length as u32,
+        }
+    }
+
+    /// The buffer that [`send`](Self::send) described at the other end.
+    pub(super) fn receive(channel: &Rc<Channel>, place: usize) -> Result<Self, Corrupt> {
+        let (first_block, blocks, length) =
+            (place as u16, (place >> 16) as u16, (place >> 32) as u32);
+        if length as usize > usize::from(blocks) * BLOCK {
+            return Err(Corrupt);
+        }
+        channel.pool.accept(run(first_block, blocks))?;
+        Ok(Self {
+            channel: channel.clone(),
+            first_block,
+            blocks,
+            length,
+        })
+    }
+
+    /// Gives the buffer up, and returns its place as one word.
+    pub(super) fn send(mut self) -> usize {
+        let blocks = core::mem::take(&mut self.blocks);
+        self.channel.pool.lend(run(self.first_block, blocks));
+        self.len() << 32 | usize::from(blocks) << 16 | usize::from(self.first_block)
+    }
+
+    pub(super) fn belongs_to(&self, channel: &Channel) -> bool {
+        ptr::eq(&*self.channel, channel)
+    }
+
+    /// How many bytes it has.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length as usize
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// How many bytes it can have: its first length, rounded up to 256.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        usize::from(self.blocks) * BLOCK
+    }
+
+    /// Changes its length, within its capacity.
+    #[inline]
+    pub fn set_len(&mut self, length: usize) -> Result<()> {
+        check_size(length, self.capacity())?;
+        self.length = length as u32;
+        Ok(())
+    }
+
+    /// Copies `bytes` in, from `offset` on. It is an error if they go past the length.
+    #[inline]
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let target = self.part(offset, bytes.len())?;
+        // SAFETY: `part` has checked the bounds, and no reference into the region exists here.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        Ok(())
+    }
+
+    /// Fills `bytes` from `offset` on. It is an error if they go past the length.
+    #[inline]
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let source = self.part(offset, bytes.len())?;
+        // SAFETY: as in `write`. Any bytes are valid, so a peer that writes meanwhile only garbles them.
+        unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
+        // The caller must check its copy, and not a second load that the compiler put in its place.
+        core::hint::black_box(bytes);
+        Ok(())
+    }
+
+    /// A copy of the bytes.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = alloc::vec![0; self.len()];
+        self.read(0, &mut bytes)
+            .expect("the length is the buffer's own");
+        bytes
+    }
+
+    /// The bytes in place, for a caller that trusts the peer to keep off them.
+    pub fn as_raw(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(
+            NonNull::new(self.start()).expect("channels are mapped above 0"),
+            self.len(),
+        )
+    }
+
+    #[inline]
+    fn start(&self) -> *mut u8 {
+        (self.channel.data).wrapping_add(usize::from(self.first_block) * BLOCK)
+    }
+
+    #[inline]
+    fn part(&self, offset: usize, length: usize) -> Result<*mut u8> {
+        check_size(offset.saturating_add(length), self.len())?;
+        Ok(self.start().wrapping_add(offset))
+    }
+}
+
+fn run(first_block: u16, blocks: u16) -> Range<usize> {
+    usize::from(first_block)..usize::from(first_block) + usize::from(blocks)
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.blocks != 0 {
+            let run = run(self.first_block, self.blocks);
+            // The peer's blocks go back through a ring.
+            if self.channel.watch() {
+                self.channel.pool.release(run);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}

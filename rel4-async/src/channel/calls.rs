@@ -1,0 +1,146 @@
+//! The requests that a client has in flight on one channel.
+//!
+//! Each has a record, named in its token together with a generation, so that a late or forged
+//! reply matches nothing. If its future is dropped, the record stays until the reply has come.
+#![allow(unsafe_code)]
+
+use super::call::{Failure, Waiter};
+use super::end::Channel;
+use super::wire::{Entry, Envelope};
+use crate::sync::Permits;
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use core::cell::Cell;
+use core::pin::Pin;
+use core::ptr::NonNull;
+use rel4_sys::ring::Corrupt;
+
+const GENERATION: usize = 1 << 32;
+
+#[derive(Clone, Copy)]
+enum Use {
+    Free { next: usize },
+    Awaited(NonNull<Waiter>),
+    Unwanted,
+}
+
+/// A power of two in size, so that indexing is a shift.
+#[repr(align(32))]
+pub struct Record {
+    /// The generation and the record's index.
+    token: Cell<usize>,
+    using: Cell<Use>,
+}
+
+impl Record {
+    #[inline]
+    pub fn token(&self) -> usize {
+        self.token.get()
+    }
+
+    /// Has the reply, or the channel's end, go to `waiter`.
+    ///
+    /// # Safety
+    /// Unless it has had either, the waiter calls [`abandon`](Self::abandon) before it is dropped.
+    #[inline]
+    pub unsafe fn deliver_to(&self, waiter: Pin<&Waiter>) {
+        self.using.set(Use::Awaited(NonNull::from_ref(&waiter)));
+    }
+
+    /// Has the reply dropped when it comes.
+    #[inline]
+    pub fn abandon(&self) {
+        self.using.set(Use::Unwanted);
+    }
+}
+
+pub struct Calls {
+    records: Box<[Record]>,
+    first_free: Cell<usize>,
+    /// One for each free record.
+    pub(super) room: Permits,
+}
+
+impl Calls {
+    pub fn new(capacity: usize) -> Self {
+        let record = |index| Record {
+            token: Cell::new(index),
+            using: Cell::new(Use::Free { next: index + 1 }),
+        };
+        Self {
+            records: (0..capacity).map(record).collect(),
+            first_free: Cell::new(0),
+            room: Permits::new(capacity),
+        }
+    }
+
+    /// A record for a request whose reply is not wanted so far. The caller has taken room.
+    #[inline(always)]
+    pub(super) fn take(&self) -> &Record {
+        let record = &self.records[self.first_free.get()];
+        let Use::Free { next } = record.using.replace(Use::Unwanted) else {
+            unreachable!("a record in use is on the free list");
+        };
+        self.first_free.set(next);
+        record
+    }
+
+    /// Frees a record and its room.
+    #[inline(always)]
+    pub(super) fn give(&self, record: &Record) {
+        let token = record.token.get();
+        record.token.set(token.wrapping_add(GENERATION));
+        let next = self.first_free.replace(token % GENERATION);
+        record.using.set(Use::Free { next });
+        self.room.give();
+    }
+
+    /// Completes the calls whose replies the ring is known to hold.
+    #[inline(always)]
+    pub(super) fn take_replies(&self, channel: &Rc<Channel>) -> Result<(), Corrupt> {
+        while let Some(entry) = channel.incoming.pop() {
+            let envelope = Envelope::of(entry)?;
+            let record = self.records.get(envelope.token % GENERATION);
+            let record = record
+                .filter(|record| record.token() == envelope.token)
+                .ok_or(Corrupt)?;
+            let waker = match record.using.get() {
+                Use::Free { .. } => return Err(Corrupt),
+                Use::Awaited(waiter) => {
+                    // SAFETY: a pinned waiter is alive until it has abandoned its record.
+                    unsafe { waiter.as_ref() }.answer(channel, entry, envelope)?
+                }
+                Use::Unwanted => discard(channel, entry, envelope).map(|()| None)?,
+            };
+            self.give(record);
+            if let Some(waker) = waker {
+                waker.wake();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn fail_all(&self) {
+        self.room.close();
+        for record in &self.records {
+            if let Use::Awaited(waiter) = record.using.get() {
+                record.abandon();
+                // SAFETY: a pinned waiter is alive until it has abandoned its record.
+                let waker = unsafe { waiter.as_ref() }.fail(Failure::Disconnected);
+                waker.into_iter().for_each(core::task::Waker::wake);
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn discard(channel: &Rc<Channel>, entry: &Entry, envelope: Envelope) -> Result<(), Corrupt> {
+    channel.attachments(entry, envelope).map(drop)
+}
+
+impl Drop for Calls {
+    /// No waiter may be left pointing at a record.
+    fn drop(&mut self) {
+        self.fail_all();
+    }
+}

@@ -1,0 +1,353 @@
+//! One end of a channel: its rings, its doorbells, and its life from opening to closing.
+//!
+//! ```text
+//! Watched <──> Parked
+//!    └───────────┴──> Closed
+//! ```
+//!
+//! The loop looks at a *watched* channel in every turn. One that has been idle is *parked*: it costs
+//! nothing until this end writes to it or the peer signals. A channel *closes* when its owner drops
+//! it, when the peer is gone, or when the peer breaks the rules. Its memory stays mapped until the
+//! last request or buffer is dropped.
+#![allow(unsafe_code)]
+
+use super::calls::Calls;
+use super::inbox::Served;
+use super::layout::Layout;
+use super::pool::Pool;
+use super::set::Channels;
+use super::wire::ENTRY_WORDS;
+use crate::Result;
+use crate::memory::Slot;
+use crate::reactor::{self, Reactor, vectors};
+use alloc::boxed::Box;
+use alloc::rc::{Rc, Weak};
+use core::cell::Cell;
+use core::fmt;
+use rel4_sys::ring::{Consumer, Corrupt, Producer, Ring};
+use serde::{Deserialize, Serialize};
+use uintr_rt::Doorbell;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
+}
+
+/// What a channel needs from its maker. It is dropped last, and the memory may go with it.
+pub trait Link {
+    /// Tells the peer that this end has closed.
+    fn close(&self);
+
+    /// Moves a capability to where the peer finds it for the entry at this position.
+    fn send_capability(&self, position: usize, capability: &Slot) -> Result<()>;
+
+    /// The reverse. `None` if there is no slot for it.
+    fn receive_capability(&self, position: usize) -> Option<Slot>;
+}
+
+/// What the two ends share, and how to signal the other.
+pub struct Memory {
+    pub layout: Layout,
+    /// Of each pair, the ring that the client writes comes first.
+    pub messages: (Ring<'static, ENTRY_WORDS>, Ring<'static, ENTRY_WORDS>),
+    pub returns: (Ring<'static, 1>, Ring<'static, 1>),
+    pub data: *mut u8,
+    /// For a peer that watches the channel, and for one that has parked it.
+    pub doorbells: [Doorbell; 2],
+    pub peer_is_remote: bool,
+}
+
+pub enum Role {
+    Client(Calls),
+    Server(Served),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    Watched,
+    Parked,
+    Closed,
+}
+
+pub struct Channel {
+    pub(super) outgoing: Producer<'static, ENTRY_WORDS>,
+    pub(super) incoming: Consumer<'static, ENTRY_WORDS>,
+    pub(super) role: Role,
+    pub(super) pool: Pool,
+    pub(super) data: *mut u8,
+    pub(super) is_remote: bool,
+    pub(super) id: u64,
+    capacity: usize,
+    status: Cell<Status>,
+    /// The sum of both rings' positions when the set last looked for idle channels.
+    last_positions: Cell<usize>,
+    doorbells: [Doorbell; 2],
+    this: Weak<Self>,
+    pub(super) link: Box<dyn Link>,
+}
+
+impl Channel {
+    /// Makes an end, and adds it to the thread's channels.
+    ///
+    /// # Safety
+    /// The rings, the layout's data region and the doorbells stay valid until `link` is dropped.
+    pub unsafe fn open(id: u64, role: Role, memory: Memory, link: Box<dyn Link>) -> Rc<Self> {
+        let Memory {
+            layout,
+            messages,
+            returns,
+            ..
+        } = memory;
+        let ((outgoing, incoming), (returning, returned), own_blocks) = match role {
+            Role::Client(_) => (messages, returns, 0),
+            Role::Server(_) => (
+                (messages.1, messages.0),
+                (returns.1, returns.0),
+                layout.blocks,
+            ),
+        };
+        let incoming = incoming.consumer();
+        // The peer may have signalled already, when this thread did not know the channel.
+        incoming.go_online();
+        let channel = Rc::new_cyclic(|this| Self {
+            outgoing: outgoing.producer(),
+            incoming,
+            role,
+            pool: Pool::new(
+                own_blocks..own_blocks + layout.blocks,
+                returning.producer(),
+                returned.consumer(),
+            ),
+            data: memory.data,
+            is_remote: memory.peer_is_remote,
+            id,
+            capacity: layout.capacity,
+            status: Cell::new(Status::Watched),
+            last_positions: Cell::new(usize::MAX),
+            doorbells: memory.doorbells,
+            this: this.clone(),
+            link,
+        });
+        Channels::current().add(channel.clone());
+        channel
+    }
+
+    pub(super) fn side(&self) -> Side {
+        match self.role {
+            Role::Client(_) => Side::Client,
+            Role::Server(_) => Side::Server,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_closed(&self) -> bool {
+        self.status.get() == Status::Closed
+    }
+
+    #[inline(always)]
+    pub(super) fn is_watched(&self) -> bool {
+        self.status.get() == Status::Watched
+    }
+
+    #[inline(always)]
+    pub(super) fn is_parked(&self) -> bool {
+        self.status.get() == Status::Parked
+    }
+
+    /// Has the loop look after the channel, which every write needs. False if it is closed.
+    #[inline(always)]
+    pub(super) fn watch(&self) -> bool {
+        self.is_watched() || self.unpark()
+    }
+
+    #[cold]
+    fn unpark(&self) -> bool {
+        if self.is_closed() {
+            return false;
+        }
+        self.status.set(Status::Watched);
+        self.last_positions.set(usize::MAX);
+        self.incoming.go_online();
+        Channels::current().watch(self.this.upgrade().expect("`self` is alive"));
+        true
+    }
+
+    /// Parks a watched channel that has had no message since the last call. It has been flushed.
+    pub(super) fn park_if_idle(&self) -> bool {
+        let positions = self.outgoing.pushed().wrapping_add(self.incoming.popped());
+        let is_idle = self.last_positions.replace(positions) == positions
+            && self.is_watched()
+            && !self.has_backlog()
+            && !self.pool.has_waiter.get();
+        let is_parked = is_idle && self.incoming.park();
+        if is_parked {
+            self.status.set(Status::Parked);
+        }
+        is_parked
+    }
+
+    /// Shows the peer what was queued, and signals it if it sleeps.
+    #[inline]
+    pub(super) fn flush(&self, set: &Channels, reactor: &Reactor) {
+        let (messages, returns) = (&self.outgoing, &self.pool.returning);
+        let for_messages = messages.unpublished() != 0 && messages.publish();
+        if for_messages | (returns.unpublished() != 0 && returns.publish()) {
+            set.count_doorbell();
+            // An end that waits for buffers is never parked.
+            let doorbell = &self.doorbells[usize::from(for_messages && messages.peer_parked())];
+            match doorbell.signal() {
+                Some(notification) if !self.is_remote => reactor.hand_over_to(notification),
+                _ => doorbell.ring(),
+            }
+        }
+    }
+
+    /// Whether the server's tasks have requests left to receive, and so will come back by themselves.
+    #[inline]
+    fn has_backlog(&self) -> bool {
+        self.incoming.backlog() != 0
+    }
+
+    #[inline]
+    pub(super) fn has_events(&self) -> bool {
+        (!self.has_backlog() && self.incoming.has_entries())
+            || (self.pool.has_waiter.get() && self.pool.returned.has_entries())
+    }
+
+    /// Takes in what the peer has published. `pending` is the mask of pending vectors.
+    #[inline]
+    pub(super) fn poll(self: &Rc<Self>, pending: usize) {
+        if (pending & vectors::WATCHED.bit() != 0 || self.has_events()) && self.take_in().is_err() {
+            self.close_as_corrupt();
+        }
+    }
+
+    #[inline]
+    fn take_in(self: &Rc<Self>) -> Result<(), Corrupt> {
+        // The producer signals once per sleep, so go online after any wake-up.
+        self.incoming.go_online();
+        if !self.pool.returned.is_online() {
+            self.pool.returned.go_online();
+        }
+        if self.pool.has_waiter.get() {
+            self.pool.collect()?;
+        }
+        if self.has_backlog() {
+            Ok(())
+        } else {
+            self.take_messages()
+        }
+    }
+
+    #[inline(always)]
+    fn take_messages(self: &Rc<Self>) -> Result<(), Corrupt> {
+        if self.is_closed() || self.incoming.refresh()? == 0 {
+            return Ok(());
+        }
+        match &self.role {
+            Role::Client(calls) => calls.take_replies(self)?,
+            Role::Server(served) => {
+                // A client that sends more than it has room for would overrun its own replies.
+                let seen = self.incoming.popped().wrapping_add(self.incoming.backlog());
+                if seen.wrapping_sub(self.outgoing.pushed()) > self.capacity {
+                    return Err(Corrupt);
+                }
+                served.announce(self);
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks for a signal. False if there are events already.
+    #[inline(always)]
+    pub(super) fn prepare_sleep(&self) -> bool {
+        fn go_offline<const WORDS: usize>(ring: &Consumer<WORDS>) -> bool {
+            !ring.is_online() || ring.go_offline()
+        }
+        (self.has_backlog() || go_offline(&self.incoming))
+            && (!self.pool.has_waiter.get() || go_offline(&self.pool.returned))
+    }
+
+    /// Closes, after taking in what the peer published before it went.
+    pub fn peer_is_gone(self: &Rc<Self>) {
+        match self.take_messages() {
+            Ok(()) => self.close(),
+            Err(Corrupt) => self.close_as_corrupt(),
+        }
+    }
+
+    /// Closes, and believes none of the entries that are left.
+    #[cold]
+    pub(super) fn close_as_corrupt(&self) {
+        while self.incoming.pop().is_some() {}
+        self.close();
+    }
+
+    #[cold]
+    pub fn close(&self) {
+        // The set finds closed channels among those that it watches.
+        if !self.watch() {
+            return;
+        }
+        self.status.set(Status::Closed);
+        let (set, reactor) = (Channels::current(), reactor::current());
+        self.flush(set, reactor);
+        // The signal must not outlive the slot that it goes through.
+        reactor.send_hand_over();
+        set.note_closed();
+        self.link.close();
+        self.pool.close();
+        match &self.role {
+            Role::Client(calls) => calls.fail_all(),
+            Role::Server(served) => served.close(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn calls(&self) -> &Calls {
+        match &self.role {
+            Role::Client(calls) => calls,
+            Role::Server(_) => unreachable!("a client holds the client's end"),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn served(&self) -> &Served {
+        match &self.role {
+            Role::Server(served) => served,
+            Role::Client(_) => unreachable!("a server holds the server's ends"),
+        }
+    }
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (outgoing, incoming) = (&self.outgoing, &self.incoming);
+        write!(
+            f,
+            "channel {} as {}: {} sent, {} unpublished, {} received, more waiting: {}, online: {}, peer online: {}",
+            self.id,
+            if self.side() == Side::Client {
+                "client"
+            } else {
+                "server"
+            },
+            outgoing.pushed(),
+            outgoing.unpublished(),
+            incoming.popped(),
+            incoming.has_entries(),
+            incoming.is_online(),
+            outgoing.peer_online(),
+        )
+    }
+}

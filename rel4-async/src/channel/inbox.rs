@@ -1,0 +1,247 @@
+//! The channels of one server that have requests to receive, and whose turn it is.
+
+use super::end::{Channel, Role};
+use super::wire::{Entry, Envelope};
+use super::{Caller, Channels, Message, Request};
+use crate::sync::{Permits, Waiting, WakerCell};
+use alloc::collections::VecDeque;
+use alloc::rc::{Rc, Weak};
+use core::cell::{Cell, RefCell};
+use core::pin::Pin;
+use core::task::{Context, Poll, Waker};
+
+/// How many requests in a row one client gets while others wait.
+const QUANTUM: usize = 8;
+const REQUEST: &&str = &"a request";
+
+pub struct Inbox {
+    /// The channel whose turn it is. It may be empty, and keeps its turn until another has requests.
+    current: RefCell<Option<Rc<Channel>>>,
+    /// How many more requests it gets, at most.
+    quota: Cell<usize>,
+    ready: RefCell<VecDeque<Rc<Channel>>>,
+    /// The first task that waits for a request, whose wait needs no list.
+    first_receiver: WakerCell,
+    has_first_receiver: Cell<bool>,
+    more_receivers: Permits,
+}
+
+impl Inbox {
+    pub fn new() -> Rc<Self> {
+        Rc::new(Self {
+            current: RefCell::new(None),
+            quota: Cell::new(0),
+            ready: RefCell::default(),
+            first_receiver: WakerCell::new(),
+            has_first_receiver: Cell::new(false),
+            more_receivers: Permits::new(0),
+        })
+    }
+
+    /// Waits for a request, and overwrites `message` with it.
+    #[inline(always)]
+    pub fn recv<'a>(&'a self, message: &'a mut Message) -> impl Future<Output = Request> {
+        Recv {
+            inbox: self,
+            message,
+            place: Place::None,
+        }
+    }
+
+    /// Closes the channels that lead here.
+    pub fn close(self: &Rc<Self>) {
+        for channel in Channels::current().all() {
+            if matches!(&channel.role, Role::Server(served) if served.inbox.as_ptr() == Rc::as_ptr(self))
+            {
+                channel.close();
+            }
+        }
+    }
+
+    /// Gives the turn to the next channel that has requests. False if none has.
+    #[inline(never)]
+    fn rotate(&self) -> bool {
+        let mut ready = self.ready.borrow_mut();
+        let previous = self.current.take();
+        if let Some(channel) = &previous {
+            if channel.incoming.backlog() != 0 {
+                ready.push_back(channel.clone());
+            } else {
+                channel.served().in_inbox.set(false);
+            }
+        }
+        let next = ready.pop_front();
+        let found = next.is_some();
+        // A closed channel must come up for rotation, so that it is let go of.
+        let is_alone = ready.is_empty() && !next.as_ref().is_some_and(|next| next.is_closed());
+        self.quota.set(if is_alone { usize::MAX } else { QUANTUM });
+        *self.current.borrow_mut() = next;
+        found
+    }
+
+    /// Whether only [`rotate`](Self::rotate) can tell if there is another request.
+    #[inline(always)]
+    fn is_contended(&self) -> bool {
+        self.quota.get() <= QUANTUM
+    }
+
+    #[inline(never)]
+    fn join(&self, channel: &Rc<Channel>) {
+        self.ready.borrow_mut().push_back(channel.clone());
+        self.quota.update(|quota| quota.min(QUANTUM));
+    }
+
+    #[inline]
+    fn wake_receivers(&self) {
+        self.first_receiver.wake();
+        self.more_receivers.give_to_all();
+    }
+
+    #[inline(always)]
+    pub fn try_recv(&self, message: &mut Message) -> Option<Request> {
+        loop {
+            if self.quota.get() != 0
+                && let Some(channel) = &*self.current.borrow()
+                && let Some(entry) = channel.incoming.pop()
+            {
+                self.quota.update(|quota| quota - 1);
+                let envelope = match Envelope::of(entry) {
+                    Ok(envelope) if envelope.header.is_plain() & !message.has_attachments() => {
+                        envelope
+                    }
+                    envelope => match receive_slowly(channel, entry, envelope.ok(), message) {
+                        Some(envelope) => envelope,
+                        None => continue,
+                    },
+                };
+                envelope.copy(entry, message);
+                return Some(Request::new(channel, envelope));
+            }
+            if !(self.is_contended() && self.rotate()) {
+                return None;
+            }
+        }
+    }
+}
+
+/// Puts a request's attachments in `message`. `None` if the request cannot be received.
+#[inline(never)]
+fn receive_slowly(
+    channel: &Rc<Channel>,
+    entry: &Entry,
+    envelope: Option<Envelope>,
+    message: &mut Message,
+) -> Option<Envelope> {
+    match envelope.map(|envelope| (envelope, channel.attachments(entry, envelope))) {
+        Some((envelope, Ok(Some(attachments)))) => {
+            message.attach(attachments);
+            return Some(envelope);
+        }
+        // With no slot for its capability the request is dropped, and its caller told.
+        Some((envelope, Ok(None))) => drop(Request::new(channel, envelope)),
+        _ => channel.close_as_corrupt(),
+    }
+    None
+}
+
+/// Where a receiver waits.
+enum Place<'a> {
+    None,
+    First,
+    InList(Waiting<&'a Permits>),
+}
+
+/// Written out so that it is inlined into its task.
+struct Recv<'a> {
+    inbox: &'a Inbox,
+    message: &'a mut Message,
+    place: Place<'a>,
+}
+
+impl Recv<'_> {
+    #[cold]
+    fn wait_in_list(&mut self, task: &Waker) {
+        loop {
+            if let Place::InList(waiting) = &mut self.place
+                && waiting.poll(task, REQUEST).is_pending()
+            {
+                return;
+            }
+            self.place = Place::InList(Waiting::new(&self.inbox.more_receivers));
+        }
+    }
+}
+
+impl Future for Recv<'_> {
+    type Output = Request;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Request> {
+        let this = self.get_mut();
+        let inbox = this.inbox;
+        if let Some(request) = inbox.try_recv(this.message) {
+            return Poll::Ready(request);
+        }
+        if matches!(this.place, Place::None) && !inbox.has_first_receiver.replace(true) {
+            this.place = Place::First;
+        }
+        match this.place {
+            Place::First => drop(inbox.first_receiver.register(task.waker(), REQUEST)),
+            _ => this.wait_in_list(task.waker()),
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for Recv<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if matches!(self.place, Place::First) {
+            self.inbox.has_first_receiver.set(false);
+        }
+    }
+}
+
+/// What the server's end of a channel keeps.
+pub struct Served {
+    inbox: Weak<Inbox>,
+    pub(super) caller: Caller,
+    /// Whether it is the current channel or on the ready list.
+    in_inbox: Cell<bool>,
+    /// Has no permits, so waiting for one is waiting for the channel to close.
+    pub(super) until_closed: Permits,
+}
+
+impl Served {
+    pub fn new(inbox: Weak<Inbox>, caller: Caller) -> Self {
+        Self {
+            inbox,
+            caller,
+            in_inbox: Cell::new(false),
+            until_closed: Permits::new(0),
+        }
+    }
+
+    /// Tells the server that the channel has new requests.
+    #[inline]
+    pub(super) fn announce(&self, channel: &Rc<Channel>) {
+        if let Some(inbox) = self.inbox.upgrade() {
+            if !self.in_inbox.replace(true) {
+                inbox.join(channel);
+            }
+            inbox.wake_receivers();
+        }
+    }
+
+    pub(super) fn close(&self) {
+        self.until_closed.close();
+        // Drop a closed, empty channel from the ready list, so that its memory is freed.
+        if let Some(inbox) = self.inbox.upgrade() {
+            inbox.quota.set(0);
+            let is_receiving = inbox.current.try_borrow_mut().is_err();
+            if !is_receiving {
+                inbox.rotate();
+            }
+        }
+    }
+}

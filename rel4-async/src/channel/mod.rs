@@ -1,0 +1,28 @@
+//! Channels: shared rings of requests and replies, the calls on them, and their buffers.
+//!
+//! This layer knows no broker. Whoever opens a channel gives it its memory, its doorbells and a
+//! [`Link`] for what needs the kernel.
+
+mod bitmap;
+mod buffer;
+mod call;
+mod calls;
+mod encoder;
+mod end;
+mod inbox;
+mod layout;
+mod message;
+mod pool;
+mod request;
+mod set;
+mod wire;
+
+pub use buffer::Buffer;
+pub use call::{Call, send};
+pub use calls::Calls;
+pub use end::{Channel, Link, Memory, Role, Side};
+pub use inbox::{Inbox, Served};
+pub use layout::{Layout, Options};
+pub use message::Message;
+pub use request::{Caller, Connection, Request};
+pub use set::Channels;

@@ -1,0 +1,269 @@
+//! A thread's way to the broker, which may be busy for any time. The thread's tasks go on meanwhile.
+#![allow(unsafe_code)]
+
+use super::names::Names;
+use crate::Result;
+use crate::base::{Local, LocalKey, context, facts};
+use crate::cap::{Capability, Frame, Notification, process};
+use crate::channel::Channels;
+use crate::memory::{PAGE_SIZE, Region};
+use crate::protocol::{self, Event, Id, Page, Request, WORDS, Words};
+use crate::reactor::{self, Reactor, Source, vectors};
+use crate::sync::Completion;
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::rc::Rc;
+use core::cell::{Cell, RefCell};
+use core::fmt::Arguments;
+use core::future::poll_fn;
+use core::task::{Poll, Waker};
+use rel4_executor::Priority;
+use rel4_sys::extension::NO_DEADLINE;
+use rel4_sys::ring::{Consumer, Producer};
+use serde::de::DeserializeOwned;
+use uintr_rt::Nap;
+
+// SAFETY: the key is used only here, and a mailbox has cells.
+const MAILBOX: Local<Mailbox> = unsafe { Local::new(LocalKey::Mailbox) };
+
+/// Takes an answer. It is dropped unused if the thread ends first.
+type Callback = Box<dyn FnOnce(&Words)>;
+
+/// The broker's record of a thread. Dropping it releases all the thread's channels.
+pub struct Registration {
+    thread: Id,
+    region: Region,
+}
+
+impl Registration {
+    pub async fn new(
+        notification: Notification,
+        doorbell: Option<Frame>,
+        core: usize,
+    ) -> Result<Self> {
+        let region = Region::new(PAGE_SIZE, 0).await?;
+        let thread = protocol::call(&Request::Register {
+            page: region.start(),
+            notification: notification.cptr(),
+            doorbell: doorbell.map(Frame::cptr),
+            core,
+        })?;
+        Ok(Self { thread, region })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        _ = protocol::call::<()>(&Request::Unregister {
+            thread: self.thread,
+        });
+    }
+}
+
+pub struct Mailbox {
+    pub(super) thread: Id,
+    pub(super) names: Names,
+    /// `None` once the thread has ended, and then the page is gone.
+    registration: Cell<Option<Registration>>,
+    page: &'static Page,
+    requests: Producer<'static, WORDS>,
+    answers: Consumer<'static, WORDS>,
+    /// One for each request in the ring, and then for each of those that wait for room.
+    callbacks: RefCell<VecDeque<Callback>>,
+    unsent: RefCell<VecDeque<Words>>,
+    signals_seen: Cell<usize>,
+    is_fetching_event: Cell<bool>,
+    /// On stock seL4, which has no timer for a sleep: the deadline that the broker knows.
+    alarm: Option<Cell<u64>>,
+}
+
+impl Mailbox {
+    pub fn new(registration: Registration) -> Self {
+        // SAFETY: the broker has mapped the page until the registration is dropped. `stop` does that,
+        // and makes the mailbox unreachable.
+        let page = unsafe { Page::at(registration.region.start()) };
+        Self {
+            thread: registration.thread,
+            names: Names::new(),
+            registration: Cell::new(Some(registration)),
+            page,
+            requests: page.requests().producer(),
+            answers: page.answers().consumer(),
+            callbacks: RefCell::default(),
+            unsent: RefCell::default(),
+            signals_seen: Cell::new(0),
+            is_fetching_event: Cell::new(false),
+            alarm: (!facts::machine().extensions).then(|| Cell::new(NO_DEADLINE)),
+        }
+    }
+
+    /// `None` for a thread without a runtime, and for the broker itself.
+    pub fn current() -> Option<&'static Self> {
+        MAILBOX.get()
+    }
+
+    pub fn time_is_up(&self) -> bool {
+        self.page.time_is_up.get() != 0
+    }
+
+    /// A number that changes when a server starts to listen.
+    pub(super) fn listens(&self) -> usize {
+        self.page.listens.get()
+    }
+
+    /// Whether a request would reach the broker at once.
+    pub(super) fn has_room(&self) -> bool {
+        self.callbacks.borrow().len() < Page::CAPACITY
+    }
+
+    /// Sends a request behind the thread's earlier ones. The mailbox's task calls `then` with the answer.
+    pub fn post<R: DeserializeOwned>(
+        &self,
+        request: &Request,
+        then: impl FnOnce(Result<R>) + 'static,
+    ) {
+        let callback = move |words: &Words| then(protocol::decode_answer(words));
+        self.callbacks.borrow_mut().push_back(Box::new(callback));
+        (self.unsent.borrow_mut()).push_back(protocol::encode(request));
+        self.send();
+    }
+
+    /// Like [`post`](Self::post), and waits for what `then` makes of the answer. If this future is
+    /// dropped, `then` still runs, and its result is dropped.
+    pub(super) async fn call<R: DeserializeOwned, T: 'static>(
+        &self,
+        request: &Request<'_>,
+        then: impl FnOnce(Result<R>) -> T + 'static,
+    ) -> T {
+        if context().blocking.get() {
+            return then(protocol::call(request));
+        }
+        let completion = Rc::new(Completion::new(None));
+        let for_answer = completion.clone();
+        self.post(request, move |answer| {
+            (for_answer.complete(Some(then(answer))).into_iter()).for_each(Waker::wake);
+        });
+        poll_fn(|task| match completion.state.take() {
+            Some(outcome) => Poll::Ready(outcome),
+            None => {
+                completion.wait(task.waker(), &"the broker");
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    fn send(&self) {
+        while self.requests.pushed() - self.answers.popped() < Page::CAPACITY
+            && let Some(words) = self.unsent.borrow_mut().pop_front()
+        {
+            protocol::write(self.requests.push(), words);
+        }
+        if self.requests.unpublished() != 0 {
+            // Neither side uses the flags: each signals after every batch.
+            _ = self.requests.publish();
+            process::broker_doorbell().signal();
+        }
+    }
+
+    /// Acts on the answers that have come, and asks for the next event.
+    fn take_answers(&'static self) {
+        self.answers.refresh().expect("the broker keeps the rules");
+        while let Some(entry) = self.answers.pop() {
+            let callback = self.callbacks.borrow_mut().pop_front();
+            callback.expect("the broker answers each request once")(&protocol::read(entry));
+        }
+        self.send();
+        self.names.note_listens(self.listens());
+        if self.page.events.get() != 0 && !self.is_fetching_event.replace(true) {
+            self.post(&self.next_event(), |event| {
+                self.is_fetching_event.set(false);
+                self.handle(event);
+            });
+        }
+    }
+
+    /// Acts on every event that the broker has for this thread so far.
+    pub(super) async fn take_events(&'static self) {
+        while (self.call(&self.next_event(), |event| self.handle(event))).await {}
+    }
+
+    fn next_event(&self) -> Request<'static> {
+        Request::NextEvent {
+            thread: self.thread,
+        }
+    }
+
+    /// Returns whether there was an event.
+    fn handle(&'static self, event: Result<Option<Event>>) -> bool {
+        match event {
+            Ok(Some(Event::Client {
+                listener,
+                offer,
+                caller,
+            })) => super::link::accept(self, self.names.inbox(listener), offer, caller),
+            Ok(Some(Event::Closed { channel, side })) => {
+                (Channels::current().find(channel, side)).inspect(|channel| channel.peer_is_gone());
+            }
+            Ok(None) | Err(_) => return false,
+        }
+        true
+    }
+
+    /// Makes sure that the thread is signalled by `deadline`. An earlier alarm that is still to come will do.
+    #[cold]
+    fn set_alarm(&self, alarm: &Cell<u64>, deadline: u64) {
+        if deadline != NO_DEADLINE
+            && (deadline < alarm.get() || alarm.get() <= rel4_sys::trap::ticks())
+        {
+            alarm.set(deadline);
+            protocol::call::<()>(&Request::Alarm {
+                thread: self.thread,
+                deadline,
+            })
+            .expect("timers on stock seL4 need the platform's RTC");
+        }
+    }
+}
+
+impl Source for Mailbox {
+    unsafe fn start(&self, reactor: &Reactor) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { MAILBOX.set(Some(self)) };
+        reactor.executor.spawn(Priority::HIGHEST, async {
+            while let Some(mailbox) = Self::current() {
+                (reactor::current()
+                    .vectors
+                    .wait(vectors::BROKER, &"the broker"))
+                .await;
+                mailbox.take_answers();
+            }
+        });
+    }
+
+    fn stop(&self) {
+        // SAFETY: this takes the reference back.
+        unsafe { MAILBOX.set(None) };
+        // First, since the callbacks hold the addresses at which the broker has mapped channels.
+        drop(self.registration.take());
+        drop(self.callbacks.take());
+    }
+
+    #[inline(always)]
+    fn check_signals(&self) -> bool {
+        let signals = self.page.signals.get();
+        self.signals_seen.replace(signals) != signals
+    }
+
+    #[inline(always)]
+    fn prepare_sleep(&self, sleep: &mut Nap) -> bool {
+        if let Some(alarm) = &self.alarm {
+            self.set_alarm(alarm, sleep.deadline);
+        }
+        true
+    }
+
+    fn describe(&self, line: &mut dyn FnMut(Arguments)) {
+        self.names.describe(line);
+    }
+}

@@ -1,0 +1,52 @@
+//! The capabilities that a parent gives to a child.
+
+use crate::cap::{CapKind, Capability, Path, Rights};
+use crate::memory::Slot;
+use crate::{Error, Result};
+use alloc::string::String;
+use alloc::sync::Arc;
+
+#[derive(Clone)]
+pub struct Grant {
+    pub name: String,
+    source: Path,
+    /// A copy would keep the parent from using it.
+    is_untyped: bool,
+    rights: Rights,
+    badge: Option<usize>,
+    /// A copy of the source, for a restart after the source's slot has gone.
+    kept: Option<Arc<Slot>>,
+}
+
+impl Grant {
+    pub fn new<T: Capability>(name: &str, cap: T, rights: Rights, badge: Option<usize>) -> Self {
+        Self {
+            name: name.into(),
+            source: cap.path(),
+            is_untyped: T::KIND == CapKind::Untyped,
+            rights,
+            badge,
+            kept: None,
+        }
+    }
+
+    /// Puts the child's copy in `target`.
+    pub(super) async fn give(&mut self, target: Path) -> Result<()> {
+        let mut source = self.source;
+        if !self.is_untyped {
+            let copy = Slot::new()?;
+            match (
+                copy.path().cnode_copy(source, Rights::all()).await,
+                &self.kept,
+            ) {
+                (Ok(()), _) => self.kept = Some(Arc::new(copy)),
+                (Err(Error::Stale), Some(kept)) => source = kept.path(),
+                (Err(error), _) => return Err(error),
+            }
+        }
+        match self.badge {
+            Some(badge) => target.cnode_mint(source, self.rights, badge).await,
+            None => target.cnode_copy(source, self.rights).await,
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The loop itself.
+
+use super::polling::Polling;
+use super::{REACTOR, Reactor, Source, Turn, vectors};
+use crate::base::{clock, context, task};
+use alloc::rc::Rc;
+use core::cell::Cell;
+use core::time::Duration;
+use rel4_executor::Priority;
+use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
+use rel4_sys::trap;
+use uintr_rt::{Backend, Nap};
+
+/// How long a thread that never sleeps may leave a signal unseen. Rings in use are watched in
+/// memory, so this concerns only interrupts, notifications, parked channels and the broker.
+const CHECK_INTERVAL: Duration = Duration::from_micros(20);
+/// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
+/// the sleep call, but only this many turns.
+const HAND_OVER_TURNS: usize = 16;
+/// The polls of a [`Turn::Short`].
+const SHORT_TURN: u64 = 12;
+
+struct EventLoop<S> {
+    reactor: Reactor,
+    sources: S,
+    polling: Polling,
+    next_check: Cell<u64>,
+    on_stall: fn(&Reactor, &S),
+}
+
+/// Runs the loop on the calling thread until the future of `main` is done, and then drops the other
+/// tasks. `on_stall` is called, before any task, when the [`STALL`](vectors::STALL) vector comes.
+pub fn run<S: Source, F: Future + 'static>(
+    reactor: Reactor,
+    sources: S,
+    on_stall: fn(&Reactor, &S),
+    main: impl FnOnce() -> F,
+) -> F::Output {
+    assert!(super::try_current().is_none(), "a thread has one runtime");
+    let event_loop = EventLoop {
+        reactor,
+        sources,
+        polling: Polling::new(),
+        next_check: Cell::new(0),
+        on_stall,
+    };
+    let (reactor, sources) = (&event_loop.reactor, &event_loop.sources);
+    // SAFETY: `event_loop` stays in this frame. The last lines drop every task and take the references
+    // back, and what `main` returns cannot hold one, since no public type that does is `Send`.
+    // `Reactor::new` was promised the guest file.
+    unsafe {
+        if reactor.backend == Backend::Aia {
+            reactor.receiver.enable_aia();
+        }
+        context().set_executor(&reactor.executor);
+        REACTOR.set(Some(reactor));
+        sources.start(reactor);
+    }
+
+    let (main, output) = (task::boxed(main), Rc::new(Cell::new(None)));
+    let task_output = output.clone();
+    reactor.executor.spawn(Priority::DEFAULT, async move {
+        task_output.set(Some(main.await));
+        super::current().main_is_done.set(true);
+        super::current().needs_attention.set(true);
+    });
+    event_loop.drive();
+    reactor.executor.shutdown();
+    reactor.send_deferred_wakes();
+    sources.stop();
+    reactor.send_deferred_wakes();
+    context().forget_runtime();
+    output.take().expect("the main task has finished")
+}
+
+// Each page that is touched after a switch of address spaces costs a TLB miss. So the loop's
+// common path is inlined into one function, which starts a page.
+#[cfg(target_os = "none")]
+core::arch::global_asm!(
+    ".pushsection .text.rel4_loop, \"ax\"",
+    ".balign 4096",
+    ".popsection"
+);
+
+impl<S: Source> EventLoop<S> {
+    /// Runs until the main task is done.
+    #[inline(never)]
+    #[cfg_attr(target_os = "none", unsafe(link_section = ".text.rel4_loop"))]
+    fn drive(&self) {
+        let (reactor, sources) = (&self.reactor, &self.sources);
+        loop {
+            let limit = (sources.turn() == Turn::Short).then_some(SHORT_TURN);
+            let busy = reactor.executor.run_turn_of(limit);
+            reactor.turns.update(|turns| turns.wrapping_add(1));
+            sources.flush(reactor, busy);
+            // After the flush, which may wake tasks of other threads too.
+            if reactor.needs_attention.get() {
+                reactor.send_each_deferred_wake();
+                if reactor.main_is_done.get() {
+                    return;
+                }
+            }
+            if reactor.executor.has_work() || !self.idle() {
+                self.stay_awake(busy);
+            }
+            self.dispatch();
+        }
+    }
+
+    /// Wakes the tasks that have events.
+    #[inline]
+    fn dispatch(&self) {
+        let mut pending = self.reactor.receiver.take();
+        pending |= self.sources.poll(pending);
+        if pending & vectors::FOR_TASKS != 0 {
+            if pending & vectors::STALL.bit() != 0 {
+                (self.on_stall)(&self.reactor, &self.sources);
+            }
+            self.reactor.vectors.raise(pending);
+        }
+    }
+
+    /// Does now and then what a sleep would have done.
+    #[inline]
+    fn stay_awake(&self, busy: bool) {
+        let turn = self.reactor.turns.get();
+        if (self.reactor.hand_over.get())
+            .is_some_and(|(_, since)| turn.wrapping_sub(since) >= HAND_OVER_TURNS)
+        {
+            self.reactor.send_hand_over();
+        }
+        if busy || turn.is_multiple_of(16) {
+            self.check_signals_if_due(trap::ticks());
+        }
+    }
+
+    #[inline]
+    fn check_signals_if_due(&self, now: u64) {
+        if now >= self.next_check.get() {
+            self.check_signals(now);
+        }
+    }
+
+    #[inline(never)]
+    fn check_signals(&self, now: u64) {
+        self.next_check.set(now + clock::ticks_in(CHECK_INTERVAL));
+        // Under `Notify` it takes a kernel entry, so it needs a reason.
+        if self.sources.check_signals()
+            || self.reactor.vectors.any_claimed()
+            || self.reactor.backend == Backend::Aia
+        {
+            self.reactor.receiver.look();
+        }
+    }
+
+    /// Waits for an event. Returns whether that took a sleep.
+    #[inline]
+    fn idle(&self) -> bool {
+        let reactor = &self.reactor;
+        let deadline = (reactor.executor.next_deadline()).map_or(NO_DEADLINE, clock::ticks_at);
+        let expects_remote = self.sources.expects_remote()
+            || (reactor.executor.was_woken_remotely() && reactor.waker.was_remote());
+        if !expects_remote || reactor.hand_over.get().is_some() {
+            return self.sleep(deadline);
+        }
+        self.poll_then_sleep(deadline)
+    }
+
+    #[inline(never)]
+    fn poll_then_sleep(&self, deadline: u64) -> bool {
+        let has_events = |now| {
+            self.check_signals_if_due(now);
+            self.sources.has_events()
+                || self.reactor.executor.has_work()
+                || self.reactor.receiver.is_rung()
+        };
+        (self.polling).wait(deadline, has_events, || self.sleep(deadline))
+    }
+
+    /// Asks every source for a signal, looks once more, and sleeps if there is no event.
+    #[inline(always)]
+    fn sleep(&self, deadline: u64) -> bool {
+        let reactor = &self.reactor;
+        let mut sleep = Nap {
+            signal: None,
+            requests: SleepFlags::empty(),
+            deadline,
+        };
+        if !(self.sources.prepare_sleep(&mut sleep) && reactor.executor.prepare_sleep()) {
+            return false;
+        }
+        reactor.sleeps.update(|sleeps| sleeps + 1);
+        sleep.signal = (reactor.hand_over.take()).map(|(notification, _)| notification);
+        reactor.receiver.sleep(sleep);
+        reactor.executor.end_sleep();
+        self.sources.end_sleep();
+        true
+    }
+}

@@ -1,0 +1,123 @@
+//! A thread's event loop: it runs the executor, drives the [`Source`]s between turns, and sleeps when
+//! nothing is left.
+#![allow(unsafe_code)]
+
+mod event_loop;
+mod polling;
+mod source;
+pub mod vectors;
+mod waker;
+
+pub use event_loop::run;
+pub use source::{Source, Turn};
+pub use waker::ThreadWaker;
+
+use crate::base::task::{NO_RUNTIME, Rel4};
+use crate::base::{Local, LocalKey, facts};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use rel4_executor::Executor;
+use rel4_sys::trap;
+use uintr_rt::{Backend, Receiver};
+use vectors::Vectors;
+
+// SAFETY: the key is used only here, and a reactor has cells.
+const REACTOR: Local<Reactor> = unsafe { Local::new(LocalKey::Reactor) };
+
+/// The part of the loop that tasks and sources use.
+pub struct Reactor {
+    pub executor: Executor<Rel4>,
+    pub receiver: Receiver,
+    /// The slot of the thread's bound notification.
+    pub notification: usize,
+    pub vectors: Vectors,
+    pub sleeps: Cell<u64>,
+    backend: Backend,
+    waker: Arc<ThreadWaker>,
+    turns: Cell<usize>,
+    /// A signal for a peer on this core, and the turn in which it became due.
+    hand_over: Cell<Option<(usize, usize)>>,
+    /// Threads to signal once the running poll has returned.
+    deferred_wakes: RefCell<Vec<Arc<ThreadWaker>>>,
+    /// Whether the loop has more to do after this turn than usual: deferred wakes, or its end.
+    needs_attention: Cell<bool>,
+    main_is_done: Cell<bool>,
+}
+
+#[inline]
+pub fn try_current() -> Option<&'static Reactor> {
+    REACTOR.get()
+}
+
+#[inline]
+#[track_caller]
+pub fn current() -> &'static Reactor {
+    try_current().expect(NO_RUNTIME)
+}
+
+impl Reactor {
+    /// # Safety
+    /// `notification` is bound to the calling thread for as long as the reactor lives. Under `Aia`,
+    /// the thread is attached to a guest file.
+    pub unsafe fn new(notification: usize, backend: Backend, waker: ThreadWaker) -> Self {
+        let waker = Arc::new(waker);
+        let for_executor = waker.clone();
+        Self {
+            executor: Executor::new(move || for_executor.wake()),
+            // SAFETY: the caller vouches for the notification.
+            receiver: unsafe { Receiver::new(notification, facts::machine().extensions) },
+            notification,
+            vectors: Vectors::new(),
+            sleeps: Cell::new(0),
+            backend,
+            waker,
+            turns: Cell::new(0),
+            hand_over: Cell::new(None),
+            deferred_wakes: RefCell::default(),
+            needs_attention: Cell::new(false),
+            main_is_done: Cell::new(false),
+        }
+    }
+
+    /// Signals a peer on this core, together with this thread's next sleep if that comes soon.
+    #[inline]
+    pub fn hand_over_to(&self, notification: usize) {
+        self.send_hand_over();
+        self.hand_over.set(Some((notification, self.turns.get())));
+    }
+
+    #[inline]
+    pub fn send_hand_over(&self) {
+        if let Some((notification, _)) = self.hand_over.take() {
+            trap::signal(notification);
+        }
+    }
+
+    fn defer_wake(&self, thread: Arc<ThreadWaker>) {
+        self.deferred_wakes.borrow_mut().push(thread);
+        self.needs_attention.set(true);
+        self.executor.end_turn();
+    }
+
+    /// Signals the threads that tasks have woken. A task that blocks its thread must call this first.
+    #[inline]
+    pub fn send_deferred_wakes(&self) {
+        if self.needs_attention.get() {
+            self.send_each_deferred_wake();
+        }
+    }
+
+    #[cold]
+    fn send_each_deferred_wake(&self) {
+        self.needs_attention.set(self.main_is_done.get());
+        while let Some(thread) = { self.deferred_wakes.borrow_mut().pop() } {
+            thread.signal(false);
+        }
+    }
+
+    /// The vectors that have come and that no task has taken, for a thread that blocks outside the loop.
+    pub fn take_pending(&self) -> usize {
+        self.receiver.take() | self.vectors.take_all()
+    }
+}

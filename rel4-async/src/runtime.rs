@@ -1,0 +1,125 @@
+//! A thread's runtime: its kernel objects, and the sources that its loop drives.
+#![allow(unsafe_code)]
+
+use crate::base::facts;
+use crate::base::thread::Thread;
+use crate::cap::{Capability, Frame, Notification, OWN_VSPACE, Rights, Tcb, process};
+use crate::channel::Channels;
+use crate::ipc::{Mailbox, Registration};
+use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Region, Slot, Typed};
+use crate::reactor::{self, Reactor, ThreadWaker, vectors};
+use crate::report::stall;
+use crate::syscall::{Invocation, Queue};
+use crate::{Error, Resource, Result};
+use alloc::sync::Arc;
+use rel4_sys::label::Label;
+use rel4_sys::syscall_buffer::frames;
+use uintr_rt::{Backend, Doorbell};
+
+/// There is no queue on stock seL4, and no mailbox for the broker itself. Each may use those before it.
+type Sources = (Option<Queue>, (Option<Mailbox>, Channels));
+
+/// The spawner makes these, so that it gets the errors.
+pub struct Parts {
+    registration: Option<Registration>,
+    notification: Owned<Notification>,
+    buffer: Option<Mapping>,
+    backend: Backend,
+    waker: ThreadWaker,
+}
+
+impl Parts {
+    /// Equips a thread that has not started, and makes it known to the broker if it is to `register`.
+    /// It gets `Notify` if it cannot have `backend`.
+    pub async fn new(thread: &Arc<Thread>, backend: Backend, register: bool) -> Result<Self> {
+        let tcb = process::tcb_of(thread);
+        let notification = memory::allocate_for_sdk::<Notification>().await?;
+        tcb.tcb_bind_notification(*notification).await?;
+        let buffer = match facts::machine().extensions {
+            true => Some(register_buffer(tcb).await?),
+            false => None,
+        };
+        let page = match backend {
+            Backend::Aia => attach(tcb).await?,
+            _ => None,
+        };
+        let badged = Typed::mint(*notification, Rights::WRITE, vectors::WAKE.bit()).await?;
+        let local = Doorbell::new(badged.cptr(), vectors::WAKE);
+        // SAFETY: the waker keeps the region, which is the doorbell's alone.
+        let by_store = |(_, region): &(_, Region)| unsafe { local.with_page(region.start()) };
+        let doorbells = [local, page.as_ref().map_or(local, by_store)];
+        let frame = page.as_ref().map(|(frame, _)| **frame);
+        let registration = match register {
+            true => Some(Registration::new(*notification, frame, thread.core).await?),
+            false => None,
+        };
+        Ok(Self {
+            registration,
+            notification,
+            buffer,
+            backend: frame.map_or(Backend::Notify, |_| Backend::Aia),
+            waker: ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
+        })
+    }
+
+    /// Runs the runtime until the future of `main` is done.
+    ///
+    /// # Safety
+    /// The calling thread is the one that the parts were made for.
+    pub unsafe fn run<F: Future + 'static>(mut self, main: impl FnOnce() -> F) -> F::Output {
+        // SAFETY: `new` bound the notification, attached the guest file and registered the buffer for
+        // this thread. `self` keeps them until the loop has returned.
+        let (reactor, queue) = unsafe {
+            let queue = self.buffer.as_ref().map(|buffer| {
+                let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
+                Queue::new(requests, answers)
+            });
+            let notification = self.notification.cptr();
+            (Reactor::new(notification, self.backend, self.waker), queue)
+        };
+        let mailbox = self.registration.take().map(Mailbox::new);
+        reactor::run(
+            reactor,
+            (queue, (mailbox, Channels::default())),
+            on_stall,
+            main,
+        )
+    }
+}
+
+fn on_stall(reactor: &Reactor, sources: &Sources) {
+    if Mailbox::current().is_some_and(Mailbox::time_is_up) {
+        stall::report(reactor, sources);
+    }
+}
+
+async fn register_buffer(thread: Tcb) -> Result<Mapping> {
+    let buffer = memory::map(Queue::LAYOUT.bytes()).await?;
+    // SAFETY: the kernel gets copies of the frames, whose bytes are used only as the queue's rings.
+    let register = unsafe {
+        let words: [usize; 2 + frames(Queue::CAPACITY)] =
+            core::array::from_fn(|index| match index {
+                0 => Queue::CAPACITY,
+                1 => vectors::ANSWERS.bit(),
+                _ => buffer.frames().get(index - 2).cptr(),
+            });
+        Invocation::new(thread.cptr(), Label::TcbSetSyscallBuffer, [], words)
+    };
+    register.trap()?;
+    Ok(buffer)
+}
+
+/// Gets the thread a guest file if one is free, and maps its doorbell.
+async fn attach(thread: Tcb) -> Result<Option<(Typed<Frame>, Region)>> {
+    let Some(control) = process::uintr_control() else {
+        return Ok(None);
+    };
+    let (region, slot) = (Region::new(PAGE_SIZE, 0).await?, Slot::for_sdk()?);
+    match control.uintr_attach(thread, slot.path()).await {
+        Err(Error::OutOf(Resource::GuestFiles)) => return Ok(None),
+        attached => attached?,
+    }
+    let frame = Typed::<Frame>::new(slot).ok_or(Error::Stale)?;
+    (frame.page_map(OWN_VSPACE, region.start(), Rights::READ_WRITE)).await?;
+    Ok(Some((frame, region)))
+}

@@ -1,0 +1,57 @@
+//! The start of a child process.
+
+use crate::base::facts::{
+    BROKER_DOORBELL_SLOT, BROKER_SLOT, FAULTS_SLOT, MACHINE, PROCESS, Process, UINTR_CONTROL_SLOT,
+};
+use crate::base::{Context, identity, slots};
+use crate::loader::record::{Resources, Settings};
+use crate::thread::Backend;
+use crate::{Error, Result, memory};
+use rel4_sys::PAGE_SIZE;
+use rel4_sys::boot_info::slot;
+
+/// # Safety
+/// The parent has put the record at `address`, on the page after this thread's IPC buffer.
+pub(super) unsafe fn start(address: usize, length: usize) -> ! {
+    // SAFETY: the record is mapped for good, and never written.
+    let record = unsafe { core::slice::from_raw_parts(address as *const u8, length) };
+    // SAFETY: the caller says where the buffer and the record are, and `run` does not return.
+    unsafe { Context::enter(address - PAGE_SIZE, None, || super::run(set_up(record))) }
+}
+
+/// # Safety
+/// The record is the parent's.
+async unsafe fn set_up(record: &'static [u8]) -> Result<()> {
+    let (resources, rest) =
+        postcard::take_from_bytes::<Resources>(record).map_err(|_| Error::Encoding)?;
+    identity::set(resources.identity);
+    MACHINE.call_once(|| resources.machine);
+    let sizes = resources.untypeds.iter().map(|&bits| bits.into());
+    // SAFETY: the parent has mapped the table, and made these slots and untypeds for this process.
+    unsafe {
+        slots::set_length(resources.free_slots.end);
+        memory::set_up(resources.free_slots, (slot::FIRST_DYNAMIC..).zip(sizes));
+    }
+    super::set_up_heap().await?;
+
+    let settings: Settings = postcard::from_bytes(rest).map_err(|_| Error::Encoding)?;
+    (settings.grants.iter()).for_each(|&(_, slot)| slots::issue(slot));
+    let process = Process {
+        arguments: settings.arguments,
+        grants: settings.grants,
+        core: settings.core,
+        priority: settings.priority,
+        priority_ceiling: settings.priority,
+        backend: if settings.prefers_aia {
+            Backend::Aia
+        } else {
+            Backend::Notify
+        },
+        uintr_control: settings.has_uintr_control.then_some(UINTR_CONTROL_SLOT),
+        faults: FAULTS_SLOT,
+        broker: BROKER_SLOT,
+        broker_doorbell: BROKER_DOORBELL_SLOT,
+    };
+    PROCESS.call_once(|| process);
+    Ok(())
+}

@@ -1,0 +1,206 @@
+//! A lock that a task may hold across an `await`.
+#![allow(unsafe_code)]
+
+use super::wait_list::{Ticket, WaitList};
+use super::{Loan, Lock, priority};
+use crate::base::context;
+use crate::base::task::consume_budget;
+use crate::base::thread::Thread;
+use alloc::sync::Arc;
+use core::cell::UnsafeCell;
+use core::fmt;
+use core::future::poll_fn;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+use core::task::{Poll, Waker};
+
+struct State {
+    holder: Option<Arc<Thread>>,
+    waiters: WaitList<Arc<Thread>>,
+    /// The highest priority that has waited since the list was last empty, and its loan to the holder.
+    highest: u8,
+    loan: Option<Loan>,
+}
+
+impl State {
+    fn try_lock(&mut self) -> bool {
+        let is_free = self.holder.is_none();
+        if is_free {
+            self.holder = Some(this_thread().clone());
+        }
+        is_free
+    }
+
+    /// Makes the loan agree with `holder` and `highest`. Returns the loan that this replaces.
+    fn lend(&mut self) -> Option<Loan> {
+        if self.waiters.is_empty() {
+            self.highest = 0;
+        }
+        let loan = (self.holder.as_ref()).and_then(|holder| Loan::new(holder, self.highest));
+        core::mem::replace(&mut self.loan, loan)
+    }
+}
+
+fn this_thread() -> &'static Arc<Thread> {
+    (context().thread).expect("programs run on threads that the SDK has started")
+}
+
+/// Gives one task at a time access to a value.
+///
+/// While a task of a higher-priority thread waits, the holder's thread runs at that priority. A
+/// holder that is itself waiting for another mutex passes on only the priority that it had then.
+pub struct Mutex<T: ?Sized> {
+    state: Lock<State>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: a guard gives the value to one thread at a time.
+unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
+
+impl<T> Mutex<T> {
+    /// An unlocked mutex.
+    pub const fn new(value: T) -> Self {
+        Self {
+            state: Lock::new(State {
+                holder: None,
+                waiters: WaitList::new(),
+                highest: 0,
+                loan: None,
+            }),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// The value.
+    pub fn into_inner(self) -> T {
+        self.value.into_inner()
+    }
+}
+
+impl<T: ?Sized> Mutex<T> {
+    /// Waits its turn for the lock.
+    ///
+    /// # Dropping the future
+    /// It gives up its place, and the next waiter moves up.
+    pub async fn lock(&self) -> MutexGuard<'_, T> {
+        consume_budget().await;
+        let mut waiting = Waiting {
+            state: &self.state,
+            ticket: Ticket::default(),
+            _not_send: PhantomData,
+        };
+        poll_fn(|task| waiting.poll(task.waker())).await;
+        MutexGuard(self, PhantomData)
+    }
+
+    /// The lock, if it is free.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        (self.state.with(State::try_lock)).then(|| MutexGuard(self, PhantomData))
+    }
+
+    /// The value, which needs no lock through an exclusive reference.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
+    }
+}
+
+fn unlock(state: &Lock<State>) {
+    let (waker, loan) = state.with(|state| {
+        let next = state.waiters.grant();
+        let (holder, waker) = next.map(|(thread, waker)| (thread.clone(), waker)).unzip();
+        state.holder = holder;
+        (waker.flatten(), state.lend())
+    });
+    // The loan ends last, or this thread could be preempted before it has woken the next.
+    waker.into_iter().for_each(Waker::wake);
+    drop(loan);
+}
+
+struct Waiting<'a> {
+    state: &'a Lock<State>,
+    ticket: Ticket,
+    /// The list has this thread as the one to lend to.
+    _not_send: PhantomData<*const ()>,
+}
+
+impl Waiting<'_> {
+    fn poll(&mut self, task: &Waker) -> Poll<()> {
+        self.state.with(|state| {
+            if !self.ticket.is_waiting() {
+                if state.try_lock() {
+                    return Poll::Ready(());
+                }
+                self.ticket = state.waiters.join(this_thread().clone());
+                let priority = priority::effective(this_thread());
+                if priority > state.highest {
+                    state.highest = priority;
+                    state.lend();
+                }
+            }
+            (state.waiters.poll(&mut self.ticket, task, &"a mutex")).map(drop)
+        })
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if !self.ticket.is_waiting() {
+            return;
+        }
+        let is_holder = self.state.with(|state| {
+            let is_holder = state.waiters.cancel(&mut self.ticket).is_some();
+            if !is_holder && state.waiters.is_empty() {
+                state.lend();
+            }
+            is_holder
+        });
+        if is_holder {
+            unlock(self.state);
+        }
+    }
+}
+
+impl<T: Default> Default for Mutex<T> {
+    fn default() -> Self {
+        Self::new(T::default())
+    }
+}
+
+impl<T: ?Sized> fmt::Debug for Mutex<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mutex").finish_non_exhaustive()
+    }
+}
+
+/// The value of a locked [`Mutex`]. It is not `Send`, since waiters lend their priority to the thread
+/// that locked.
+#[must_use = "the mutex is unlocked when this is dropped"]
+pub struct MutexGuard<'a, T: ?Sized>(&'a Mutex<T>, PhantomData<*const ()>);
+
+impl<T: ?Sized> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: this is the mutex's only guard, and the reference borrows it.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the mutex's only guard, and the reference borrows it exclusively.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T: ?Sized> Drop for MutexGuard<'_, T> {
+    fn drop(&mut self) {
+        unlock(&self.0.state);
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for MutexGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
