@@ -3,7 +3,7 @@
 //! A request's label is its method's number. A reply's label is its [`Status`]. Content that fits
 //! travels in the message, and anything longer in a buffer.
 
-use crate::base::task::{boxed, consume_budget};
+use crate::base::task::{boxed, budget_failure, consume_budget};
 use crate::ipc::{Buffer, Caller, Client, Message, Options, Request, Server};
 use crate::{Error, Result};
 use alloc::boxed::Box;
@@ -163,12 +163,16 @@ impl Stub {
         }
         match &self.0 {
             Target::Local(service) => {
+                let outcome = service.dispatch_boxed(&mut call).await;
+                // Afterwards, so that handlers start in the order of their calls.
                 consume_budget().await;
-                service.dispatch_boxed(&mut call).await?;
+                outcome?;
             }
             Target::Remote(client) => {
                 if let Some(bytes) = &call.long {
-                    call.attach(Box::pin(client.buffer(bytes.len())).await?)?;
+                    let channel = client.channel();
+                    let buffer = Box::pin(Buffer::without_budget(&channel, bytes.len())).await;
+                    call.attach(budget_failure(buffer).await?)?;
                 }
                 client.call(&mut call.message).await?;
                 if call.message.label != Status::Done as u32 {

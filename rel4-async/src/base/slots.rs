@@ -180,6 +180,14 @@ impl Key {
         (self.entry()).is_some_and(|entry| entry.fills.load(SeqCst) & IS_ORIGINAL != 0)
     }
 
+    /// Makes the typed handles of the slot stale, after it has been refilled.
+    pub fn retire_handles(self) {
+        if let Ok(Pinned(Some(entry))) = &self.pin() {
+            entry.state.fetch_add(GENERATION, SeqCst);
+            entry.fills.fetch_and(!IS_ORIGINAL, SeqCst);
+        }
+    }
+
     pub fn thread_priority(self) -> Option<u8> {
         Some(self.entry()?.thread_priority.load(SeqCst))
     }
@@ -218,7 +226,7 @@ pub struct Filling(Range<u32>);
 
 impl Filling {
     /// Adds the slot of `key`, which follows those that this has. Returns whether the slot has typed
-    /// handles: then it may be filled only after [`retire_handles`].
+    /// handles: then it may be filled only after [`retire_unused_handles`].
     pub fn add(&mut self, key: Key) -> Result<bool, Stale> {
         let pinned = key.pin()?;
         let Some(entry) = pinned.0 else {
@@ -246,8 +254,8 @@ impl Drop for Filling {
     }
 }
 
-/// Makes the typed handles of a slot stale. The caller has it in a [`Filling`].
-pub fn retire_handles(slot: usize) -> Result<()> {
+/// Makes the typed handles of a slot stale, unless a call uses one. The caller has it in a [`Filling`].
+pub fn retire_unused_handles(slot: usize) -> Result<()> {
     let entry = &table()[slot];
     if entry.is_worn_out() {
         return Err(Error::InvalidInput(

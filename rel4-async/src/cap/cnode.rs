@@ -70,12 +70,8 @@ impl Path {
         }
     }
 
-    fn own_slot(self) -> Handle {
-        Handle::new(self.index, self.slot_key)
-    }
-
     pub(super) fn fill(self) -> Fill {
-        Fill::Slot(self.own_slot())
+        Fill::Slot(Handle::new(self.index, self.slot_key))
     }
 
     invocations! {
@@ -108,11 +104,12 @@ impl Path {
         /// `seL4_CNode_Rotate`: moves `pivot` into this slot, and `source` into `pivot`.
         ///
         /// # Safety
-        /// The SDK owns neither `pivot` nor `source`.
+        /// The SDK owns neither `pivot` nor `source`. The typed handles of this slot and of `pivot` become
+        /// stale only as this returns, and are not used before that.
         [unsafe] cnode_rotate / cnode_rotate_blocking(self, data: usize, pivot: Path, pivot_data: usize, source: Path) =
             self.root, CNodeRotate, [pivot.root.cptr(), source.root.cptr()],
             [self.index, self.depth, data, pivot.index, pivot.depth, pivot_data, source.index, source.depth],
-            uses [self.root, pivot.root, source] then Fill::Rotated([self.own_slot(), pivot.own_slot()]);
+            uses [self, pivot, source], move |_| [self, pivot].iter().for_each(|slot| slot.slot_key.retire_handles());
 
         /// `seL4_CNode_Delete`: empties this slot.
         ///

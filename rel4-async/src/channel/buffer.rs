@@ -28,7 +28,14 @@ pub struct Buffer {
 
 impl Buffer {
     pub(crate) async fn new(channel: &Rc<Channel>, length: usize) -> Result<Self> {
+        let buffer = Self::without_budget(channel, length).await;
+        // Afterwards, so that requests for buffers keep their order.
         consume_budget().await;
+        buffer
+    }
+
+    /// For a caller that will wait anyway, and must not be overtaken meanwhile.
+    pub(crate) async fn without_budget(channel: &Rc<Channel>, length: usize) -> Result<Self> {
         let run = channel.pool.allocate(length, || _ = channel.watch());
         Ok(Self::of(channel, run.await?, length))
     }

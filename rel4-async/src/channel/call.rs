@@ -8,7 +8,7 @@ use super::Message;
 use super::calls::Record;
 use super::end::Channel;
 use super::wire::{Attachments, Entry, Envelope, Header, ONE_WAY, PAYLOAD_WORDS};
-use crate::base::task::{consume_budget, poll_budget};
+use crate::base::task::{budget_failure, poll_budget};
 use crate::sync::{Completion, Permits, Waiting};
 use crate::{Error, Resource, Result};
 use alloc::rc::Rc;
@@ -149,13 +149,7 @@ impl Waiter {
         task: &Waker,
     ) -> Poll<Result<()>> {
         let mut place = match (self.completion.state.get(), self.held.take()) {
-            (Stage::Unsent, _) => {
-                // It may fail at once.
-                if message.has_attachments() || channel.borrow().is_closed() {
-                    ready!(poll_budget(task));
-                }
-                Waiting::new(Room(channel.borrow().clone()))
-            }
+            (Stage::Unsent, _) => Waiting::new(Room(channel.borrow().clone())),
             (Stage::WaitingForRoom, Some(Held::Place(place))) => place,
             (Stage::Sent(_), _) => {
                 self.completion.wait(task, REPLY);
@@ -177,12 +171,19 @@ impl Waiter {
             }
             _ => panic!("a call was polled after its end"),
         };
-        self.completion.state.set(Stage::Done);
-        if place.poll(task, ROOM)?.is_pending() {
+        let Poll::Ready(room) = place.poll(task, ROOM) else {
             self.held.set(Some(Held::Place(place)));
             self.completion.state.set(Stage::WaitingForRoom);
-        } else {
-            self.wait(place.permits().0.request(0, message)?, task);
+            return Poll::Pending;
+        };
+        match room.and_then(|()| place.permits().0.request(0, message)) {
+            Ok(record) => self.wait(record, task),
+            // Nothing was sent, so a task that must yield first can start over.
+            Err(error) if poll_budget(task).is_ready() => {
+                self.completion.state.set(Stage::Done);
+                return Poll::Ready(Err(error));
+            }
+            Err(_) => self.completion.state.set(Stage::Unsent),
         }
         Poll::Pending
     }
@@ -258,9 +259,9 @@ impl Future for Call<'_> {
 
 /// Queues a message that wants no reply, once there is room.
 pub async fn send(channel: &Channel, message: &mut Message) -> Result<()> {
-    consume_budget().await;
-    channel.calls().room.take(ROOM).await?;
-    channel.request(ONE_WAY, message).map(drop)
+    // Only the loop makes new room, so a task that succeeds soon has to wait.
+    let room = channel.calls().room.take(ROOM).await;
+    budget_failure(room.and_then(|()| channel.request(ONE_WAY, message).map(drop))).await
 }
 
 impl Channel {

@@ -87,7 +87,7 @@ impl Client {
     }
 
     #[inline]
-    fn channel(&self) -> Rc<Channel> {
+    pub(crate) fn channel(&self) -> Rc<Channel> {
         self.end.0.borrow().clone()
     }
 }

@@ -10,8 +10,9 @@ use alloc::sync::Arc;
 pub struct Grant {
     pub name: String,
     source: Path,
-    /// A copy would keep the parent from using it.
-    is_untyped: bool,
+    /// Whether the object can outlive the source's slot. Untyped memory can, but a copy would keep the
+    /// parent from using it.
+    needs_copy: bool,
     rights: Rights,
     badge: Option<usize>,
     /// A copy of the source, for a restart after the source's slot has gone.
@@ -20,10 +21,11 @@ pub struct Grant {
 
 impl Grant {
     pub fn new<T: Capability>(name: &str, cap: T, rights: Rights, badge: Option<usize>) -> Self {
+        let key = cap.path().key();
         Self {
             name: name.into(),
             source: cap.path(),
-            is_untyped: T::KIND == CapKind::Untyped,
+            needs_copy: T::KIND != CapKind::Untyped && !key.is_none() && !key.is_original(),
             rights,
             badge,
             kept: None,
@@ -33,7 +35,7 @@ impl Grant {
     /// Puts the child's copy in `target`.
     pub(super) async fn give(&mut self, target: Path) -> Result<()> {
         let mut source = self.source;
-        if !self.is_untyped {
+        if self.needs_copy {
             let copy = Slot::new()?;
             match (
                 copy.path().cnode_copy(source, Rights::all()).await,

@@ -6,6 +6,7 @@ use crate::cap::leaf_tables::{self, SPAN};
 use crate::cap::{OWN_VSPACE, PageTable, VSpace};
 use crate::syscall::blocking;
 use crate::{Error, Result};
+use core::marker::PhantomData;
 use core::ops::Range;
 use rel4_sys::USER_TOP;
 use rel4_sys::error::KernelError;
@@ -15,7 +16,11 @@ use rel4_sys::error::KernelError;
 /// Each aligned 2 MiB that the range covers can then take frames of 4 KiB or one large frame,
 /// whichever is mapped there first. Call this again to have small frames where a large one has been.
 pub async fn map_tables(address: usize, length: usize) -> Result<()> {
-    make_tables(address, length, false).await
+    // Like the other futures that make syscalls, it stays on its thread.
+    let _not_send = PhantomData::<*const ()>;
+    let made = make_tables(address, length, false).await;
+    consume_budget().await;
+    made
 }
 
 /// Like [`map_tables`], for 4 KiB frames only.
@@ -24,9 +29,6 @@ pub(super) async fn map_small_tables(address: usize, length: usize) -> Result<()
 }
 
 async fn make_tables(address: usize, length: usize, only_small: bool) -> Result<()> {
-    if !only_small {
-        consume_budget().await;
-    }
     let end = address.checked_add(length).filter(|&end| end <= USER_TOP);
     let end = end.ok_or(Error::InvalidInput("the addresses lie above user space"))?;
     for (number, span) in spans(address..end).enumerate() {

@@ -114,8 +114,6 @@ impl<const CAPS: usize, const WORDS: usize, const KEYS: usize, P: Prepare>
 pub enum Fill {
     /// A slot of this process's CSpace, which must be empty. Nothing, if the handle is unchecked.
     Slot(Handle),
-    /// The two slots that `seL4_CNode_Rotate` fills, whatever they hold.
-    Rotated([Handle; 2]),
     /// The slots of `cnode` that a retype fills.
     Range {
         cnode: Handle,
@@ -137,12 +135,6 @@ impl Fill {
         let mut filling = Filling::default();
         match self {
             Self::Slot(slot) => add_empty(&mut filling, slot)?,
-            Self::Rotated(rotated) => {
-                reclaim();
-                for slot in rotated {
-                    retire_handles_if(slot, || true)?;
-                }
-            }
             // The kernel refuses it.
             Self::Range { count, .. } if count > RETYPE_FAN_OUT => {}
             Self::Range {
@@ -156,7 +148,7 @@ impl Fill {
                         None if cnode.cptr() == slot::CNODE => return Err(not_owned(slot)),
                         // Any other CNode that the program did not make may be a copy of its own.
                         Some(own) if !cnode.key().is_original() && !own.key().is_original() => {
-                            retire_handles_if(own, || kind_of(slot) == CapKind::Null)?;
+                            retire_handles_if_empty(own)?;
                         }
                         _ => {}
                     }
@@ -174,16 +166,16 @@ fn add_empty(filling: &mut Filling, slot: Handle) -> Result<()> {
         if kind_of(slot.cptr()) != CapKind::Null {
             return Err(KernelError::DeleteFirst.into());
         }
-        slots::retire_handles(slot.cptr())?;
+        slots::retire_unused_handles(slot.cptr())?;
     }
     Ok(())
 }
 
-fn retire_handles_if(slot: Handle, condition: impl FnOnce() -> bool) -> Result<()> {
+fn retire_handles_if_empty(slot: Handle) -> Result<()> {
     let mut filling = Filling::default();
-    if filling.add(slot.key())? && condition() {
+    if filling.add(slot.key())? && kind_of(slot.cptr()) == CapKind::Null {
         reclaim();
-        slots::retire_handles(slot.cptr())?;
+        slots::retire_unused_handles(slot.cptr())?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 //! the thread that uses it ends the helpers that have been idle.
 
 use super::{Builder, DEFAULT_STACK, JoinHandle};
-use crate::base::task::{Rel4, consume_budget};
+use crate::base::task::{Rel4, budget_failure};
 use crate::base::thread;
 use crate::sync::{Lock, oneshot};
 use crate::syscall::blocking;
@@ -87,7 +87,6 @@ pub async fn run_on_helper<T: Send + 'static>(
     kind: Kind,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    consume_budget().await;
     let (sender, result) = oneshot::labelled(&"a blocking call");
     let job: Job = Box::new(move || {
         let output = work();
@@ -96,7 +95,7 @@ pub async fn run_on_helper<T: Send + 'static>(
     let key = (thread::current().core, thread::current().priority, kind);
     // A job that is refused comes back, to be dropped outside the lock.
     let submitted = with_pool(key, |pool| pool.submit(key, job));
-    submitted.map_err(|(error, _)| error)?;
+    budget_failure(submitted.map_err(|(error, _)| error)).await?;
     if let Some(executor) = Rel4::current()
         && !with_pool(key, |pool| core::mem::replace(&mut pool.has_reaper, true))
     {

@@ -18,6 +18,8 @@ async fn slots_badges_and_addresses_keep_their_high_bits(env: Env) -> Result<()>
     const BADGE: usize = 0x8765_4321_0fed_cba9;
     const ADDRESS: usize = SDK_BASE - PAGE_SIZE;
     memory::map_tables(ADDRESS, PAGE_SIZE).await?;
+    memory::usage();
+    let _low_slots = Result::<Vec<_>>::from_iter((0..=u16::MAX).map(|_| Slot::new()))?;
     in_every_way(async || {
         let notification = allocate::<Notification>().await?;
         let badged = Slot::mint(*notification, Rights::WRITE, BADGE).await?;

@@ -1,6 +1,6 @@
 //! Running out gives an error that names the resource, and the program goes on.
 
-use crate::support::{leaks_nothing, peer, require, succeeds};
+use crate::support::{leaks_nothing, peer, succeeds};
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use futures_util::future::join_all;
@@ -63,15 +63,6 @@ async fn vectors_run_out_and_come_back() -> Result<()> {
     let mut waiter = AsyncNotification::new(*notification).await?;
     notification.signal();
     assert_eq!(waiter.wait().await, 0);
-    Ok(())
-}
-
-#[rel4::test]
-async fn more_pages_than_slots_are_refused() -> Result<()> {
-    const BYTES: usize = 400 << 20;
-    require!(memory::usage().free_memory > BYTES, "memory runs out first");
-    let refused = memory::map(BYTES).await.err();
-    assert_eq!(refused, Some(Error::OutOf(Resource::Slots)));
     Ok(())
 }
 

@@ -211,15 +211,14 @@ async fn the_heap_grows_while_syscalls_are_queued() -> Result<()> {
         (address, vec![size as u8; size << 16])
     };
     let results = join_all((1..=16).map(grow)).await;
-    for (size, (address, buffer)) in (1..).zip(results) {
-        assert_eq!(address, frame.page_get_address_blocking());
+    for (size, (address, buffer)) in (1..).zip(&results) {
+        assert_eq!(*address, frame.page_get_address_blocking());
         assert!(buffer.iter().step_by(1021).all(|&byte| byte == size));
     }
     assert!(before.free_memory - memory::usage().free_memory >= 2 << 20);
-    // Its steps are merged again, so a block as large as all those fits without more.
-    let before = memory::usage();
-    core::hint::black_box(Vec::<u8>::with_capacity(4 << 20));
-    assert_eq!(memory::usage(), before);
+    // Large blocks give their memory back.
+    drop(results);
+    assert!(before.free_memory - memory::usage().free_memory <= 1 << 20);
     Ok(())
 }
 

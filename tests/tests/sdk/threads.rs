@@ -7,7 +7,7 @@ use core::future::pending;
 use core::hint::{black_box, spin_loop};
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::future::{join_all, try_join_all};
-use rel4::cap::{Capability, Frame};
+use rel4::cap::{Frame, Rights};
 use rel4::memory::{self, PAGE_SIZE, allocate};
 use rel4::thread::{self, Backend, Builder};
 use rel4::time::{Duration, sleep};
@@ -157,8 +157,9 @@ async fn the_capability_of_an_ended_thread_never_names_a_mapping() -> Result<()>
     let stale = thread.tcb();
     thread.await;
     memory::usage();
-    // Single pages fill every gap in the SDK's slots.
+    // Single pages fill every gap among the slots.
     let _pages = try_join_all((0..500).map(|_| memory::map(PAGE_SIZE))).await?;
-    assert_eq!(rel4_sys::trap::identify(stale.cptr()), 0);
+    let copy = memory::Slot::copy(stale, Rights::all()).await;
+    assert_eq!(copy.err(), Some(Error::Stale));
     Ok(())
 }
