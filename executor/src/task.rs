@@ -243,26 +243,27 @@ impl<P: Platform, F: Future> Future for Body<P, F> {
         let home = &*header.home;
         home.running
             .set(NonNull::new(context.waker().data().cast_mut()));
-        let poll = loop {
+        loop {
             home.label.set(None);
             // SAFETY: a live task has its future, which stays in place until it is dropped.
-            let poll = unsafe { Pin::new_unchecked(&mut *future) }.poll(context);
+            if let Poll::Ready(output) = unsafe { Pin::new_unchecked(&mut *future) }.poll(context) {
+                home.again.set(false);
+                home.running.set(None);
+                return Poll::Ready(Ok(output));
+            }
             if !home.again.get() {
-                break poll;
+                break;
             }
             home.again.set(false);
-            if poll.is_ready() {
-                break poll;
-            }
             let is_live = header.stage.get() == Stage::Live;
             if !(is_live && P::current().is_some_and(|executor| executor.grant_poll())) {
                 context.waker().wake_by_ref();
-                break poll;
+                break;
             }
-        };
+        }
         home.running.set(None);
         header.label.set(home.label.get());
-        poll.map(Ok)
+        Poll::Pending
     }
 }
 

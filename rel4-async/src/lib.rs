@@ -21,6 +21,8 @@
 //!
 //! The crate also builds for the host, where [services](macro@service) can be tested in one process.
 #![no_std]
+// `__models` exposes internals, which the lints for a public API do not concern.
+#![cfg_attr(rel4_loom, allow(missing_docs, clippy::new_without_default))]
 
 extern crate alloc;
 #[cfg(not(target_os = "none"))]
@@ -99,5 +101,29 @@ pub mod __private {
 
     pub mod service {
         pub use crate::service::{Call, Dispatch, Stub, serve};
+    }
+}
+
+/// What the loom models in `tests/models` run. It is no part of the API.
+#[cfg(rel4_loom)]
+#[doc(hidden)]
+pub mod __models {
+    pub use crate::base::clock::Clock;
+    pub use crate::base::facts::{MACHINE, Machine};
+    pub use crate::base::thread::{DEFAULT_PRIORITY, Thread};
+
+    pub mod reactor {
+        pub use crate::reactor::{Reactor, ThreadWaker, current, run, vectors};
+    }
+
+    pub mod syscall {
+        pub use crate::syscall::batch::Batch;
+        pub use crate::syscall::invocation::Invocation;
+        pub use crate::syscall::queue::Queue;
+    }
+
+    pub mod channel {
+        pub use crate::channel::{Call, Calls, Channel, Channels, Inbox, Layout};
+        pub use crate::channel::{Link, Memory, Role, Served};
     }
 }

@@ -42,7 +42,7 @@ pub fn receive_unless_gone<R>(handle: Handle, receive: impl FnOnce() -> R) -> Op
 impl Endpoint {
     /// `seL4_Call`. The reply overwrites `message`. If the capability is stale or revoked, the reply
     /// has the label of `seL4_InvalidCapability`.
-    #[inline]
+    #[inline(always)]
     pub fn call_blocking(self, message: &mut Message) {
         let (cptr, _pinned) = pin_or_empty(self.0);
         // SAFETY: the slot is pinned, and holds an endpoint or nothing.
@@ -98,7 +98,7 @@ impl Endpoint {
     ///
     /// # Panics
     /// As [`recv_blocking`](Self::recv_blocking) does.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn reply_recv_blocking(self, message: &mut Message) -> usize {
         let _pinned = pin_for_receive(self.0);

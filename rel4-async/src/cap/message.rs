@@ -3,7 +3,7 @@
 use super::{Capability, Path};
 use crate::Result;
 use crate::base::error::check_size;
-use crate::base::slots::Handle;
+use crate::base::slots::{Filling, Handle, Pinned};
 use crate::syscall::{self, direct};
 use rel4_sys::fault::Fault;
 use rel4_sys::message::{MAX_WORDS, MessageInfo};
@@ -118,31 +118,11 @@ impl Message {
     #[inline(always)]
     pub(crate) unsafe fn send(&self, number: Syscall, cptr: usize) -> Registers {
         syscall::before_blocking();
-        // SAFETY: the caller's promise is the same.
-        unsafe {
-            match self.outgoing {
-                None => self.send_with(number, cptr, &[]),
-                Some(cap) => self.send_with_capability(number, cptr, cap),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`send`](Self::send).
-    #[inline(never)]
-    unsafe fn send_with_capability(&self, number: Syscall, cptr: usize, cap: Handle) -> Registers {
-        let pinned = cap.key().pin();
-        let caps = pinned.is_ok().then_some(cap.cptr());
-        // SAFETY: the caller's promise is the same, and the capability is the program's to give.
-        unsafe { self.send_with(number, cptr, caps.as_slice()) }
-    }
-
-    /// # Safety
-    /// As for [`send`](Self::send), and the program may give `caps` away.
-    #[inline(always)]
-    unsafe fn send_with(&self, number: Syscall, cptr: usize, caps: &[usize]) -> Registers {
+        let pinned = (self.outgoing).and_then(|cap| Some((cap.cptr(), cap.key().pin().ok()?)));
+        let caps = pinned.as_ref().map(|(cptr, _)| cptr);
+        let caps = caps.map_or(&[][..], core::slice::from_ref);
         let info = MessageInfo::new(self.label, caps.len(), self.length);
-        // SAFETY: the caller has ruled out an invocation.
+        // SAFETY: the caller has ruled out an invocation, and the capability is the program's to give.
         unsafe { direct::exchange(number, cptr, info, caps, self.words()) }
     }
 
@@ -152,38 +132,25 @@ impl Message {
     /// As for [`send`](Self::send).
     #[inline(always)]
     pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> usize {
-        // SAFETY: the caller's promise is the same.
-        unsafe {
-            if self.outgoing.is_some() || self.incoming.is_some() {
-                return self.exchange_with_capability(number, cptr);
-            }
+        // Apart, so that the common case tests for capabilities only once.
+        if self.outgoing.is_none() & self.incoming.is_none() {
             syscall::before_blocking();
-            let reply = self.send_with(number, cptr, &[]);
-            self.take(&reply)
+            let info = MessageInfo::new(self.label, 0, self.length);
+            // SAFETY: the caller has ruled out an invocation.
+            let reply = unsafe { direct::exchange(number, cptr, info, &[], self.words()) };
+            return self.take(&reply);
         }
-    }
-
-    /// # Safety
-    /// As for [`send`](Self::send).
-    #[inline(never)]
-    unsafe fn exchange_with_capability(&mut self, number: Syscall, cptr: usize) -> usize {
-        syscall::before_blocking();
-        let prepare =
-            |slot: Path| Some((slot, slot.root.key().pin().ok()?, slot.fill().begin().ok()?));
-        let prepared = self.incoming.and_then(prepare);
-        if let Some((slot, ..)) = &prepared {
-            set_receive_path([slot.root.cptr(), slot.index, slot.depth]);
-        }
+        core::hint::cold_path();
+        let _prepared = self.incoming.and_then(prepare_receive);
         // SAFETY: the caller's promise is the same.
         let reply = unsafe { self.send(number, cptr) };
-        let badge = self.take(&reply);
-        set_receive_path([0; 3]);
         self.outgoing = None;
         if self.incoming.is_some() {
             self.received_capability =
                 reply.info.caps() > reply.info.unwrapped().count_ones() as usize;
+            set_receive_path([0; 3]);
         }
-        badge
+        self.take(&reply)
     }
 
     #[inline(always)]
@@ -212,6 +179,14 @@ impl Message {
     pub(super) fn clear(&mut self) {
         (self.label, self.length, self.outgoing) = (0, 0, None);
     }
+}
+
+/// Has a capability that arrives go to `slot`, if that can be filled.
+fn prepare_receive(slot: Path) -> Option<(Pinned, Filling)> {
+    syscall::drain();
+    let prepared = (slot.root.key().pin().ok()?, slot.fill().begin().ok()?);
+    set_receive_path([slot.root.cptr(), slot.index, slot.depth]);
+    Some(prepared)
 }
 
 fn set_receive_path(path: [usize; 3]) {

@@ -204,11 +204,19 @@ impl Channel {
         if for_messages | (returns.unpublished() != 0 && returns.publish()) {
             set.count_doorbell();
             // An end that waits for buffers is never parked.
-            let doorbell = &self.doorbells[usize::from(for_messages && messages.peer_parked())];
-            match doorbell.signal() {
-                Some(notification) if !self.is_remote => reactor.hand_over_to(notification),
-                _ => doorbell.ring(),
+            if for_messages && messages.peer_parked() {
+                core::hint::cold_path();
+                return self.signal(&self.doorbells[1], reactor);
             }
+            self.signal(&self.doorbells[0], reactor);
+        }
+    }
+
+    #[inline(always)]
+    fn signal(&self, doorbell: &Doorbell, reactor: &Reactor) {
+        match doorbell.signal() {
+            Some(notification) if !self.is_remote => reactor.hand_over_to(notification),
+            _ => doorbell.ring(),
         }
     }
 

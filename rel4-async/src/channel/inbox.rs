@@ -22,7 +22,6 @@ pub struct Inbox {
     ready: RefCell<VecDeque<Rc<Channel>>>,
     /// The first task that waits for a request, whose wait needs no list.
     first_receiver: WakerCell,
-    has_first_receiver: Cell<bool>,
     more_receivers: Permits,
 }
 
@@ -33,7 +32,6 @@ impl Inbox {
             quota: Cell::new(0),
             ready: RefCell::default(),
             first_receiver: WakerCell::new(),
-            has_first_receiver: Cell::new(false),
             more_receivers: Permits::new(0),
         })
     }
@@ -44,7 +42,7 @@ impl Inbox {
         Recv {
             inbox: self,
             message,
-            place: Place::None,
+            waiting: None,
         }
     }
 
@@ -144,30 +142,24 @@ fn receive_slowly(
     None
 }
 
-/// Where a receiver waits.
-enum Place<'a> {
-    None,
-    First,
-    InList(Waiting<&'a Permits>),
-}
-
 /// Written out so that it is inlined into its task.
 struct Recv<'a> {
     inbox: &'a Inbox,
     message: &'a mut Message,
-    place: Place<'a>,
+    /// Its place in the list, if another task waits already.
+    waiting: Option<Waiting<&'a Permits>>,
 }
 
 impl Recv<'_> {
     #[cold]
     fn wait_in_list(&mut self, task: &Waker) {
         loop {
-            if let Place::InList(waiting) = &mut self.place
+            if let Some(waiting) = &mut self.waiting
                 && waiting.poll(task, REQUEST).is_pending()
             {
                 return;
             }
-            self.place = Place::InList(Waiting::new(&self.inbox.more_receivers));
+            self.waiting = Some(Waiting::new(&self.inbox.more_receivers));
         }
     }
 }
@@ -182,23 +174,12 @@ impl Future for Recv<'_> {
         if let Some(request) = inbox.try_recv(this.message) {
             return Poll::Ready(request);
         }
-        if matches!(this.place, Place::None) && !inbox.has_first_receiver.replace(true) {
-            this.place = Place::First;
-        }
-        match this.place {
-            Place::First => drop(inbox.first_receiver.register(task.waker(), REQUEST)),
-            _ => this.wait_in_list(task.waker()),
+        if inbox.first_receiver.is_taken_by_another(task.waker()) {
+            this.wait_in_list(task.waker());
+        } else {
+            inbox.first_receiver.register(task.waker(), REQUEST);
         }
         Poll::Pending
-    }
-}
-
-impl Drop for Recv<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if matches!(self.place, Place::First) {
-            self.inbox.has_first_receiver.set(false);
-        }
     }
 }
 

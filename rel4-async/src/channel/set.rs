@@ -4,7 +4,7 @@
 use super::end::{Channel, Side};
 use crate::base::task::NO_RUNTIME;
 use crate::base::{Local, LocalKey};
-use crate::reactor::{Reactor, Source, Turn, vectors};
+use crate::reactor::{Reactor, Source, vectors};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -53,6 +53,16 @@ impl Channels {
     #[track_caller]
     pub fn current() -> &'static Self {
         Self::try_current().expect(NO_RUNTIME)
+    }
+
+    /// The watched channels, without the cost of a borrow in each turn.
+    ///
+    /// # Safety
+    /// No channel is opened, watched or parked while the result is in use.
+    #[inline(always)]
+    unsafe fn watched_unguarded(&self) -> &[Rc<Channel>] {
+        // SAFETY: only those steps change the list, and none of them calls this.
+        unsafe { &*self.watched.as_ptr() }
     }
 
     fn group(&self, id: u64) -> &List {
@@ -175,21 +185,15 @@ impl Source for Channels {
     }
 
     #[inline(always)]
-    fn turn(&self) -> Turn {
-        if self.has_remote.get() {
-            Turn::Short
-        } else {
-            Turn::Any
-        }
+    fn wants_short_turn(&self) -> bool {
+        self.has_remote.get()
     }
 
     #[inline(always)]
     fn flush(&self, reactor: &Reactor, _: bool) {
-        for channel in self.watched.borrow().iter() {
-            // Closing has flushed it for the last time.
-            if !channel.is_closed() {
-                channel.flush(self, reactor);
-            }
+        // SAFETY: a flush only publishes and signals.
+        for channel in unsafe { self.watched_unguarded() } {
+            channel.flush(self, reactor);
         }
         if self.needs_upkeep.get() {
             self.upkeep(reactor);
@@ -225,7 +229,8 @@ impl Source for Channels {
 
     #[inline(always)]
     fn prepare_sleep(&self, _: &mut Nap) -> bool {
-        for channel in self.watched.borrow().iter() {
+        // SAFETY: this only changes the rings' flags.
+        for channel in unsafe { self.watched_unguarded() } {
             if !channel.prepare_sleep() {
                 return false;
             }

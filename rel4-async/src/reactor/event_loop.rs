@@ -1,7 +1,7 @@
 //! The loop itself.
 
 use super::polling::Polling;
-use super::{REACTOR, Reactor, Source, Turn, vectors};
+use super::{REACTOR, Reactor, Source, vectors};
 use crate::base::{clock, context, task};
 use alloc::rc::Rc;
 use core::cell::Cell;
@@ -17,7 +17,7 @@ const CHECK_INTERVAL: Duration = Duration::from_micros(20);
 /// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
 /// the sleep call, but only this many turns.
 const HAND_OVER_TURNS: usize = 16;
-/// The polls of a [`Turn::Short`].
+/// The polls of a [short turn](Source::wants_short_turn).
 const SHORT_TURN: u64 = 12;
 
 struct EventLoop<S> {
@@ -89,8 +89,8 @@ impl<S: Source> EventLoop<S> {
     fn drive(&self) {
         let (reactor, sources) = (&self.reactor, &self.sources);
         loop {
-            let limit = (sources.turn() == Turn::Short).then_some(SHORT_TURN);
-            let busy = reactor.executor.run_turn_of(limit);
+            let is_short = sources.wants_short_turn() && !sources.wants_long_turn();
+            let busy = reactor.executor.run_turn_of(is_short.then_some(SHORT_TURN));
             reactor.turns.update(|turns| turns.wrapping_add(1));
             sources.flush(reactor, busy);
             // After the flush, which may wake tasks of other threads too.

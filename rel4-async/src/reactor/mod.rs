@@ -9,7 +9,7 @@ pub mod vectors;
 mod waker;
 
 pub use event_loop::run;
-pub use source::{Source, Turn};
+pub use source::Source;
 pub use waker::ThreadWaker;
 
 use crate::base::task::{NO_RUNTIME, Rel4};

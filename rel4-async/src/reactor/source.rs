@@ -5,16 +5,6 @@ use super::Reactor;
 use core::fmt::Arguments;
 use uintr_rt::Nap;
 
-/// How many polls a source would like between two flushes. The longest wish counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Turn {
-    Any,
-    /// A peer on another core could start on the first messages.
-    Short,
-    /// A larger batch saves kernel entries.
-    Long,
-}
-
 /// A queue that the thread shares with a peer. Sources are combined in pairs, so that the loop's
 /// calls are inlined.
 pub trait Source {
@@ -27,9 +17,16 @@ pub trait Source {
     /// Finishes its work at the end of the thread, after all tasks have been dropped.
     fn stop(&self);
 
+    /// Whether a peer on another core could start on the first messages of a turn.
     #[inline(always)]
-    fn turn(&self) -> Turn {
-        Turn::Any
+    fn wants_short_turn(&self) -> bool {
+        false
+    }
+
+    /// Whether a larger batch would save kernel entries. This counts for more.
+    #[inline(always)]
+    fn wants_long_turn(&self) -> bool {
+        false
     }
 
     /// Shows the peer what the tasks have queued. The thread is `busy` if tasks are still ready.
@@ -88,8 +85,13 @@ impl<A: Source, B: Source> Source for (A, B) {
     }
 
     #[inline(always)]
-    fn turn(&self) -> Turn {
-        self.0.turn().max(self.1.turn())
+    fn wants_short_turn(&self) -> bool {
+        self.0.wants_short_turn() || self.1.wants_short_turn()
+    }
+
+    #[inline(always)]
+    fn wants_long_turn(&self) -> bool {
+        self.0.wants_long_turn() || self.1.wants_long_turn()
     }
 
     #[inline(always)]
@@ -148,8 +150,13 @@ impl<S: Source> Source for Option<S> {
     }
 
     #[inline(always)]
-    fn turn(&self) -> Turn {
-        self.as_ref().map_or(Turn::Any, S::turn)
+    fn wants_short_turn(&self) -> bool {
+        self.as_ref().is_some_and(S::wants_short_turn)
+    }
+
+    #[inline(always)]
+    fn wants_long_turn(&self) -> bool {
+        self.as_ref().is_some_and(S::wants_long_turn)
     }
 
     #[inline(always)]

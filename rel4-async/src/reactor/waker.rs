@@ -1,6 +1,7 @@
 //! How other threads of the process wake this one.
 
 use crate::base::thread::{self, Thread};
+use crate::sync::effective;
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -36,7 +37,8 @@ impl ThreadWaker {
         self.was_remote.store(is_remote, Relaxed);
         match super::try_current() {
             // The signal would preempt the sender, which may hold a spin lock that this thread needs.
-            Some(reactor) if !is_remote && self.thread.own_priority() > sender.own_priority() => {
+            // A loan counts: once it ends, the sender may not run again to send what it has deferred.
+            Some(reactor) if !is_remote && self.thread.own_priority() > effective(sender) => {
                 reactor.defer_wake(self.clone());
             }
             _ => self.signal(is_remote),

@@ -40,5 +40,5 @@ pub use semaphore::{Permit, Semaphore};
 pub(crate) use completion::Completion;
 pub(crate) use lock::Lock;
 pub(crate) use permits::{Permits, Waiting};
-pub(crate) use priority::Loan;
+pub(crate) use priority::{Loan, effective};
 pub(crate) use waker_cell::WakerCell;

@@ -20,6 +20,16 @@ impl WakerCell {
         self.0.replace(Some(task.clone()))
     }
 
+    /// Whether it holds the waker of another task than `task`.
+    #[inline(always)]
+    pub fn is_taken_by_another(&self, task: &Waker) -> bool {
+        self.take().is_some_and(|waker| {
+            let is_another = !waker.will_wake(task);
+            self.0.set(Some(waker));
+            is_another
+        })
+    }
+
     #[inline(always)]
     pub fn take(&self) -> Option<Waker> {
         self.0.take()

@@ -33,7 +33,7 @@ pub unsafe fn exchange(
     if !caps.is_empty() || words.len() > REGISTER_WORDS {
         let fill = |buffer: &mut IpcBuffer| {
             copy(&mut buffer.caps_or_badges, caps);
-            copy(
+            copy_rest(
                 &mut buffer.words[REGISTER_WORDS..],
                 words.get(REGISTER_WORDS..).unwrap_or(&[]),
             );
@@ -54,7 +54,7 @@ pub fn received(reply: &Registers, words: &mut [usize]) {
     if length > REGISTER_WORDS {
         let words = &mut words[REGISTER_WORDS..length];
         // SAFETY: the closure only copies.
-        unsafe { with_buffer(|buffer| copy(words, &buffer.words[REGISTER_WORDS..])) };
+        unsafe { with_buffer(|buffer| copy_rest(words, &buffer.words[REGISTER_WORDS..])) };
     }
 }
 
@@ -77,16 +77,40 @@ pub unsafe fn invoke(
     }
 }
 
-#[cold]
+#[inline(always)]
 pub fn error_in(reply: &Registers) -> KernelError {
-    let mut words = [0; MAX_ERROR_WORDS];
-    received(reply, &mut words);
-    decode_error(reply.info, words)
+    // Word by word, or a call that succeeds would put its registers in memory too.
+    #[cold]
+    #[inline(never)]
+    fn decode(info: MessageInfo, a: usize, b: usize, c: usize, d: usize) -> KernelError {
+        let (first, mut words) = (0, [0; MAX_ERROR_WORDS]);
+        received(
+            &Registers {
+                first,
+                info,
+                words: [a, b, c, d],
+            },
+            &mut words,
+        );
+        decode_error(info, words)
+    }
+
+    let [a, b, c, d] = reply.words;
+    decode(reply.info, a, b, c, d)
 }
 
 #[cold]
 pub fn decode_error(info: MessageInfo, words: [usize; MAX_ERROR_WORDS]) -> KernelError {
     KernelError::decode(info.label(), words).unwrap_or(KernelError::IllegalOperation)
+}
+
+/// Volatile, so that it stays a loop: a call of `memcpy` costs more than most messages' words.
+#[inline(always)]
+fn copy_rest(target: &mut [usize], source: &[usize]) {
+    for (target, source) in target.iter_mut().zip(source) {
+        // SAFETY: a reference is valid to read.
+        *target = unsafe { core::ptr::read_volatile(source) };
+    }
 }
 
 #[inline(always)]

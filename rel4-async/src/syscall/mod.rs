@@ -1,11 +1,11 @@
 //! How invocations reach the kernel: through the thread's syscall buffer, or by a trap.
 
-mod batch;
+pub(crate) mod batch;
 mod checked;
 pub(crate) mod console;
 pub(crate) mod direct;
-mod invocation;
-mod queue;
+pub(crate) mod invocation;
+pub(crate) mod queue;
 mod single;
 
 pub(crate) use batch::Batch;

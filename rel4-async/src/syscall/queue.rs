@@ -10,7 +10,7 @@ use super::{Batch, Invocation, Policy, Release, console, direct};
 use crate::base::slots::Pinned;
 use crate::base::task::executor;
 use crate::base::{Local, LocalKey, context, facts};
-use crate::reactor::{self, Reactor, Source, Turn, vectors};
+use crate::reactor::{self, Reactor, Source, vectors};
 use alloc::boxed::Box;
 use core::cell::Cell;
 use core::fmt::Arguments;
@@ -390,12 +390,8 @@ impl Source for Queue {
     }
 
     #[inline(always)]
-    fn turn(&self) -> Turn {
-        if self.is_empty() {
-            Turn::Any
-        } else {
-            Turn::Long
-        }
+    fn wants_long_turn(&self) -> bool {
+        !self.is_empty()
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use super::Access;
 use crate::base::Context;
 use crate::base::facts::NO_KERNEL;
-use crate::base::thread::Thread;
+use crate::base::thread::{DEFAULT_PRIORITY, Thread};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use rel4_sys::message::UserContext;
@@ -19,7 +19,8 @@ pub use std::thread::yield_now as yield_thread;
 thread_local! {
     // Leaked, so that the destructors of other thread-locals can still use it.
     static CONTEXT: &'static Context = {
-        let thread = Box::leak(Box::new(Arc::new(Thread::initial())));
+        let thread = Thread { priority: DEFAULT_PRIORITY, ..Thread::initial() };
+        let thread = Box::leak(Box::new(Arc::new(thread)));
         Box::leak(Box::new(Context::new(0, Some(thread))))
     };
 }
