@@ -16,6 +16,23 @@ pub struct Registers {
     pub words: [usize; REGISTER_WORDS],
 }
 
+/// What a loom model puts in place of the two instructions that need the machine.
+#[cfg(rel4_loom)]
+#[doc(hidden)]
+pub mod model {
+    extern crate std;
+
+    use super::Registers;
+    use std::sync::OnceLock;
+
+    pub struct Instructions {
+        pub ecall: fn(isize, Registers) -> Registers,
+        pub rdtime: fn() -> u64,
+    }
+
+    pub static INSTRUCTIONS: OnceLock<Instructions> = OnceLock::new();
+}
+
 /// Enters the kernel with any number in `a7`.
 ///
 /// # Safety
@@ -23,6 +40,10 @@ pub struct Registers {
 /// reference to the calling thread's IPC buffer may be live.
 #[inline(always)]
 pub unsafe fn raw(number: isize, registers: Registers) -> Registers {
+    #[cfg(rel4_loom)]
+    if let Some(model) = model::INSTRUCTIONS.get() {
+        return (model.ecall)(number, registers);
+    }
     #[cfg(target_arch = "riscv64")]
     {
         let mut out = registers;
@@ -139,6 +160,10 @@ pub fn sleep(signal: usize, flags: SleepFlags, deadline: u64) -> usize {
 /// The `time` counter.
 #[inline]
 pub fn ticks() -> u64 {
+    #[cfg(rel4_loom)]
+    if let Some(model) = model::INSTRUCTIONS.get() {
+        return (model.rdtime)();
+    }
     #[cfg(target_arch = "riscv64")]
     {
         let ticks;

@@ -65,6 +65,36 @@ fn an_index_behind_the_consumer_or_beyond_the_ring_is_refused() {
 }
 
 #[test]
+fn the_producer_learns_whether_the_consumer_is_parked_or_only_asleep() {
+    let memory = Memory::new(4);
+    let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
+    for parked in [true, true, false, true] {
+        assert!(match parked {
+            true => consumer.park(),
+            false => consumer.go_offline(),
+        });
+        let doorbells = [(); 2].map(|()| {
+            producer.push();
+            producer.publish()
+        });
+        assert_eq!((doorbells, producer.peer_parked()), ([true, false], parked));
+        assert_eq!(consumer.refresh(), Ok(2));
+        while consumer.pop().is_some() {}
+    }
+}
+
+#[test]
+fn a_consumer_with_entries_stays_online_instead_of_parking() {
+    let memory = Memory::new(4);
+    let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
+    consumer.go_online();
+    producer.push();
+    assert!(!producer.publish());
+    assert!(!consumer.park());
+    assert!(consumer.is_online() && producer.peer_online());
+}
+
+#[test]
 #[allow(unsafe_code)]
 fn the_parts_of_a_pair_lie_within_its_bytes_and_do_not_overlap() {
     #[repr(C, align(4096))]

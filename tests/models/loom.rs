@@ -1,2 +1,0 @@
-//! Models of the SDK.
-#![cfg(rel4_loom)]
