@@ -1,24 +1,33 @@
 //! TCP for threads that wait in `seL4_Call`, as a server on plain seL4 does. It needs a
 //! [blocking stack](crate::stack::Builder::blocking), and uses the same pipes as the async sockets.
 //!
-//! If the stack's process ends, a thread inside a call never returns, and the next call faults.
+//! A channel is unmapped when its thread ends. So each listener has a small thread that holds the
+//! channel until the listener and all its connections are dropped, and is on no request's path.
+//!
+//! If the stack's process ends, a thread that waits for its reply never returns. Later calls fail
+//! with `Disconnected`.
 
 use crate::protocol::{Command, Flags, MAX_BACKLOG, Opened, label, until};
-use crate::window::{Pipe, Window};
+use crate::window::{Guard, Pipe, Window};
 use crate::{Result, socket};
 use alloc::sync::Arc;
-use async_channel::Sender;
 use core::net::SocketAddrV4;
+use core::pin::pin;
 use core::task::Poll;
+use futures_util::future::{Either, select};
 use rel4::cap::Endpoint;
+use rel4::ipc::Client;
 use rel4::memory::Slot;
 use rel4::sel4::Message;
+use rel4::sync::oneshot;
+use rel4::thread::{self, Backend};
+
+/// The stack size of the thread that holds a channel.
+const HOLDER_STACK: usize = 60 << 10;
 
 struct Attachment {
     endpoint: Endpoint,
     _slot: Slot,
-    /// Dropping it closes the channel.
-    _in_use: Sender<()>,
 }
 
 struct Socket {
@@ -41,8 +50,9 @@ impl Socket {
         self.message.set_words(&[self.pipe.id()])?;
         self.stack.endpoint.call_blocking(&mut self.message);
         match self.message.label {
-            until::UNKNOWN => Err(rel4::Error::Disconnected.into()),
-            _ => Ok(()),
+            until::NOW => Ok(()),
+            // The stack does not know the socket, or the kernel says that the endpoint is gone.
+            _ => Err(rel4::Error::Disconnected.into()),
         }
     }
 
@@ -71,25 +81,20 @@ impl Drop for Socket {
 pub struct TcpListener(Socket);
 
 impl TcpListener {
-    /// Connects to the stack and listens on `port`. The listener and its connections work for as
-    /// long as the calling thread lives.
+    /// Connects to the stack and listens on `port`. The listener and its connections may outlive the
+    /// calling thread.
     pub async fn bind(port: u16) -> Result<Self> {
-        let (client, window, slot) = Window::request(label::ATTACH_BLOCKING).await?;
-        let endpoint = slot.and_then(|slot| Some((slot.get()?, slot)));
-        let (endpoint, slot) = endpoint.ok_or(rel4::Error::Disconnected)?;
-        let open = Command::Open(socket::listener(port, MAX_BACKLOG)?);
-        let Opened { id, .. } = open.call(&client).await?;
-        let (sender, in_use) = async_channel::bounded(1);
-        rel4::spawn(async move {
-            _ = in_use.recv().await;
-            drop(client);
-        });
-        let stack = Arc::new(Attachment {
-            endpoint,
-            _slot: slot,
-            _in_use: sender,
-        });
-        Ok(Self(Socket::new(stack, Pipe::new(&window, id))))
+        let (result, opened) = oneshot::channel();
+        let (_waiting, cancelled) = oneshot::channel();
+        // It sleeps nearly all the time, so it leaves the guest files to other threads.
+        let holder = thread::Builder::new().backend(Backend::Notify);
+        let holder = holder.name("socket channel").stack(HOLDER_STACK);
+        let holder = (holder.spawn(move || hold_channel(port, result, cancelled))).await?;
+        let opened = opened.await.map_err(rel4::Error::from)?;
+        if opened.is_err() {
+            holder.await;
+        }
+        opened.map(Self)
     }
 
     /// Blocks until a connection comes, and returns it with its peer's address.
@@ -97,6 +102,43 @@ impl TcpListener {
         let (pipe, peer) = self.0.complete(until::READABLE, socket::accept)?;
         Ok((TcpStream(Socket::new(self.0.stack.clone(), pipe)), peer))
     }
+}
+
+/// The main task of the thread that holds a listener's channel.
+#[expect(unsafe_code)]
+async fn hold_channel(
+    port: u16,
+    result: oneshot::Sender<Result<Socket>>,
+    cancelled: oneshot::Receiver<()>,
+) {
+    // SAFETY: this task holds the guard until the window has been dropped. Nothing can abort it, and
+    // its thread's runtime ends only after it.
+    let opening = pin!(unsafe { listen(port) });
+    match select(opening, cancelled).await {
+        Either::Left((Ok((socket, _client, guard)), _)) => {
+            drop(result.send(Ok(socket)));
+            guard.hold().await;
+        }
+        Either::Left((Err(error), _)) => drop(result.send(Err(error))),
+        Either::Right(_) => {}
+    }
+}
+
+/// # Safety
+/// The guard and this thread's runtime outlast the socket, and all that it accepts.
+#[expect(unsafe_code)]
+async unsafe fn listen(port: u16) -> Result<(Socket, Client, Guard)> {
+    // SAFETY: only the socket that is returned uses the window, and the caller answers for that.
+    let (client, window, guard, slot) = unsafe { Window::request(label::ATTACH_BLOCKING) }.await?;
+    let endpoint = slot.and_then(|slot| Some((slot.get()?, slot)));
+    let (endpoint, slot) = endpoint.ok_or(rel4::Error::Disconnected)?;
+    let open = Command::Open(socket::listener(port, MAX_BACKLOG)?);
+    let Opened { id, .. } = open.call(&client).await?;
+    let stack = Arc::new(Attachment {
+        endpoint,
+        _slot: slot,
+    });
+    Ok((Socket::new(stack, Pipe::new(&window, id)), client, guard))
 }
 
 /// A connection, which any thread may use. It closes as [the async one](crate::TcpStream) does.

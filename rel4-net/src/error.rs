@@ -2,6 +2,7 @@
 
 use core::fmt;
 use embedded_io_async::ErrorKind;
+use rel4::task::consume_budget;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -32,6 +33,12 @@ impl Error {
     pub(crate) const fn invalid(reason: &'static str) -> Self {
         Self::System(rel4::Error::InvalidInput(reason))
     }
+}
+
+/// Fails without waiting. It draws on the task's budget, so that a time-out ends a loop of failures.
+pub(crate) async fn fail<T>(error: impl Into<Error>) -> Result<T> {
+    consume_budget().await;
+    Err(error.into())
 }
 
 impl fmt::Display for Error {

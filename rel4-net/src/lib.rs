@@ -17,6 +17,9 @@
 //! }
 //! ```
 //!
+//! An async operation that is ready at once, even with an error, draws on the task's
+//! [budget](rel4::task::consume_budget). So a [`timeout`](rel4::time::timeout) ends any loop of them.
+//!
 //! # Dropping a future
 //! Nothing is lost or left behind: no byte, datagram or connection is taken until the future is
 //! done, and a socket that was being opened is closed.

@@ -1,9 +1,9 @@
-//! A thread's connection to the stack, and the one task that carries the news of all its sockets.
+//! A thread's connection to the stack, and the one task that dispatches the events of all its sockets.
 
 use crate::Result;
 use crate::ids::{Id, Ids};
 use crate::protocol::{Command, Flags, Impairment, MAX_SOCKETS, Open, Opened, Status, label};
-use crate::window::{Pipe, Window};
+use crate::window::{Guard, Pipe, Window};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
@@ -12,27 +12,32 @@ use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
 use core::pin::pin;
 use core::task::{Poll, Waker};
+use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use rel4::ipc::{Client, Message};
-use rel4::task::{JoinHandle, yield_now};
+use rel4::task::{JoinHandle, consume_budget, yield_now};
 
-/// After this many operations that did not wait, a socket lets the other tasks run.
-const STREAK: usize = 32;
+/// After this many operations that did not wait, a socket yields. That is sooner than the task's
+/// budget would, since each may copy a whole pipe and the stack hears of none until the task yields.
+const MAX_READY_IN_A_ROW: usize = 32;
 
 /// The calling thread's connection to the stack. Clones and sockets share it, and the last of them
 /// closes it.
+///
+/// It is not `Send`, nor are its sockets, since their memory is unmapped when the thread ends.
 #[derive(Clone)]
 pub struct Network(Rc<Attachment>);
 
 struct Attachment {
     shared: Rc<Shared>,
     window: Arc<Window>,
-    courier: JoinHandle<()>,
+    _guard: Guard,
+    dispatcher: JoinHandle<()>,
 }
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.courier.abort();
+        self.dispatcher.abort();
     }
 }
 
@@ -43,7 +48,8 @@ struct Shared {
     client: Client,
     /// The sockets that the stack has yet to hear about.
     changed: RefCell<Ids>,
-    courier: Cell<Option<Waker>>,
+    /// The dispatching task, while it waits for changes.
+    dispatcher: Cell<Option<Waker>>,
     waiters: Box<[Waiters]>,
     tickets: Cell<u64>,
     stack_is_gone: Cell<bool>,
@@ -51,22 +57,26 @@ struct Shared {
 
 impl Network {
     /// Connects to the stack, and waits for it to have an address. A child process needs its
-    /// parent's leave to use [`SERVICE`](crate::SERVICE).
+    /// parent's permission to use [`SERVICE`](crate::SERVICE).
     pub async fn connect() -> Result<Self> {
-        let (client, window, _) = Window::request(label::ATTACH).await?;
+        #[expect(unsafe_code)]
+        // SAFETY: a pipe is used only through a `Socket`, whose `Network` keeps the guard. Neither is
+        // `Send`, so only this thread's tasks have them, and the runtime drops those before it ends.
+        let (client, window, guard, _) = unsafe { Window::request(label::ATTACH) }.await?;
         let shared = Rc::new(Shared {
             client,
             changed: RefCell::default(),
-            courier: Cell::new(None),
+            dispatcher: Cell::new(None),
             waiters: (0..MAX_SOCKETS).map(|_| Waiters::default()).collect(),
             tickets: Cell::new(0),
             stack_is_gone: Cell::new(false),
         });
-        let courier = rel4::spawn(shared.clone().run_courier());
+        let dispatcher = rel4::spawn(shared.clone().dispatch());
         Ok(Self(Rc::new(Attachment {
             shared,
             window,
-            courier,
+            _guard: guard,
+            dispatcher,
         })))
     }
 
@@ -104,15 +114,15 @@ impl Network {
         Socket {
             network: self.clone(),
             pipe,
-            streak: Cell::new(0),
+            ready_in_a_row: Cell::new(0),
         }
     }
 }
 
 impl Shared {
-    async fn run_courier(self: Rc<Self>) {
-        while let Ok(news) = self.exchange().await {
-            news.for_each(|id| self.wake(id));
+    async fn dispatch(self: Rc<Self>) {
+        while let Ok(events) = self.exchange().await {
+            events.for_each(|id| self.wake(id));
             // What those tasks change then goes along with the next call.
             yield_now().await;
         }
@@ -132,7 +142,7 @@ impl Shared {
                 }
             }
         }
-        self.courier.take();
+        self.dispatcher.take();
         Ok(Ids::from_words(message.words()))
     }
 
@@ -141,7 +151,7 @@ impl Shared {
             if !self.changed.borrow().is_empty() {
                 return Poll::Ready(());
             }
-            self.courier.set(Some(task.waker().clone()));
+            self.dispatcher.set(Some(task.waker().clone()));
             Poll::Pending
         })
     }
@@ -167,7 +177,8 @@ impl Shared {
 pub struct Socket {
     pub network: Network,
     pipe: Pipe,
-    streak: Cell<usize>,
+    /// At [`MAX_READY_IN_A_ROW`] the next operation yields first.
+    ready_in_a_row: Cell<usize>,
 }
 
 impl Socket {
@@ -179,7 +190,7 @@ impl Socket {
     fn note_change(&self) {
         let shared = &self.network.0.shared;
         shared.changed.borrow_mut().insert(self.pipe.id());
-        shared.courier.take().into_iter().for_each(Waker::wake);
+        shared.dispatcher.take().into_iter().for_each(Waker::wake);
     }
 
     /// Like [`complete`](Self::complete), for an attempt that waits for the stack to read.
@@ -196,7 +207,7 @@ impl Socket {
         })
     }
 
-    /// Repeats `attempt` whenever the stack has news of this socket, until it is ready.
+    /// Repeats `attempt` at each event of this socket, until it is ready.
     pub fn complete<T>(
         &self,
         mut attempt: impl FnMut(&Pipe) -> Poll<Result<T>>,
@@ -208,17 +219,23 @@ impl Socket {
             ticket: shared.tickets.get(),
         };
         poll_fn(move |task| {
-            if shared.stack_is_gone.get() {
-                return Poll::Ready(Err(rel4::Error::Disconnected.into()));
-            }
-            let streak = self.streak.take();
-            if streak == STREAK {
+            let ready_in_a_row = self.ready_in_a_row.take();
+            if ready_in_a_row == MAX_READY_IN_A_ROW {
                 task.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            let outcome = attempt(&self.pipe);
+            let outcome = match shared.stack_is_gone.get() {
+                true => Poll::Ready(Err(rel4::Error::Disconnected.into())),
+                false => attempt(&self.pipe),
+            };
             if outcome.is_ready() {
-                self.streak.set(streak + 1);
+                // Drawn afterwards, or a task that polls many idle sockets would never reach the last.
+                // The outcome cannot be put back, so it is the next operation that yields.
+                self.ready_in_a_row
+                    .set(match consume_budget().poll_unpin(task) {
+                        Poll::Ready(()) => ready_in_a_row + 1,
+                        Poll::Pending => MAX_READY_IN_A_ROW,
+                    });
                 self.note_change();
             } else {
                 wait.cancel();

@@ -1,10 +1,12 @@
 //! TCP sockets for tasks.
 
+use crate::error::fail;
 use crate::network::{Network, Socket};
 use crate::protocol::{Flags, MAX_BACKLOG, Open};
 use crate::{Error, Result, socket};
 use core::net::SocketAddrV4;
 use embedded_io_async::{ErrorType, Read, Write};
+use rel4::task::consume_budget;
 
 /// A listening socket. Dropping it resets the connections that have not been accepted.
 pub struct TcpListener {
@@ -20,7 +22,10 @@ impl TcpListener {
 
     /// While `backlog` connections wait to be accepted, further peers get no answer and try again.
     pub async fn bind_with_backlog(network: &Network, port: u16, backlog: usize) -> Result<Self> {
-        let (socket, port) = network.open(socket::listener(port, backlog)?).await?;
+        let (socket, port) = match socket::listener(port, backlog) {
+            Ok(open) => network.open(open).await?,
+            Err(error) => return fail(error).await,
+        };
         Ok(Self { socket, port })
     }
 
@@ -62,6 +67,9 @@ impl TcpStream {
 
     /// Writes all of `bytes`. If the future is dropped, some of them may have been written.
     pub async fn write_all(&self, mut bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            consume_budget().await;
+        }
         while !bytes.is_empty() {
             bytes = &bytes[self.write(bytes).await?..];
         }

@@ -1,5 +1,6 @@
 //! UDP sockets for tasks.
 
+use crate::error::fail;
 use crate::network::{Network, Socket};
 use crate::protocol::{MAX_DATAGRAM, Open, Record};
 use crate::window::Pipe;
@@ -29,10 +30,10 @@ impl UdpSocket {
     pub async fn send_to(&self, bytes: &[u8], peer: SocketAddrV4) -> Result<()> {
         let (size, limit) = (bytes.len(), MAX_DATAGRAM);
         if size > limit {
-            return Err(rel4::Error::TooLarge { size, limit }.into());
+            return fail(rel4::Error::TooLarge { size, limit }).await;
         }
         if peer.ip().is_unspecified() || peer.port() == 0 {
-            return Err(Error::Unaddressable);
+            return fail(Error::Unaddressable).await;
         }
         let send = |pipe: &Pipe| match pipe.write_record(Record::new(peer, size), bytes) {
             true => Poll::Ready(Ok(())),

@@ -3,21 +3,22 @@
 //! It is two buffers of their channel. Each end writes in the one that it sent, and reads the other.
 //! An end keeps its own positions in private memory and bounds the peer's, so a peer that scribbles
 //! only garbles its own sockets.
+//!
+//! The broker unmaps a channel when its thread's runtime ends, but any thread may hold a [`Window`].
+//! So making one is `unsafe`: the caller sees to it that the [`Guard`] outlasts every use.
 #![allow(unsafe_code)]
 
 use crate::ids::Id;
 use crate::protocol::{Flags, MAX_SOCKETS, Record, SERVICE, VERSION};
 use crate::{Error, Result};
-use alloc::boxed::Box;
 use alloc::sync::Arc;
-use async_channel::{Receiver, Sender};
-use core::any::Any;
 use core::cell::{Cell, UnsafeCell};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rel4::ipc::{Buffer, Client, Message, Request};
 use rel4::memory::Slot;
+use rel4::sync::oneshot;
 use zerocopy::IntoBytes;
 
 /// The bytes that a pipe holds in each direction.
@@ -32,7 +33,7 @@ struct End {
     written: AtomicUsize,
     read: AtomicUsize,
     flags: AtomicUsize,
-    /// The application wants news once the stack has read this far.
+    /// The application wants an event once the stack has read this far.
     awaited: AtomicUsize,
     bytes: UnsafeCell<[u8; CAPACITY]>,
 }
@@ -40,70 +41,84 @@ struct End {
 pub struct Window {
     own: NonNull<End>,
     peers: NonNull<End>,
-    /// Dropping it lets the [`Keeper`] go.
-    _in_use: Sender<()>,
+    /// Dropping it ends [`Guard::hold`].
+    _in_use: oneshot::Sender<()>,
 }
 
-// SAFETY: the memory is mapped for the whole process, and is reached by atomics and raw copies only.
+// SAFETY: all threads of a process share its mappings, and the window's maker keeps it mapped for
+// any thread that uses it.
 unsafe impl Send for Window {}
-// SAFETY: as above.
+// SAFETY: `Pipe` reaches the memory only by atomics and raw copies, and trusts nothing that it reads.
 unsafe impl Sync for Window {}
 
-/// Keeps the channel mapped, on the channel's thread, while any thread has the window.
-struct Keeper {
-    kept: Option<Box<dyn Any>>,
-    in_use: Receiver<()>,
+/// Keeps a window mapped, until it is dropped or its thread's runtime ends.
+pub struct Guard {
+    /// A buffer keeps its whole channel mapped.
+    _peers: Buffer,
+    in_use: oneshot::Receiver<()>,
 }
 
-impl Drop for Keeper {
-    fn drop(&mut self) {
-        if !self.in_use.is_closed() {
-            core::mem::forget(self.kept.take());
-        }
+impl Guard {
+    /// Keeps the window mapped until it has been dropped.
+    pub async fn hold(mut self) {
+        _ = (&mut self.in_use).await;
     }
 }
 
 impl Window {
-    /// Connects to the stack, and returns what its reply carried beside the window.
-    pub async fn request(label: u32) -> Result<(Client, Arc<Self>, Option<Slot>)> {
+    /// Connects to the stack. Also returns the capability that its reply carried.
+    ///
+    /// # Safety
+    /// No thread uses the window once the guard has been dropped or this thread's runtime has ended.
+    pub async unsafe fn request(label: u32) -> Result<(Client, Arc<Self>, Guard, Option<Slot>)> {
         let client = Client::connect_with(SERVICE, VERSION).await?;
         let own = client.buffer(HALF_BYTES).await?;
         let place = own.as_raw();
         let mut message = Message::new();
         (message.label, message.buffer) = (label, Some(own));
         client.call(&mut message).await?;
-        let window = Self::new(place, message.buffer.take()).ok_or(Error::invalid(
+        // SAFETY: both buffers are of the client's one channel. The caller promises the rest.
+        let made = unsafe { Self::new(place, message.buffer.take()) };
+        let (window, guard) = made.ok_or(Error::invalid(
             "a stack serves blocking sockets if it was started for them, and else async ones",
         ))?;
-        Ok((client, window, message.capability))
+        Ok((client, window, guard, message.capability))
     }
 
     /// Swaps the buffer of a channel's first `message` for the one to reply with.
-    pub async fn grant(request: &Request, message: &mut Message) -> Option<Arc<Self>> {
+    ///
+    /// # Safety
+    /// `message` came with `request`. No thread uses the window once the guard has been dropped or
+    /// this thread's runtime has ended.
+    pub async unsafe fn grant(
+        request: &Request,
+        message: &mut Message,
+    ) -> Option<(Arc<Self>, Guard)> {
         let own = request.connection().buffer(HALF_BYTES).await.ok()?;
-        let window = Self::new(own.as_raw(), message.buffer.take())?;
+        // SAFETY: the caller promises that the message is of the request's channel, and the rest.
+        let made = unsafe { Self::new(own.as_raw(), message.buffer.take()) }?;
         message.buffer = Some(own);
-        Some(window)
+        Some(made)
     }
 
-    /// `own` is a whole half in the channel that `peers` came on.
-    fn new(own: NonNull<[u8]>, peers: Option<Buffer>) -> Option<Arc<Self>> {
-        let peers = peers.filter(|peers| peers.len() == HALF_BYTES)?;
-        let (sender, in_use) = async_channel::bounded(1);
+    /// # Safety
+    /// `own` is a buffer of the channel that `peers` came on. No thread uses the window once the
+    /// guard has been dropped or this thread's runtime has ended.
+    unsafe fn new(own: NonNull<[u8]>, peers: Option<Buffer>) -> Option<(Arc<Self>, Guard)> {
+        let half = |bytes: NonNull<[u8]>| {
+            Some(bytes.cast::<End>()).filter(|ends| ends.is_aligned() && bytes.len() == HALF_BYTES)
+        };
+        let (peers, (sender, in_use)) = (peers?, oneshot::channel());
         let window = Self {
-            own: own.cast(),
-            peers: peers.as_raw().cast(),
+            own: half(own)?,
+            peers: half(peers.as_raw())?,
             _in_use: sender,
         };
-        let keeper = Keeper {
-            kept: Some(Box::new(peers)),
+        let guard = Guard {
+            _peers: peers,
             in_use,
         };
-        rel4::spawn(async move {
-            _ = keeper.in_use.recv().await;
-            drop(keeper);
-        });
-        Some(Arc::new(window))
+        Some((Arc::new(window), guard))
     }
 }
 
@@ -148,13 +163,15 @@ impl Pipe {
     }
 
     fn own(&self) -> &End {
-        // SAFETY: the window is mapped while it lives, its halves are aligned and have an `End` for
-        // every id, and any bytes are a valid `End`, all of which is open to change.
+        // SAFETY: the window's maker keeps it mapped while it is used. `Window::new` has checked that
+        // the half is aligned and has `MAX_SOCKETS` ends, and `Pipe::new` keeps the id below that.
+        // Any bytes are a valid `End`, and each of its fields allows the peer to change it.
         unsafe { self.window.own.add(self.id).as_ref() }
     }
 
     fn peers(&self) -> &End {
-        // SAFETY: as in `own`.
+        // SAFETY: the window's maker keeps this half mapped too, `Window::new` has checked its size and
+        // alignment, and `Pipe::new` has bounded the id. Any bytes are a valid, shared `End`.
         unsafe { self.window.peers.add(self.id).as_ref() }
     }
 
@@ -191,7 +208,7 @@ impl Pipe {
         written.wrapping_sub(self.read.get()).min(CAPACITY)
     }
 
-    /// Asks for news once all that was written has been read. False if it has asked already.
+    /// Asks for an event once all that was written has been read. False if it has asked already.
     pub fn await_reading(&self) -> bool {
         self.own().awaited.swap(self.written(), Release) != self.written()
     }
@@ -254,7 +271,8 @@ impl Pipe {
     fn put(&self, bytes: &[u8]) {
         let ring = self.own().bytes.get().cast::<u8>();
         in_pieces(self.written(), bytes.len(), |at, from, count| {
-            // SAFETY: the piece lies within the ring, to which no reference exists.
+            // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`. They do not
+            // overlap, since this module makes no slice of a ring.
             unsafe { ptr::copy_nonoverlapping(bytes[from..].as_ptr(), ring.add(at), count) }
         });
         self.written.update(|sum| sum.wrapping_add(bytes.len()));
@@ -263,7 +281,8 @@ impl Pipe {
     fn peek(&self, bytes: &mut [u8]) {
         let ring = self.peers().bytes.get().cast::<u8>();
         in_pieces(self.read.get(), bytes.len(), |at, to, count| {
-            // SAFETY: as in `put`. A peer that writes meanwhile only garbles the copy.
+            // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`, and this module
+            // makes no slice of a ring. Any bytes are valid, so a peer can only garble the copy.
             unsafe { ptr::copy_nonoverlapping(ring.add(at), bytes[to..].as_mut_ptr(), count) }
         });
     }

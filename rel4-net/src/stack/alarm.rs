@@ -1,19 +1,25 @@
 //! The engine's deadline, kept by a task so that the timer changes only when the deadline does.
 
 use super::{NEVER, now};
-use async_channel::Sender;
+use alloc::sync::Arc;
+use core::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use rel4::sync::mpsc::{self, Sender};
 use rel4::time::timeout;
 use smoltcp::time::Instant;
 
 pub struct Alarm {
     deadline: Instant,
-    changes: Sender<Instant>,
+    /// The task's copy, in microseconds. The channel's locks order each store before the task's load.
+    shared: Arc<AtomicI64>,
+    changes: Sender<()>,
 }
 
 impl Alarm {
-    /// `ring` runs on the calling thread. Any thread may set the alarm.
-    pub fn new(ring: impl Fn() + 'static) -> Self {
-        let (changes, changed) = async_channel::bounded(1);
+    /// `on_expiry` runs on the calling thread. Any thread may set the alarm.
+    pub fn new(on_expiry: impl Fn() + 'static) -> Self {
+        let (changes, mut changed) = mpsc::channel(1);
+        let shared = Arc::new(AtomicI64::new(NEVER.total_micros()));
+        let latest = shared.clone();
         rel4::spawn(async move {
             let mut deadline = NEVER;
             loop {
@@ -25,10 +31,10 @@ impl Alarm {
                     }
                 };
                 deadline = match change {
-                    Ok(Ok(deadline)) => deadline,
-                    Ok(Err(_closed)) => return,
+                    Ok(Some(())) => Instant::from_micros(latest.load(Relaxed)),
+                    Ok(None) => return,
                     Err(_elapsed) => {
-                        ring();
+                        on_expiry();
                         NEVER
                     }
                 };
@@ -36,6 +42,7 @@ impl Alarm {
         });
         Self {
             deadline: NEVER,
+            shared,
             changes,
         }
     }
@@ -43,7 +50,9 @@ impl Alarm {
     #[inline]
     pub fn set(&mut self, deadline: Instant) {
         if core::mem::replace(&mut self.deadline, deadline) != deadline {
-            _ = self.changes.force_send(deadline);
+            self.shared.store(deadline.total_micros(), Relaxed);
+            // If the channel is full, the task has yet to load the deadline.
+            _ = self.changes.try_send(());
         }
     }
 }

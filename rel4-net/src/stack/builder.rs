@@ -11,6 +11,7 @@ use core::str::FromStr;
 use rel4::cap::Rights;
 use rel4::device::{self, Mmio};
 use rel4::process::{self, Child};
+use rel4::task::consume_budget;
 use rel4::time::Duration;
 use smoltcp::wire::Ipv4Cidr;
 
@@ -84,6 +85,8 @@ impl Builder {
     /// Finds the device and starts the process, which ends when the result is dropped. Only the
     /// root may, and only one stack can run at a time.
     pub async fn start(self) -> Result<Child> {
+        // It may fail at once.
+        consume_budget().await;
         Settings::from_arguments(&self.arguments)?;
         for device in device::find("virtio,mmio")? {
             let frame = device::frame(device.address)?;

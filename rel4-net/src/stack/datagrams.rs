@@ -1,7 +1,7 @@
 //! A UDP socket: moving datagrams between its pipe and smoltcp.
 
 use super::NEVER;
-use super::wire::{Lone, Wire};
+use super::wire::{SingleSocket, Wire};
 use crate::protocol::{MAX_DATAGRAM, Record};
 use crate::window::Pipe;
 use alloc::vec;
@@ -11,17 +11,17 @@ use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::IpAddress;
 
 /// smoltcp holds a datagram until its neighbour answers, and those behind it. It gets this long.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SEND_TIMEOUT: Duration = Duration::from_secs(3);
 /// The most datagrams that one visit sends, however fast the application writes.
 const BURST: usize = 256;
 
 pub struct Datagrams {
-    pub udp: Lone<Socket<'static>>,
+    pub udp: SingleSocket<Socket<'static>>,
     pub port: u16,
     /// When the datagram that smoltcp holds is dropped.
     expiry: Instant,
     /// When a socket that has been closed goes, whatever its pipe claims to hold.
-    last_call: Instant,
+    linger_until: Instant,
 }
 
 impl Datagrams {
@@ -30,22 +30,22 @@ impl Datagrams {
             udp: Self::bind(port),
             port,
             expiry: NEVER,
-            last_call: NEVER,
+            linger_until: NEVER,
         }
     }
 
-    fn bind(port: u16) -> Lone<Socket<'static>> {
+    fn bind(port: u16) -> SingleSocket<Socket<'static>> {
         let buffer =
             |count, bytes| PacketBuffer::new(vec![PacketMetadata::EMPTY; count], vec![0; bytes]);
         let mut udp = Socket::new(buffer(64, 24 << 10), buffer(1, MAX_DATAGRAM));
         udp.bind(port).expect("the port is not 0");
-        Lone::new(udp)
+        SingleSocket::new(udp)
     }
 
     /// For a socket that has been closed: whether what was written has had its chance to be sent.
-    pub fn can_go(&mut self, pipe: &Pipe, now: Instant) -> bool {
-        self.last_call = self.last_call.min(now + PATIENCE);
-        now >= self.last_call || (self.expiry == NEVER && pipe.peek_record().is_none())
+    pub fn is_drained(&mut self, pipe: &Pipe, now: Instant) -> bool {
+        self.linger_until = self.linger_until.min(now + SEND_TIMEOUT);
+        now >= self.linger_until || (self.expiry == NEVER && pipe.peek_record().is_none())
     }
 
     /// Does what can be done, and returns when to come again.
@@ -66,7 +66,7 @@ impl Datagrams {
             let due = wire.transmit(&mut self.udp.set);
             let udp = self.udp.get();
             if !udp.can_send() {
-                self.expiry = self.expiry.min(wire.now + PATIENCE);
+                self.expiry = self.expiry.min(wire.now + SEND_TIMEOUT);
                 return due.min(self.expiry);
             }
             self.expiry = NEVER;

@@ -29,10 +29,13 @@ pub async fn set_up() -> rel4::Result<()> {
 
 /// Zeroed bytes at consecutive physical addresses.
 pub fn take(length: usize) -> &'static mut [u8] {
+    // First, so that the sums below cannot wrap.
+    assert!((1..=RUN).contains(&length));
     let (start, offset) = (START.load(Relaxed), USED.fetch_add(length, Relaxed));
     let last_run = (offset + length - 1) / RUN;
     assert!(start != 0 && last_run == offset / RUN && last_run < RUNS);
-    // SAFETY: the bytes lie in the arena, which is never unmapped, and nobody else is given them.
+    // SAFETY: the assertions keep the bytes within the arena, which `set_up` never unmaps. `USED` only
+    // grows, so no other call is given them.
     unsafe { core::slice::from_raw_parts_mut((start + offset) as *mut u8, length) }
 }
 
@@ -44,6 +47,7 @@ fn physical(bytes: NonNull<[u8]>) -> PhysAddr {
 pub enum Arena {}
 
 // SAFETY: `take` gives zeroed, contiguous and unaliased memory, and `dma_alloc` checks its alignment.
+// `share` needs no copy, since the driver submits only buffers from `take`.
 unsafe impl Hal for Arena {
     fn dma_alloc(pages: usize, _: BufferDirection) -> (PhysAddr, NonNull<u8>) {
         let bytes = NonNull::from(take(pages * PAGE_SIZE));

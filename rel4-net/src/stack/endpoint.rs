@@ -2,10 +2,10 @@
 //! endpoint, and gets the device's interrupt on its bound notification.
 //!
 //! A call that can be answered at once is, by `seL4_ReplyRecv`. Any other caller is saved in a slot.
-//! The main thread keeps the alarm and the applications' channels, and is not on a request's path.
+//! A control thread keeps the alarm and the applications' channels, and is not on a request's path.
 
 use super::alarm::Alarm;
-use super::channels::{self, Host};
+use super::channels::{self, EngineHandle};
 use super::engine::Engine;
 use super::table::Owner;
 use crate::ids::{Id, Ids};
@@ -14,29 +14,52 @@ use crate::{MAX_SOCKETS, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use async_channel::{Receiver, Sender};
+use core::future::pending;
 use core::pin::pin;
-use futures_util::future::select;
+use futures_util::future::{Either, select};
 use rel4::cap::{Capability, Endpoint, IrqHandler, Notification, Rights};
 use rel4::memory::{self, Slot};
 use rel4::sel4::{self, Message};
-use rel4::thread;
+use rel4::sync::mpsc::{self, Receiver, Sender};
+use rel4::sync::oneshot;
+use rel4::thread::{self, Backend};
 
 /// Badges. A caller's has its number above these.
 const INTERRUPT: usize = 1;
-const NUDGE: usize = 2;
+const WAKE: usize = 2;
 const OWNER_SHIFT: usize = 2;
+
+/// With this many jobs queued, further ones wait.
+const MAX_JOBS: usize = 64;
 
 type Job = Box<dyn FnOnce(&mut Engine) + Send>;
 
-/// The main thread's handle on the serving one.
+/// The control thread's handle on the serving one.
 struct Remote {
     endpoint: Endpoint,
-    nudge: Notification,
+    wake: Notification,
     jobs: Sender<Job>,
 }
 
+/// Dropping the future closes the applications' channels.
+#[expect(unsafe_code)]
 pub async fn serve(engine: Engine, handler: IrqHandler) -> Result<()> {
+    let (_running, cancelled) = oneshot::channel();
+    // Not this thread, which could end and so unmap the windows under the serving one.
+    let builder = thread::Builder::new().backend(Backend::Notify);
+    // SAFETY: the future is the new thread's main task.
+    let main = move || unsafe { control(engine, handler, cancelled) };
+    builder.name("control").spawn(main).await?.await
+}
+
+/// # Safety
+/// It runs as a thread's main task.
+#[expect(unsafe_code)]
+async unsafe fn control(
+    engine: Engine,
+    handler: IrqHandler,
+    cancelled: oneshot::Receiver<()>,
+) -> Result<()> {
     let endpoint = memory::allocate::<Endpoint>().await?.leak();
     let bound = memory::allocate::<Notification>().await?.leak();
     let badged = async |badge| {
@@ -45,44 +68,52 @@ pub async fn serve(engine: Engine, handler: IrqHandler) -> Result<()> {
         slot.leak();
         Ok::<_, rel4::Error>(notification)
     };
-    let nudge = badged(NUDGE).await?;
+    let wake = badged(WAKE).await?;
     (handler.irq_handler_set_notification(badged(INTERRUPT).await?)).await?;
-    let (jobs, queued) = async_channel::unbounded();
+    let (jobs, mut queued) = mpsc::channel(MAX_JOBS);
     let slots = (0..MAX_SOCKETS).map(|_| Slot::new().map(|slot| (slot, None)));
     let server = Server {
         engine,
-        alarm: Alarm::new(move || nudge.signal()),
+        alarm: Alarm::new(move || wake.signal()),
         callers: slots.collect::<rel4::Result<_>>()?,
         unreported: Ids::default(),
         message: Message::new(),
     };
     let body = move || {
         thread::tcb().tcb_bind_notification_blocking(bound)?;
-        server.run(endpoint, handler, &queued)
+        server.run(endpoint, handler, &mut queued)
     };
     let builder = thread::Builder::new().name("blocking server");
     let serving = builder.spawn_blocking(body).await?;
     let remote = Rc::new(Remote {
         endpoint,
-        nudge,
+        wake,
         jobs,
     });
-    let channels = pin!(channels::serve(remote));
+    let channels = pin!(async {
+        // SAFETY: the runtime ends with this task, as the caller promises. This task ends only if it
+        // cannot listen, or once the serving thread has ended and dropped the engine.
+        match select(pin!(unsafe { channels::serve(remote) }), cancelled).await {
+            Either::Left((served, _)) => served?,
+            Either::Right(_) => {}
+        }
+        pending().await
+    });
     select(serving, channels).await.factor_first().0
 }
 
-impl Host for Remote {
+impl EngineHandle for Remote {
     const ATTACH: u32 = label::ATTACH_BLOCKING;
 
     async fn with<R: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Engine) -> R + Send + 'static,
     ) -> R {
-        let (answer, answered) = async_channel::bounded(1);
-        let job: Job = Box::new(move |engine| _ = answer.try_send(job(engine)));
-        _ = self.jobs.try_send(job);
-        self.nudge.signal();
-        answered.recv().await.expect("the serving thread runs")
+        let (answer, answered) = oneshot::channel();
+        let job: Job = Box::new(move |engine| _ = answer.send(job(engine)));
+        _ = self.jobs.send(job).await;
+        self.wake.signal();
+        answered.await.expect("the serving thread runs")
     }
 
     async fn capability(&self, owner: Owner) -> Option<Slot> {
@@ -97,19 +128,24 @@ struct Server {
     alarm: Alarm,
     /// For each socket, a slot for its caller, and what the one in it waits for.
     callers: Vec<(Slot, Option<usize>)>,
-    /// The sockets whose callers wait for something that is not among the engine's news.
+    /// The sockets whose callers wait for something that the engine has no event for.
     unreported: Ids,
     message: Message,
 }
 
 impl Server {
-    fn run(mut self, endpoint: Endpoint, handler: IrqHandler, jobs: &Receiver<Job>) -> Result<()> {
+    fn run(
+        mut self,
+        endpoint: Endpoint,
+        handler: IrqHandler,
+        jobs: &mut Receiver<Job>,
+    ) -> Result<()> {
         let mut badge = INTERRUPT;
         loop {
             let signals = if badge >> OWNER_SHIFT == 0 { badge } else { 0 };
             self.engine.end_wait(signals & INTERRUPT != 0);
-            if signals & NUDGE != 0 {
-                while let Ok(job) = jobs.try_recv() {
+            if signals & WAKE != 0 {
+                while let Some(job) = jobs.try_recv() {
                     job(&mut self.engine);
                     // It may have taken the sockets of any caller.
                     (0..MAX_SOCKETS).for_each(|id| self.answer_if_due(id));
@@ -122,8 +158,8 @@ impl Server {
                 }
                 caller => self.take_call(caller as Owner - 1)?,
             };
-            let news = core::mem::take(&mut self.engine.news);
-            (news.chain(self.unreported.clone())).for_each(|id| self.answer_if_due(id));
+            let events = core::mem::take(&mut self.engine.events);
+            (events.chain(self.unreported.clone())).for_each(|id| self.answer_if_due(id));
             self.alarm.set(self.engine.deadline());
             let is_idle = self.engine.prepare_wait();
             if signals & INTERRUPT != 0 {
@@ -176,7 +212,8 @@ impl Server {
         self.unreported.remove(id);
         _ = self.message.set_words(&[]);
         #[expect(unsafe_code)]
-        // SAFETY: the slot is this server's, and holds a reply capability or nothing.
+        // SAFETY: only `take_call` fills the slot, with a caller's reply capability, which is no object
+        // of the SDK's. A send fills no slot.
         let caller = unsafe { Endpoint::from_cptr(slot.cptr()) };
         // A caller that has been killed leaves the slot empty, and then this does nothing.
         caller.try_send(&self.message);

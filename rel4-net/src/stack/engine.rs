@@ -8,7 +8,7 @@ use super::link::Link;
 use super::nic::Nic;
 use super::stream::{Origin, Stream};
 use super::table::{Application, Kind, Listener, Owner, Port, Table};
-use super::wire::{Lone, Wire};
+use super::wire::{SingleSocket, Wire};
 use super::{NEVER, now};
 use crate::ids::{Id, Ids};
 use crate::protocol::{Flags, MAX_BACKLOG, Open, Opened, Record, Refusal, until};
@@ -51,10 +51,10 @@ pub struct Engine {
     table: Table,
     marks: Marks,
     /// The sockets that have changed, and whose applications have not been told.
-    pub news: Ids,
+    pub events: Ids,
     /// No socket is due before this.
     next_sweep: Instant,
-    dhcp: Option<Lone<dhcpv4::Socket<'static>>>,
+    dhcp: Option<SingleSocket<dhcpv4::Socket<'static>>>,
     timeout: Duration,
     allows_impairment: bool,
 }
@@ -63,11 +63,11 @@ impl Engine {
     pub fn new(nic: Nic, settings: &Settings) -> Self {
         let mut wire = Wire::new(Link::new(nic));
         wire.configure(settings.address, settings.gateway);
-        let dhcp = || Lone::new(dhcpv4::Socket::new());
+        let dhcp = || SingleSocket::new(dhcpv4::Socket::new());
         Self {
             table: Table::new(settings.sockets, now().total_micros() as u64),
             marks: Marks::default(),
-            news: Ids::default(),
+            events: Ids::default(),
             next_sweep: wire.now,
             dhcp: settings.address.is_none().then(dhcp),
             timeout: settings.timeout,
@@ -213,16 +213,16 @@ impl Engine {
             return;
         };
         let pipe = &socket.pipe;
-        let wishes = pipe.peer_flags() | socket.imposed;
-        socket.imposed = wishes;
-        let is_closed = wishes.contains(Flags::CLOSED);
+        let requested = pipe.peer_flags() | socket.latched;
+        socket.latched = requested;
+        let is_closed = requested.contains(Flags::CLOSED);
         let before = (pipe.written(), pipe.flags());
         let (mut is_done, mut ends_handshake) = (false, false);
         match &mut socket.kind {
             Kind::Listener(_) if is_closed => return self.close_listener(id),
             Kind::Listener(_) => {}
             Kind::Stream(stream) => {
-                socket.due = stream.serve(pipe, wishes, &mut self.wire);
+                socket.due = stream.serve(pipe, requested, &mut self.wire);
                 is_done = is_closed && stream.is_closed() && socket.due == NEVER;
                 ends_handshake = (stream.origin).is_some_and(|origin| origin.announced.is_none())
                     && !pipe.flags().is_empty();
@@ -230,13 +230,14 @@ impl Engine {
             Kind::Datagrams(datagrams) => {
                 socket.due = datagrams.serve(pipe, &mut self.wire);
                 is_done = is_closed
-                    && (wishes.contains(Flags::ABORTED) || datagrams.can_go(pipe, self.wire.now));
+                    && (requested.contains(Flags::ABORTED)
+                        || datagrams.is_drained(pipe, self.wire.now));
             }
         }
         let reached = pipe.reached().unwrap_or(socket.reported);
         let was_awaited = core::mem::replace(&mut socket.reported, reached) != reached;
         if was_awaited || (pipe.written(), pipe.flags()) != before {
-            self.news.insert(id);
+            self.events.insert(id);
         }
         match socket.due <= self.wire.now {
             true => self.marks.add(id),
@@ -268,7 +269,7 @@ impl Engine {
             announced,
         });
         if is_announced {
-            self.news.insert(listener);
+            self.events.insert(listener);
         } else {
             socket.abandon();
             self.marks.add(id);
@@ -312,7 +313,7 @@ impl Engine {
         let application = self.table.applications.remove(&owner);
         for id in application.into_iter().flat_map(|gone| gone.sockets) {
             let socket = self.table.get(id).expect("its owner's set is exact");
-            if !(socket.pipe.peer_flags() | socket.imposed).contains(Flags::CLOSED) {
+            if !(socket.pipe.peer_flags() | socket.latched).contains(Flags::CLOSED) {
                 socket.abandon();
             }
             self.marks.add(id);
@@ -335,16 +336,16 @@ impl Engine {
         is_own
     }
 
-    pub fn take_news(&mut self, owner: Owner) -> Ids {
+    pub fn take_events(&mut self, owner: Owner) -> Ids {
         let application = self.table.applications.get(&owner);
-        application.map_or_else(Ids::default, |own| self.news.take_common(&own.sockets))
+        application.map_or_else(Ids::default, |own| self.events.take_common(&own.sockets))
     }
 
     /// Whether a blocking call about the socket is to be answered. `None` if the socket has gone.
     pub fn has_reached(&mut self, id: Id, condition: usize) -> Option<bool> {
         let socket = self.table.get(id)?;
         let (pipe, flags) = (&socket.pipe, socket.pipe.flags());
-        (!socket.imposed.contains(Flags::CLOSED)).then(|| match condition {
+        (!socket.latched.contains(Flags::CLOSED)).then(|| match condition {
             until::READABLE => pipe.unread() != 0 || flags.contains(Flags::ENDED),
             until::TAKEN => pipe.readable() == 0 || flags.intersects(Flags::FAILED),
             _ => true,
@@ -386,7 +387,7 @@ impl Engine {
     pub fn status(&mut self) -> Status {
         Status {
             address: self.wire.interface.ipv4_addr(),
-            sockets: self.table.iter().filter(|of| !of.is_spent()).count(),
+            sockets: self.table.iter().filter(|of| !of.is_reclaimable()).count(),
             ..self.wire.link.nic.counts
         }
     }

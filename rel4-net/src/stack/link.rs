@@ -1,4 +1,4 @@
-//! Between smoltcp and the driver: the way back for frames to this host, and injected faults.
+//! Between smoltcp and the driver: loopback for frames to this host, and injected faults.
 
 use super::frame::is_for_sender;
 use super::nic::{Frame, Nic};
@@ -81,16 +81,16 @@ impl Link {
     }
 
     pub fn send(&mut self, mut frame: Frame) {
-        let comes_back = is_for_sender(frame.bytes());
-        match self.passes(frame.bytes(), comes_back) {
-            true if comes_back => self.bring_in(frame.bytes().into()),
+        let is_loopback = is_for_sender(frame.bytes());
+        match self.passes(frame.bytes(), is_loopback) {
+            true if is_loopback => self.queue_incoming(frame.bytes().into()),
             true => return self.nic.send(frame),
             false => {}
         }
         self.nic.discard(frame);
     }
 
-    fn bring_in(&mut self, bytes: Vec<u8>) {
+    fn queue_incoming(&mut self, bytes: Vec<u8>) {
         if self.copied.len() < QUEUE_LIMIT {
             self.copied.push_back(bytes);
         }
@@ -99,11 +99,11 @@ impl Link {
     /// Whether the frame goes on now. If not, it has been dropped or copied for later.
     #[inline]
     fn passes(&mut self, bytes: &[u8], is_incoming: bool) -> bool {
-        self.impairment == Impairment::NONE || self.escapes_faults(bytes, is_incoming)
+        self.impairment == Impairment::NONE || self.passes_impairment(bytes, is_incoming)
     }
 
     #[cold]
-    fn escapes_faults(&mut self, bytes: &[u8], is_incoming: bool) -> bool {
+    fn passes_impairment(&mut self, bytes: &[u8], is_incoming: bool) -> bool {
         if self.random.u8(..100) < self.impairment.loss || self.delayed.len() == QUEUE_LIMIT {
             self.nic.counts.dropped += 1;
         } else if self.random.u8(..100) < self.impairment.reordering {
@@ -127,9 +127,9 @@ impl Link {
     pub fn release_delayed(&mut self, now: Instant) {
         while let Some(delayed) = self.delayed.pop_front_if(|delayed| delayed.due <= now) {
             if delayed.is_incoming {
-                self.bring_in(delayed.bytes);
+                self.queue_incoming(delayed.bytes);
             } else if self.nic.can_send() {
-                let mut frame = self.nic.blank(delayed.bytes.len());
+                let mut frame = self.nic.allocate(delayed.bytes.len());
                 frame.bytes().copy_from_slice(&delayed.bytes);
                 self.nic.send(frame);
             }

@@ -25,6 +25,7 @@ use builder::{IRQ, REGISTERS, Settings};
 use engine::Engine;
 use rel4::Env;
 use rel4::device::Mmio;
+use rel4::task::consume_budget;
 use rel4::time::{Duration, Instant, sleep};
 
 /// Until DHCP has given an address, the device is polled this often.
@@ -32,6 +33,8 @@ const LEASE_POLL: Duration = Duration::from_millis(10);
 
 /// Runs the stack, in a process that a [`Builder`] has started. It returns only with an error.
 pub async fn run(env: Env) -> Result<()> {
+    // It may fail at once.
+    consume_budget().await;
     let settings = Settings::from_arguments(env.args())?;
     let nic = nic::Nic::new(Mmio::map(env.granted(REGISTERS)?).await?).await?;
     let mut engine = Engine::new(nic, &settings);

@@ -57,55 +57,72 @@ impl Frame {
     }
 }
 
-struct Queue {
+/// The index is in the type, so that a buffer is popped in the direction in which it was added.
+struct Queue<const INDEX: u16> {
     ring: VirtQueue<Arena, QUEUE_SIZE>,
     /// The frames that the device has, by token.
-    lent: [Option<Frame>; QUEUE_SIZE],
-    index: u16,
+    in_flight: [Option<Frame>; QUEUE_SIZE],
     /// Buffers that the device has not been told of.
     additions: usize,
 }
 
-impl Queue {
-    fn new(transport: &mut MmioTransport, index: u16) -> Option<Box<Self>> {
-        let mut ring = VirtQueue::new(transport, index, false, false).ok()?;
+impl<const INDEX: u16> Queue<INDEX> {
+    fn new(transport: &mut MmioTransport) -> Option<Box<Self>> {
+        let mut ring = VirtQueue::new(transport, INDEX, false, false).ok()?;
         ring.set_dev_notify(false);
         Some(Box::new(Self {
             ring,
-            lent: [const { None }; _],
-            index,
+            in_flight: [const { None }; _],
             additions: 0,
         }))
     }
 
     #[inline(always)]
-    fn lend(&mut self, frame: Frame, to_fill: bool) {
+    fn submit(&mut self, frame: Frame) {
         let bytes = &mut frame.buffer[..HEADER + frame.length];
-        // SAFETY: the buffer is never freed, and stays untouched in `lent` until it is popped.
+        // SAFETY: `dma::take` made the buffer, which is never freed. Its only reference stays in
+        // `in_flight` until `complete` pops it.
         let token = unsafe {
-            match to_fill {
+            match INDEX == RECEIVE {
                 true => self.ring.add(&[], &mut [bytes]),
                 false => self.ring.add(&[bytes], &mut []),
             }
         };
-        self.lent[usize::from(token.expect("there is a descriptor for each buffer"))] = Some(frame);
+        self.in_flight[usize::from(token.expect("there is a descriptor for each buffer"))] =
+            Some(frame);
         self.additions += 1;
     }
 
     /// A frame that the device is done with, and how many bytes it wrote.
     #[inline(always)]
-    fn take_back(&mut self, filled: bool) -> Option<(Frame, usize)> {
+    fn complete(&mut self) -> Option<(Frame, usize)> {
         let token = self.ring.peek_used()?;
-        let frame = self.lent[usize::from(token)].take()?;
+        let frame = self.in_flight[usize::from(token)].take()?;
         let bytes = &mut frame.buffer[..HEADER + frame.length];
-        // SAFETY: these are the bytes that `lend` added under this token.
+        // SAFETY: `submit` added these same bytes under this token, and in this direction.
         let written = unsafe {
-            match filled {
+            match INDEX == RECEIVE {
                 true => self.ring.pop_used(token, &[], &mut [bytes]),
                 false => self.ring.pop_used(token, &[bytes], &mut []),
             }
         };
         Some((frame, written.ok()? as usize))
+    }
+
+    /// Tells the device of new buffers, unless it is looking already. Returns whether it did.
+    #[inline(always)]
+    fn notify(&mut self, transport: &mut MmioTransport) -> bool {
+        if core::mem::take(&mut self.additions) == 0 {
+            return false;
+        }
+        // The device asks for notifications, fences, and looks at the ring again.
+        fence(SeqCst);
+        let should_notify = self.ring.should_notify();
+        if should_notify {
+            order_device_accesses();
+            transport.notify(INDEX);
+        }
+        should_notify
     }
 }
 
@@ -113,8 +130,8 @@ pub struct Nic {
     // Before the registers, since dropping it resets the device.
     transport: MmioTransport<'static>,
     registers: Mmio,
-    incoming: Box<Queue>,
-    outgoing: Box<Queue>,
+    incoming: Box<Queue<RECEIVE>>,
+    outgoing: Box<Queue<TRANSMIT>>,
     /// Buffers to send from, the most recently used last.
     spare: Vec<&'static mut [u8]>,
     pub address: [u8; 6],
@@ -130,7 +147,8 @@ impl Nic {
 
     fn start(registers: Mmio) -> Option<Self> {
         let header = NonNull::new(registers.as_ptr())?.cast();
-        // SAFETY: the page is a virtio device's, and is mapped for as long as the transport lives.
+        // SAFETY: `registers` maps a whole page, to which no reference exists, and is dropped after the
+        // transport. The parent grants a virtio device's frame, and `new` checks its magic number.
         let mut transport = unsafe { MmioTransport::new(header, PAGE_SIZE) }.ok()?;
         let wanted = Feature::VERSION_1 | Feature::from_bits_retain(FEATURE_MAC);
         if !transport.begin_init(wanted).contains(Feature::VERSION_1) {
@@ -138,8 +156,8 @@ impl Nic {
         }
         let mut nic = Self {
             address: transport.read_config_space(0).ok()?,
-            incoming: Queue::new(&mut transport, RECEIVE)?,
-            outgoing: Queue::new(&mut transport, TRANSMIT)?,
+            incoming: Queue::new(&mut transport)?,
+            outgoing: Queue::new(&mut transport)?,
             spare: (0..QUEUE_SIZE).map(|_| dma::take(BUFFER_BYTES)).collect(),
             counts: Status::default(),
             transport,
@@ -156,7 +174,7 @@ impl Nic {
 
     /// A frame that has arrived, to be given back to [`recycle`](Self::recycle).
     pub fn receive(&mut self) -> Option<Frame> {
-        let (mut frame, written) = self.incoming.take_back(true)?;
+        let (mut frame, written) = self.incoming.complete()?;
         frame.length = written.saturating_sub(HEADER).min(frame.length);
         self.counts.received += 1;
         Some(frame)
@@ -164,7 +182,7 @@ impl Nic {
 
     pub fn recycle(&mut self, mut frame: Frame) {
         frame.length = BUFFER_BYTES - HEADER;
-        self.incoming.lend(frame, true);
+        self.incoming.submit(frame);
     }
 
     pub fn can_send(&self) -> bool {
@@ -172,15 +190,15 @@ impl Nic {
     }
 
     /// A frame to fill, for [`send`](Self::send) or [`discard`](Self::discard).
-    pub fn blank(&mut self, length: usize) -> Frame {
-        let used = self.outgoing.take_back(false).map(|(sent, _)| sent.buffer);
+    pub fn allocate(&mut self, length: usize) -> Frame {
+        let used = self.outgoing.complete().map(|(sent, _)| sent.buffer);
         let buffer = used.or_else(|| self.spare.pop());
         let buffer = buffer.expect("the caller has asked `can_send`");
         Frame { buffer, length }
     }
 
     pub fn send(&mut self, frame: Frame) {
-        self.outgoing.lend(frame, false);
+        self.outgoing.submit(frame);
         self.counts.sent += 1;
         if self.outgoing.additions == FRAMES_PER_KICK {
             self.notify();
@@ -193,31 +211,26 @@ impl Nic {
 
     /// Tells the device of the buffers that it has been given, unless it is looking already.
     pub fn notify(&mut self) {
-        for queue in [&mut self.outgoing, &mut self.incoming] {
-            if core::mem::take(&mut queue.additions) != 0 {
-                // The device asks for notifications, fences, and looks at the ring again.
-                fence(SeqCst);
-                if queue.ring.should_notify() {
-                    order_device_accesses();
-                    self.transport.notify(queue.index);
-                    self.counts.kicks += 1;
-                }
-            }
+        if self.outgoing.notify(&mut self.transport) {
+            self.counts.kicks += 1;
+        }
+        if self.incoming.notify(&mut self.transport) {
+            self.counts.kicks += 1;
         }
     }
 
     /// Turns on the interrupt that the stack needs to go on. False if it can go on already.
     pub fn prepare_wait(&mut self, has_work: bool) -> bool {
         // Any work may need a buffer to send from, so without one all of it waits.
-        let queue = match self.can_send() {
+        let ring = match self.can_send() {
             true if has_work => return false,
-            true => &mut self.incoming,
-            false => &mut self.outgoing,
+            true => &mut self.incoming.ring,
+            false => &mut self.outgoing.ring,
         };
-        queue.ring.set_dev_notify(true);
+        ring.set_dev_notify(true);
         // The device publishes a buffer, fences, and reads this flag.
         fence(SeqCst);
-        !queue.ring.can_pop()
+        !ring.can_pop()
     }
 
     pub fn end_wait(&mut self, interrupted: bool) {
@@ -235,7 +248,7 @@ impl Nic {
 /// Rust's fences order only accesses to memory.
 fn order_device_accesses() {
     #[cfg(target_arch = "riscv64")]
-    // SAFETY: a fence changes no state.
+    // SAFETY: the instruction only orders accesses, and changes no register and no memory.
     unsafe {
         core::arch::asm!("fence iorw, iorw", options(nostack));
     }

@@ -2,7 +2,7 @@
 
 use super::NEVER;
 use super::frame::Flow;
-use super::wire::{Lone, Wire};
+use super::wire::{SingleSocket, Wire};
 use crate::ids::Id;
 use crate::protocol::Flags;
 use crate::window::Pipe;
@@ -25,7 +25,7 @@ pub struct Origin {
 }
 
 pub struct Stream {
-    pub tcp: Lone<Socket<'static>>,
+    pub tcp: SingleSocket<Socket<'static>>,
     pub flow: Flow,
     pub origin: Option<Origin>,
     timeout: Duration,
@@ -46,7 +46,7 @@ impl Stream {
         tcp.set_timeout(Some(timeout));
         tcp.set_keep_alive(Some(timeout / 4));
         Self {
-            tcp: Lone::new(tcp),
+            tcp: SingleSocket::new(tcp),
             flow,
             origin,
             timeout,
@@ -65,8 +65,8 @@ impl Stream {
         self.state == State::Closed
     }
 
-    /// Does what can be done, under the application's `wishes`. Returns when to come again.
-    pub fn serve(&mut self, pipe: &Pipe, wishes: Flags, wire: &mut Wire) -> Instant {
+    /// Does what can be done, given the flags that the application has `requested`. Returns when to come again.
+    pub fn serve(&mut self, pipe: &Pipe, requested: Flags, wire: &mut Wire) -> Instant {
         self.note_state(pipe, wire.now, Flags::RESET);
         let tcp = self.tcp.get();
         // Twice, since smoltcp's buffers wrap.
@@ -78,8 +78,8 @@ impl Stream {
                 _ = tcp.recv(|bytes| (pipe.write(bytes), ()));
             }
         }
-        if !wishes.is_empty() {
-            self.follow(pipe, wishes, wire.now);
+        if !requested.is_empty() {
+            self.close_or_abort(pipe, requested, wire.now);
         }
         self.note_end_of_input(pipe);
         if wire.now >= self.frozen_from && self.tcp.get().can_recv() {
@@ -97,17 +97,17 @@ impl Stream {
         }
     }
 
-    fn follow(&mut self, pipe: &Pipe, wishes: Flags, now: Instant) {
+    fn close_or_abort(&mut self, pipe: &Pipe, requested: Flags, now: Instant) {
         let tcp = self.tcp.get();
         let (is_closed, is_connected) = (
-            wishes.contains(Flags::CLOSED),
+            requested.contains(Flags::CLOSED),
             pipe.flags().contains(Flags::CONNECTED),
         );
         if is_closed {
             self.expiry = self.expiry.min(now + self.timeout);
         }
         let gives_up = is_closed && (!is_connected || pipe.unread() != 0 || now >= self.expiry);
-        if gives_up || wishes.contains(Flags::ABORTED) {
+        if gives_up || requested.contains(Flags::ABORTED) {
             tcp.abort();
         } else if is_connected && pipe.readable() == 0 {
             tcp.close();

@@ -43,8 +43,8 @@ pub struct Socket {
     pub owner: Owner,
     pub pipe: Pipe,
     pub kind: Kind,
-    /// What the stack has decided in the application's place, or has seen it decide for good.
-    pub imposed: Flags,
+    /// The application's flags as seen so far, and those that the stack has set on its behalf.
+    pub latched: Flags,
     /// The last awaited position that was reported.
     pub reported: usize,
     pub due: Instant,
@@ -52,8 +52,8 @@ pub struct Socket {
 
 impl Socket {
     /// Whether it is only waiting out `TIME-WAIT`, and gives way to a new socket.
-    pub fn is_spent(&self) -> bool {
-        self.imposed.contains(Flags::CLOSED)
+    pub fn is_reclaimable(&self) -> bool {
+        self.latched.contains(Flags::CLOSED)
             && matches!(&self.kind, Kind::Stream(stream) if stream.is_over())
     }
 
@@ -65,7 +65,7 @@ impl Socket {
     }
 
     pub fn abandon(&mut self) {
-        self.imposed |= Flags::CLOSED | Flags::ABORTED;
+        self.latched |= Flags::CLOSED | Flags::ABORTED;
     }
 }
 
@@ -123,8 +123,8 @@ impl Table {
         let id = match self.sockets.iter().position(Option::is_none) {
             Some(free) => free,
             None => {
-                let spent = self.iter().filter(|socket| socket.is_spent());
-                let oldest = spent.min_by_key(|socket| socket.due);
+                let reclaimable = self.iter().filter(|socket| socket.is_reclaimable());
+                let oldest = reclaimable.min_by_key(|socket| socket.due);
                 let id = oldest.ok_or(Refusal::OutOfSockets)?.pipe.id();
                 self.remove(id);
                 id
@@ -142,7 +142,7 @@ impl Table {
             owner,
             pipe: Pipe::open(&application.window, id),
             kind,
-            imposed: Flags::empty(),
+            latched: Flags::empty(),
             reported: 0,
             due: NEVER,
         }));

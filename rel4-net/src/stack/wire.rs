@@ -19,13 +19,13 @@ use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
 const RETRY: Duration = Duration::from_millis(1);
 
 /// A smoltcp socket in a set of its own.
-pub struct Lone<T> {
+pub struct SingleSocket<T> {
     pub set: SocketSet<'static>,
     handle: SocketHandle,
     kind: PhantomData<T>,
 }
 
-impl<T: AnySocket<'static>> Lone<T> {
+impl<T: AnySocket<'static>> SingleSocket<T> {
     pub fn new(socket: T) -> Self {
         let mut set = SocketSet::new(Vec::with_capacity(1));
         Self {
@@ -101,7 +101,7 @@ struct Adapter<'a>(&'a mut Link, Option<&'a [u8]>);
 
 struct Received<'a>(&'a [u8]);
 
-struct Room<'a>(&'a mut Link);
+struct Transmit<'a>(&'a mut Link);
 
 impl Device for Adapter<'_> {
     type RxToken<'a>
@@ -109,16 +109,16 @@ impl Device for Adapter<'_> {
     where
         Self: 'a;
     type TxToken<'a>
-        = Room<'a>
+        = Transmit<'a>
     where
         Self: 'a;
 
-    fn receive(&mut self, now: Instant) -> Option<(Received<'_>, Room<'_>)> {
+    fn receive(&mut self, now: Instant) -> Option<(Received<'_>, Transmit<'_>)> {
         Some((Received(self.1.take()?), self.transmit(now)?))
     }
 
-    fn transmit(&mut self, _: Instant) -> Option<Room<'_>> {
-        self.0.nic.can_send().then_some(Room(self.0))
+    fn transmit(&mut self, _: Instant) -> Option<Transmit<'_>> {
+        self.0.nic.can_send().then_some(Transmit(self.0))
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -134,9 +134,9 @@ impl RxToken for Received<'_> {
     }
 }
 
-impl TxToken for Room<'_> {
+impl TxToken for Transmit<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, fill: F) -> R {
-        let mut frame = self.0.nic.blank(length);
+        let mut frame = self.0.nic.allocate(length);
         let result = fill(frame.bytes());
         self.0.send(frame);
         result

@@ -3,17 +3,21 @@
 //! - `serve SOCKETS`, as the root: starts a stack, and serves the host's tests.
 //! - `hold ADDRESS`, as a child: listens on port 7, connects to the address, and waits to be killed.
 //! - `greet ADDRESS`, as a child: connects, writes, and exits at once.
+//! - The stack's settings, as a child: runs a stack on a thread that ends once `end` has a server.
 #![no_std]
 #![no_main]
 
 extern crate alloc;
 
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::cell::Cell;
 use core::net::{Ipv4Addr, SocketAddrV4};
-use futures_util::future::try_join;
+use core::pin::pin;
+use futures_util::future::{select, try_join};
+use rel4::ipc::{Client, Message};
 use rel4::time::{Duration, sleep};
-use rel4::{Env, println};
+use rel4::{Env, println, thread};
 use rel4_net::{Error, Impairment, Network, Result, TcpListener, TcpStream, UdpSocket, stack};
 use rel4_sys::bundle::GUEST_PORT;
 
@@ -28,6 +32,9 @@ async fn main(env: Env) -> Result<()> {
         let _stack = stack.start().await?;
         return serve(Network::connect().await?).await;
     }
+    if role == "blocking=true" {
+        return run_stack_on_a_thread_that_ends(env).await;
+    }
     let network = Network::connect().await?;
     let _listener = TcpListener::bind(&network, 7).await?;
     let _datagrams = UdpSocket::bind(&network, 7).await?;
@@ -37,6 +44,19 @@ async fn main(env: Env) -> Result<()> {
         core::future::pending::<()>().await;
     }
     Ok(())
+}
+
+/// Leaks the stack's future, so that no destructor can help, and calls `end` afterwards.
+async fn run_stack_on_a_thread_that_ends(env: Env) -> Result<()> {
+    let main = async move || {
+        let mut running = Box::pin(stack::run(env));
+        select(running.as_mut(), pin!(Client::connect("end"))).await;
+        core::mem::forget(running);
+    };
+    thread::Builder::new().spawn(main).await?.await;
+    let end = Client::connect("end").await?;
+    end.call(&mut Message::new()).await?;
+    core::future::pending().await
 }
 
 struct Server {

@@ -4,6 +4,8 @@
 
 extern crate alloc;
 
+mod blocking;
+mod budget;
 mod limits;
 mod processes;
 mod tcp;

@@ -54,7 +54,7 @@ async fn what_an_application_wrote_before_it_exited_arrives() -> Result<()> {
 async fn an_application_cannot_touch_the_sockets_of_another() -> Result<()> {
     let host = Host::start(builder()).await?;
     let (near, far) = host.pair().await?;
-    // By hand: a window in which every flag of every socket is up, and news of them all.
+    // By hand: a window in which every flag of every socket is up, and a message that names them all.
     let (version, attach, command, changed) = (1, 1, 3, 4);
     let client = Client::connect_with(SERVICE, version).await?;
     let mut window = client.buffer(1 << 20).await?;

@@ -1,0 +1,230 @@
+//! Blocking sockets, and sockets of both kinds whose threads end.
+
+use crate::{ADDRESS, builder};
+use core::sync::atomic::{AtomicUsize, Ordering::Release};
+use rel4::cap::{Endpoint, Rights};
+use rel4::device::{self, Mmio};
+use rel4::ipc::{Buffer, Client, Message, Server};
+use rel4::memory::{self, Slot, Usage};
+use rel4::time::{Duration, sleep, timeout};
+use rel4::{process, sel4, thread};
+use rel4_net::blocking::{TcpListener, TcpStream};
+use rel4_net::{Error, Network, Result, SERVICE, UdpSocket};
+
+const PORT: u8 = 80;
+const PAUSE: Duration = Duration::from_millis(5);
+
+/// Async sockets must stay on the thread whose channel has their memory. For a type that is `Send`,
+/// the call is ambiguous and does not compile.
+const _: fn() = || {
+    trait NotSend<Which> {
+        fn check() {}
+    }
+    impl<T> NotSend<()> for T {}
+    impl<T: Send> NotSend<u8> for T {}
+    <Network as NotSend<_>>::check();
+    <UdpSocket as NotSend<_>>::check();
+    <rel4_net::TcpListener as NotSend<_>>::check();
+    <rel4_net::TcpStream as NotSend<_>>::check();
+};
+
+/// A connection to [`PORT`], made by hand since blocking sockets only accept.
+struct Peer {
+    _client: Client,
+    endpoint: Slot,
+    id: usize,
+    own: *mut u8,
+    stacks: Buffer,
+}
+
+impl Peer {
+    /// The size of a socket's part of a window, and where its bytes start.
+    const END: usize = 2048;
+    const BYTES: usize = 32;
+
+    async fn connect() -> Result<Self> {
+        let (version, attach_blocking, command) = (1, 2, 3);
+        let client = Client::connect_with(SERVICE, version).await?;
+        let window = client.buffer(1 << 20).await?;
+        let own = window.as_raw().cast().as_ptr();
+        let mut attach = Message::new();
+        (attach.label, attach.buffer) = (attach_blocking, Some(window));
+        client.call(&mut attach).await?;
+        let [a, b, c, d] = ADDRESS.octets();
+        let mut open = Message::from_bytes(&[0, 1, a, b, c, d, PORT])?;
+        open.label = command;
+        client.call(&mut open).await?;
+        let &[0, id @ ..128, ..] = open.bytes() else {
+            panic!("the stack opened no socket");
+        };
+        Ok(Self {
+            _client: client,
+            endpoint: attach.capability.unwrap(),
+            id: id.into(),
+            own,
+            stacks: attach.buffer.unwrap(),
+        })
+    }
+
+    /// Sends the first four bytes, and waits for four in return.
+    #[expect(unsafe_code)]
+    fn ask(&self, mut bytes: [u8; 4]) -> Result<[u8; 4]> {
+        let start = self.id * Self::END;
+        // SAFETY: the client keeps the window mapped, and `connect` has bounded the id. The socket's
+        // part starts with its atomic count of bytes written.
+        unsafe {
+            let end = self.own.add(start);
+            end.add(Self::BYTES).cast::<[u8; 4]>().write(bytes);
+            AtomicUsize::from_ptr(end.cast()).store(bytes.len(), Release);
+        }
+        let (mut message, until_readable) = (sel4::Message::new(), 1);
+        message.label = until_readable;
+        message.set_words(&[self.id])?;
+        let endpoint = self.endpoint.get::<Endpoint>().unwrap();
+        endpoint.call_blocking(&mut message);
+        self.stacks.read(start + Self::BYTES, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+fn answer(mut stream: TcpStream) -> Result<()> {
+    let mut bytes = [0; 8];
+    let count = stream.read(&mut bytes)?;
+    assert_eq!(&bytes[..count], b"ping");
+    stream.write_all(b"pong")?;
+    stream.flush()
+}
+
+async fn bind_on_a_thread_that_ends() -> Result<TcpListener> {
+    let bind = || TcpListener::bind(PORT.into());
+    thread::Builder::new().spawn(bind).await?.await
+}
+
+/// Binds, accepts and answers, each on a thread of its own, and the last without the listener.
+async fn serve_one_connection() -> Result<()> {
+    let mut listener = bind_on_a_thread_that_ends().await?;
+    let peer = Peer::connect().await?;
+    let accepting = thread::Builder::new().spawn_blocking(move || listener.accept());
+    let (stream, address) = accepting.await?.await?;
+    assert_eq!(*address.ip(), ADDRESS);
+    let answering = thread::Builder::new().spawn_blocking(move || answer(stream));
+    let answering = answering.await?;
+    assert_eq!(&peer.ask(*b"ping")?, b"pong");
+    answering.await
+}
+
+async fn usage() -> Result<Usage> {
+    sleep(PAUSE).await;
+    // Starting a thread frees the detached ones that have ended.
+    thread::Builder::new().spawn_blocking(|| ()).await?.await;
+    Ok(memory::usage())
+}
+
+/// Repeats `round` until three in a row leave nothing behind. The first ones grow the heap and make
+/// page tables, and what another thread frees comes back a moment later.
+async fn assert_no_leak(mut round: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+    let start = usage().await?;
+    for _ in 0..10 {
+        let before = usage().await?;
+        for _ in 0..3 {
+            round().await?;
+        }
+        // A window has 2 MiB.
+        while usage().await?.free_memory + (1 << 20) < start.free_memory {}
+        let after = usage().await?;
+        if after.free_memory >= before.free_memory && after.free_slots >= before.free_slots {
+            return Ok(());
+        }
+    }
+    panic!("from {start:?} to {:?}", usage().await?);
+}
+
+#[rel4::test]
+async fn blocking_sockets_outlive_the_thread_that_bound_and_then_free_everything() -> Result<()> {
+    let _stack = builder().blocking(true).start().await?;
+    // So that the first reading is of a stack that runs.
+    drop(TcpListener::bind(0).await?);
+    assert_no_leak(serve_one_connection).await
+}
+
+/// Starts `net-peer` as `stack::Builder` would, but with permission to use the name `end`.
+async fn start_peer_as_stack() -> Result<process::Child> {
+    let (device_id, status, network_card) = (0x08, 0x70, 1);
+    for device in device::find("virtio,mmio")? {
+        let frame = device::frame(device.address)?;
+        let registers = Mmio::map(frame).await?;
+        if registers.read(device_id) == network_card {
+            let irq = device::irq_handler(device.irq.unwrap())?;
+            let peer = process::Builder::new("net-peer")
+                .arg("blocking=true")
+                .arg(format_args!("address={ADDRESS}/24"))
+                .serves(SERVICE)
+                .uses("end")
+                .grant("registers", frame, Rights::READ_WRITE)
+                .grant("irq", irq, Rights::all())
+                .reset_devices(move || registers.write(status, 0));
+            return Ok(peer.start().await?);
+        }
+    }
+    panic!("there is no network device");
+}
+
+#[rel4::test]
+async fn a_blocking_stack_outlives_the_thread_that_ran_it() -> Result<()> {
+    let _stack = start_peer_as_stack().await?;
+    let mut listener = TcpListener::bind(PORT.into()).await?;
+    let end = Server::listen("end")?;
+    let mut message = Message::new();
+    end.recv(&mut message).await.reply(&mut message)?;
+
+    let peer = Peer::connect().await?;
+    let answering = thread::Builder::new().spawn_blocking(move || answer(listener.accept()?.0));
+    let answering = answering.await?;
+    assert_eq!(&peer.ask(*b"ping")?, b"pong");
+    answering.await
+}
+
+#[rel4::test]
+async fn a_failed_bind_leaves_nothing_behind() -> Result<()> {
+    let _stack = builder().blocking(true).start().await?;
+    let _listener = bind_on_a_thread_that_ends().await?;
+    assert_no_leak(async || {
+        let again = TcpListener::bind(PORT.into()).await;
+        assert_eq!(again.err(), Some(Error::PortInUse));
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
+async fn a_bind_that_is_dropped_while_there_is_no_stack_leaves_nothing_behind() -> Result<()> {
+    assert_no_leak(async || {
+        let bound = timeout(PAUSE, TcpListener::bind(PORT.into())).await;
+        assert!(bound.is_err());
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
+async fn a_blocking_call_fails_once_the_stack_is_gone() -> Result<()> {
+    let mut stack = builder().blocking(true).start().await?;
+    let mut listener = bind_on_a_thread_that_ends().await?;
+    stack.kill().await;
+    let gone = Error::System(rel4::Error::Disconnected);
+    assert_eq!(listener.accept().err(), Some(gone));
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_thread_that_ends_with_async_sockets_in_its_tasks_frees_them() -> Result<()> {
+    let _stack = builder().start().await?;
+    let _network = Network::connect().await?;
+    let main = async || {
+        let socket = UdpSocket::bind(&Network::connect().await?, 0).await?;
+        rel4::spawn(async move { socket.recv_from(&mut []).await });
+        rel4::task::yield_now().await;
+        Ok(())
+    };
+    assert_no_leak(async || thread::Builder::new().spawn(main).await?.await).await
+}
