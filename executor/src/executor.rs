@@ -12,7 +12,7 @@ use core::task::Waker;
 
 use crate::inbox::Inbox;
 use crate::ready::ReadyQueue;
-use crate::task::{self, Header, Home, Runnable};
+use crate::task::{self, Header, Runnable, Shared};
 use crate::timers::Timers;
 use crate::{JoinHandle, Priority, TaskInfo};
 
@@ -45,7 +45,7 @@ pub unsafe trait Platform: Sized + 'static {
 /// ```
 pub struct Executor<P: Platform> {
     ready: ReadyQueue,
-    home: Arc<Home>,
+    shared: Arc<Shared>,
     pub(crate) timers: Timers,
     polls: Cell<u64>,
     /// The value of `polls` that ends the turn.
@@ -67,7 +67,7 @@ impl<P: Platform> Executor<P> {
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             ready: ReadyQueue::default(),
-            home: Arc::new(Home::new(Inbox::new(Box::new(wake)))),
+            shared: Arc::new(Shared::new(Inbox::new(Box::new(wake)))),
             timers: Timers::default(),
             polls: Cell::new(0),
             turn_end: Cell::new(0),
@@ -87,10 +87,10 @@ impl<P: Platform> Executor<P> {
         priority: Priority,
         future: F,
     ) -> JoinHandle<F::Output> {
-        // SAFETY: an executor is neither `Send` nor `Sync`, so this is the home thread. `schedule`
+        // SAFETY: an executor is neither `Send` nor `Sync`, so this is the executor's thread. `schedule`
         // sends every `Runnable` back here, until `shutdown` has dropped all futures.
         let (runnable, handle) =
-            unsafe { task::create::<P, F>(&self.home, priority, future, Self::schedule) };
+            unsafe { task::create::<P, F>(&self.shared, priority, future, Self::schedule) };
         if !self.shut_down.get() {
             self.ready.push(runnable);
         }
@@ -101,7 +101,7 @@ impl<P: Platform> Executor<P> {
     #[inline]
     fn schedule(runnable: Runnable) {
         match P::current() {
-            Some(executor) if Arc::ptr_eq(&executor.home, &runnable.metadata().home) => {
+            Some(executor) if Arc::ptr_eq(&executor.shared, &runnable.metadata().shared) => {
                 executor.ready.push(runnable);
             }
             _ => schedule_remotely(runnable),
@@ -143,9 +143,9 @@ impl<P: Platform> Executor<P> {
     /// ready, the task is polled again without a trip through the queue.
     #[inline]
     pub fn wake_again(&self, waker: &Waker) {
-        match self.home.running.get() {
+        match self.shared.running.get() {
             Some(running) if Some(running) == NonNull::new(waker.data().cast_mut()) => {
-                self.home.again.set(true);
+                self.shared.again.set(true);
             }
             _ => waker.wake_by_ref(),
         }
@@ -168,7 +168,7 @@ impl<P: Platform> Executor<P> {
     /// Whether a task is ready or another thread has woken one. Timers do not count.
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty() || self.home.inbox.has_tasks()
+        !self.ready.is_empty() || self.shared.inbox.has_tasks()
     }
 
     /// Announces that this thread is about to sleep, unless there is work: then it returns false.
@@ -177,13 +177,13 @@ impl<P: Platform> Executor<P> {
     /// then call [`end_sleep`](Self::end_sleep). Wakes from this thread itself never call `wake`.
     #[inline]
     pub fn prepare_sleep(&self) -> bool {
-        self.ready.is_empty() && self.home.inbox.prepare_sleep()
+        self.ready.is_empty() && self.shared.inbox.prepare_sleep()
     }
 
     /// Announces that this thread is awake, so that others need not call `wake`.
     #[inline]
     pub fn end_sleep(&self) {
-        self.home.inbox.end_sleep();
+        self.shared.inbox.end_sleep();
     }
 
     /// When the earliest timer is due, on the clock of [`Platform::now`].
@@ -208,11 +208,11 @@ impl<P: Platform> Executor<P> {
             }
             // SAFETY: tasks that were never polled were all in the ready queue. `_busy` rules out
             // polls and a nested shutdown, and the open inbox keeps whatever it is given.
-            if !unsafe { self.home.evict_one() } {
+            if !unsafe { self.shared.evict_one() } {
                 break;
             }
         }
-        self.home.inbox.close();
+        self.shared.inbox.close();
     }
 
     /// Whether another thread has ever woken a task.
@@ -232,18 +232,18 @@ impl<P: Platform> Executor<P> {
         self.take_remote_wakes();
         let clear = |header: &Header| header.ready.set(false);
         (0..)
-            .map_while(|index| self.home.inspect(index, clear))
+            .map_while(|index| self.shared.inspect(index, clear))
             .for_each(drop);
         self.ready.mark();
         (0..)
-            .map_while(|index| self.home.inspect(index, Header::info))
+            .map_while(|index| self.shared.inspect(index, Header::info))
             .for_each(visit);
     }
 
     /// Records what the running task is about to wait for. The label lasts until its next poll.
     #[inline]
     pub fn note_wait(&self, label: &'static &'static str) {
-        self.home.label.set(Some(label));
+        self.shared.label.set(Some(label));
     }
 
     #[inline(never)]
@@ -253,7 +253,7 @@ impl<P: Platform> Executor<P> {
 
     #[inline]
     fn take_remote_wakes(&self) {
-        self.home.inbox.take(|runnable| {
+        self.shared.inbox.take(|runnable| {
             self.woken_remotely.set(true);
             self.ready.push(runnable);
         });
@@ -272,9 +272,9 @@ impl<P: Platform> Executor<P> {
 #[cold]
 #[inline(never)]
 fn schedule_remotely(runnable: Runnable) {
-    // Once pushed, the task may be freed, and with it the last other reference to its home.
-    let home = Arc::clone(&runnable.metadata().home);
-    home.inbox.push(runnable);
+    // Once pushed, the task may be freed, and with it the last other reference to the shared part.
+    let shared = Arc::clone(&runnable.metadata().shared);
+    shared.inbox.push(runnable);
 }
 
 /// Clears `Executor::busy`, also when a task's panic unwinds.

@@ -18,9 +18,9 @@ const CLOSED: *mut () = ptr::without_provenance_mut(1);
 pub(crate) struct Inbox {
     /// The newest task. The inbox owns the `Runnable` of every task linked from here.
     top: AtomicPtr<()>,
-    /// Odd while the owner is online. Only the owner writes it, and each nap gets a higher number.
+    /// Odd while the owner is online. Only the owner writes it, and each sleep gets a higher number.
     phase: AtomicU64,
-    /// The latest nap that a producer has undertaken to end.
+    /// The latest sleep that a producer has called `wake` for.
     woken: AtomicU64,
     wake: Box<dyn Fn() + Send + Sync>,
 }
@@ -46,7 +46,7 @@ impl Inbox {
                 drop(unsafe { Runnable::from_raw(task) });
                 return;
             }
-            // SAFETY: as above.
+            // SAFETY: the pointer is not published yet, so the task is still ours.
             unsafe { Header::of(task) }.set_next(top);
             // Release pairs with `take` and `close`, which follow the link.
             match self
@@ -57,7 +57,7 @@ impl Inbox {
                 Err(newer) => top = newer,
             }
         }
-        // Pairs with the fence in `prepare_sleep`: the owner sees the task, or we see its nap.
+        // Pairs with the fence in `prepare_sleep`: the owner sees the task, or we see its sleep.
         fence(SeqCst);
         let phase = self.phase.load(Relaxed);
         if phase & 1 == 0 && self.woken.fetch_max(phase, Relaxed) < phase {

@@ -2,16 +2,16 @@
 //!
 //! `async-task` drops a future wherever its [`Runnable`] is dropped, and at shutdown a `Runnable`
 //! may be in the hands of a waking thread that we must not wait for. So the user's future sits in a
-//! [`Body`], which the home thread can empty in place. An empty body may be dropped anywhere.
+//! [`Body`], which the executor's thread can empty in place. An empty body may be dropped anywhere.
 //!
 //! ```text
 //! Live ──Header::abort──> Aborting
 //!   └───────────┬───────────┘
 //!               ├──Body::drop─────────> Finished
-//!               └──Home::evict_one────> Evicted
+//!               └──Shared::evict_one──> Evicted
 //! ```
 //!
-//! In the first two stages the future exists, the task is in its home's list, and the header's own
+//! In the first two stages the future exists, the task is in its executor's list, and the header's own
 //! waker keeps the allocation alive. The last two are final.
 
 #![allow(unsafe_code)]
@@ -59,7 +59,7 @@ pub(crate) enum Stage {
 }
 
 /// The part of an executor that its tasks point to, and that may outlive it.
-pub(crate) struct Home {
+pub(crate) struct Shared {
     pub(crate) inbox: Inbox,
     /// The label of the poll in progress.
     pub(crate) label: Cell<Label>,
@@ -69,13 +69,13 @@ pub(crate) struct Home {
     tasks: RefCell<Vec<NonNull<Header>>>,
 }
 
-// SAFETY: other threads use only `inbox`, which is thread-safe. They can drop a `Home` only after
+// SAFETY: other threads use only `inbox`, which is thread-safe. They can drop a `Shared` only after
 // shutdown, when `tasks` is empty.
-unsafe impl Send for Home {}
-// SAFETY: as above.
-unsafe impl Sync for Home {}
+unsafe impl Send for Shared {}
+// SAFETY: through a shared reference, other threads use only `inbox`.
+unsafe impl Sync for Shared {}
 
-impl Home {
+impl Shared {
     pub(crate) fn new(inbox: Inbox) -> Self {
         Self {
             inbox,
@@ -93,7 +93,7 @@ impl Home {
         Some(inspect(unsafe { tasks.get(index)?.as_ref() }))
     }
 
-    /// Drops the future of one live task, and schedules the husk. Returns false if there is none.
+    /// Drops the future of one live task, and schedules what is left of it. Returns false if there is none.
     ///
     /// # Safety
     ///
@@ -114,16 +114,16 @@ impl Home {
     }
 }
 
-/// A task's bookkeeping. Until shutdown, other threads touch only `home` and `next`.
+/// A task's bookkeeping. Until shutdown, other threads touch only `shared` and `next`.
 pub(crate) struct Header {
-    pub(crate) home: Arc<Home>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) priority: Priority,
     pub(crate) stage: Cell<Stage>,
     /// Meaningful only during a report, which fills it in, so that waking need not.
     pub(crate) ready: Cell<bool>,
     /// The next task in whichever queue holds the `Runnable`.
     next: AtomicPtr<()>,
-    /// The position in `home.tasks`.
+    /// The position in `shared.tasks`.
     index: Cell<u32>,
     waker: Cell<Option<Waker>>,
     future: Cell<*mut ()>,
@@ -181,7 +181,7 @@ impl Header {
     }
 
     fn enlist(&self, waker: Waker) {
-        let mut tasks = self.home.tasks.borrow_mut();
+        let mut tasks = self.shared.tasks.borrow_mut();
         self.index
             .set(tasks.len().try_into().expect("too many tasks"));
         tasks.push(NonNull::from(self));
@@ -193,7 +193,7 @@ impl Header {
     fn retire(&self, stage: Stage) -> Option<Waker> {
         self.stage.set(stage);
         let waker = self.waker.take()?;
-        let mut tasks = self.home.tasks.borrow_mut();
+        let mut tasks = self.shared.tasks.borrow_mut();
         let index = self.index.get();
         tasks.swap_remove(index as usize);
         if let Some(moved) = tasks.get(index as usize) {
@@ -240,29 +240,30 @@ impl<P: Platform, F: Future> Future for Body<P, F> {
         // SAFETY: nothing is moved out of the body.
         let future = unsafe { &raw mut self.get_unchecked_mut().future }.cast::<F>();
         header.future.set(future.cast());
-        let home = &*header.home;
-        home.running
+        let shared = &*header.shared;
+        shared
+            .running
             .set(NonNull::new(context.waker().data().cast_mut()));
         loop {
-            home.label.set(None);
+            shared.label.set(None);
             // SAFETY: a live task has its future, which stays in place until it is dropped.
             if let Poll::Ready(output) = unsafe { Pin::new_unchecked(&mut *future) }.poll(context) {
-                home.again.set(false);
-                home.running.set(None);
+                shared.again.set(false);
+                shared.running.set(None);
                 return Poll::Ready(Ok(output));
             }
-            if !home.again.get() {
+            if !shared.again.get() {
                 break;
             }
-            home.again.set(false);
+            shared.again.set(false);
             let is_live = header.stage.get() == Stage::Live;
             if !(is_live && P::current().is_some_and(|executor| executor.grant_poll())) {
                 context.waker().wake_by_ref();
                 break;
             }
         }
-        home.running.set(None);
-        header.label.set(home.label.get());
+        shared.running.set(None);
+        header.label.set(shared.label.get());
         Poll::Pending
     }
 }
@@ -274,28 +275,28 @@ impl<P, F> Drop for Body<P, F> {
         let header = self.header();
         if header.has_future() {
             header.retire(Stage::Finished);
-            // SAFETY: the future was still there. This is the home thread, because others drop a
+            // SAFETY: the future was still there. This is the executor's thread, because others drop a
             // `Runnable` only at a closed inbox, and by then no task has a future.
             unsafe { ManuallyDrop::drop(&mut self.future) }
         }
     }
 }
 
-/// Allocates a task and lists it in `home`.
+/// Allocates a task and lists it in `shared`.
 ///
 /// # Safety
 ///
-/// This is `home`'s thread. The caller and `schedule` see to it that the task is run only there,
+/// This is the thread of `shared`. The caller and `schedule` see to it that the task is run only there,
 /// and that a `Runnable` is dropped elsewhere only after the task has lost its future.
 #[track_caller]
 pub(crate) unsafe fn create<P: Platform, F: Future + 'static>(
-    home: &Arc<Home>,
+    shared: &Arc<Shared>,
     priority: Priority,
     future: F,
     schedule: impl Fn(Runnable) + Send + Sync + 'static,
 ) -> (Runnable, JoinHandle<F::Output>) {
     let builder = async_task::Builder::new().metadata(Header {
-        home: Arc::clone(home),
+        shared: Arc::clone(shared),
         priority,
         stage: Cell::new(Stage::Live),
         ready: Cell::new(false),
@@ -315,7 +316,7 @@ pub(crate) unsafe fn create<P: Platform, F: Future + 'static>(
     };
     // SAFETY: the future and `schedule` are `'static`, and `schedule` is thread-safe. The caller
     // keeps the future on this thread. Its output is dropped by the run that made it, or goes to
-    // the join handle, which is not `Send`. The header can be dropped anywhere: see `Home`.
+    // the join handle, which is not `Send`. The header can be dropped anywhere: see `Shared`.
     let (runnable, task) = unsafe { builder.spawn_unchecked(body, schedule) };
     runnable.metadata().enlist(runnable.waker());
     (runnable, JoinHandle::new(task))

@@ -9,7 +9,7 @@
 //! word of an entry once, and check the copy.
 //!
 //! **Sleep.** The consumer's flag is odd while it is online, and grows by one at each change, so
-//! each nap has a number of its own. Zeroed memory is an empty ring with its consumer asleep.
+//! each sleep has a number of its own. Zeroed memory is an empty ring with its consumer asleep.
 //!
 //! | Consumer, [`go_offline`](Consumer::go_offline) | Producer, [`publish`](Producer::publish) |
 //! |---|---|
@@ -18,7 +18,7 @@
 //! | load the index | load the flag |
 //!
 //! Whichever fence comes second sees the other side's store: the consumer finds the entry, or the
-//! producer rings. It rings once per nap, so a consumer that was rung must
+//! producer signals. It signals once per sleep, so a consumer that was signalled must
 //! [`go_online`](Consumer::go_online) before it counts on another doorbell.
 
 use crate::PAGE_SIZE;
@@ -95,7 +95,7 @@ impl<'m, const WORDS: usize> Ring<'m, WORDS> {
             ring: self,
             pushed: Cell::new(0),
             published: Cell::new(0),
-            rung_for: Cell::new(usize::MAX),
+            signalled_for: Cell::new(usize::MAX),
         }
     }
 
@@ -123,7 +123,7 @@ pub struct Producer<'m, const WORDS: usize> {
     ring: Ring<'m, WORDS>,
     pushed: Cell<usize>,
     published: Cell<usize>,
-    rung_for: Cell<usize>,
+    signalled_for: Cell<usize>,
 }
 
 impl<'m, const WORDS: usize> Producer<'m, WORDS> {
@@ -160,7 +160,7 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
         self.ring.entry(position)
     }
 
-    /// Shows the pushed entries to the consumer. True if the caller must now ring its doorbell.
+    /// Shows the pushed entries to the consumer. True if the caller must now signal its doorbell.
     #[inline]
     #[must_use]
     pub fn publish(&self) -> bool {
@@ -175,14 +175,14 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
         // Pairs with the fence in `Consumer::go_offline`.
         fence(SeqCst);
         let flag = self.ring.control.flag.0.get();
-        !is_online(flag) && self.rung_for.replace(flag) != flag
+        !is_online(flag) && self.signalled_for.replace(flag) != flag
     }
 
     /// Whether the consumer was [parked](Consumer::park) when [`publish`](Self::publish) last
     /// returned true.
     #[inline]
     pub fn peer_parked(&self) -> bool {
-        self.rung_for.get() & PARKED != 0
+        self.signalled_for.get() & PARKED != 0
     }
 
     /// Whether the consumer claims to be awake. A hint, stale at once.
@@ -263,7 +263,7 @@ impl<'m, const WORDS: usize> Consumer<'m, WORDS> {
         self.set_flag(self.flag.get() | 1);
     }
 
-    /// Starts a new nap without looking for entries, for a consumer that will look again anyway.
+    /// Starts a new sleep without looking for entries, for a consumer that will look again anyway.
     #[inline]
     pub fn step_down(&self) {
         self.set_flag((self.flag.get() | 1).wrapping_add(1));

@@ -36,7 +36,7 @@ impl Doorbell {
     }
 
     /// The capability to signal, if ringing takes a kernel entry. A sender that is about to sleep
-    /// can put it in its [`Nap`](crate::Nap), and save one.
+    /// can put it in its [`Sleep`](crate::Sleep), and save one.
     #[inline]
     pub fn signal(&self) -> Option<usize> {
         self.page.is_none().then_some(self.notification)

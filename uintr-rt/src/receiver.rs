@@ -8,7 +8,7 @@ use rel4_sys::trap;
 
 /// What goes with a sleep.
 #[derive(Clone, Copy, Debug)]
-pub struct Nap {
+pub struct Sleep {
     /// A notification to signal first, in the same kernel entry where possible.
     pub signal: Option<usize>,
     /// What the kernel does with this thread's queued syscalls.
@@ -100,40 +100,44 @@ impl Receiver {
 
     /// Sleeps until a vector is rung or the deadline comes. It may return early.
     #[inline]
-    pub fn sleep(&self, nap: Nap) {
+    pub fn sleep(&self, sleep: Sleep) {
         match self.backend() {
             Backend::Notify if self.pending.get() != 0 => {
-                nap.signal.into_iter().for_each(trap::signal)
+                sleep.signal.into_iter().for_each(trap::signal)
             }
-            Backend::Notify if self.has_sleep_call => self.sleep_in_kernel(nap),
+            Backend::Notify if self.has_sleep_call => self.sleep_in_kernel(sleep),
             Backend::Notify => {
-                nap.signal.into_iter().for_each(trap::signal);
+                sleep.signal.into_iter().for_each(trap::signal);
                 self.receive(true);
             }
-            Backend::Aia => self.sleep_on_file(nap),
+            Backend::Aia => self.sleep_on_file(sleep),
         }
     }
 
     #[inline]
-    fn sleep_in_kernel(&self, nap: Nap) {
-        let flags = nap.requests | SleepFlags::WAIT;
-        self.record(trap::sleep(nap.signal.unwrap_or(0), flags, nap.deadline));
+    fn sleep_in_kernel(&self, sleep: Sleep) {
+        let flags = sleep.requests | SleepFlags::WAIT;
+        self.record(trap::sleep(
+            sleep.signal.unwrap_or(0),
+            flags,
+            sleep.deadline,
+        ));
     }
 
-    fn sleep_on_file(&self, nap: Nap) {
+    fn sleep_on_file(&self, sleep: Sleep) {
         aia::mask();
-        let in_kernel = nap.signal.is_some() || !nap.requests.is_empty();
+        let in_kernel = sleep.signal.is_some() || !sleep.requests.is_empty();
         // Before the claim, since this write can race with a doorbell and hide it.
-        if !in_kernel && self.deadline.replace(nap.deadline) != nap.deadline {
-            aia::set_deadline(nap.deadline);
+        if !in_kernel && self.deadline.replace(sleep.deadline) != sleep.deadline {
+            aia::set_deadline(sleep.deadline);
         }
         self.record(aia::claim());
         if self.pending.get() != 0 {
-            nap.signal.into_iter().for_each(trap::signal);
+            sleep.signal.into_iter().for_each(trap::signal);
         } else if in_kernel {
-            self.sleep_in_kernel(nap);
+            self.sleep_in_kernel(sleep);
         } else {
-            aia::wait(nap.deadline != NO_DEADLINE);
+            aia::wait(sleep.deadline != NO_DEADLINE);
         }
         self.claim_and_unmask();
     }

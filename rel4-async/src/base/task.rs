@@ -54,23 +54,42 @@ pub(super) struct Budget {
     used: Cell<u32>,
 }
 
-/// Counts an operation that may never have to wait. Once the task's budget is used up, this makes it
-/// yield, so that timers and other tasks get their turn.
-pub fn poll_budget(task: &Waker) -> Poll<()> {
-    let context = context();
-    let Some(executor) = context.executor.get().filter(|_| !context.blocking.get()) else {
-        return Poll::Ready(());
-    };
-    let Budget { poll, used } = &context.budget;
-    if poll.replace(executor.polls()) != executor.polls() || used.get() == BUDGET + MOST_REFUSALS {
-        used.set(0);
+/// One operation's draw on the task's budget. Once that is used up, the operation yields, so that
+/// timers and other tasks get their turn.
+#[derive(Clone, Copy, Default)]
+pub enum Draw {
+    #[default]
+    New,
+    /// In this poll of the executor's. In a later one it goes ahead whatever is left, or a busy future
+    /// beside it in a `select` would starve it.
+    Refused(u64),
+    Done,
+}
+
+impl Draw {
+    pub fn poll(&mut self, task: &Waker) -> Poll<()> {
+        let context = context();
+        let Some(executor) = context.executor.get().filter(|_| !context.blocking.get()) else {
+            return Poll::Ready(());
+        };
+        let (Budget { poll, used }, now) = (&context.budget, executor.polls());
+        if poll.replace(now) != now || used.get() == BUDGET + MOST_REFUSALS {
+            used.set(0);
+        }
+        let goes_ahead = match *self {
+            Self::Done => true,
+            Self::Refused(then) if then != now => true,
+            _ => used.replace(used.get() + 1) < BUDGET,
+        };
+        if goes_ahead {
+            *self = Self::Done;
+            return Poll::Ready(());
+        }
+        *self = Self::Refused(now);
+        executor.end_turn();
+        task.wake_by_ref();
+        Poll::Pending
     }
-    if used.replace(used.get() + 1) < BUDGET {
-        return Poll::Ready(());
-    }
-    executor.end_turn();
-    task.wake_by_ref();
-    Poll::Pending
 }
 
 /// Yields if the task has made 128 operations in this poll that did not have to wait.
@@ -78,7 +97,8 @@ pub fn poll_budget(task: &Waker) -> Poll<()> {
 /// The SDK's own operations do this, so that a [`timeout`](crate::time::timeout) ends any loop of
 /// them. Call it in a future of your own that may always be ready.
 pub fn consume_budget() -> impl Future<Output = ()> + Unpin {
-    poll_fn(|task| poll_budget(task.waker()))
+    let mut draw = Draw::New;
+    poll_fn(move |task| draw.poll(task.waker()))
 }
 
 /// Passes on the outcome of an operation that waits when it succeeds, but may fail at once.

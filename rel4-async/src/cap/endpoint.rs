@@ -102,7 +102,8 @@ impl Endpoint {
     #[track_caller]
     pub fn reply_recv_blocking(self, message: &mut Message) -> usize {
         let _pinned = pin_for_receive(self.0);
-        // SAFETY: as for `reply_blocking`, and a receive invokes nothing.
+        // SAFETY: it sends only to the caller, and safe code cannot receive the faults of this
+        // process's threads, whose replies redirect them.
         unsafe { message.exchange(Syscall::ReplyRecv, self.0.cptr()) }
     }
 }

@@ -51,8 +51,8 @@ pub fn ensure(
         let table = match leaves.get(&span) {
             Some(Leaf::Used) => return Ok(()),
             Some(&Leaf::Unused(table)) => Some(table),
-            // SAFETY: the table is the SDK's for good, and the span lies below `SDK_BASE`.
             Some(&Leaf::Removed(table)) => {
+                // SAFETY: the table is the SDK's for good, and the span lies below `SDK_BASE`.
                 match unsafe { table.page_table_map_blocking(OWN_VSPACE, span) } {
                     Err(Error::Kernel(KernelError::DeleteFirst)) => None,
                     mapped => mapped.map(|()| Some(table))?,

@@ -5,6 +5,7 @@ use crate::Result;
 use crate::base::error::check_size;
 use crate::base::slots::{Filling, Handle, Pinned};
 use crate::syscall::{self, direct};
+use core::mem::MaybeUninit;
 use rel4_sys::fault::Fault;
 use rel4_sys::message::{MAX_WORDS, MessageInfo};
 use rel4_sys::syscall::Syscall;
@@ -58,16 +59,24 @@ impl Message {
         Ok(message)
     }
 
+    #[inline(always)]
+    fn length(&self) -> usize {
+        // SAFETY: `set_words` and `MessageInfo::length` keep it within the array.
+        unsafe { core::hint::assert_unchecked(self.length <= MAX_WORDS) };
+        self.length
+    }
+
     /// The words.
     #[inline]
     pub fn words(&self) -> &[usize] {
-        &self.words[..self.length]
+        &self.words[..self.length()]
     }
 
     /// The words, to change them in place.
     #[inline]
     pub fn words_mut(&mut self) -> &mut [usize] {
-        &mut self.words[..self.length]
+        let length = self.length();
+        &mut self.words[..length]
     }
 
     /// Replaces the words.
@@ -117,13 +126,28 @@ impl Message {
     /// capability would take the message as an invocation.
     #[inline(always)]
     pub(crate) unsafe fn send(&self, number: Syscall, cptr: usize) -> Registers {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.trap(number, cptr, None) }
+    }
+
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[inline(always)]
+    unsafe fn trap(&self, number: Syscall, cptr: usize, incoming: Option<Path>) -> Registers {
         syscall::before_blocking();
-        let pinned = (self.outgoing).and_then(|cap| Some((cap.cptr(), cap.key().pin().ok()?)));
-        let caps = pinned.as_ref().map(|(cptr, _)| cptr);
-        let caps = caps.map_or(&[][..], core::slice::from_ref);
-        let info = MessageInfo::new(self.label, caps.len(), self.length);
-        // SAFETY: the caller has ruled out an invocation, and the capability is the program's to give.
-        unsafe { direct::exchange(number, cptr, info, caps, self.words()) }
+        let has_transfer = self.outgoing.is_some() | incoming.is_some();
+        let (mut transfer, mut caps) = (MaybeUninit::uninit(), 0);
+        if has_transfer {
+            caps = transfer.write(Transfer::new(self.outgoing, incoming)).caps;
+        }
+        let info = MessageInfo::new(self.label, caps, self.length());
+        // SAFETY: the caller has ruled out an invocation.
+        let reply = unsafe { direct::exchange(number, cptr, info, &[], self.words()) };
+        if has_transfer {
+            // SAFETY: it was written above. An `Option` would cost each call a test and a store.
+            unsafe { transfer.assume_init_drop() };
+        }
+        reply
     }
 
     /// Makes a syscall that sends this message and receives into it. Returns the badge.
@@ -132,31 +156,14 @@ impl Message {
     /// As for [`send`](Self::send).
     #[inline(always)]
     pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> usize {
-        // Apart, so that the common case tests for capabilities only once.
-        if self.outgoing.is_none() & self.incoming.is_none() {
-            syscall::before_blocking();
-            let info = MessageInfo::new(self.label, 0, self.length);
-            // SAFETY: the caller has ruled out an invocation.
-            let reply = unsafe { direct::exchange(number, cptr, info, &[], self.words()) };
-            return self.take(&reply);
-        }
-        core::hint::cold_path();
-        let _prepared = self.incoming.and_then(prepare_receive);
         // SAFETY: the caller's promise is the same.
-        let reply = unsafe { self.send(number, cptr) };
-        self.outgoing = None;
+        let reply = unsafe { self.trap(number, cptr, self.incoming) };
         if self.incoming.is_some() {
             self.received_capability =
                 reply.info.caps() > reply.info.unwrapped().count_ones() as usize;
-            set_receive_path([0; 3]);
         }
-        self.take(&reply)
-    }
-
-    #[inline(always)]
-    fn take(&mut self, reply: &Registers) -> usize {
-        (self.label, self.length) = (reply.info.label(), reply.info.length());
-        direct::received(reply, &mut self.words);
+        (self.label, self.length, self.outgoing) = (reply.info.label(), reply.info.length(), None);
+        direct::received(&reply, &mut self.words);
         reply.first
     }
 
@@ -181,23 +188,46 @@ impl Message {
     }
 }
 
-/// Has a capability that arrives go to `slot`, if that can be filled.
-fn prepare_receive(slot: Path) -> Option<(Pinned, Filling)> {
-    syscall::drain();
-    let prepared = (slot.root.key().pin().ok()?, slot.fill().begin().ok()?);
-    set_receive_path([slot.root.cptr(), slot.index, slot.depth]);
-    Some(prepared)
+/// The capabilities of one syscall, pinned and named in the IPC buffer.
+struct Transfer {
+    /// How many are sent.
+    caps: usize,
+    _outgoing: Option<Pinned>,
+    _incoming: Option<(Pinned, Filling)>,
+}
+
+impl Transfer {
+    /// It leaves out a capability that is stale, and a slot that cannot be filled.
+    #[inline(never)]
+    fn new(outgoing: Option<Handle>, incoming: Option<Path>) -> Self {
+        let fill = |slot: Path| Some((slot.root.key().pin().ok()?, slot.fill().begin().ok()?));
+        let filling = incoming.and_then(fill);
+        let pinned = outgoing.and_then(|cap| cap.key().pin().ok());
+        if let Some(slot) = incoming.filter(|_| filling.is_some()) {
+            set_receive_path([slot.root.cptr(), slot.index, slot.depth]);
+        }
+        // SAFETY: it is used only for this store.
+        unsafe { direct::ipc_buffer() }.caps_or_badges[0] = outgoing.map_or(0, Handle::cptr);
+        Self {
+            caps: pinned.is_some().into(),
+            _outgoing: pinned,
+            _incoming: filling,
+        }
+    }
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        set_receive_path([0; 3]);
+    }
 }
 
 fn set_receive_path(path: [usize; 3]) {
-    // SAFETY: the closure only stores.
-    unsafe {
-        direct::with_buffer(|buffer| {
-            [
-                buffer.receive_cnode,
-                buffer.receive_index,
-                buffer.receive_depth,
-            ] = path;
-        });
-    }
+    // SAFETY: it is used only for these stores.
+    let buffer = unsafe { direct::ipc_buffer() };
+    [
+        buffer.receive_cnode,
+        buffer.receive_index,
+        buffer.receive_depth,
+    ] = path;
 }

@@ -122,7 +122,7 @@ impl Buffer {
     #[inline]
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let source = self.part(offset, bytes.len())?;
-        // SAFETY: as in `write`. Any bytes are valid, so a peer that writes meanwhile only garbles them.
+        // SAFETY: `part` has checked the bounds. Any bytes are valid, so a peer that writes meanwhile only garbles them.
         unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
         // The caller must check its copy, and not a second load that the compiler put in its place.
         core::hint::black_box(bytes);

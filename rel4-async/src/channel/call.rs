@@ -8,7 +8,7 @@ use super::Message;
 use super::calls::Record;
 use super::end::Channel;
 use super::wire::{Attachments, Entry, Envelope, Header, ONE_WAY, PAYLOAD_WORDS};
-use crate::base::task::{budget_failure, poll_budget};
+use crate::base::task::{Draw, budget_failure};
 use crate::sync::{Completion, Permits, Waiting};
 use crate::{Error, Resource, Result};
 use alloc::rc::Rc;
@@ -43,6 +43,8 @@ enum Stage {
     AnsweredWithMore(Header),
     Failed(Failure),
     Done,
+    /// It has failed with nothing sent, and yields before it starts over. This is the poll in which it did.
+    Yielding(u64),
 }
 
 enum Held {
@@ -148,8 +150,13 @@ impl Waiter {
         message: &mut Message,
         task: &Waker,
     ) -> Poll<Result<()>> {
+        let mut draw = Draw::New;
         let mut place = match (self.completion.state.get(), self.held.take()) {
             (Stage::Unsent, _) => Waiting::new(Room(channel.borrow().clone())),
+            (Stage::Yielding(poll), _) => {
+                draw = Draw::Refused(poll);
+                Waiting::new(Room(channel.borrow().clone()))
+            }
             (Stage::WaitingForRoom, Some(Held::Place(place))) => place,
             (Stage::Sent(_), _) => {
                 self.completion.wait(task, REPLY);
@@ -178,12 +185,15 @@ impl Waiter {
         };
         match room.and_then(|()| place.permits().0.request(0, message)) {
             Ok(record) => self.wait(record, task),
-            // Nothing was sent, so a task that must yield first can start over.
-            Err(error) if poll_budget(task).is_ready() => {
-                self.completion.state.set(Stage::Done);
-                return Poll::Ready(Err(error));
-            }
-            Err(_) => self.completion.state.set(Stage::Unsent),
+            Err(error) => match (draw.poll(task), draw) {
+                (Poll::Pending, Draw::Refused(poll)) => {
+                    self.completion.state.set(Stage::Yielding(poll));
+                }
+                _ => {
+                    self.completion.state.set(Stage::Done);
+                    return Poll::Ready(Err(error));
+                }
+            },
         }
         Poll::Pending
     }

@@ -9,7 +9,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::fmt::Arguments;
-use uintr_rt::Nap;
+use uintr_rt::Sleep;
 
 /// A thread with no more channels than this parks none.
 const FEW: usize = 4;
@@ -228,7 +228,7 @@ impl Source for Channels {
     }
 
     #[inline(always)]
-    fn prepare_sleep(&self, _: &mut Nap) -> bool {
+    fn prepare_sleep(&self, _: &mut Sleep) -> bool {
         // SAFETY: this only changes the rings' flags.
         for channel in unsafe { self.watched_unguarded() } {
             if !channel.prepare_sleep() {

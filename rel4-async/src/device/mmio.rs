@@ -22,7 +22,7 @@ impl Mmio {
     pub async fn map(frame: Frame) -> Result<Self> {
         let copy = Typed::copy(frame, Rights::READ_WRITE).await?;
         let region = Region::new(PAGE_SIZE, 0).await?;
-        let page = Self { copy: copy, region };
+        let page = Self { copy, region };
         (page
             .copy
             .page_map(OWN_VSPACE, page.region.start(), Rights::READ_WRITE))

@@ -21,7 +21,7 @@ use rel4_executor::Priority;
 use rel4_sys::extension::NO_DEADLINE;
 use rel4_sys::ring::{Consumer, Producer};
 use serde::de::DeserializeOwned;
-use uintr_rt::Nap;
+use uintr_rt::Sleep;
 
 // SAFETY: the key is used only here, and a mailbox has cells.
 const MAILBOX: Local<Mailbox> = unsafe { Local::new(LocalKey::Mailbox) };
@@ -256,7 +256,7 @@ impl Source for Mailbox {
     }
 
     #[inline(always)]
-    fn prepare_sleep(&self, sleep: &mut Nap) -> bool {
+    fn prepare_sleep(&self, sleep: &mut Sleep) -> bool {
         if let Some(alarm) = &self.alarm {
             self.set_alarm(alarm, sleep.deadline);
         }

@@ -157,7 +157,8 @@ impl Deref for Mapping {
 impl DerefMut for Mapping {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above, and `self` is borrowed exclusively.
+        // SAFETY: the bytes are mapped for as long as `self` lives, which is borrowed exclusively and
+        // alone names the frames.
         unsafe { core::slice::from_raw_parts_mut(self.0.address as *mut u8, self.0.length) }
     }
 }

@@ -9,7 +9,7 @@ use core::time::Duration;
 use rel4_executor::Priority;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
-use uintr_rt::{Backend, Nap};
+use uintr_rt::{Backend, Sleep};
 
 /// How long a thread that never sleeps may leave a signal unseen. Rings in use are watched in
 /// memory, so this concerns only interrupts, notifications, parked channels and the broker.
@@ -181,7 +181,7 @@ impl<S: Source> EventLoop<S> {
     #[inline(always)]
     fn sleep(&self, deadline: u64) -> bool {
         let reactor = &self.reactor;
-        let mut sleep = Nap {
+        let mut sleep = Sleep {
             signal: None,
             requests: SleepFlags::empty(),
             deadline,

@@ -3,7 +3,7 @@
 
 use super::Reactor;
 use core::fmt::Arguments;
-use uintr_rt::Nap;
+use uintr_rt::Sleep;
 
 /// A queue that the thread shares with a peer. Sources are combined in pairs, so that the loop's
 /// calls are inlined.
@@ -60,7 +60,7 @@ pub trait Source {
     }
 
     /// Asks the peer for a signal, and adds to what the sleep does. False if there are events already.
-    fn prepare_sleep(&self, sleep: &mut Nap) -> bool;
+    fn prepare_sleep(&self, sleep: &mut Sleep) -> bool;
 
     #[inline(always)]
     fn end_sleep(&self) {}
@@ -121,7 +121,7 @@ impl<A: Source, B: Source> Source for (A, B) {
     }
 
     #[inline(always)]
-    fn prepare_sleep(&self, sleep: &mut Nap) -> bool {
+    fn prepare_sleep(&self, sleep: &mut Sleep) -> bool {
         self.0.prepare_sleep(sleep) && self.1.prepare_sleep(sleep)
     }
 
@@ -187,7 +187,7 @@ impl<S: Source> Source for Option<S> {
     }
 
     #[inline(always)]
-    fn prepare_sleep(&self, sleep: &mut Nap) -> bool {
+    fn prepare_sleep(&self, sleep: &mut Sleep) -> bool {
         (self.as_ref()).is_none_or(|source| source.prepare_sleep(sleep))
     }
 

@@ -1,12 +1,12 @@
 //! A bounded channel from any number of senders to one receiver.
 
 use super::{Lock, Permit, Semaphore, WakerCell};
-use crate::base::task::poll_budget;
+use crate::base::task::consume_budget;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::fmt;
 use core::future::poll_fn;
-use core::task::{Poll, Waker, ready};
+use core::task::{Poll, Waker};
 
 struct Shared<T> {
     /// A permit for each free place.
@@ -110,8 +110,8 @@ impl<T> Receiver<T> {
     /// # Dropping the future
     /// No value is lost.
     pub async fn recv(&mut self) -> Option<T> {
+        consume_budget().await;
         let next = poll_fn(|task| {
-            ready!(poll_budget(task.waker()));
             self.0.state.with(|state| {
                 if state.queue.is_empty() && state.senders != 0 {
                     state.receiver.register(task.waker(), &"an mpsc channel");

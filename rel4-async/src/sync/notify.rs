@@ -2,7 +2,7 @@
 
 use super::Lock;
 use super::wait_list::{Ticket, WaitList};
-use crate::base::task::poll_budget;
+use crate::base::task::Draw;
 use core::fmt;
 use core::future::poll_fn;
 use core::task::{Poll, Waker, ready};
@@ -49,6 +49,7 @@ impl Notify {
         let mut waiting = Waiting {
             notify: self,
             broadcasts: self.0.with(|state| state.broadcasts),
+            draw: Draw::New,
             ticket: Ticket::default(),
         };
         poll_fn(move |task| waiting.poll(task.waker(), label))
@@ -89,14 +90,13 @@ impl Notify {
 struct Waiting<'a> {
     notify: &'a Notify,
     broadcasts: u64,
+    draw: Draw,
     ticket: Ticket,
 }
 
 impl Waiting<'_> {
     fn poll(&mut self, task: &Waker, label: &'static &'static str) -> Poll<()> {
-        if !self.ticket.is_waiting() {
-            ready!(poll_budget(task));
-        }
+        ready!(self.draw.poll(task));
         self.notify.0.with(|state| {
             if !self.ticket.is_waiting() {
                 if state.broadcasts != self.broadcasts || core::mem::take(&mut state.is_pending) {

@@ -1,7 +1,7 @@
 //! A channel for one value.
 
 use super::{Lock, WakerCell};
-use crate::base::task::poll_budget;
+use crate::base::task::Draw;
 use alloc::sync::Arc;
 use core::fmt;
 use core::pin::Pin;
@@ -26,7 +26,8 @@ pub(crate) fn labelled<T>(label: &'static &'static str) -> (Sender<T>, Receiver<
         is_closed: false,
         receiver: WakerCell::new(),
     }));
-    (Sender(state.clone()), Receiver { state, label })
+    let (sender, draw) = (Sender(state.clone()), Draw::New);
+    (sender, Receiver { state, label, draw })
 }
 
 /// Sends the value. Dropping it instead gives the receiver [`Closed`].
@@ -66,18 +67,21 @@ impl<T> Drop for Sender<T> {
 pub struct Receiver<T> {
     state: Arc<Lock<State<T>>>,
     label: &'static &'static str,
+    draw: Draw,
 }
 
 impl<T> Future for Receiver<T> {
     type Output = Result<T, Closed>;
 
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
-        ready!(poll_budget(task.waker()));
-        self.state.with(|state| {
+        let Self { state, label, draw } = self.get_mut();
+        ready!(draw.poll(task.waker()));
+        state.with(|state| {
             if state.is_closed {
+                *draw = Draw::New;
                 return Poll::Ready(state.value.take().ok_or(Closed));
             }
-            state.receiver.register(task.waker(), self.label);
+            state.receiver.register(task.waker(), label);
             Poll::Pending
         })
     }

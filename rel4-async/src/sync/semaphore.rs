@@ -2,7 +2,7 @@
 
 use super::Lock;
 use super::wait_list::{Ticket, WaitList};
-use crate::base::task::poll_budget;
+use crate::base::task::Draw;
 use core::fmt;
 use core::future::poll_fn;
 use core::task::{Poll, Waker, ready};
@@ -11,7 +11,7 @@ struct State {
     /// Above 0 only while nobody waits.
     free: usize,
     is_closed: bool,
-    /// Each with whether it got a permit, and not the news of closing.
+    /// Each with whether it was woken with a permit, and not by closing.
     waiters: WaitList<bool>,
 }
 
@@ -70,8 +70,9 @@ impl Semaphore {
         &self,
         label: &'static &'static str,
     ) -> impl Future<Output = Option<Permit<'_>>> {
-        let mut waiting = Waiting(self, Ticket::default());
+        let (mut draw, mut waiting) = (Draw::New, Waiting(self, Ticket::default()));
         poll_fn(move |task| {
+            ready!(draw.poll(task.waker()));
             let has_permit = ready!(waiting.poll(task.waker(), label));
             Poll::Ready(has_permit.then(|| Permit(self)))
         })
@@ -102,9 +103,6 @@ struct Waiting<'a>(&'a Semaphore, Ticket);
 impl Waiting<'_> {
     fn poll(&mut self, task: &Waker, label: &'static &'static str) -> Poll<bool> {
         let Self(semaphore, ticket) = self;
-        if !ticket.is_waiting() {
-            ready!(poll_budget(task));
-        }
         semaphore.0.with(|state| {
             if !ticket.is_waiting() {
                 if state.try_take() || state.is_closed {

@@ -8,14 +8,15 @@ use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 
-/// Lends out the thread's IPC buffer.
+/// The thread's IPC buffer.
 ///
 /// # Safety
-/// `access` makes no syscall, takes no lock, does not allocate, and does not call this.
-#[inline]
-pub unsafe fn with_buffer<R>(access: impl FnOnce(&mut IpcBuffer) -> R) -> R {
+/// While the result is in use, the caller makes no syscall, takes no lock, does not allocate, and does
+/// not call this again.
+#[inline(always)]
+pub unsafe fn ipc_buffer<'a>() -> &'a mut IpcBuffer {
     // SAFETY: the buffer is this thread's alone, and the caller rules out every other use of it.
-    access(unsafe { &mut *context().ipc_buffer })
+    unsafe { &mut *context().ipc_buffer }
 }
 
 /// Makes a syscall with this message. Words beyond the registers come back in the IPC buffer.
@@ -31,17 +32,14 @@ pub unsafe fn exchange(
     words: &[usize],
 ) -> Registers {
     if !caps.is_empty() || words.len() > REGISTER_WORDS {
-        let fill = |buffer: &mut IpcBuffer| {
-            copy(&mut buffer.caps_or_badges, caps);
-            copy_rest(
-                &mut buffer.words[REGISTER_WORDS..],
-                words.get(REGISTER_WORDS..).unwrap_or(&[]),
-            );
-        };
-        // SAFETY: `fill` only copies.
-        unsafe { with_buffer(fill) };
+        // SAFETY: it is used only for these copies.
+        let buffer = unsafe { ipc_buffer() };
+        copy_to_buffer(&mut buffer.caps_or_badges, caps);
+        let rest = words.get(REGISTER_WORDS..).unwrap_or(&[]);
+        copy_to_buffer(&mut buffer.words[REGISTER_WORDS..], rest);
     }
-    let words = core::array::from_fn(|index| words.get(index).copied().unwrap_or(0));
+    let word = |index| words.get(index).copied().unwrap_or(0);
+    let words = [word(0), word(1), word(2), word(3)];
     // SAFETY: the IPC buffer is not borrowed, and the caller vouches for the message.
     unsafe { trap::syscall(number, Registers { first, info, words }) }
 }
@@ -52,9 +50,9 @@ pub fn received(reply: &Registers, words: &mut [usize]) {
     copy(words, &reply.words);
     let length = reply.info.length().min(words.len());
     if length > REGISTER_WORDS {
-        let words = &mut words[REGISTER_WORDS..length];
-        // SAFETY: the closure only copies.
-        unsafe { with_buffer(|buffer| copy_rest(words, &buffer.words[REGISTER_WORDS..])) };
+        // SAFETY: it is used only for this copy.
+        let rest = &unsafe { ipc_buffer() }.words[REGISTER_WORDS..];
+        copy(&mut words[REGISTER_WORDS..length], rest);
     }
 }
 
@@ -106,19 +104,18 @@ pub fn decode_error(info: MessageInfo, words: [usize; MAX_ERROR_WORDS]) -> Kerne
 
 /// Volatile, so that it stays a loop: a call of `memcpy` costs more than most messages' words.
 #[inline(always)]
-fn copy_rest(target: &mut [usize], source: &[usize]) {
-    for (target, source) in target.iter_mut().zip(source) {
-        // SAFETY: a reference is valid to read.
-        *target = unsafe { core::ptr::read_volatile(source) };
+fn copy_to_buffer(buffer: &mut [usize], words: &[usize]) {
+    for (target, &word) in buffer.iter_mut().zip(words) {
+        // SAFETY: a reference is valid to write.
+        unsafe { core::ptr::write_volatile(target, word) };
     }
 }
 
 #[inline(always)]
 fn copy(target: &mut [usize], source: &[usize]) {
-    target
-        .iter_mut()
-        .zip(source)
-        .for_each(|(target, source)| *target = *source);
+    for (target, source) in target.iter_mut().zip(source) {
+        *target = *source;
+    }
 }
 
 /// Our extension: the kernel's counters, summed over all cores.

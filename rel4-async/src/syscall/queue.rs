@@ -23,7 +23,7 @@ use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
 use rel4_sys::ring::{Consumer, Producer, Ring};
 use rel4_sys::syscall_buffer::{Layout, MAX_CAPACITY, answer, request};
-use uintr_rt::Nap;
+use uintr_rt::Sleep;
 
 /// While tasks are ready, requests wait at most this many turns for more of them, or for the worker.
 const MAX_WAIT_TURNS: usize = 16;
@@ -39,9 +39,9 @@ const LONG: [Label; 4] = [
     Label::UntypedRetype,
 ];
 
-// SAFETY: the keys are used only here, and a queue has cells.
+// SAFETY: the key is used only here, and a queue has cells.
 const QUEUE: Local<Queue> = unsafe { Local::new(LocalKey::Queue) };
-// SAFETY: as above.
+// SAFETY: the key is used only here, and a queue has cells.
 const ACTIVE: Local<Queue> = unsafe { Local::new(LocalKey::ActiveQueue) };
 
 /// What to do with an answer. A batch here is pinned, and its `Drop` takes it out.
@@ -421,7 +421,7 @@ impl Source for Queue {
     }
 
     #[inline(always)]
-    fn prepare_sleep(&self, sleep: &mut Nap) -> bool {
+    fn prepare_sleep(&self, sleep: &mut Sleep) -> bool {
         if self.is_empty() {
             return true;
         }

@@ -15,7 +15,7 @@ use rel4::{Env, Error, KernelError, Resource, Result};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
 use rel4_tests::sdk::WINDOW;
-use uintr_rt::{Doorbell, Nap, Receiver, Vector};
+use uintr_rt::{Doorbell, Receiver, Sleep, Vector};
 
 const VECTOR: Vector = Vector::new(63);
 const FILES_PER_CORE: usize = 7;
@@ -69,8 +69,8 @@ impl<T: Send + 'static> Listener<T> {
     }
 }
 
-fn nap(deadline: u64) -> Nap {
-    Nap {
+fn nap(deadline: u64) -> Sleep {
+    Sleep {
         signal: None,
         requests: SleepFlags::empty(),
         deadline,
