@@ -65,9 +65,18 @@ impl<P: Platform> Executor<P> {
     /// and must then cut it short. It can also come late, even after shutdown: `wake` is dropped,
     /// on any thread, when the executor and all its wakers are gone.
     pub fn new(wake: impl Fn() + Send + Sync + 'static) -> Self {
+        Self::with_deferral(wake, || false)
+    }
+
+    /// Like [`new`](Self::new), but the other thread asks `defer` first. If that returns true, it has
+    /// seen to a later wake-up, and further wakes call `wake` as if there had been none.
+    pub fn with_deferral(
+        wake: impl Fn() + Send + Sync + 'static,
+        defer: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
         Self {
             ready: ReadyQueue::default(),
-            shared: Arc::new(Shared::new(Inbox::new(Box::new(wake)))),
+            shared: Arc::new(Shared::new(Inbox::new(Box::new(wake), Box::new(defer)))),
             timers: Timers::default(),
             polls: Cell::new(0),
             turn_end: Cell::new(0),

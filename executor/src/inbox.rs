@@ -23,15 +23,20 @@ pub(crate) struct Inbox {
     /// The latest sleep that a producer has called `wake` for.
     woken: AtomicU64,
     wake: Box<dyn Fn() + Send + Sync>,
+    defer: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Inbox {
-    pub(crate) fn new(wake: Box<dyn Fn() + Send + Sync>) -> Self {
+    pub(crate) fn new(
+        wake: Box<dyn Fn() + Send + Sync>,
+        defer: Box<dyn Fn() -> bool + Send + Sync>,
+    ) -> Self {
         Self {
             top: AtomicPtr::new(ptr::null_mut()),
             phase: AtomicU64::new(1),
             woken: AtomicU64::new(0),
             wake,
+            defer,
         }
     }
 
@@ -60,7 +65,7 @@ impl Inbox {
         // Pairs with the fence in `prepare_sleep`: the owner sees the task, or we see its sleep.
         fence(SeqCst);
         let phase = self.phase.load(Relaxed);
-        if phase & 1 == 0 && self.woken.fetch_max(phase, Relaxed) < phase {
+        if phase & 1 == 0 && !(self.defer)() && self.woken.fetch_max(phase, Relaxed) < phase {
             (self.wake)();
         }
     }

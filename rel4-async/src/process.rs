@@ -3,9 +3,9 @@
 pub use crate::broker::ExitStatus;
 pub use rel4_sys::fault::{Access, Fault};
 
-use crate::base::facts;
 use crate::base::task::{budget_failure, consume_budget};
 use crate::base::thread::DEFAULT_PRIORITY;
+use crate::base::{context, facts};
 use crate::broker::{self, Arrival, Permissions, ResetHook};
 use crate::cap::{self, Capability, Rights};
 use crate::channel::Channels;
@@ -215,7 +215,7 @@ impl Child {
 
     /// Kills it, unless it has ended, and returns how it did.
     pub async fn kill(&mut self) -> ExitStatus {
-        match Mailbox::current().filter(|_| self.status.is_none()) {
+        match Mailbox::current().filter(|_| self.status.is_none() && !context().blocking.get()) {
             Some(mailbox) => mailbox.post::<()>(&Request::Kill { process: self.id }, drop),
             None => self.send_kill(),
         }

@@ -117,6 +117,7 @@ pub enum Request<'a> {
         name: &'a str,
         options: Options,
     },
+    /// Closes its channels too.
     Unlisten {
         listener: Id,
     },
@@ -162,6 +163,11 @@ pub enum Request<'a> {
     /// The root's: has a process's monitor show where its other threads are. The reply is as above.
     Inspect {
         nth: usize,
+    },
+    /// `bool`. It counts what the peer has asked for so far, answered or not.
+    IsClosed {
+        channel: Id,
+        side: Side,
     },
 }
 

@@ -88,7 +88,7 @@ impl Sender<'_> {
             self.lane.doorbells.update(|count| count + 1);
             assert!(
                 self.lane.doorbells.get() <= self.lane.naps.get(),
-                "two doorbells for one nap"
+                "two doorbells for one sleep"
             );
             self.consumer.iter().for_each(Thread::unpark);
         }
@@ -106,14 +106,14 @@ impl Receiver<'_> {
         while self.consumer.peek().is_none() && self.consumer.refresh().unwrap() == 0 {
             match self.wait {
                 Wait::Poll => thread::yield_now(),
-                Wait::Sleep => self.nap(),
+                Wait::Sleep => self.sleep(),
             }
         }
         self.lane.shadow(self.consumer.popped()).with(drop);
         read(self.consumer.pop().unwrap())
     }
 
-    fn nap(&mut self) {
+    fn sleep(&mut self) {
         self.lane.naps.update(|count| count + 1);
         if self.consumer.go_offline() {
             thread::park();
@@ -180,7 +180,7 @@ fn a_consumer_going_to_sleep_finds_the_entry_or_gets_a_doorbell() {
 }
 
 #[test]
-fn each_nap_gets_a_doorbell_of_its_own_and_only_one() {
+fn each_sleep_gets_a_doorbell_of_its_own_and_only_one() {
     model(Some(4), || one_way(Wait::Sleep, &[&[1], &[2], &[3]]));
 }
 

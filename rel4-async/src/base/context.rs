@@ -21,6 +21,8 @@ pub struct Context {
     pub(super) budget: Budget,
     /// Inside [`blocking`](crate::blocking).
     pub blocking: Cell<bool>,
+    /// Inside a wake that must not be deferred.
+    pub wakes_at_once: Cell<bool>,
     /// The locks that this thread holds or waits for.
     pub locks: Cell<usize>,
     pub allocations: Cell<u64>,
@@ -38,6 +40,7 @@ impl Context {
             locals: [const { Cell::new(ptr::null()) }; _],
             budget: Budget::default(),
             blocking: Cell::new(false),
+            wakes_at_once: Cell::new(false),
             locks: Cell::new(0),
             allocations: Cell::new(0),
             heap_bytes: Cell::new(0),

@@ -32,6 +32,11 @@ const LAST_GENERATION: u32 = u32::MAX - 4;
 const HAS_HANDLES: u32 = 1 << 31;
 /// In `Entry::fills`: the slot holds an object that was made for its owner.
 const IS_ORIGINAL: u32 = 1 << 30;
+/// In `Entry::fills`: the owner is the SDK, which counts on what the slot holds.
+const IS_PRIVATE: u32 = 1 << 29;
+/// In `Entry::fills`: it was pinned when its owner went, so a fill may follow the owner's delete.
+const MAY_BE_FILLED: u32 = 1 << 28;
+const FILL_COUNT: u32 = MAY_BE_FILLED - 1;
 
 static LENGTH: AtomicUsize = AtomicUsize::new(0);
 
@@ -85,16 +90,21 @@ impl Entry {
         !self.state.load(SeqCst).is_multiple_of(GENERATION)
     }
 
+    /// Whether a slot without an owner must be emptied once more. Ask once it is not pinned.
+    pub fn take_may_be_filled(&self) -> bool {
+        self.fills.fetch_and(!MAY_BE_FILLED, SeqCst) & MAY_BE_FILLED != 0
+    }
+
     pub fn is_worn_out(&self) -> bool {
         self.generation() >= LAST_GENERATION
     }
 }
 
-/// Gives a slot an owner.
-pub fn issue(slot: usize) {
+/// Gives a slot an owner. The program cannot name a private slot by its number.
+pub fn issue(slot: usize, is_private: bool) {
     let entry = &table()[slot];
     let before = entry.state.fetch_add(2 * GENERATION, SeqCst) / GENERATION;
-    entry.fills.store(0, SeqCst);
+    (entry.fills).store(if is_private { IS_PRIVATE } else { 0 }, SeqCst);
     entry.owner.store(before as u32 + 1, SeqCst);
 }
 
@@ -103,6 +113,9 @@ pub fn expire(slot: usize) {
     let entry = &table()[slot];
     entry.owner.store(0, SeqCst);
     entry.state.fetch_add(GENERATION, SeqCst);
+    if entry.is_pinned() {
+        entry.fills.fetch_or(MAY_BE_FILLED, SeqCst);
+    }
 }
 
 /// A slot and a generation. The default key is never stale.
@@ -126,30 +139,36 @@ impl Key {
     }
 
     /// The key of a path to the slot. `None` if the slot has no owner.
-    pub fn of_path(slot: usize) -> Option<Self> {
+    pub(crate) fn of_path(slot: usize) -> Option<Self> {
         let owner = table().get(slot)?.owner.load(SeqCst);
         (owner != 0).then(|| Self::new(slot, owner))
     }
 
+    /// The same, if the owner is one of the program's `Slot`s.
+    pub(crate) fn of_program_path(slot: usize) -> Option<Self> {
+        // Read after the key, which is stale if the slot has had another owner since.
+        Self::of_path(slot).filter(|_| table()[slot].fills.load(SeqCst) & IS_PRIVATE == 0)
+    }
+
     /// The key of what the slot holds now. `None` while a syscall may be filling it.
-    pub fn of_content(slot: usize) -> Option<Self> {
+    pub(crate) fn of_content(slot: usize) -> Option<Self> {
         let entry = &table()[slot];
         // Read first: whoever fills the slot after the next line makes this generation stale.
         let generation = entry.generation();
-        let fills = entry.fills.fetch_or(HAS_HANDLES, SeqCst) & !(HAS_HANDLES | IS_ORIGINAL);
+        let fills = entry.fills.fetch_or(HAS_HANDLES, SeqCst) & FILL_COUNT;
         (fills == 0).then(|| Self::new(slot, generation))
     }
 
     /// Gives an owner to the slot of a new object, and returns the object's key.
-    pub fn issue_for_object(slot: usize) -> Self {
-        issue(slot);
+    pub(crate) fn issue_for_object(slot: usize) -> Self {
+        issue(slot, true);
         let entry = &table()[slot];
         entry.fills.fetch_or(HAS_HANDLES | IS_ORIGINAL, SeqCst);
         Self::new(slot, entry.generation())
     }
 
     #[inline(always)]
-    pub fn is_none(self) -> bool {
+    pub(crate) fn is_none(self) -> bool {
         self.offset == 0
     }
 
@@ -161,7 +180,7 @@ impl Key {
 
     /// Checks the key, and keeps the slot as it is for as long as the result lives.
     #[inline(always)]
-    pub fn pin(self) -> Result<Pinned, Stale> {
+    pub(crate) fn pin(self) -> Result<Pinned, Stale> {
         let Some(entry) = self.entry() else {
             return Ok(Pinned(None));
         };
@@ -176,23 +195,23 @@ impl Key {
     }
 
     /// Whether it names an object that was made for the slot's owner, and so no copy of another.
-    pub fn is_original(self) -> bool {
+    pub(crate) fn is_original(self) -> bool {
         (self.entry()).is_some_and(|entry| entry.fills.load(SeqCst) & IS_ORIGINAL != 0)
     }
 
     /// Makes the typed handles of the slot stale, after it has been refilled.
-    pub fn retire_handles(self) {
+    pub(crate) fn retire_handles(self) {
         if let Ok(Pinned(Some(entry))) = &self.pin() {
             entry.state.fetch_add(GENERATION, SeqCst);
             entry.fills.fetch_and(!IS_ORIGINAL, SeqCst);
         }
     }
 
-    pub fn thread_priority(self) -> Option<u8> {
+    pub(crate) fn thread_priority(self) -> Option<u8> {
         Some(self.entry()?.thread_priority.load(SeqCst))
     }
 
-    pub fn set_thread_priority(self, priority: u8) {
+    pub(crate) fn set_thread_priority(self, priority: u8) {
         if let Ok(Pinned(Some(entry))) = &self.pin() {
             entry.thread_priority.store(priority, SeqCst);
         }
@@ -272,7 +291,8 @@ pub fn retire_unused_handles(slot: usize) -> Result<()> {
     Ok(())
 }
 
-/// The address of a capability, and the key that tells whether it is still there.
+/// The address of a capability, and the key that tells whether it is still there. A program can get
+/// hold of one through a generic bound, so its methods and the key's are not `pub`.
 #[derive(Clone, Copy)]
 pub struct Handle {
     cptr: usize,
@@ -281,23 +301,23 @@ pub struct Handle {
 
 impl Handle {
     #[inline(always)]
-    pub const fn new(cptr: usize, key: Key) -> Self {
+    pub(crate) const fn new(cptr: usize, key: Key) -> Self {
         Self { cptr, key }
     }
 
     /// A handle that is never checked, for a slot that stays as it is.
     #[inline(always)]
-    pub const fn fixed(cptr: usize) -> Self {
+    pub(crate) const fn fixed(cptr: usize) -> Self {
         Self::new(cptr, Key::NONE)
     }
 
     #[inline(always)]
-    pub const fn cptr(self) -> usize {
+    pub(crate) const fn cptr(self) -> usize {
         self.cptr
     }
 
     #[inline(always)]
-    pub const fn key(self) -> Key {
+    pub(crate) const fn key(self) -> Key {
         self.key
     }
 }

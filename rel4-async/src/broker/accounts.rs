@@ -16,8 +16,8 @@ const MAX_NAMES: usize = 64;
 /// The memory of all the channels that count against one child.
 const MAX_CHANNEL_BYTES: usize = 64 << 20;
 
-/// What a child can have however much the others have taken.
-const ALLOWANCE: Cost = Cost::new(2 << 20, 1536);
+/// What a child can have however much the others have taken. The network's channel needs over half.
+const ALLOWANCE: Cost = Cost::new(4 << 20, 2560);
 /// What the root keeps in any case.
 const FLOOR: Cost = Cost::new(2 << 20, 512);
 /// The heap of the broker's record of anything, rounded up.

@@ -2,17 +2,20 @@
 #![allow(unsafe_code)]
 
 use super::accounts::Item;
+use super::listeners::Listener;
 use super::{Broker, Reply};
 use crate::cap::{CNode, Capability, Frame, Rights};
 use crate::channel::{Caller, Layout, Side};
 use crate::memory::{self, Frames, Owned, SharedFrames, Typed};
 use crate::protocol::{Event, Id, Offer, Opened, Refusal};
 use crate::reactor::vectors;
+use alloc::vec::Vec;
 use rel4_sys::object::SLOT_BITS;
 
 pub struct Channel {
     /// The client, and what it is charged.
     charge: (u64, Item),
+    listener: Id,
     ends: [Option<End>; 2],
     closed: bool,
     bytes: usize,
@@ -64,6 +67,7 @@ impl Broker {
         };
         let channel = Channel {
             charge: (process, item),
+            listener: server.id,
             ends: [end(process, thread), end(server.process, server.thread)],
             closed: false,
             bytes: layout.bytes(),
@@ -169,6 +173,28 @@ impl Broker {
         {
             thread.tell(Event::Closed { channel: id, side });
         }
+    }
+
+    pub(super) fn close_channels_of(&mut self, listener: Listener) {
+        let ends = self
+            .threads
+            .get(&listener.thread)
+            .into_iter()
+            .flat_map(|thread| &thread.ends);
+        let is_its = |&&(id, side): &&(Id, Side)| {
+            side == Side::Server && self.channels[&id].listener == listener.id
+        };
+        for (id, side) in Vec::from_iter(ends.filter(is_its).copied()) {
+            self.close(id, side);
+        }
+    }
+
+    pub(super) fn is_closed(&mut self, process: u64, id: Id, side: Side) -> Reply<bool> {
+        self.check_end(process, id, side)?;
+        if let Some(peer) = &self.channels[&id].ends[side.other() as usize] {
+            self.read_page(peer.thread);
+        }
+        Ok(self.channels[&id].closed)
     }
 
     pub(super) fn release(&mut self, id: Id, side: Side) {

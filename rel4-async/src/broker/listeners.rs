@@ -54,7 +54,11 @@ impl Broker {
     }
 
     pub(super) fn unlisten(&mut self, process: u64, id: Id) {
-        self.remove_listeners(|listener| (listener.id, listener.process) == (id, process));
+        let is_it = |listener: &Listener| (listener.id, listener.process) == (id, process);
+        if let Some(&listener) = self.listeners.values().find(|listener| is_it(listener)) {
+            self.close_channels_of(listener);
+            self.remove_listeners(is_it);
+        }
     }
 
     pub(super) fn remove_listeners(&mut self, which: impl Fn(&Listener) -> bool) {

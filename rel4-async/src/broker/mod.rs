@@ -18,7 +18,7 @@ use crate::base::facts;
 use crate::cap::{Endpoint, Notification, Rights};
 use crate::loader::BrokerCaps;
 use crate::memory::{self, Typed};
-use crate::protocol::{self, BROKER_PRIORITY, Id, ROOT, Refusal, Request, Words};
+use crate::protocol::{self, BROKER_PRIORITY, Id, Page, ROOT, Refusal, Request, Words};
 use crate::sel4::{self, Message};
 use crate::thread::Builder;
 use crate::{Result, reactor, syscall};
@@ -138,13 +138,18 @@ impl Broker {
         let signalled = (self.processes.iter())
             .filter(|&(&id, _)| protocol::doorbell_badge(id) & badges != 0)
             .flat_map(|(_, process)| process.threads.iter().copied());
-        for id in Vec::from_iter(signalled) {
+        let has_requests = |id: &Id| self.threads[id].has_requests();
+        for id in Vec::from_iter(signalled.filter(has_requests)) {
             self.read_page(id);
-            // Any request may end the thread.
-            while let Some(thread) = self.threads.get_mut(&id)
-                && let Some(request) = thread.requests.pop_front()
-            {
-                let process = thread.process;
+            // No more, since a request may read the page again. Later ones have their own doorbell.
+            for _ in 0..Page::CAPACITY {
+                // Any request may end the thread.
+                let next = |thread: &mut threads::Thread| {
+                    Some((thread.process, thread.requests.pop_front()?))
+                };
+                let Some((process, request)) = self.threads.get_mut(&id).and_then(next) else {
+                    break;
+                };
                 let answer = self.answer(process, &request).await;
                 (self.threads.get(&id)).inspect(|thread| thread.answer(answer));
             }
@@ -209,6 +214,7 @@ impl Broker {
                 self.check_end(process, channel, side)
                     .map(|()| self.release(channel, side)),
             ),
+            Request::IsClosed { channel, side } => encode(self.is_closed(process, channel, side)),
             Request::Exit { status } => done(|| self.end(process, ExitStatus::Exited(status))),
             Request::Adopt
             | Request::Kill { .. }

@@ -34,6 +34,10 @@ pub struct Thread {
 }
 
 impl Thread {
+    pub fn has_requests(&self) -> bool {
+        self.request_ring.has_entries() || !self.requests.is_empty()
+    }
+
     pub fn signal(&self) {
         self.signal_through(*self.badged);
     }
@@ -107,8 +111,8 @@ impl Broker {
             .ok_or(Refusal::Invalid)
     }
 
-    /// Copies a thread's new requests out of its page. The names that it gives up are free at once,
-    /// since it may have told others so.
+    /// Copies a thread's new requests out of its page. What it closes counts as closed at once, since it
+    /// may have told others so.
     pub(super) fn read_page(&mut self, id: Id) {
         // A page with a bad index has no requests.
         (self.threads.get(&id)).inspect(|thread| _ = thread.request_ring.refresh());
@@ -118,8 +122,14 @@ impl Broker {
         {
             let (process, request) = (thread.process, protocol::read(entry));
             thread.requests.push_back(request);
-            if let Ok(Request::Unlisten { listener }) = protocol::decode(&request) {
-                self.unlisten(process, listener);
+            match protocol::decode(&request) {
+                Ok(Request::Unlisten { listener }) => self.unlisten(process, listener),
+                Ok(Request::Close { channel, side })
+                    if self.check_end(process, channel, side).is_ok() =>
+                {
+                    self.close(channel, side);
+                }
+                _ => {}
             }
         }
     }

@@ -71,7 +71,7 @@ impl Path {
     }
 
     pub(super) fn fill(self) -> Fill {
-        Fill::Slot(Handle::new(self.index, self.slot_key))
+        Fill(Handle::new(self.index, self.slot_key))
     }
 
     invocations! {

@@ -5,7 +5,7 @@
 //! large frame takes the place of the table that nothing has used.
 
 use super::{Capability, OWN_VSPACE, ObjectType, PageTable};
-use crate::base::slots::Filling;
+use crate::base::slots::{Filling, Key};
 use crate::sync::Lock;
 use crate::syscall::{Invocation, Prepare};
 use crate::{Error, KernelError, Result};
@@ -89,6 +89,10 @@ impl Prepare for BeforePageMap {
 
 #[cold]
 fn decide(frame: usize, vspace: usize, address: usize) {
+    // An address space that the program has made is not this one.
+    if Key::of_path(vspace).is_some_and(Key::is_original) {
+        return;
+    }
     let span = address / SPAN * SPAN;
     LEAVES.with(|leaves| {
         let Some(&Leaf::Unused(table)) = leaves.get(&span) else {

@@ -5,7 +5,7 @@ use super::{
     AsidControl, AsidPool, CNode, Capability, Frame, ObjectType, PageTable, Path, Rights, Untyped,
     VSpace, VmAttributes, invocations,
 };
-use crate::syscall::Fill;
+use crate::syscall::FillRange;
 
 impl Untyped {
     invocations! {
@@ -15,7 +15,7 @@ impl Untyped {
         untyped_retype / untyped_retype_blocking(
             self, kind: ObjectType, size_bits: usize, cnode: CNode, offset: usize, count: usize,
         ) = self, UntypedRetype, [cnode.cptr()], [kind as usize, size_bits, 0, 0, offset, count],
-            uses [self, cnode] then Fill::Range { cnode: cnode.0, first: offset, count };
+            uses [self, cnode] then FillRange { cnode: cnode.0, first: offset, count };
     }
 }
 

@@ -1,7 +1,7 @@
 //! The invocations on threads.
 //!
-//! Those that do not fit a ring entry, or that may stop or move the calling thread, trap behind
-//! their `async fn`.
+//! Those that do not fit a ring entry, that may stop or move the calling thread, or whose outcome the
+//! SDK must record, trap behind their `async fn`.
 
 use super::{
     CNode, Capability, CopyFlags, DomainSet, Frame, Notification, Tcb, TcbFlags, UserContext,
@@ -80,8 +80,10 @@ impl Tcb {
             self, TcbCopyRegisters, [source.cptr()], [flags.bits()],
             uses [self, source];
 
-        /// `seL4_TCB_SetPriority`, up to the maximum controlled priority of `authority`.
-        tcb_set_priority / tcb_set_priority_blocking(self, authority: Tcb, priority: u8) =
+        /// `seL4_TCB_SetPriority`, up to the maximum controlled priority of `authority`. It replaces a
+        /// priority that the thread has inherited. For a lock to restore it later, use the handle from
+        /// [`thread::tcb`](crate::thread::tcb) or a `JoinHandle`, and not a copy.
+        tcb_set_priority / tcb_set_priority_blocking(self, authority: Tcb, priority: u8) by Trap =
             self, TcbSetPriority, [authority.cptr()], [priority.into()],
             uses [self, authority], move |_| self.key().set_thread_priority(priority);
 
@@ -91,7 +93,7 @@ impl Tcb {
             uses [self, authority];
 
         /// `seL4_TCB_SetSchedParams`: sets both.
-        tcb_set_sched_params / tcb_set_sched_params_blocking(self, authority: Tcb, max_priority: u8, priority: u8) =
+        tcb_set_sched_params / tcb_set_sched_params_blocking(self, authority: Tcb, max_priority: u8, priority: u8) by Trap =
             self, TcbSetSchedParams, [authority.cptr()], [max_priority.into(), priority.into()],
             uses [self, authority], move |_| self.key().set_thread_priority(priority);
 

@@ -86,7 +86,7 @@ pub struct Channel {
     pub(super) pool: Pool,
     pub(super) data: *mut u8,
     pub(super) is_remote: bool,
-    pub(super) id: u64,
+    pub id: u64,
     capacity: usize,
     status: Cell<Status>,
     /// The sum of both rings' positions when the set last looked for idle channels.
@@ -177,7 +177,9 @@ impl Channel {
         }
         self.status.set(Status::Watched);
         self.last_positions.set(usize::MAX);
+        // A signal that came meanwhile was not taken in, and the producer signals once per sleep.
         self.incoming.go_online();
+        self.pool.returned.go_online();
         Channels::current().watch(self.this.upgrade().expect("`self` is alive"));
         true
     }

@@ -45,7 +45,18 @@ impl Client {
         // Many tasks may notice at once, and one channel serves them all.
         let _turn = self.reconnecting.hold(&"another task to reconnect").await?;
         // The caller may have heard of the server's end before this thread's runtime has.
-        names::mailbox_for(&self.name)?.take_events().await;
+        let channel = self.channel();
+        let ask = Request::IsClosed {
+            channel: channel.id,
+            side: Side::Client,
+        };
+        if names::mailbox_for(&self.name)?
+            .call(&ask, |closed| closed == Ok(true))
+            .await
+        {
+            channel.peer_is_gone();
+        }
+        drop(channel);
         if self.is_closed() {
             self.end.0.swap(&open(&self.name, self.protocol).await?.0);
         }

@@ -48,7 +48,7 @@ impl Lease {
     fn open_request(&mut self) -> Result<Request<'static>> {
         let place = self.place.insert(Place {
             region: blocking(Region::new(self.layout.bytes() + PAGE_SIZE, 0))?,
-            slots: [Slot::new()?, Slot::new()?, Slot::new()?],
+            slots: [Slot::private()?, Slot::private()?, Slot::private()?],
         });
         Ok(Request::Open {
             channel: self.channel,

@@ -13,6 +13,7 @@ use crate::sync::Completion;
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::fmt::Arguments;
 use core::future::poll_fn;
@@ -25,6 +26,11 @@ use uintr_rt::Sleep;
 
 // SAFETY: the key is used only here, and a mailbox has cells.
 const MAILBOX: Local<Mailbox> = unsafe { Local::new(LocalKey::Mailbox) };
+
+/// The requests in the ring that leave room for [`Mailbox::post_at_once`].
+const WINDOW: usize = Page::CAPACITY - 2;
+/// The most events that are asked for at a time.
+const FETCH: usize = 4;
 
 /// Takes an answer. It is dropped unused if the thread ends first.
 type Callback = Box<dyn FnOnce(&Words)>;
@@ -68,11 +74,13 @@ pub struct Mailbox {
     page: &'static Page,
     requests: Producer<'static, WORDS>,
     answers: Consumer<'static, WORDS>,
-    /// One for each request in the ring, and then for each of those that wait for room.
+    /// One for each request in the ring.
     callbacks: RefCell<VecDeque<Callback>>,
-    unsent: RefCell<VecDeque<Words>>,
+    /// The requests that wait for room.
+    unsent: RefCell<VecDeque<(Words, Callback)>>,
     signals_seen: Cell<usize>,
-    is_fetching_event: Cell<bool>,
+    /// How many events it has asked for and not got yet.
+    fetching: Cell<usize>,
     /// On stock seL4, which has no timer for a sleep: the deadline that the broker knows.
     alarm: Option<Cell<u64>>,
 }
@@ -92,7 +100,7 @@ impl Mailbox {
             callbacks: RefCell::default(),
             unsent: RefCell::default(),
             signals_seen: Cell::new(0),
-            is_fetching_event: Cell::new(false),
+            fetching: Cell::new(0),
             alarm: (!facts::machine().extensions).then(|| Cell::new(NO_DEADLINE)),
         }
     }
@@ -111,11 +119,6 @@ impl Mailbox {
         self.page.listens.get()
     }
 
-    /// Whether a request would reach the broker at once.
-    pub(super) fn has_room(&self) -> bool {
-        self.callbacks.borrow().len() < Page::CAPACITY
-    }
-
     /// Sends a request behind the thread's earlier ones. The mailbox's task calls `then` with the answer.
     pub fn post<R: DeserializeOwned>(
         &self,
@@ -123,8 +126,18 @@ impl Mailbox {
         then: impl FnOnce(Result<R>) + 'static,
     ) {
         let callback = move |words: &Words| then(protocol::decode_answer(words));
-        self.callbacks.borrow_mut().push_back(Box::new(callback));
-        (self.unsent.borrow_mut()).push_back(protocol::encode(request));
+        (self.unsent.borrow_mut()).push_back((protocol::encode(request), Box::new(callback)));
+        self.send();
+    }
+
+    /// Sends a request ahead of those that wait, so that the broker knows of it before anything that
+    /// another thread asks later. It blocks only if the entries that are kept for this are in use.
+    pub(super) fn post_at_once(&self, request: &Request) {
+        if self.callbacks.borrow().len() == Page::CAPACITY {
+            _ = protocol::call::<()>(request);
+            return;
+        }
+        self.push(protocol::encode(request), Box::new(|_| {}));
         self.send();
     }
 
@@ -153,12 +166,19 @@ impl Mailbox {
         .await
     }
 
+    fn push(&self, words: Words, callback: Callback) {
+        protocol::write(self.requests.push(), words);
+        self.callbacks.borrow_mut().push_back(callback);
+    }
+
     fn send(&self) {
-        while self.requests.pushed() - self.answers.popped() < Page::CAPACITY
-            && let Some(words) = self.unsent.borrow_mut().pop_front()
+        while self.callbacks.borrow().len() < WINDOW
+            && let Some((words, callback)) = self.unsent.borrow_mut().pop_front()
         {
-            protocol::write(self.requests.push(), words);
+            self.push(words, callback);
         }
+        let hook: fn() = Self::send_closes;
+        reactor::current().set_blocking_hook((!self.unsent.borrow().is_empty()).then_some(hook));
         if self.requests.unpublished() != 0 {
             // Neither side uses the flags: each signals after every batch.
             _ = self.requests.publish();
@@ -175,27 +195,30 @@ impl Mailbox {
         }
         self.send();
         self.names.note_listens(self.listens());
-        if self.page.events.get() != 0 && !self.is_fetching_event.replace(true) {
-            self.post(&self.next_event(), |event| {
-                self.is_fetching_event.set(false);
+        while self.fetching.get() < self.page.events.get().min(FETCH) {
+            self.fetching.update(|events| events + 1);
+            let thread = self.thread;
+            self.post(&Request::NextEvent { thread }, |event| {
+                self.fetching.update(|events| events - 1);
                 self.handle(event);
             });
         }
     }
 
-    /// Acts on every event that the broker has for this thread so far.
-    pub(super) async fn take_events(&'static self) {
-        while (self.call(&self.next_event(), |event| self.handle(event))).await {}
-    }
-
-    fn next_event(&self) -> Request<'static> {
-        Request::NextEvent {
-            thread: self.thread,
+    /// A thread that blocks may be waiting for a peer to notice that it has closed. Closing twice does no harm.
+    fn send_closes() {
+        let Some(mailbox) = Self::current() else {
+            return;
+        };
+        let unsent = Vec::from_iter(mailbox.unsent.borrow().iter().map(|(words, _)| *words));
+        for words in &unsent {
+            if let Ok(close @ Request::Close { .. }) = protocol::decode(words) {
+                _ = protocol::call::<()>(&close);
+            }
         }
     }
 
-    /// Returns whether there was an event.
-    fn handle(&'static self, event: Result<Option<Event>>) -> bool {
+    fn handle(&'static self, event: Result<Option<Event>>) {
         match event {
             Ok(Some(Event::Client {
                 listener,
@@ -205,9 +228,8 @@ impl Mailbox {
             Ok(Some(Event::Closed { channel, side })) => {
                 (Channels::current().find(channel, side)).inspect(|channel| channel.peer_is_gone());
             }
-            Ok(None) | Err(_) => return false,
+            Ok(None) | Err(_) => {}
         }
-        true
     }
 
     /// Makes sure that the thread is signalled by `deadline`. An earlier alarm that is still to come will do.
@@ -246,7 +268,7 @@ impl Source for Mailbox {
         unsafe { MAILBOX.set(None) };
         // First, since the callbacks hold the addresses at which the broker has mapped channels.
         drop(self.registration.take());
-        drop(self.callbacks.take());
+        drop((self.callbacks.take(), self.unsent.take()));
     }
 
     #[inline(always)]

@@ -2,8 +2,9 @@
 
 use super::{Mailbox, names};
 use crate::Result;
-use crate::channel::{Inbox, Message, Options, Request};
+use crate::channel::{Channels, Inbox, Message, Options, Request};
 use crate::protocol::{self, Id};
+use crate::reactor::{self, Source};
 use alloc::rc::Rc;
 
 /// Receives the requests of every client that connects to its name, taking the clients in turn.
@@ -60,13 +61,9 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         let mailbox = Mailbox::current().expect("a server is dropped before its mailbox");
-        let unlisten = protocol::Request::Unlisten { listener: self.id };
-        // The name must be free for whoever asks the broker next, on any thread.
-        if mailbox.has_room() {
-            mailbox.post::<()>(&unlisten, drop);
-        } else {
-            _ = protocol::call::<()>(&unlisten);
-        }
+        // The broker closes the channels with the name, and the clients must get the last replies first.
+        Channels::current().flush(reactor::current(), false);
+        mailbox.post_at_once(&protocol::Request::Unlisten { listener: self.id });
         mailbox.names.listeners.borrow_mut().remove(&self.id);
         self.inbox.close();
     }

@@ -36,7 +36,7 @@ impl Grant {
     pub(super) async fn give(&mut self, target: Path) -> Result<()> {
         let mut source = self.source;
         if self.needs_copy {
-            let copy = Slot::new()?;
+            let copy = Slot::private()?;
             match (
                 copy.path().cnode_copy(source, Rights::all()).await,
                 &self.kept,

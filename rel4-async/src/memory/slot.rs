@@ -15,17 +15,22 @@ pub struct Slot(usize);
 impl Slot {
     /// An empty slot.
     pub fn new() -> Result<Self> {
-        Self::for_user(User::Program)
+        Self::for_user(User::Program, false)
     }
 
-    /// An empty slot that may be one of those that the program cannot have.
+    /// An empty slot that counts as the program's, but that no retype of the program's can fill.
+    pub(crate) fn private() -> Result<Self> {
+        Self::for_user(User::Program, true)
+    }
+
+    /// A private slot that may be one of those that the program cannot have.
     pub(crate) fn for_sdk() -> Result<Self> {
-        Self::for_user(User::Sdk)
+        Self::for_user(User::Sdk, true)
     }
 
-    fn for_user(user: User) -> Result<Self> {
+    fn for_user(user: User, is_private: bool) -> Result<Self> {
         let slot = store::take_slots(user, 1)?.first();
-        slots::issue(slot);
+        slots::issue(slot, is_private);
         Ok(Self(slot))
     }
 

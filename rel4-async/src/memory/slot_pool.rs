@@ -89,10 +89,12 @@ pub struct SlotPool {
     high: SlotList,
     /// Those that were given back while another thread's syscall still used them.
     pinned: SlotList,
+    /// Deletes what such a syscall may have put in a slot.
+    empty: fn(usize),
 }
 
 impl SlotPool {
-    pub const fn new(table: &'static [Entry], unused: Range<usize>) -> Self {
+    pub const fn new(table: &'static [Entry], unused: Range<usize>, empty: fn(usize)) -> Self {
         let none = SlotList { first: 0, count: 0 };
         Self {
             table,
@@ -100,6 +102,7 @@ impl SlotPool {
             low: 0,
             high: none,
             pinned: none,
+            empty,
         }
     }
 
@@ -137,11 +140,18 @@ impl SlotPool {
     /// Takes back empty slots.
     pub fn give(&mut self, slots: SlotList) {
         for slot in slots.iter(self.table) {
-            match &self.table[slot] {
-                entry if entry.is_pinned() => self.pinned.push(self.table, slot),
-                entry if entry.is_worn_out() => {}
-                _ if slot < self.unused.start => self.push_low(slot),
-                _ => self.high.push(self.table, slot),
+            let entry = &self.table[slot];
+            if entry.is_pinned() {
+                self.pinned.push(self.table, slot);
+                continue;
+            }
+            if entry.take_may_be_filled() {
+                (self.empty)(slot);
+            }
+            match slot < self.unused.start {
+                _ if entry.is_worn_out() => {}
+                true => self.push_low(slot),
+                false => self.high.push(self.table, slot),
             }
         }
     }
@@ -188,7 +198,7 @@ pub mod tests {
 
     pub fn pool(unused: Range<usize>) -> SlotPool {
         let table = Vec::from_iter((0..unused.end).map(|_| Entry::default()));
-        SlotPool::new(table.leak(), unused)
+        SlotPool::new(table.leak(), unused, drop)
     }
 
     proptest! {

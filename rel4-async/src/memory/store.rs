@@ -24,7 +24,9 @@ fn with<R>(section: impl FnOnce(&mut Tree) -> R) -> R {
 /// # Safety
 /// The slots are empty, the untypeds unused, and nothing else uses either.
 pub unsafe fn set_up(slots: Range<usize>, untypeds: impl Iterator<Item = (usize, usize)>) {
-    let mut tree = Tree::new(SlotPool::new(table(), slots));
+    // SAFETY: the pool empties only slots that have no owner.
+    let empty = |slot| _ = unsafe { clean_up(Label::CNodeDelete, slot) }.trap();
+    let mut tree = Tree::new(SlotPool::new(table(), slots, empty));
     untypeds.for_each(|(slot, bits)| tree.add(slot, bits));
     STORE.with(|store| *store = Some(tree));
 }

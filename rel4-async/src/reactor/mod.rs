@@ -43,6 +43,7 @@ pub struct Reactor {
     /// Whether the loop has more to do after this turn than usual: deferred wakes, or its end.
     needs_attention: Cell<bool>,
     main_is_done: Cell<bool>,
+    blocking_hook: Cell<Option<fn()>>,
 }
 
 #[inline]
@@ -62,9 +63,9 @@ impl Reactor {
     /// the thread is attached to a guest file.
     pub unsafe fn new(notification: usize, backend: Backend, waker: ThreadWaker) -> Self {
         let waker = Arc::new(waker);
-        let for_executor = waker.clone();
+        let (to_wake, to_defer) = (waker.clone(), waker.clone());
         Self {
-            executor: Executor::new(move || for_executor.wake()),
+            executor: Executor::with_deferral(move || to_wake.wake(), move || to_defer.defer()),
             // SAFETY: the caller vouches for the notification.
             receiver: unsafe { Receiver::new(notification, facts::machine().extensions) },
             notification,
@@ -77,6 +78,7 @@ impl Reactor {
             deferred_wakes: RefCell::default(),
             needs_attention: Cell::new(false),
             main_is_done: Cell::new(false),
+            blocking_hook: Cell::new(None),
         }
     }
 
@@ -94,15 +96,31 @@ impl Reactor {
         }
     }
 
-    fn defer_wake(&self, thread: Arc<ThreadWaker>) {
-        self.deferred_wakes.borrow_mut().push(thread);
+    fn defer_wake(&self, thread: &Arc<ThreadWaker>) {
+        let mut deferred = self.deferred_wakes.borrow_mut();
+        if !deferred.iter().any(|other| Arc::ptr_eq(other, thread)) {
+            deferred.push(thread.clone());
+        }
         self.needs_attention.set(true);
         self.executor.end_turn();
     }
 
-    /// Signals the threads that tasks have woken. A task that blocks its thread must call this first.
+    /// Has `hook` called if a task blocks the thread, in place of any earlier hook.
+    pub fn set_blocking_hook(&self, hook: Option<fn()>) {
+        self.blocking_hook.set(hook);
+    }
+
+    /// Does what was left for the loop. A task that blocks its thread must call this first.
     #[inline]
-    pub fn send_deferred_wakes(&self) {
+    pub fn before_blocking(&self) {
+        self.send_deferred_wakes();
+        if let Some(hook) = self.blocking_hook.take() {
+            hook();
+        }
+    }
+
+    #[inline]
+    fn send_deferred_wakes(&self) {
         if self.needs_attention.get() {
             self.send_each_deferred_wake();
         }

@@ -1,5 +1,6 @@
 //! How other threads of the process wake this one.
 
+use crate::base::context;
 use crate::base::thread::{self, Thread};
 use crate::sync::effective;
 use alloc::boxed::Box;
@@ -31,21 +32,24 @@ impl ThreadWaker {
         }
     }
 
-    pub(super) fn wake(self: &Arc<Self>) {
+    /// Leaves the signal until the running poll has returned, if it would preempt the sender, which may
+    /// hold a spin lock that this thread needs. Returns whether it did.
+    pub(super) fn defer(self: &Arc<Self>) -> bool {
         let sender = thread::current();
-        let is_remote = sender.core != self.thread.core;
-        self.was_remote.store(is_remote, Relaxed);
-        match super::try_current() {
-            // The signal would preempt the sender, which may hold a spin lock that this thread needs.
-            // A loan counts: once it ends, the sender may not run again to send what it has deferred.
-            Some(reactor) if !is_remote && self.thread.own_priority() > effective(sender) => {
-                reactor.defer_wake(self.clone());
-            }
-            _ => self.signal(is_remote),
-        }
+        let preempts =
+            sender.core == self.thread.core && effective(&self.thread) > effective(sender);
+        let reactor = super::try_current().filter(|_| preempts && !context().wakes_at_once.get());
+        reactor
+            .inspect(|reactor| reactor.defer_wake(self))
+            .is_some()
+    }
+
+    pub(super) fn wake(&self) {
+        self.signal(thread::current().core != self.thread.core);
     }
 
     pub(super) fn signal(&self, is_remote: bool) {
+        self.was_remote.store(is_remote, Relaxed);
         self.doorbells[usize::from(is_remote)].ring();
     }
 

@@ -137,7 +137,7 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
         }
         // The slots come first, so that no caller is received who cannot be answered.
         let slots = spare.take().map_or_else(Slot::new, Ok);
-        let incoming = match slots.and_then(|capability| Ok((Slot::new()?, capability))) {
+        let incoming = match slots.and_then(|capability| Ok((Slot::private()?, capability))) {
             Ok((caller, capability)) => {
                 let mut message = Message::new();
                 message.receive_capability_in(capability.path());

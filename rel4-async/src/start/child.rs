@@ -35,7 +35,7 @@ async unsafe fn set_up(record: &'static [u8]) -> Result<()> {
     super::set_up_heap().await?;
 
     let settings: Settings = postcard::from_bytes(rest).map_err(|_| Error::Encoding)?;
-    (settings.grants.iter()).for_each(|&(_, slot)| slots::issue(slot));
+    (settings.grants.iter()).for_each(|&(_, slot)| slots::issue(slot, false));
     let process = Process {
         arguments: settings.arguments,
         grants: settings.grants,

@@ -53,12 +53,13 @@ unsafe fn path(cnode: CNode, slot: usize) -> Path {
     unsafe { Path::new(cnode, slot, usize::BITS as u8) }
 }
 
-/// The methods are unsafe unless the slots and untypeds are unused, and no other thread runs.
 impl Boot {
     fn take_slot(&mut self) -> Result<usize> {
         self.empty.next().ok_or(Error::OutOf(Resource::Slots))
     }
 
+    /// # Safety
+    /// Nothing else uses the slots and untypeds, and no other thread runs.
     unsafe fn retype(
         &mut self,
         untyped: usize,
@@ -73,6 +74,9 @@ impl Boot {
     }
 
     /// Makes an object for good, from the smallest untyped that can hold it.
+    ///
+    /// # Safety
+    /// Nothing else uses the slots and untypeds, and no other thread runs.
     unsafe fn make<T: Capability>(&mut self, kind: ObjectType, argument: usize) -> Result<T> {
         let wanted = kind.size_bits(argument);
         let smallest = (0..self.untypeds.len())
@@ -91,6 +95,8 @@ impl Boot {
         }
     }
 
+    /// # Safety
+    /// Nothing else uses the slots and untypeds, and no other thread runs.
     unsafe fn map_table(&mut self, bytes: usize) -> Result<()> {
         for address in (slots::ADDRESS..slots::ADDRESS + bytes).step_by(SPAN) {
             // SAFETY: the objects stay for good, at addresses that are set aside for them.
@@ -108,6 +114,9 @@ impl Boot {
     }
 
     /// Each capability keeps its number, but those of the image stay in the kernel's CNode.
+    ///
+    /// # Safety
+    /// Nothing else uses the slots and untypeds, and no other thread runs.
     unsafe fn move_to_larger_cnode(&mut self, bits: usize, boot_info: &BootInfo) -> Result<()> {
         let (all, guard) = (Rights::all(), cnode_guard(0, usize::BITS as usize - bits));
         // SAFETY: no handle is in use but those of the fixed slots, which name the same objects after

@@ -1,12 +1,13 @@
 //! A bounded channel from any number of senders to one receiver.
 
+use super::waker_cell::wake_at_once;
 use super::{Lock, Permit, Semaphore, WakerCell};
 use crate::base::task::consume_budget;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use core::fmt;
 use core::future::poll_fn;
-use core::task::{Poll, Waker};
+use core::task::Poll;
 
 struct Shared<T> {
     /// A permit for each free place.
@@ -21,7 +22,7 @@ struct State<T> {
     receiver: WakerCell,
 }
 
-/// A channel that holds up to `capacity` values. It takes memory only for those that are in it.
+/// A channel that holds up to `capacity` values. It takes memory only as it fills.
 ///
 /// # Panics
 /// If `capacity` is 0.
@@ -79,7 +80,7 @@ impl<T> Sender<T> {
             state.queue.push_back(value);
             Ok(state.receiver.take())
         })?;
-        waker.into_iter().for_each(Waker::wake);
+        wake_at_once(waker);
         Ok(())
     }
 }
@@ -97,7 +98,7 @@ impl<T> Drop for Sender<T> {
             state.senders -= 1;
             (state.senders == 0).then(|| state.receiver.take())
         });
-        waker.flatten().into_iter().for_each(Waker::wake);
+        wake_at_once(waker.flatten());
     }
 }
 

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::wait_list::{Ticket, WaitList};
+use super::waker_cell::wake_at_once;
 use super::{Loan, Lock, priority};
 use crate::base::context;
 use crate::base::task::consume_budget;
@@ -16,8 +17,9 @@ use core::task::{Poll, Waker};
 
 struct State {
     holder: Option<Arc<Thread>>,
-    waiters: WaitList<Arc<Thread>>,
-    /// The highest priority that has waited since the list was last empty, and its loan to the holder.
+    /// Each with its thread, and the priority that it lends.
+    waiters: WaitList<(Arc<Thread>, u8)>,
+    /// The highest priority among them, and its loan to the holder.
     highest: u8,
     loan: Option<Loan>,
 }
@@ -31,10 +33,15 @@ impl State {
         is_free
     }
 
-    /// Makes the loan agree with `holder` and `highest`. Returns the loan that this replaces.
+    /// Makes the loan agree with the holder and the waiters. Returns the loan that this replaces.
     fn lend(&mut self) -> Option<Loan> {
-        if self.waiters.is_empty() {
-            self.highest = 0;
+        let before = core::mem::take(&mut self.highest);
+        for &(_, priority) in self.waiters.iter() {
+            self.highest = self.highest.max(priority);
+            // Nobody has more, and mostly the first has as much.
+            if priority == before {
+                break;
+            }
         }
         let loan = (self.holder.as_ref()).and_then(|holder| Loan::new(holder, self.highest));
         core::mem::replace(&mut self.loan, loan)
@@ -107,12 +114,14 @@ impl<T: ?Sized> Mutex<T> {
 fn unlock(state: &Lock<State>) {
     let (waker, loan) = state.with(|state| {
         let next = state.waiters.grant();
-        let (holder, waker) = next.map(|(thread, waker)| (thread.clone(), waker)).unzip();
+        let (holder, waker) = next
+            .map(|((thread, _), waker)| (thread.clone(), waker))
+            .unzip();
         state.holder = holder;
         (waker.flatten(), state.lend())
     });
     // The loan ends last, or this thread could be preempted before it has woken the next.
-    waker.into_iter().for_each(Waker::wake);
+    wake_at_once(waker);
     drop(loan);
 }
 
@@ -130,8 +139,13 @@ impl Waiting<'_> {
                 if state.try_lock() {
                     return Poll::Ready(());
                 }
-                self.ticket = state.waiters.join(this_thread().clone());
-                let priority = priority::effective(this_thread());
+                let thread = this_thread();
+                let priority = match &state.holder {
+                    // Or a thread's tasks could keep lending each other what it has inherited.
+                    Some(holder) if Arc::ptr_eq(holder, thread) => thread.own_priority(),
+                    _ => priority::effective(thread),
+                };
+                self.ticket = state.waiters.join((thread.clone(), priority));
                 if priority > state.highest {
                     state.highest = priority;
                     state.lend();
@@ -149,7 +163,7 @@ impl Drop for Waiting<'_> {
         }
         let is_holder = self.state.with(|state| {
             let is_holder = state.waiters.cancel(&mut self.ticket).is_some();
-            if !is_holder && state.waiters.is_empty() {
+            if !is_holder {
                 state.lend();
             }
             is_holder

@@ -2,6 +2,7 @@
 
 use super::Lock;
 use super::wait_list::{Ticket, WaitList};
+use super::waker_cell::wake_at_once;
 use crate::base::task::Draw;
 use core::fmt;
 use core::future::poll_fn;
@@ -68,7 +69,7 @@ impl Notify {
                 None
             }
         });
-        waker.into_iter().for_each(Waker::wake);
+        wake_at_once(waker);
     }
 
     /// Ends every wait that has begun, and none that begins later.
@@ -78,11 +79,11 @@ impl Notify {
             state.broadcasts
         });
         let wake_one = |state: &mut State| {
-            (state.waiters.first()).filter(|waiter| waiter.broadcasts < broadcasts)?;
+            (state.waiters.iter().next()).filter(|waiter| waiter.broadcasts < broadcasts)?;
             state.waiters.grant().map(|(_, waker)| waker)
         };
         while let Some(waker) = self.0.with(wake_one) {
-            waker.into_iter().for_each(Waker::wake);
+            wake_at_once(waker);
         }
     }
 }

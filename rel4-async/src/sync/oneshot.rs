@@ -1,11 +1,12 @@
 //! A channel for one value.
 
+use super::waker_cell::wake_at_once;
 use super::{Lock, WakerCell};
 use crate::base::task::Draw;
 use alloc::sync::Arc;
 use core::fmt;
 use core::pin::Pin;
-use core::task::{Context, Poll, Waker, ready};
+use core::task::{Context, Poll, ready};
 
 struct State<T> {
     value: Option<T>,
@@ -58,7 +59,7 @@ impl<T> Drop for Sender<T> {
             state.is_closed = true;
             state.receiver.take()
         });
-        waker.into_iter().for_each(Waker::wake);
+        wake_at_once(waker);
     }
 }
 

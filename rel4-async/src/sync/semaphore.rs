@@ -2,6 +2,7 @@
 
 use super::Lock;
 use super::wait_list::{Ticket, WaitList};
+use super::waker_cell::wake_at_once;
 use crate::base::task::Draw;
 use core::fmt;
 use core::future::poll_fn;
@@ -57,7 +58,7 @@ impl Semaphore {
                     None
                 }
             });
-            waker.into_iter().for_each(Waker::wake);
+            wake_at_once(waker);
         }
     }
 
@@ -85,7 +86,7 @@ impl Semaphore {
             state.waiters.grant().map(|(_, waker)| waker)
         };
         while let Some(waker) = self.0.with(close_one) {
-            waker.into_iter().for_each(Waker::wake);
+            wake_at_once(waker);
         }
     }
 }

@@ -45,9 +45,10 @@ impl<T> WaitList<T> {
         self.first.is_none()
     }
 
-    /// The data of the waiter whose turn is next.
-    pub fn first(&self) -> Option<&T> {
-        Some(&self.waiters[self.first?].data)
+    /// The data of those who wait, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        core::iter::successors(self.first, |&key| self.waiters[key].next)
+            .map(|key| &self.waiters[key].data)
     }
 
     /// Adds a waiter at the end. It gets its waker from [`poll`](Self::poll).

@@ -1,5 +1,6 @@
 //! The waker of one waiting task.
 
+use crate::base::context;
 use crate::base::task::note_wait;
 use core::cell::Cell;
 use core::task::Waker;
@@ -40,5 +41,15 @@ impl WakerCell {
         if let Some(waker) = self.take() {
             waker.wake();
         }
+    }
+}
+
+/// Wakes a task, and signals its thread even if that preempts this one. Left for later, the signal
+/// would wait for whichever thread runs in this one's place.
+pub fn wake_at_once(waker: Option<Waker>) {
+    if let Some(waker) = waker {
+        let before = context().wakes_at_once.replace(true);
+        waker.wake();
+        context().wakes_at_once.set(before);
     }
 }

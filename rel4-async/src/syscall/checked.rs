@@ -5,7 +5,8 @@ use crate::base::slots::{self, Filling, Handle, Key, Pinned};
 use crate::{Error, Result};
 use rel4_sys::boot_info::slot;
 use rel4_sys::error::KernelError;
-use rel4_sys::object::{CapKind, RETYPE_FAN_OUT};
+use rel4_sys::label::Label;
+use rel4_sys::object::{CapKind, MAX_UNTYPED_BITS, ObjectType, RETYPE_FAN_OUT};
 use rel4_sys::trap;
 
 /// The most handles in one invocation.
@@ -109,17 +110,17 @@ impl<const CAPS: usize, const WORDS: usize, const KEYS: usize, P: Prepare>
     }
 }
 
-/// The slots that an invocation puts capabilities in. Their typed handles become stale.
+/// The step before an invocation that fills one slot. If that is a slot of this process's CSpace, it
+/// must be empty, and its typed handles become stale.
 #[derive(Clone, Copy)]
-pub enum Fill {
-    /// A slot of this process's CSpace, which must be empty. Nothing, if the handle is unchecked.
-    Slot(Handle),
-    /// The slots of `cnode` that a retype fills.
-    Range {
-        cnode: Handle,
-        first: usize,
-        count: usize,
-    },
+pub struct Fill(pub Handle);
+
+impl Fill {
+    pub fn begin(self) -> Result<Filling> {
+        let mut filling = Filling::default();
+        add_empty(&mut filling, self.0)?;
+        Ok(filling)
+    }
 }
 
 impl Prepare for Fill {
@@ -130,33 +131,56 @@ impl Prepare for Fill {
     }
 }
 
-impl Fill {
-    pub fn begin(self) -> Result<Filling> {
+/// The same before a retype, which names its slots by their numbers in `cnode`.
+#[derive(Clone, Copy)]
+pub struct FillRange {
+    pub cnode: Handle,
+    pub first: usize,
+    pub count: usize,
+}
+
+impl Prepare for FillRange {
+    const FILLS: bool = true;
+
+    fn prepare(self, untyped: usize, _: &[usize], _: &[usize]) -> Result<Filling> {
         let mut filling = Filling::default();
-        match self {
-            Self::Slot(slot) => add_empty(&mut filling, slot)?,
-            // The kernel refuses it.
-            Self::Range { count, .. } if count > RETYPE_FAN_OUT => {}
-            Self::Range {
-                cnode,
-                first,
-                count,
-            } => {
-                for slot in (first..).take(count.min(usize::MAX - first)) {
-                    match Key::of_path(slot).map(|key| Handle::new(slot, key)) {
-                        Some(slot) if cnode.cptr() == slot::CNODE => add_empty(&mut filling, slot)?,
-                        None if cnode.cptr() == slot::CNODE => return Err(not_owned(slot)),
-                        // Any other CNode that the program did not make may be a copy of its own.
-                        Some(own) if !cnode.key().is_original() && !own.key().is_original() => {
-                            retire_handles_if_empty(own)?;
-                        }
-                        _ => {}
-                    }
-                }
+        // The kernel refuses a larger count.
+        if self.count <= RETYPE_FAN_OUT && may_be_own_cspace(self.cnode, untyped) {
+            for slot in self.first..self.first.saturating_add(self.count) {
+                let key = Key::of_program_path(slot).ok_or_else(|| not_owned(slot))?;
+                add_empty(&mut filling, Handle::new(slot, key))?;
             }
         }
         Ok(filling)
     }
+}
+
+/// A CNode capability that the program did not make may be a copy of its own. No syscall says so, but
+/// a copy would have the same fixed slots filled, and a retype's error tells which those are.
+#[allow(unsafe_code)]
+fn may_be_own_cspace(cnode: Handle, untyped: usize) -> bool {
+    let agrees = |slot| {
+        let words = [
+            ObjectType::Untyped as usize,
+            MAX_UNTYPED_BITS,
+            0,
+            0,
+            slot,
+            1,
+        ];
+        // SAFETY: the caller has pinned both handles, and no program has an untyped of this size.
+        let probe =
+            unsafe { Invocation::new(untyped, Label::UntypedRetype, [cnode.cptr()], words) };
+        match probe.trap() {
+            Err(Error::Kernel(KernelError::DeleteFirst)) => kind_of(slot) != CapKind::Null,
+            Err(Error::Kernel(KernelError::NotEnoughMemory { .. })) => {
+                kind_of(slot) == CapKind::Null
+            }
+            _ => false,
+        }
+    };
+    cnode.cptr() == slot::CNODE
+        || (!cnode.key().is_original() && (slot::TCB..slot::FIRST_DYNAMIC).all(agrees))
 }
 
 fn add_empty(filling: &mut Filling, slot: Handle) -> Result<()> {
@@ -166,15 +190,6 @@ fn add_empty(filling: &mut Filling, slot: Handle) -> Result<()> {
         if kind_of(slot.cptr()) != CapKind::Null {
             return Err(KernelError::DeleteFirst.into());
         }
-        slots::retire_unused_handles(slot.cptr())?;
-    }
-    Ok(())
-}
-
-fn retire_handles_if_empty(slot: Handle) -> Result<()> {
-    let mut filling = Filling::default();
-    if filling.add(slot.key())? && kind_of(slot.cptr()) == CapKind::Null {
-        reclaim();
         slots::retire_unused_handles(slot.cptr())?;
     }
     Ok(())

@@ -9,7 +9,7 @@ pub(crate) mod queue;
 mod single;
 
 pub(crate) use batch::Batch;
-pub(crate) use checked::{Checked, Fill, Prepare, kind_of};
+pub(crate) use checked::{Checked, Fill, FillRange, Prepare, kind_of};
 pub(crate) use invocation::{Invocation, Release};
 pub(crate) use queue::Queue;
 pub(crate) use single::Single;
@@ -84,7 +84,7 @@ pub(crate) fn drain() {
 pub(crate) fn before_blocking() {
     if let Some(reactor) = reactor::try_current() {
         drain();
-        reactor.send_deferred_wakes();
+        reactor.before_blocking();
     }
 }
 

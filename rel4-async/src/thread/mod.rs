@@ -167,6 +167,6 @@ pub fn backend() -> Backend {
 
 /// `seL4_Yield`: lets the other threads of this core and priority run.
 pub fn yield_now() {
-    reactor::try_current().inspect(|reactor| reactor.send_deferred_wakes());
+    reactor::try_current().inspect(|reactor| reactor.before_blocking());
     rel4_sys::trap::yield_thread();
 }

@@ -68,7 +68,7 @@ fn with_pool<R>(key: Key, section: impl FnOnce(&mut Pool) -> R) -> R {
     POOLS.with(|pools| section(pools.entry(key).or_default()))
 }
 
-/// Runs blocking code on a helper thread with the caller's core and priority, while the caller's
+/// Runs blocking code on a helper thread with the core and priority that the caller's was started with, while the caller's
 /// tasks go on.
 ///
 /// Up to 64 jobs of one core and priority run at once, or fewer if their stacks would take over half
@@ -96,12 +96,19 @@ pub async fn run_on_helper<T: Send + 'static>(
     // A job that is refused comes back, to be dropped outside the lock.
     let submitted = with_pool(key, |pool| pool.submit(key, job));
     budget_failure(submitted.map_err(|(error, _)| error)).await?;
+    start_reaper(key);
+    let output = result.await.expect("a helper ends only between jobs");
+    // The thread that had the reaper may have ended meanwhile.
+    start_reaper(key);
+    Ok(output)
+}
+
+fn start_reaper(key: Key) {
     if let Some(executor) = Rel4::current()
         && !with_pool(key, |pool| core::mem::replace(&mut pool.has_reaper, true))
     {
         executor.spawn(Priority::HIGHEST, Reaper(key).run());
     }
-    Ok(result.await.expect("a helper ends only between jobs"))
 }
 
 impl Pool {
@@ -168,7 +175,8 @@ fn serve(key: Key, helper: &Arc<Helper>) {
         });
         match job {
             Some(job) => deliver = Some(job()),
-            None => return,
+            // Nobody may be left to wait for the helpers that have ended before this one.
+            None => return super::native::free_ended(),
         }
     }
 }

@@ -69,7 +69,7 @@ impl<T: Send + 'static> Listener<T> {
     }
 }
 
-fn nap(deadline: u64) -> Sleep {
+fn sleep_until(deadline: u64) -> Sleep {
     Sleep {
         signal: None,
         requests: SleepFlags::empty(),
@@ -149,7 +149,7 @@ async fn a_receiver_that_is_off_its_core_is_woken(env: Env) -> Result<()> {
     static WOKEN: AtomicBool = AtomicBool::new(false);
     let doze = |receiver: &Receiver| {
         while receiver.take() != VECTOR.bit() {
-            receiver.sleep(nap(NO_DEADLINE));
+            receiver.sleep(sleep_until(NO_DEADLINE));
         }
         WOKEN.store(true, SeqCst);
     };
@@ -184,7 +184,7 @@ async fn a_deadline_wakes_a_receiver_that_is_off_its_core(env: Env) -> Result<()
     let doze = |receiver: &Receiver| {
         let deadline = trap::ticks() + 100_000;
         while trap::ticks() < deadline {
-            receiver.sleep(nap(deadline));
+            receiver.sleep(sleep_until(deadline));
         }
         WOKEN.store(true, SeqCst);
         receiver.take()
