@@ -122,5 +122,6 @@ pub fn boxed<F>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
 
 /// The stack that a thread needs beyond its own, to make a future of `bytes` with [`boxed`].
 pub const fn stack_for_future(bytes: usize) -> usize {
-    if bytes > 16 << 10 { 3 * bytes } else { 0 }
+    let copies = if cfg!(debug_assertions) { 6 } else { 3 };
+    if bytes > 16 << 10 { copies * bytes } else { 0 }
 }

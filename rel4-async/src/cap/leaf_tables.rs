@@ -99,7 +99,11 @@ fn decide(frame: usize, vspace: usize, address: usize) {
             return;
         };
         // Another capability may name this address space too, so it counts as a use.
-        let is_large = address == span && vspace == OWN_VSPACE.cptr() && is_large(frame);
+        let is_large = vspace == OWN_VSPACE.cptr() && is_large(frame);
+        // The kernel will refuse it.
+        if !address.is_multiple_of(if is_large { SPAN } else { PAGE_SIZE }) {
+            return;
+        }
         // SAFETY: nothing has been mapped under an unused table.
         let removed = is_large && unsafe { table.page_table_unmap_blocking() }.is_ok();
         let leaf = if removed {

@@ -42,7 +42,9 @@ impl Grant {
                 &self.kept,
             ) {
                 (Ok(()), _) => self.kept = Some(Arc::new(copy)),
-                (Err(Error::Stale), Some(kept)) => source = kept.path(),
+                (Err(Error::Stale), Some(kept)) if kept.kind() != CapKind::Null => {
+                    source = kept.path()
+                }
                 (Err(error), _) => return Err(error),
             }
         }

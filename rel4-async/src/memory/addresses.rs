@@ -102,6 +102,10 @@ impl Region {
     pub fn start(&self) -> usize {
         self.start
     }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
 }
 
 impl Drop for Region {

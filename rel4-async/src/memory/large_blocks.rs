@@ -1,9 +1,9 @@
 //! Large blocks of the heap, each in pages of its own.
 //!
-//! A block grows by moving its frames to larger addresses, so it never needs room for two copies. Its
-//! owner record lies in its own pages, right after the bytes that were asked for.
+//! A block grows by adding frames, so it never needs memory for two copies. When its addresses run
+//! out, its frames move to twice as many. Its owner record lies in its own pages, right after the bytes that were asked for.
 
-use super::{Frames, PAGE_SIZE, Region};
+use super::{Frames, PAGE_SIZE, Region, store};
 use crate::Result;
 use crate::cap::OWN_VSPACE;
 use crate::sync::Lock;
@@ -49,23 +49,27 @@ impl Block {
 
     /// On an error the block is as it was.
     async fn grow(&mut self, pages: usize) -> Result<()> {
-        let region = Region::new(pages * PAGE_SIZE, 0).await?;
-        let more = Frames::scattered(pages - self.frames.len()).await?;
-        let (before, start) = (self.frames.len(), region.start());
-        // SAFETY: the new frames are not mapped, and the allocator's caller has no reference into the
-        // old ones during a `realloc`.
-        unsafe {
-            more.map(OWN_VSPACE, start + before * PAGE_SIZE).await?;
-            self.frames.reserve_for(&more)?;
-            let moved = self
-                .frames
-                .unmap()
-                .await
-                .and(self.frames.map(OWN_VSPACE, start).await);
+        // Or a request that cannot be met would leave page tables behind.
+        store::check_frames(pages - self.frames.len())?;
+        let larger = match pages * PAGE_SIZE > self.region.len() {
+            true => Some(Region::new(pages.saturating_mul(2 * PAGE_SIZE), 0).await?),
+            false => None,
+        };
+        let before = self.frames.len();
+        let more = Frames::scattered(pages - before).await?;
+        let start = larger.as_ref().unwrap_or(&self.region).start();
+        // SAFETY: the new frames are not mapped.
+        unsafe { more.map(OWN_VSPACE, start + before * PAGE_SIZE) }.await?;
+        self.frames.reserve_for(&more)?;
+        if let Some(larger) = larger {
+            // SAFETY: the allocator's caller has no reference into the block during a `realloc`.
+            let moved = unsafe {
+                (self.frames.unmap().await).and(self.frames.map(OWN_VSPACE, start).await)
+            };
             moved.expect("nothing is mapped at the SDK's free addresses");
+            self.region = larger;
         }
         self.frames.append(more);
-        self.region = region;
         Ok(())
     }
 }

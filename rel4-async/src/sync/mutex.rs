@@ -7,12 +7,15 @@ use super::{Loan, Lock, priority};
 use crate::base::context;
 use crate::base::task::consume_budget;
 use crate::base::thread::Thread;
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::cell::UnsafeCell;
 use core::fmt;
 use core::future::poll_fn;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
+use core::ptr;
 use core::task::{Poll, Waker};
 
 struct State {
@@ -21,7 +24,42 @@ struct State {
     waiters: WaitList<(Arc<Thread>, u8)>,
     /// The highest priority among them, and its loan to the holder.
     highest: u8,
+    loan: Option<PassedOn>,
+}
+
+/// The tasks that wait for any mutex, by the addresses of their thread and of their wait.
+static WAITS: Lock<BTreeMap<(usize, usize), Waker>> = Lock::new(BTreeMap::new());
+
+/// A loan that the thread passes on to the holders of the mutexes that it waits for itself. Its
+/// waiting tasks do that when they are polled, so they are woken as the loan begins and ends.
+struct PassedOn {
     loan: Option<Loan>,
+    thread: usize,
+}
+
+impl PassedOn {
+    fn new(thread: &Arc<Thread>, priority: u8) -> Option<Self> {
+        let loan = Self {
+            loan: Some(Loan::new(thread, priority)?),
+            thread: Arc::as_ptr(thread).addr(),
+        };
+        loan.wake_waits();
+        Some(loan)
+    }
+
+    fn wake_waits(&self) {
+        let its = (self.thread, 0)..=(self.thread, usize::MAX);
+        let wakers: Vec<_> =
+            WAITS.with(|waits| waits.range(its).map(|(_, task)| task.clone()).collect());
+        wakers.into_iter().map(Some).for_each(wake_at_once);
+    }
+}
+
+impl Drop for PassedOn {
+    fn drop(&mut self) {
+        self.loan = None;
+        self.wake_waits();
+    }
 }
 
 impl State {
@@ -34,7 +72,7 @@ impl State {
     }
 
     /// Makes the loan agree with the holder and the waiters. Returns the loan that this replaces.
-    fn lend(&mut self) -> Option<Loan> {
+    fn lend(&mut self) -> Option<PassedOn> {
         let before = core::mem::take(&mut self.highest);
         for &(_, priority) in self.waiters.iter() {
             self.highest = self.highest.max(priority);
@@ -43,7 +81,7 @@ impl State {
                 break;
             }
         }
-        let loan = (self.holder.as_ref()).and_then(|holder| Loan::new(holder, self.highest));
+        let loan = (self.holder.as_ref()).and_then(|holder| PassedOn::new(holder, self.highest));
         core::mem::replace(&mut self.loan, loan)
     }
 }
@@ -54,8 +92,8 @@ fn this_thread() -> &'static Arc<Thread> {
 
 /// Gives one task at a time access to a value.
 ///
-/// While a task of a higher-priority thread waits, the holder's thread runs at that priority. A
-/// holder that is itself waiting for another mutex passes on only the priority that it had then.
+/// While a task of a higher-priority thread waits, the holder's thread runs at that priority. If
+/// that thread waits for another mutex, so does that one's holder.
 pub struct Mutex<T: ?Sized> {
     state: Lock<State>,
     value: UnsafeCell<T>,
@@ -94,6 +132,7 @@ impl<T: ?Sized> Mutex<T> {
         let mut waiting = Waiting {
             state: &self.state,
             ticket: Ticket::default(),
+            wait: None,
             _not_send: PhantomData,
         };
         poll_fn(|task| waiting.poll(task.waker())).await;
@@ -128,26 +167,38 @@ fn unlock(state: &Lock<State>) {
 struct Waiting<'a> {
     state: &'a Lock<State>,
     ticket: Ticket,
+    /// Its key in `WAITS`.
+    wait: Option<(usize, usize)>,
     /// The list has this thread as the one to lend to.
     _not_send: PhantomData<*const ()>,
 }
 
 impl Waiting<'_> {
     fn poll(&mut self, task: &Waker) -> Poll<()> {
+        let thread = this_thread();
+        if !self.ticket.is_waiting() && self.state.with(State::try_lock) {
+            return Poll::Ready(());
+        }
+        // Before the priority is read, so that no later loan is missed. The future of `lock` is pinned.
+        let key = (Arc::as_ptr(thread).addr(), ptr::from_ref(self).addr());
+        self.wait = Some(key);
+        drop(WAITS.with(|waits| waits.insert(key, task.clone())));
         self.state.with(|state| {
             if !self.ticket.is_waiting() {
                 if state.try_lock() {
                     return Poll::Ready(());
                 }
-                let thread = this_thread();
-                let priority = match &state.holder {
-                    // Or a thread's tasks could keep lending each other what it has inherited.
-                    Some(holder) if Arc::ptr_eq(holder, thread) => thread.own_priority(),
-                    _ => priority::effective(thread),
-                };
-                self.ticket = state.waiters.join((thread.clone(), priority));
-                if priority > state.highest {
-                    state.highest = priority;
+                self.ticket = state.waiters.join((thread.clone(), 0));
+            }
+            let priority = match &state.holder {
+                // Or a thread's tasks could keep lending each other what it has inherited.
+                Some(holder) if Arc::ptr_eq(holder, thread) => thread.own_priority(),
+                _ => priority::effective(thread),
+            };
+            if let Some((_, lent)) = state.waiters.get_mut(&self.ticket) {
+                let before = core::mem::replace(lent, priority);
+                if priority > state.highest || (before == state.highest && priority < before) {
+                    state.highest = state.highest.max(priority);
                     state.lend();
                 }
             }
@@ -158,6 +209,7 @@ impl Waiting<'_> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
+        drop((self.wait).map(|key| WAITS.with(|waits| waits.remove(&key))));
         if !self.ticket.is_waiting() {
             return;
         }

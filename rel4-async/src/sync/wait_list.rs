@@ -84,6 +84,12 @@ impl<T> WaitList<T> {
         Poll::Ready(self.waiters.remove(key).data)
     }
 
+    /// The data of a waiter whose turn has not come.
+    pub fn get_mut(&mut self, ticket: &Ticket) -> Option<&mut T> {
+        let waiter = &mut self.waiters[ticket.0?];
+        (!waiter.is_granted).then_some(&mut waiter.data)
+    }
+
     /// Gives the first waiter its turn. Returns its data, and its waker if it has been polled.
     #[inline]
     pub fn grant(&mut self) -> Option<(&mut T, Option<Waker>)> {
