@@ -5,10 +5,17 @@ use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use futures_util::future::{join, try_join_all};
-use rel4::cap::{Capability, Notification};
+use rel4::cap::{Capability, Notification, Tcb};
+use rel4::sync::oneshot;
 use rel4::{Error, Result, memory, thread};
 
 const MOST_HELPERS: usize = 64;
+
+async fn until_ended(helpers: Vec<Tcb>) {
+    for helper in helpers {
+        until(|| helper.tcb_read_registers_blocking(false).err() == Some(Error::Stale)).await;
+    }
+}
 
 #[rel4::test]
 async fn jobs_queue_for_a_bounded_number_of_helpers_which_then_end() -> Result<()> {
@@ -38,13 +45,43 @@ async fn jobs_queue_for_a_bounded_number_of_helpers_which_then_end() -> Result<(
         MOST_HELPERS
     );
 
-    for helper in helpers {
-        until(|| helper.tcb_read_registers_blocking(false).err() == Some(Error::Stale)).await;
-    }
+    until_ended(helpers).await;
     // The stacks took 16 MiB. What the heap has grown by stays.
     until(|| memory::usage().free_memory + (1 << 20) >= free).await;
     assert_eq!(rel4::spawn_blocking(|| 7).await, Ok(7));
     Ok(())
+}
+
+#[rel4::test]
+async fn idle_helpers_end_after_the_pools_first_user_has() -> Result<()> {
+    const JOBS: usize = 4;
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    // No other test uses the pool of this priority.
+    let user = || thread::Builder::new().priority(127);
+    let baton = memory::allocate::<Notification>().await?;
+    let (signal, (used, first_use)) = (*baton, oneshot::channel());
+    let first = user().spawn(async move || {
+        _ = used.send(rel4::spawn_blocking(|| ()).await);
+        until(|| STARTED.load(SeqCst) == JOBS).await;
+    });
+    let first = first.await?;
+    first_use.await??;
+
+    let job = move || {
+        STARTED.fetch_add(1, SeqCst);
+        signal.wait_blocking();
+        signal.signal();
+        thread::tcb()
+    };
+    let second = user().spawn(async move || {
+        let jobs = (0..JOBS).map(|_| rel4::spawn_blocking(job));
+        until_ended(try_join_all(jobs).await?).await;
+        Ok(())
+    });
+    let second = second.await?;
+    first.await;
+    baton.signal();
+    second.await
 }
 
 #[rel4::test]

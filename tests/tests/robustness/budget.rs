@@ -2,7 +2,10 @@
 
 use crate::support::{peer, until};
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::cell::Cell;
+use core::pin::pin;
+use futures_util::future::{Either, select, select_all};
 use futures_util::stream::{self, StreamExt};
 use rel4::cap::{Endpoint, Frame, Rights};
 use rel4::device::Mmio;
@@ -203,4 +206,31 @@ async fn many_at_once_in_one_task() -> Result<()> {
     let mut operations = operations.buffer_unordered(16);
     each_gives_way!(operations.next().await);
     Ok(())
+}
+
+/// The loop is polled first, and uses up the budget each time.
+#[rel4::test]
+async fn a_receive_beside_an_endless_loop_in_one_task() {
+    let (mutex, (sender, mut receiver)) = (Mutex::new(()), mpsc::channel(1));
+    sender.try_send(7).unwrap();
+    let endless = pin!(async {
+        loop {
+            drop(mutex.lock().await);
+        }
+    });
+    let receive = pin!(receiver.recv());
+    assert!(matches!(
+        select(endless, receive).await,
+        Either::Right((Some(7), _))
+    ));
+}
+
+#[rel4::test]
+async fn a_receive_behind_more_idle_ones_than_the_budget() {
+    let (_idle, mut receivers): (Vec<_>, Vec<_>) = (0..200).map(|_| oneshot::channel()).unzip();
+    let (sender, last) = oneshot::channel();
+    receivers.push(last);
+    sender.send(7).unwrap();
+    let (value, index, _) = select_all(receivers).await;
+    assert_eq!((value.ok(), index), (Some(7), 200));
 }

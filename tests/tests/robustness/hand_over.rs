@@ -1,10 +1,12 @@
 //! Waking a higher-priority thread of the same core, which at once wants the waker's lock.
 
-use crate::support::above;
+use crate::support::{above, pause, until};
 use alloc::sync::Arc;
 use core::future::poll_fn;
+use core::hint::spin_loop;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::task::{Context, Poll, Waker};
-use rel4::sync::mpsc;
+use rel4::sync::{Mutex, mpsc};
 use rel4::{Result, task, thread};
 
 const ROUNDS: usize = 100;
@@ -141,5 +143,106 @@ async fn a_task_calls_a_waker_while_it_holds_a_spin_lock() -> Result<()> {
         task::yield_now().await;
     }
     waiter.await;
+    Ok(())
+}
+
+/// A thread of the tests' core that runs only while a test waits.
+fn below() -> thread::Builder {
+    thread::Builder::new().priority(50)
+}
+
+/// A flag for one waiter, whose plain `Waker` is called under a spin lock.
+struct Gate(spin::Mutex<(bool, Option<Waker>)>);
+
+impl Gate {
+    const fn new() -> Self {
+        Self(spin::Mutex::new((false, None)))
+    }
+
+    async fn wait(&self) {
+        poll_fn(|task| {
+            let (is_open, waker) = &mut *self.0.lock();
+            *waker = Some(task.waker().clone());
+            if *is_open {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+    }
+
+    fn has_waiter(&self) -> bool {
+        self.0.try_lock().is_some_and(|state| state.1.is_some())
+    }
+
+    fn open(&self) {
+        let (is_open, waker) = &mut *self.0.lock();
+        *is_open = true;
+        waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+#[rel4::test]
+async fn a_waker_under_a_spin_lock_for_a_thread_whose_priority_is_lent() -> Result<()> {
+    static GATE: Gate = Gate::new();
+    static MUTEX: Mutex<()> = Mutex::new(());
+    let hold = async || {
+        let _guard = MUTEX.lock().await;
+        GATE.wait().await;
+    };
+    let holder = below().spawn(hold).await?;
+    until(|| GATE.has_waiter()).await;
+    let lender = above().spawn(async || drop(MUTEX.lock().await)).await?;
+    pause().await;
+    GATE.open();
+    holder.await;
+    lender.await;
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_deferred_wake_does_not_suppress_another_threads_wake() -> Result<()> {
+    static GATES: [Gate; 2] = [const { Gate::new() }; _];
+    static IS_DEFERRED: AtomicBool = AtomicBool::new(false);
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    let wait = async || {
+        let first = rel4::spawn(GATES[0].wait());
+        GATES[1].wait().await;
+        first.await.unwrap();
+    };
+    let high = above().spawn(wait).await?;
+    until(|| GATES.iter().all(Gate::has_waiter)).await;
+    let wake_and_spin = async || {
+        GATES[0].open();
+        IS_DEFERRED.store(true, SeqCst);
+        while !IS_OVER.load(SeqCst) {
+            spin_loop();
+        }
+    };
+    let low = below().spawn(wake_and_spin).await?;
+    until(|| IS_DEFERRED.load(SeqCst)).await;
+    GATES[1].open();
+    high.await;
+    IS_OVER.store(true, SeqCst);
+    low.await;
+    Ok(())
+}
+
+#[rel4::test]
+async fn our_channel_from_a_task_that_never_yields() -> Result<()> {
+    static IS_RECEIVED: AtomicBool = AtomicBool::new(false);
+    let (sender, mut receiver) = mpsc::channel(1);
+    let receive = async move || {
+        assert_eq!(receiver.recv().await, Some(7));
+        IS_RECEIVED.store(true, SeqCst);
+    };
+    let receiver = above().spawn(receive).await?;
+    pause().await;
+    sender.try_send(7).unwrap();
+    while !IS_RECEIVED.load(SeqCst) {
+        spin_loop();
+    }
+    receiver.await;
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! A low thread has what a high one needs, while a middle one spins. All are on one core.
 
+use crate::support::{above, until};
 use alloc::sync::Arc;
 use core::future::poll_fn;
 use core::hint::{black_box, spin_loop};
 use core::pin::Pin;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use rel4::cap::Notification;
 use rel4::ipc::{Client, Server};
 use rel4::memory::{self, Owned, Slot};
@@ -161,6 +163,31 @@ async fn a_waiter_that_gives_up_takes_its_priority_back() -> Result<()> {
     invert(LOW, hold, need).await
 }
 
+/// If the low thread kept the high one's priority, the test's own thread would never run again.
+#[rel4::test]
+async fn tasks_that_keep_contending_do_not_keep_a_lent_priority() -> Result<()> {
+    static MUTEX: Mutex<()> = Mutex::new(());
+    static IS_CONTENDED: AtomicBool = AtomicBool::new(false);
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    let contend = async || {
+        while !IS_OVER.load(SeqCst) {
+            let _guard = MUTEX.lock().await;
+            rel4::task::yield_now().await;
+            IS_CONTENDED.store(true, SeqCst);
+        }
+    };
+    let tasks = move || join_all((0..3).map(move |_| rel4::spawn(contend())));
+    let low = at(LOW).spawn(async move || drop(tasks().await)).await?;
+    until(|| IS_CONTENDED.load(SeqCst)).await;
+    above()
+        .spawn(async || drop(MUTEX.lock().await))
+        .await?
+        .await;
+    IS_OVER.store(true, SeqCst);
+    low.await;
+    Ok(())
+}
+
 /// A low thread repeats `busy`, and a timer has a high one interrupt it anywhere to run `need`. A
 /// middle one spins for as long as that takes.
 async fn preempt(
@@ -283,5 +310,44 @@ async fn joining_a_low_thread() -> Result<()> {
     IS_JOINED.store(true, SeqCst);
     middle.start.signal();
     middle.join().await;
+    Ok(())
+}
+
+/// The second holder began to wait for the first before any priority was lent.
+#[rel4::test]
+async fn a_loan_passes_along_a_chain_of_mutexes() -> Result<()> {
+    static MUTEXES: [Mutex<()>; 2] = [const { Mutex::new(()) }; _];
+    static STEPS: [AtomicBool; 4] = [const { AtomicBool::new(false) }; _];
+    let ([inner, outer], [has_inner, has_outer, may_unlock, is_done]) = (&MUTEXES, &STEPS);
+
+    let first = at(LOW).spawn(async || {
+        let _guard = inner.lock().await;
+        has_inner.store(true, SeqCst);
+        until(|| may_unlock.load(SeqCst)).await;
+    });
+    let first = first.await?;
+    until(|| has_inner.load(SeqCst)).await;
+    let second = at(LOW + 1).spawn(async || {
+        let _guard = outer.lock().await;
+        let mut lock = core::pin::pin!(inner.lock());
+        assert!(lock.as_mut().now_or_never().is_none());
+        has_outer.store(true, SeqCst);
+        drop(lock.await);
+    });
+    let second = second.await?;
+    until(|| has_outer.load(SeqCst)).await;
+    // Lets the second holder go to sleep.
+    sleep(Duration::from_millis(5)).await;
+    let middle = at(MIDDLE).spawn_blocking(|| {
+        may_unlock.store(true, SeqCst);
+        while !is_done.load(SeqCst) {
+            spin_loop();
+        }
+    });
+    let middle = middle.await?;
+    until(|| may_unlock.load(SeqCst)).await;
+    drop(outer.lock().await);
+    is_done.store(true, SeqCst);
+    join_all([first, second, middle]).await;
     Ok(())
 }

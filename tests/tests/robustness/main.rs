@@ -10,6 +10,7 @@ mod blocking_pool;
 mod budget;
 mod busy_broker;
 mod cancellation;
+mod closing;
 mod hand_over;
 mod inversion;
 mod large_futures;

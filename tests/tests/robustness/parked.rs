@@ -1,10 +1,11 @@
 //! A thread with many channels stops watching the idle ones. They must still deliver.
 
 use crate::support::{other_core, until};
+use alloc::vec::Vec;
 use futures_util::future::{join, select, try_join_all};
 use rel4::ipc::{Client, Message, Options, Server};
-use rel4::sync::oneshot;
-use rel4::time::{Duration, sleep};
+use rel4::sync::{mpsc, oneshot};
+use rel4::time::{Duration, sleep, timeout};
 use rel4::{Error, Result, task, thread};
 
 /// More than the vectors for parked channels, so that some share one.
@@ -109,4 +110,48 @@ async fn to_a_server_that_never_sleeps() -> Result<()> {
 #[rel4::test]
 async fn to_a_client_that_never_sleeps() -> Result<()> {
     exchange(false, true).await
+}
+
+/// Keeps the buffers of two requests, and drops one for each order, once the client has gone to sleep.
+async fn keep_buffers(mut orders: mpsc::Receiver<()>) -> Result<()> {
+    let server = Server::listen_with("keeper", Options::new().capacity(2).buffer_bytes(4096))?;
+    let (mut kept, mut message) = (Vec::new(), Message::new());
+    for _ in 0..2 {
+        let request = server.recv(&mut message).await;
+        kept.push(message.buffer.take());
+        request.reply(&mut message)?;
+    }
+    while orders.recv().await.is_some() {
+        idle().await;
+        kept.pop();
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_wait_for_a_buffer_after_one_that_timed_out() -> Result<()> {
+    let (order, orders) = mpsc::channel(1);
+    let server = thread::Builder::new()
+        .spawn(move || keep_buffers(orders))
+        .await?;
+    let clients = try_join_all((0..6).map(|_| Client::connect("keeper"))).await?;
+    let client = &clients[0];
+    for _ in 0..2 {
+        let mut message = Message::new();
+        message.buffer = Some(client.buffer(2048).await?);
+        client.call(&mut message).await?;
+    }
+    let waited = timeout(Duration::from_millis(2), client.buffer(4096)).await;
+    assert_eq!(waited.err(), Some(Error::TimedOut));
+
+    // The first half comes back while the channel is parked, and the second during the next wait.
+    idle().await;
+    order.send(()).await.unwrap();
+    for _ in 0..3 {
+        idle().await;
+    }
+    order.send(()).await.unwrap();
+    client.buffer(4096).await?;
+    drop(order);
+    server.await
 }

@@ -27,6 +27,8 @@ async fn crowd(hogs: usize, buffer_bytes: usize) -> Result<()> {
         assert_eq!(thread::Builder::new().spawn(async || 7).await?.await, 7);
     }
     succeeds(peer("call").uses("echo").memory(2 << 20)).await?;
+    let large = peer("large-channel").serves("own").uses("own");
+    succeeds(large.memory(2 << 20)).await?;
 
     for child in &mut children {
         child.kill().await;

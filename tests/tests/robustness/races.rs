@@ -3,6 +3,7 @@
 
 use crate::support::{INVALID_CAPABILITY, above, other_core};
 use alloc::vec::Vec;
+use futures_util::future::try_join_all;
 use rel4::cap::{CapKind, Capability, Endpoint, Frame, Rights};
 use rel4::memory::{self, Slot, allocate};
 use rel4::sel4::Message;
@@ -40,6 +41,34 @@ async fn a_freed_slot_waits_for_the_thread_that_is_blocked_on_it() -> Result<()>
     assert!(!is_handed_out(cptr)?);
     unblock(*endpoint, sender).await;
     assert!(is_handed_out(cptr)?);
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_slot_that_is_dropped_under_a_receiver_comes_back_empty() -> Result<()> {
+    let (endpoint, frame) = (allocate::<Endpoint>().await?, allocate::<Frame>().await?);
+    let slot = Slot::new()?;
+    let (from, cptr, path) = (*endpoint, slot.cptr(), slot.path());
+    let receive = move || {
+        let mut message = Message::new();
+        message.receive_capability_in(path);
+        from.recv_blocking(&mut message);
+    };
+    let receiver = above().spawn_blocking(receive).await?;
+    drop(slot);
+    // The delete must come before the capability.
+    memory::usage();
+    let mut message = Message::new();
+    message.attach_capability(*frame);
+    endpoint.send_blocking(&message);
+    receiver.await;
+
+    memory::usage();
+    let slots = Result::<Vec<_>>::from_iter((0..200).map(|_| Slot::new()))?;
+    let successor = slots.iter().find(|slot| slot.cptr() == cptr);
+    assert_eq!(successor.map(Slot::kind), Some(CapKind::Null));
+    drop(slots);
+    try_join_all((0..200).map(|_| allocate::<Frame>())).await?;
     Ok(())
 }
 

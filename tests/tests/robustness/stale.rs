@@ -130,6 +130,81 @@ async fn a_refill_by_retype_also_through_a_copy_of_the_cspace() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_retype_through_a_copy_of_the_cspace_needs_a_slot() -> Result<()> {
+    in_every_way(async || {
+        let untyped = memory::allocate_untyped(13).await?;
+        let alias = Slot::copy(Env::get().cspace(), Rights::all()).await?;
+        let (cspace, freed) = (alias.get().unwrap(), Slot::new()?.cptr());
+        // Stale handles send to slot 0, so it must stay empty.
+        for cptr in [0, freed] {
+            let retyped = untyped
+                .untyped_retype(ObjectType::CNode, 4, cspace, cptr, 1)
+                .await;
+            assert!(
+                matches!(retyped, Err(Error::InvalidInput(_))),
+                "{retyped:?}"
+            );
+        }
+        assert_eq!(slot_at(freed)?.kind(), CapKind::Null);
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
+async fn a_retype_through_a_copy_of_another_cnode_needs_no_slot() -> Result<()> {
+    in_every_way(async || {
+        // One has fewer slots than a CSpace has fixed ones.
+        for bits in [1, 8] {
+            let untyped = memory::allocate_untyped(13).await?;
+            let cnode = memory::allocate_cnode(bits).await?;
+            let alias = Slot::copy(*cnode, Rights::all()).await?;
+            untyped
+                .untyped_retype(ObjectType::Page, 0, alias.get().unwrap(), 0, 2)
+                .await?;
+            for index in 0..2 {
+                let copy = Slot::new()?;
+                copy.path()
+                    .cnode_copy(cnode.slot(index), Rights::all())
+                    .await?;
+                address_in(&copy).await?;
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
+async fn a_retype_into_the_caller_slot_of_a_request_is_refused() -> Result<()> {
+    let (endpoint, untyped) = (
+        allocate::<Endpoint>().await?,
+        memory::allocate_untyped(13).await?,
+    );
+    let (mut server, mut message) = (sel4::Server::new(*endpoint).await?, Message::new());
+    // A send leaves the caller slot empty.
+    endpoint.send_blocking(&message);
+    let request = server.recv(&mut message).await?;
+    // Only `Debug` tells the slot's number.
+    let text = alloc::format!("{request:?}");
+    let (_, rest) = text.split_once("caller: Some(Slot(").unwrap();
+    let caller = rest.split_once(')').unwrap().0.parse().unwrap();
+
+    let cspace = Env::get().cspace();
+    let alias = Slot::copy(cspace, Rights::all()).await?;
+    for cnode in [cspace, alias.get().unwrap()] {
+        let retyped = untyped
+            .untyped_retype(ObjectType::CNode, 4, cnode, caller, 1)
+            .await;
+        assert!(
+            matches!(retyped, Err(Error::InvalidInput(_))),
+            "{retyped:?}"
+        );
+    }
+    Ok(())
+}
+
+#[rel4::test]
 async fn a_refill_by_a_received_capability() -> Result<()> {
     let (endpoint, next) = (allocate::<Endpoint>().await?, allocate::<Frame>().await?);
     let (slot, stale) = emptied().await?;

@@ -1,6 +1,7 @@
 //! A server, and its clients.
 
 use alloc::vec::Vec;
+use futures_util::future::try_join_all;
 use rel4::ipc::{Client, Message, Options, Server};
 use rel4::{Error, Result};
 
@@ -33,4 +34,28 @@ pub async fn hog() -> Result<()> {
     clients[0].call(&mut Message::new()).await?;
     crate::signal_ready()?;
     core::future::pending().await
+}
+
+/// Sends a buffer of 1 MiB to a server of its own.
+pub async fn large() -> Result<()> {
+    const BYTES: usize = 1 << 20;
+    let server = Server::listen_with("own", Options::new().buffer_bytes(BYTES))?;
+    let (client, mut message) = (Client::connect("own").await?, Message::new());
+    message.buffer = Some(client.buffer(BYTES).await?);
+    client.send(&mut message).await?;
+    drop(server.recv(&mut message).await);
+    assert_eq!(message.buffer.map(|buffer| buffer.len()), Some(BYTES));
+    Ok(())
+}
+
+/// Connects to a server of its own without end, so that the broker always has a request from it.
+pub async fn keep_connecting() -> Result<()> {
+    let _server = Server::listen_with("own", Options::new().capacity(2).buffer_bytes(4096))?;
+    let connect = async |_| loop {
+        for _ in 0..4 {
+            Client::connect("own").await?;
+        }
+        crate::signal_ready()?;
+    };
+    try_join_all((0..8).map(connect)).await.map(|_: Vec<()>| ())
 }

@@ -26,6 +26,8 @@ async fn main(env: Env) -> Result<()> {
         "echo" => channels::echo(number(1), number(2)).await,
         "call" => channels::call().await,
         "hog" => channels::hog().await,
+        "large-channel" => channels::large().await,
+        "keep-connecting" => channels::keep_connecting().await,
         "lend" => grants::lend().await,
         "refill-grant" => grants::refill(env).await,
         "lose-grants" => grants::lose(env).await,
