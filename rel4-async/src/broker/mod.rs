@@ -9,6 +9,7 @@ mod alarm;
 mod channels;
 mod listeners;
 mod processes;
+mod relay;
 mod stall;
 mod threads;
 
@@ -27,9 +28,6 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use serde::Serialize;
 use spin::Once;
-
-/// The process number of the messages that say which doorbells were signalled.
-const RELAY: u64 = u64::MAX >> 1;
 
 static CAPS: Once<BrokerCaps> = Once::new();
 
@@ -68,22 +66,7 @@ pub async fn start() -> Result<()> {
         .name("broker")
         .start_runtime(false, serve, drop))
     .await?;
-    start_relay(builder).await
-}
-
-/// A second thread turns doorbells into messages. Signals to the broker itself would come before any
-/// message, so a process that never stopped signalling would shut out all callers.
-async fn start_relay(builder: Builder) -> Result<()> {
-    let BrokerCaps { endpoint, doorbell } = caps();
-    let endpoint = (Typed::mint(endpoint, Rights::all(), protocol::badge(RELAY)).await?).leak();
-    let relay = move || {
-        let mut message = Message::new();
-        while message.set_words(&[doorbell.wait_blocking()]).is_ok() {
-            endpoint.send_blocking(&message);
-        }
-    };
-    let builder = builder.name("broker's relay").stack(28 << 10);
-    builder.spawn_blocking(relay).await.map(drop)
+    relay::start(builder).await
 }
 
 /// The broker has a runtime only to batch its own syscalls: between requests it blocks.
@@ -100,8 +83,9 @@ async fn serve() {
         let process = badge as u64 >> 1;
         if badge & 1 == 0 {
             broker.signal_due_alarms();
-        } else if process == RELAY {
+        } else if process == relay::PROCESS {
             broker.serve_pages(message.words()[0]).await;
+            sel4::reply_blocking(&Message::new());
         } else if !broker.processes.contains_key(&process) {
             // Sent by a process that has been killed since.
         } else if let Some(fault) = message.fault() {

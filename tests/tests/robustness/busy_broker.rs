@@ -1,7 +1,7 @@
 //! A thread's other tasks go on while its connects and closes wait for the broker, and no child
 //! keeps the broker to itself.
 
-use crate::support::{Flag, peer, require, until};
+use crate::support::{Flag, pause, peer, require, until};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -84,27 +84,17 @@ async fn calls_go_on_beside_connects_and_closes() -> Result<()> {
     worker.await
 }
 
-/// The killer has a core of its own, since the broker may leave no time to the others of its core.
+/// The killer shares the broker's core, at a lower priority.
 #[rel4::test]
 async fn a_child_that_keeps_connecting_to_itself_can_be_killed() -> Result<()> {
-    require!(
-        Env::get().cores() > 2,
-        "the broker and the child each take a whole core"
-    );
-    let start_and_kill = async || {
-        let ready = Flag::new().await?;
-        let child = peer("keep-connecting").serves("own").uses("own");
-        let mut child = child
-            .grant("ready", ready.badged, Rights::WRITE)
-            .start()
-            .await?;
-        until(|| ready.take()).await;
-        assert_eq!(child.kill().await, ExitStatus::Killed);
-        Ok(())
-    };
-    thread::Builder::new()
-        .core(2)
-        .spawn(start_and_kill)
-        .await?
-        .await
+    let ready = Flag::new().await?;
+    let child = peer("keep-connecting").serves("own").uses("own");
+    let child = child.grant("ready", ready.badged, Rights::WRITE);
+    let mut child = child.start().await?;
+    until(|| ready.take()).await;
+    for _ in 0..20 {
+        pause().await;
+    }
+    assert_eq!(child.kill().await, ExitStatus::Killed);
+    Ok(())
 }

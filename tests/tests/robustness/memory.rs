@@ -48,6 +48,9 @@ async fn the_same_addresses_take_a_large_frame_and_small_ones_in_turn() -> Resul
 
     memory::map_tables(START, LARGE).await?;
     let large = memory::allocate_large_frame().await?;
+    // A map that is refused decides nothing.
+    let misaligned = large.page_map(vspace, START + PAGE_SIZE, rights).await;
+    assert_eq!(misaligned, Err(KernelError::AlignmentError.into()));
     large.page_map(vspace, START, rights).await?;
     assert_eq!((swap(1), swap(2)), (0, 1));
     let refused = memory::map_range(last_page, 1).await.err();
@@ -65,6 +68,20 @@ async fn the_same_addresses_take_a_large_frame_and_small_ones_in_turn() -> Resul
     assert_eq!(swap(4), 3);
     memory::map_range(START, PAGE_SIZE).await?.fill(1);
     Ok(())
+}
+
+#[rel4::test]
+async fn a_block_that_grows_in_small_steps_is_not_moved_each_time() {
+    const STEP: usize = 64 << 10;
+    let (mut bytes, mut moves) = (alloc::vec![1u8; 8 << 20], 0);
+    for _ in 0..64 {
+        let before = bytes.as_ptr();
+        bytes.reserve_exact(STEP);
+        bytes.resize(bytes.len() + STEP, 1);
+        moves += usize::from(bytes.as_ptr() != before);
+    }
+    assert!(moves <= 2, "{moves} moves");
+    assert!(bytes.iter().step_by(PAGE_SIZE).all(|&byte| byte == 1));
 }
 
 mod slow {
