@@ -127,13 +127,20 @@ impl Message {
     #[inline(always)]
     pub(crate) unsafe fn send(&self, number: Syscall, cptr: usize) -> Registers {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.trap(number, cptr, None) }
+        unsafe { self.trap(number, cptr, None) }.0
     }
 
+    /// Returns the reply, and whether any capability was to go either way.
+    ///
     /// # Safety
     /// As for [`send`](Self::send).
     #[inline(always)]
-    unsafe fn trap(&self, number: Syscall, cptr: usize, incoming: Option<Path>) -> Registers {
+    unsafe fn trap(
+        &self,
+        number: Syscall,
+        cptr: usize,
+        incoming: Option<Path>,
+    ) -> (Registers, bool) {
         syscall::before_blocking();
         let has_transfer = self.outgoing.is_some() | incoming.is_some();
         let (mut transfer, mut caps) = (MaybeUninit::uninit(), 0);
@@ -147,7 +154,7 @@ impl Message {
             // SAFETY: it was written above. An `Option` would cost each call a test and a store.
             unsafe { transfer.assume_init_drop() };
         }
-        reply
+        (reply, has_transfer)
     }
 
     /// Makes a syscall that sends this message and receives into it. Returns the badge.
@@ -157,8 +164,8 @@ impl Message {
     #[inline(always)]
     pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> usize {
         // SAFETY: the caller's promise is the same.
-        let reply = unsafe { self.trap(number, cptr, self.incoming) };
-        if self.incoming.is_some() {
+        let (reply, had_transfer) = unsafe { self.trap(number, cptr, self.incoming) };
+        if had_transfer && self.incoming.is_some() {
             self.received_capability =
                 reply.info.caps() > reply.info.unwrapped().count_ones() as usize;
         }
