@@ -4,9 +4,9 @@ use super::{Owned, allocate_for_sdk};
 use crate::base::task::consume_budget;
 use crate::cap::leaf_tables::{self, SPAN};
 use crate::cap::{OWN_VSPACE, PageTable, VSpace};
+use crate::sync::Completion;
 use crate::syscall::blocking;
 use crate::{Error, Result};
-use core::marker::PhantomData;
 use core::ops::Range;
 use rel4_sys::USER_TOP;
 use rel4_sys::error::KernelError;
@@ -16,8 +16,8 @@ use rel4_sys::error::KernelError;
 /// Each aligned 2 MiB that the range covers can then take frames of 4 KiB or one large frame,
 /// whichever is mapped there first. Call this again to have small frames where a large one has been.
 pub async fn map_tables(address: usize, length: usize) -> Result<()> {
-    // Like the other futures that make syscalls, it stays on its thread.
-    let _not_send = PhantomData::<*const ()>;
+    // Its syscalls trap, but it is no more `Send` than the other futures that make some.
+    let _not_send = Completion::new(());
     let made = make_tables(address, length, false).await;
     consume_budget().await;
     made

@@ -25,6 +25,7 @@ async fn syscall_futures() -> Result<()> {
     not_send(Slot::copy(*frame, Rights::READ));
     not_send(memory::allocate::<Endpoint>());
     not_send(memory::map(1));
+    not_send(memory::map_tables(memory::PAGE_SIZE, 1));
     not_send(memory::map(1).await?.unmap());
     not_send(rel4::device::Mmio::map(*frame));
     Ok(())
