@@ -1,6 +1,6 @@
 //! Calls that are dropped or time out.
 
-use crate::support::{ask, echo, message, pair, pause};
+use crate::support::{ask, echo, message, pair, pause, settled_usage};
 use alloc::boxed::Box;
 use futures_util::FutureExt;
 use rel4::cap::{Notification, Rights};
@@ -81,7 +81,7 @@ async fn ten_thousand_dropped_calls_leak_nothing() -> Result<()> {
         // All of the region is free again.
         drop(client.buffer(64 << 10).await?);
         let servers = ask(&client, op::USAGE, &[]).await?;
-        Ok::<_, Error>((memory::usage(), [servers[0], servers[1], servers[2]]))
+        Ok::<_, Error>((settled_usage().await, [servers[0], servers[1], servers[2]]))
     };
     let before = drop_calls(2).await?;
     let heap = rel4::stats().heap_bytes;

@@ -42,12 +42,17 @@ async fn each_client_is_known_by_what_its_parent_said(env: Env) -> Result<()> {
 async fn clients_with_full_rings_are_served_in_turn() -> Result<()> {
     let server = Server::listen("many")?;
     let mut clients = Vec::new();
-    for label in 0..3 {
+    for _ in 0..3 {
         let client = Client::connect("many").await?;
+        // The server's end opens some turns after the client's.
+        client.send(&mut Message::new()).await?;
+        server.recv(&mut Message::new()).await;
+        clients.push(client);
+    }
+    for (label, client) in (0..).zip(&clients) {
         for _ in 0..256 {
             client.send(&mut message(label, &[])).await?;
         }
-        clients.push(client);
     }
     pause().await;
     let (mut served, mut message) = ([0; 3], Message::new());

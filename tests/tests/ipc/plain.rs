@@ -1,6 +1,6 @@
 //! Tasks beside components that use seL4's blocking IPC.
 
-use crate::support::{pause, peer};
+use crate::support::{idle_usage, pause, peer};
 use alloc::vec::Vec;
 use core::pin::pin;
 use futures_util::FutureExt;
@@ -116,6 +116,7 @@ async fn a_reply_to_a_dead_caller_or_a_sender_goes_nowhere() -> Result<()> {
 
 #[rel4::test]
 async fn a_server_that_is_dropped_at_once_leaves_nothing() -> Result<()> {
+    idle_usage().await;
     let mut usages = Vec::new();
     for _ in 0..3 {
         let endpoint = memory::allocate::<Endpoint>().await?;

@@ -1,6 +1,6 @@
 //! Starting, setting up, ending and restarting child processes.
 
-use crate::support::{Done, pause, peer, until};
+use crate::support::{Done, idle_usage, pause, peer, settled_usage, until};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -180,7 +180,7 @@ async fn a_childs_priority_is_the_ceiling_of_its_threads() -> Result<()> {
 
 #[rel4::test]
 async fn bad_settings_are_refused_and_cost_nothing(env: Env) -> Result<()> {
-    let before = memory::usage();
+    let before = idle_usage().await;
     let refusal = async |builder: Builder| builder.start().await.err();
     assert!(matches!(
         refusal(env.spawn_process("nothing")).await,
@@ -247,11 +247,11 @@ async fn all_memory_comes_back_however_a_child_ends() -> Result<()> {
             _ => drop(child),
         }
         drop(server);
-        pause().await;
-        Ok::<_, Error>(memory::usage())
+        Ok::<_, Error>(settled_usage().await)
     };
     // Page tables stay once they are made, so this has them made for more than any round needs.
     drop(memory::map(8 << 20).await?);
+    idle_usage().await;
     let before = live_and_die("kill").await?;
     for end in ["exit", "fault", "kill", "drop"] {
         assert_eq!(live_and_die(end).await?, before, "after {end}");
@@ -262,7 +262,7 @@ async fn all_memory_comes_back_however_a_child_ends() -> Result<()> {
 #[rel4::test]
 async fn a_start_that_is_dropped_leaves_nothing() -> Result<()> {
     run(peer("exit").arg(0)).await?;
-    let before = memory::usage();
+    let before = idle_usage().await;
     for polls in [1, 2, 4, 8, 16] {
         let mut start = alloc::boxed::Box::pin(peer("exit").arg(0).start());
         for _ in 0..polls {

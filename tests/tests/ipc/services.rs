@@ -1,6 +1,6 @@
 //! `#[rel4::service]` between processes, and within one.
 
-use crate::support::{pause, peer, start_hog, until};
+use crate::support::{idle_usage, pause, peer, start_hog, until};
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use futures_util::future::{join, try_join_all};
@@ -160,7 +160,7 @@ async fn results_that_a_client_never_reads_do_not_pile_up() -> Result<()> {
 async fn a_dead_clients_handlers_are_dropped_and_its_channel_comes_back() -> Result<()> {
     let (_child, desk) = desk().await?;
     desk.add(0).await?;
-    let before = memory::usage();
+    let before = idle_usage().await;
     let (mut client, _never) = start_hog(peer("wait-at-desk").uses(DESK)).await?;
     // The server takes its clients in turn, so by then it has every one of that client's calls.
     for _ in 0..100 {

@@ -1,7 +1,7 @@
 //! Awaiting notifications, interrupts, blocking code and timers.
 #![allow(unsafe_code)]
 
-use crate::support::pause;
+use crate::support::{idle_usage, pause};
 use alloc::vec::Vec;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
@@ -53,6 +53,7 @@ async fn a_notification_may_go_before_its_waiter() -> Result<()> {
 
 #[rel4::test]
 async fn blocking_code_does_not_hold_up_tasks() -> Result<()> {
+    idle_usage().await;
     let notification = memory::allocate::<Notification>().await?;
     let badged = Slot::mint(*notification, Rights::WRITE, 9).await?;
     let blocked = *notification;

@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use rel4::cap::{Notification, Rights};
 use rel4::ipc::{Client, Message, Options, Server};
+use rel4::memory::Usage;
 use rel4::memory::{self, Owned};
 use rel4::process::{Builder, Child};
 use rel4::time::{Duration, sleep};
@@ -45,6 +46,23 @@ pub async fn ask(client: &Client, label: u32, words: &[usize]) -> Result<Vec<usi
 /// Lets every other task and thread of this core run.
 pub async fn pause() {
     sleep(Duration::from_millis(2)).await;
+}
+
+/// What is free once closed channels have been released, which takes several exchanges with the broker.
+pub async fn settled_usage() -> Usage {
+    let (mut usage, mut unchanged) = (rel4::memory::usage(), 0);
+    while unchanged < 8 {
+        pause().await;
+        let before = core::mem::replace(&mut usage, rel4::memory::usage());
+        unchanged = if usage == before { unchanged + 1 } else { 0 };
+    }
+    usage
+}
+
+/// The same, once the blocking helpers of earlier tests have been idle long enough to end.
+pub async fn idle_usage() -> Usage {
+    sleep(Duration::from_millis(600)).await;
+    settled_usage().await
 }
 
 /// Waits until `condition` holds. If it never does, the test runs out of time.
