@@ -4,7 +4,7 @@
 
 use crate::base::clock;
 use crate::protocol::{self, BROKER_PRIORITY, Request};
-use crate::thread::Builder;
+use crate::thread::{Builder, helper_stack};
 use crate::{Result, print, time};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
@@ -40,7 +40,7 @@ pub async fn start(limit: Option<Duration>) -> Result<()> {
         .name("watchdog")
         .priority(BROKER_PRIORITY)
         .system()
-        .stack(60 * 1024);
+        .stack(helper_stack(60 << 10));
     builder.spawn(watch).await.map(drop)
 }
 

@@ -23,7 +23,11 @@ use rel4::sync::oneshot;
 use rel4::thread::{self, Backend};
 
 /// The stack size of the thread that holds a channel.
-const HOLDER_STACK: usize = 60 << 10;
+const HOLDER_STACK: usize = if cfg!(debug_assertions) {
+    252 << 10
+} else {
+    60 << 10
+};
 
 struct Attachment {
     endpoint: Endpoint,

@@ -10,7 +10,7 @@ use crate::cap::{Endpoint, Rights};
 use crate::memory::Typed;
 use crate::protocol;
 use crate::sel4::Message;
-use crate::thread::Builder;
+use crate::thread::{Builder, helper_stack};
 use crate::time::{self, Duration, Instant};
 
 /// The process number in the badge of the relay's calls. Their one word is the doorbells' badges.
@@ -24,7 +24,7 @@ pub async fn start(builder: Builder) -> Result<()> {
     let badged = Typed::mint(caps().endpoint, Rights::all(), protocol::badge(PROCESS)).await?;
     let (broker, builder) = (
         badged.leak(),
-        builder.name("broker's relay").stack(60 << 10),
+        builder.name("broker's relay").stack(helper_stack(60 << 10)),
     );
     builder.spawn(move || run(broker)).await.map(drop)
 }

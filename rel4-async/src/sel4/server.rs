@@ -9,7 +9,7 @@ use crate::cap::{CapKind, Capability, Endpoint, Notification, Rights, process};
 use crate::memory::{self, Owned, Slot, Typed};
 use crate::sync::Notify;
 use crate::syscall::kind_of;
-use crate::thread::{Builder, Native};
+use crate::thread::{Builder, Native, helper_stack};
 use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -71,7 +71,7 @@ impl Server {
         };
         let mut helper = Builder::new()
             .name("endpoint helper")
-            .stack(60 * 1024)
+            .stack(helper_stack(60 << 10))
             .build()
             .await?;
         process::tcb_of(helper.record())

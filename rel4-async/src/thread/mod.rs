@@ -21,6 +21,15 @@ use alloc::string::String;
 
 pub(crate) const DEFAULT_STACK: usize = 252 * 1024;
 
+/// The stack of one of the SDK's own threads that may allocate. Unoptimised, that takes far more.
+pub(crate) const fn helper_stack(bytes: usize) -> usize {
+    if cfg!(debug_assertions) {
+        124 << 10
+    } else {
+        bytes
+    }
+}
+
 /// Settings for a new thread. By default it has its spawner's core and priority.
 #[derive(Clone, Debug)]
 #[must_use]

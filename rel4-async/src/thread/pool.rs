@@ -33,7 +33,7 @@ impl Kind {
     fn limits(self) -> (usize, usize) {
         match self {
             Self::Closure => (DEFAULT_STACK, 64),
-            Self::Syscall => (28 << 10, 2048),
+            Self::Syscall => (super::helper_stack(28 << 10), 2048),
         }
     }
 }
