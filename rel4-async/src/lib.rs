@@ -119,7 +119,7 @@ pub mod __models {
     pub mod syscall {
         pub use crate::syscall::batch::Batch;
         pub use crate::syscall::invocation::Invocation;
-        pub use crate::syscall::queue::Queue;
+        pub use crate::syscall::queue::{Actions, Queue};
     }
 
     pub mod channel {

@@ -9,9 +9,10 @@ use crate::ipc::{Mailbox, Registration};
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Region, Slot, Typed};
 use crate::reactor::{self, Reactor, ThreadWaker, vectors};
 use crate::report::stall;
-use crate::syscall::{Invocation, Queue};
+use crate::syscall::{Actions, Invocation, Queue};
 use crate::{Error, Resource, Result};
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use rel4_sys::label::Label;
 use rel4_sys::syscall_buffer::frames;
 use uintr_rt::{Backend, Doorbell};
@@ -19,19 +20,30 @@ use uintr_rt::{Backend, Doorbell};
 /// There is no queue on stock seL4, and no mailbox for the broker itself. Each may use those before it.
 type Sources = (Option<Queue>, (Option<Mailbox>, Channels));
 
+/// More than a runtime allocates as it starts, apart from the main future and the queue's table.
+const START_HEAP: usize = 4 << 10;
+
 /// The spawner makes these, so that it gets the errors.
 pub struct Parts {
     registration: Option<Registration>,
     notification: Owned<Notification>,
     buffer: Option<Mapping>,
+    actions: Option<Actions>,
+    /// The thread frees this for its first allocations.
+    heap: Vec<u8>,
     backend: Backend,
     waker: ThreadWaker,
 }
 
 impl Parts {
     /// Equips a thread that has not started, and makes it known to the broker if it is to `register`.
-    /// It gets `Notify` if it cannot have `backend`.
-    pub async fn new(thread: &Arc<Thread>, backend: Backend, register: bool) -> Result<Self> {
+    /// It gets `Notify` if it cannot have `backend`. Its main future will have `future_bytes`.
+    pub async fn new(
+        thread: &Arc<Thread>,
+        backend: Backend,
+        register: bool,
+        future_bytes: usize,
+    ) -> Result<Self> {
         let tcb = process::tcb_of(thread);
         let notification = memory::allocate_for_sdk::<Notification>().await?;
         tcb.tcb_bind_notification(*notification).await?;
@@ -54,11 +66,13 @@ impl Parts {
             false => None,
         };
         Ok(Self {
+            waker: ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
+            actions: buffer.as_ref().map(|_| Actions::new()).transpose()?,
+            heap: memory::reserve_heap(START_HEAP + future_bytes)?,
             registration,
             notification,
             buffer,
             backend: frame.map_or(Backend::Notify, |_| Backend::Aia),
-            waker: ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
         })
     }
 
@@ -67,13 +81,18 @@ impl Parts {
     /// # Safety
     /// The calling thread is the one that the parts were made for.
     pub unsafe fn run<F: Future + 'static>(mut self, main: impl FnOnce() -> F) -> F::Output {
+        drop(self.heap);
         // SAFETY: `new` bound the notification, attached the guest file and registered the buffer for
         // this thread. `self` keeps them until the loop has returned.
         let (reactor, queue) = unsafe {
-            let queue = self.buffer.as_ref().map(|buffer| {
-                let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
-                Queue::new(requests, answers)
-            });
+            let queue = self
+                .buffer
+                .as_ref()
+                .zip(self.actions)
+                .map(|(buffer, actions)| {
+                    let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
+                    Queue::new(requests, answers, actions)
+                });
             let notification = self.notification.cptr();
             (Reactor::new(notification, self.backend, self.waker), queue)
         };

@@ -2,6 +2,7 @@
 
 use super::explain::{details_of, with_details};
 use super::identity;
+use alloc::collections::TryReserveError;
 use core::fmt;
 use rel4_executor::{Aborted, Elapsed};
 use rel4_sys::error::KernelError;
@@ -200,4 +201,8 @@ pub(crate) fn check_size(size: usize, limit: usize) -> Result<()> {
         return Err(Error::TooLarge { size, limit });
     }
     Ok(())
+}
+
+pub(crate) fn no_heap(_: TryReserveError) -> Error {
+    Error::OutOf(Resource::Memory)
 }

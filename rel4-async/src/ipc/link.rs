@@ -2,16 +2,15 @@
 #![allow(unsafe_code)]
 
 use super::Mailbox;
+use crate::Result;
 use crate::cap::{CNode, Capability, Path};
 use crate::channel::{Caller, Calls, Channel, Inbox, Layout, Link, Memory, Role, Served, Side};
-use crate::memory::{PAGE_SIZE, Region, Slot};
+use crate::memory::{PAGE_SIZE, Region, Slot, reserve_heap};
 use crate::protocol::{Id, Offer, Opened, Request};
 use crate::reactor::vectors;
 use crate::syscall::blocking;
-use crate::{Error, Resource, Result};
 use alloc::boxed::Box;
 use alloc::rc::{Rc, Weak};
-use alloc::vec::Vec;
 use core::cell::RefCell;
 use uintr_rt::Doorbell;
 
@@ -169,8 +168,7 @@ pub async fn open_client(mailbox: &Mailbox, mut lease: Lease) -> Result<ClientEn
 /// Opens a server's end. A client that cannot be let in finds its channel closed.
 pub fn accept(mailbox: &Mailbox, inbox: Weak<Inbox>, offer: Offer, caller: Caller) {
     let mut lease = Lease::new(offer, Side::Server);
-    let has_room = Vec::<u8>::new().try_reserve_exact(SERVER_RESERVE);
-    let has_room = has_room.map_err(|_| Error::OutOf(Resource::Memory));
+    let has_room = reserve_heap(SERVER_RESERVE).map(drop);
     let request = match has_room.and_then(|()| lease.open_request()) {
         Ok(request) => request,
         Err(error) => return super::names::warn_of_refusal(&error),

@@ -3,10 +3,11 @@
 use super::object::Objects;
 use super::slot_pool::{SlotList, User};
 use super::{PAGE_SIZE, store};
+use crate::base::error::no_heap;
 use crate::base::slots::table;
 use crate::cap::{Capability, Frame, Rights, VSpace, VmAttributes};
 use crate::syscall::{Batch, Invocation};
-use crate::{Error, Resource, Result};
+use crate::{Error, Result};
 use alloc::vec::Vec;
 use core::pin::{Pin, pin};
 use rel4_sys::boot_info::slot::CNODE;
@@ -96,7 +97,7 @@ impl Frames {
     }
 
     fn reserve(&mut self, runs: usize) -> Result<()> {
-        (self.runs.try_reserve_exact(runs)).map_err(|_| Error::OutOf(Resource::Memory))
+        self.runs.try_reserve_exact(runs).map_err(no_heap)
     }
 
     pub fn len(&self) -> usize {

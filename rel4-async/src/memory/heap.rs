@@ -7,11 +7,14 @@ use super::addresses::HEAP as ADDRESSES;
 use super::frames::{self, RUN};
 use super::{PAGE_SIZE, complete_tables, large_blocks, store};
 use crate::base::context;
+use crate::base::error::no_heap;
 use crate::cap::OWN_VSPACE;
 use crate::sync::Lock;
 use crate::syscall::{Batch, blocking};
 use crate::{Error, Resource, Result};
+use alloc::vec::Vec;
 use core::alloc::{GlobalAlloc, Layout};
+use core::hint::black_box;
 use core::pin::pin;
 use core::ptr::{self, NonNull};
 use rlsf::Tlsf;
@@ -134,6 +137,14 @@ fn counted(block: Result<*mut u8>, bytes: usize) -> *mut u8 {
 #[inline]
 fn count_release(bytes: usize) {
     context().heap_bytes.update(|net| net - bytes as i64);
+}
+
+/// Holds `bytes` of the heap. Dropping it makes room for allocations that cannot report a failure.
+pub fn reserve_heap(bytes: usize) -> Result<Vec<u8>> {
+    let mut block = Vec::new();
+    block.try_reserve_exact(bytes).map_err(no_heap)?;
+    // The compiler may leave out an allocation that nothing uses.
+    Ok(black_box(block))
 }
 
 /// Adds at least `bytes` to the arena.

@@ -33,7 +33,7 @@ pub use tables::map_tables;
 
 pub(crate) use addresses::Region;
 pub(crate) use frames::{Frames, SharedFrames};
-pub(crate) use heap::grow_heap;
+pub(crate) use heap::{grow_heap, reserve_heap};
 pub(crate) use mapping::map_guarded;
 pub(crate) use object::allocate_for_sdk;
 pub(crate) use slot::Typed;

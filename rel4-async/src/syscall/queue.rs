@@ -7,11 +7,14 @@
 
 use super::checked::Pins;
 use super::{Batch, Invocation, Policy, Release, console, direct};
+use crate::Result;
+use crate::base::error::no_heap;
 use crate::base::slots::Pinned;
 use crate::base::task::executor;
 use crate::base::{Local, LocalKey, context, facts};
 use crate::reactor::{self, Reactor, Source, vectors};
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::cell::Cell;
 use core::fmt::Arguments;
 use core::ptr::NonNull;
@@ -54,6 +57,23 @@ pub(super) enum Action {
     Release(Release),
 }
 
+/// A queue's table of actions, before its first use.
+pub struct Actions(Box<[Cell<Action>; Queue::CAPACITY]>);
+
+// SAFETY: every entry is `Nothing` until a queue takes the table, so it points into no thread.
+unsafe impl Send for Actions {}
+
+impl Actions {
+    pub fn new() -> Result<Self> {
+        let mut actions = Vec::new();
+        actions
+            .try_reserve_exact(Queue::CAPACITY)
+            .map_err(no_heap)?;
+        actions.resize_with(Queue::CAPACITY, Cell::default);
+        Ok(Self(actions.try_into().unwrap_or_else(|_| unreachable!())))
+    }
+}
+
 pub struct Queue {
     requests: Producer<'static, { request::SIZE }>,
     answers: Consumer<'static, { answer::SIZE }>,
@@ -79,12 +99,12 @@ impl Queue {
     pub unsafe fn new(
         requests: Ring<'static, { request::SIZE }>,
         answers: Ring<'static, { answer::SIZE }>,
+        actions: Actions,
     ) -> Self {
-        let actions = Box::from_iter((0..Self::CAPACITY).map(|_| Cell::default()));
         Self {
             requests: requests.producer(),
             answers: answers.consumer(),
-            actions: actions.try_into().unwrap_or_else(|_| unreachable!()),
+            actions: actions.0,
             outstanding: Cell::new(0),
             policy: Cell::default(),
             turns_waited: Cell::new(0),

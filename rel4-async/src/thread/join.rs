@@ -1,8 +1,9 @@
 //! Waiting for a thread's result.
 
-use super::Native;
+use super::{Native, RECORDS_HEAP};
 use crate::Result;
 use crate::cap::{Tcb, process};
+use crate::memory::reserve_heap;
 use crate::sync::oneshot;
 use alloc::boxed::Box;
 use core::fmt;
@@ -21,6 +22,9 @@ impl<T: Send + 'static> JoinHandle<T> {
         mut thread: Native,
         body: impl FnOnce() -> T + Send + 'static,
     ) -> Result<Self> {
+        drop(reserve_heap(
+            RECORDS_HEAP + size_of_val(&body) + size_of::<T>(),
+        )?);
         let (sender, result) = oneshot::labelled(&"a thread to end");
         thread.start(Box::new(move || drop(sender.send(body()))))?;
         Ok(Self {

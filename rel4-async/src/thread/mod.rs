@@ -16,10 +16,12 @@ use crate::base::task::{budget_failure, stack_for_future};
 use crate::base::{context, facts, thread};
 use crate::cap::{Tcb, process};
 use crate::runtime::Parts;
-use crate::{Result, reactor};
+use crate::{Result, memory, reactor};
 use alloc::string::String;
 
 pub(crate) const DEFAULT_STACK: usize = 252 * 1024;
+/// More than a spawner allocates for a thread's records. With less left, it gets an error.
+const RECORDS_HEAP: usize = 8 << 10;
 
 /// The stack of one of the SDK's own threads that may allocate. Unoptimised, that takes far more.
 pub(crate) const fn helper_stack(bytes: usize) -> usize {
@@ -147,7 +149,7 @@ impl Builder {
         end: fn(F::Output) -> T,
     ) -> Result<JoinHandle<T>> {
         let (backend, thread) = (self.backend, self.build().await?);
-        let parts = Parts::new(thread.record(), backend, register).await?;
+        let parts = Parts::new(thread.record(), backend, register, size_of::<F>()).await?;
         // SAFETY: the body runs on the thread that the parts were made for.
         JoinHandle::start(thread, move || end(unsafe { parts.run(main) }))
     }
@@ -155,6 +157,7 @@ impl Builder {
     pub(crate) async fn build(self) -> Result<Native> {
         facts::check_core(self.core)?;
         native::free_ended();
+        drop(memory::reserve_heap(RECORDS_HEAP)?);
         Native::new(self).await
     }
 }

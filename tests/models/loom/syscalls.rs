@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use loom::thread;
 use rel4::__models::reactor;
-use rel4::__models::syscall::{Batch, Invocation, Queue};
+use rel4::__models::syscall::{Actions, Batch, Invocation, Queue};
 use rel4::syscall::{Policy, set_policy};
 use rel4_sys::label::Label;
 
@@ -34,7 +34,7 @@ fn run<T: 'static>(main: impl AsyncFnOnce(&Worker) -> T + 'static) -> T {
     let idle_core = thread::spawn(move || for_core.run(&owner));
     let runtime = Runtime {
         // SAFETY: the rings are new, and this thread's worker has their other ends.
-        queue: Some(unsafe { Queue::new(requests, answers) }),
+        queue: Some(unsafe { Queue::new(requests, answers, Actions::new().unwrap()) }),
         ..Runtime::new(&tcb)
     };
     let output = runtime.run(async move {

@@ -30,6 +30,11 @@ async fn a_thread_that_does_not_fit_is_refused() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_thread_that_barely_fits_runs() -> Result<()> {
+    succeeds(peer("exhaust-before-a-thread").memory(4 << 20)).await
+}
+
+#[rel4::test]
 async fn a_request_for_too_much_takes_nothing() -> Result<()> {
     leaks_nothing(async || {
         let errors = [

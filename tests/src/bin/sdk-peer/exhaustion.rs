@@ -1,5 +1,6 @@
 //! Runs out of one resource, checks the error, frees it, and goes on.
 
+use alloc::vec;
 use alloc::vec::Vec;
 use rel4::cap::{Endpoint, Frame};
 use rel4::memory::{self, PAGE_SIZE, Slot, allocate};
@@ -36,13 +37,14 @@ pub async fn memory() -> Result<()> {
     Ok(())
 }
 
+fn reserve(bytes: usize) -> Result<Vec<u8>> {
+    let mut buffer = Vec::new();
+    let reserved = buffer.try_reserve_exact(bytes);
+    reserved.map_err(|_| Error::OutOf(Resource::Memory))?;
+    Ok(buffer)
+}
+
 pub async fn heap() -> Result<()> {
-    let reserve = |bytes| {
-        let mut buffer = Vec::<u8>::new();
-        let reserved = buffer.try_reserve_exact(bytes);
-        reserved.map_err(|_| Error::OutOf(Resource::Memory))?;
-        Ok(buffer)
-    };
     assert!(reserve(1 << 30).is_err());
     // That failure has not used up the memory.
     memory::map(64 * PAGE_SIZE).await?;
@@ -78,4 +80,32 @@ pub async fn with_threads() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// With the heap full, frees memory page by page until a thread starts. That thread must then run.
+pub async fn before_a_thread() -> Result<()> {
+    let mut pages = Vec::with_capacity(256);
+    while pages.len() < pages.capacity() {
+        pages.push(memory::map(PAGE_SIZE).await?);
+    }
+    let mut blocks = Vec::with_capacity(8192);
+    // It allocates its name, so it is made while there is room.
+    let builders = vec![thread::Builder::new().stack(128 << 10); pages.len()];
+    let spare = reserve(2048)?;
+    for bytes in [8192, 512, 32] {
+        blocks.extend(core::iter::from_fn(|| reserve(bytes).ok()));
+    }
+    drop(spare);
+    for (refusals, builder) in builders.into_iter().enumerate() {
+        match builder.spawn(async || 7).await {
+            Ok(thread) => {
+                assert_eq!(thread.await, 7);
+                assert!(refusals > 0);
+                return Ok(());
+            }
+            Err(error) => assert_eq!(error, Error::OutOf(Resource::Memory)),
+        }
+        pages.pop();
+    }
+    panic!("no thread started");
 }
