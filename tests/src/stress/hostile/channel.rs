@@ -33,16 +33,17 @@ struct Exposed {
     bell: Notification,
 }
 
+fn holds_notification(cptr: usize) -> bool {
+    trap::identify(cptr) == CapKind::Notification as usize
+}
+
 impl Exposed {
     async fn connect(server: &str) -> Result<Self> {
         let notifications = || {
             // Slots that were freed lately must be empty by now.
             rel4::memory::usage();
-            let holds_one = |&cptr: &usize| trap::identify(cptr) == CapKind::Notification as usize;
-            Vec::from_iter((0..SLOTS).filter(holds_one))
+            Vec::from_iter((0..SLOTS).filter(|&cptr| holds_notification(cptr)))
         };
-        // The runtime lets go of a closed channel between two turns.
-        time::sleep(Duration::from_micros(50)).await;
         let before = notifications();
         let client = Client::connect(server).await?;
         let bell = (notifications().into_iter()).find(|cptr| !before.contains(cptr));
@@ -50,6 +51,18 @@ impl Exposed {
         // SAFETY: it is only signalled and copied.
         let bell = unsafe { Notification::from_cptr(bell.expect("a channel has a notification")) };
         Ok(Self { client, base, bell })
+    }
+
+    /// Waits until the broker has taken the channel back. The next one may get the same slots, and
+    /// `connect` would then see nothing new in them.
+    async fn close(self) {
+        let bell = self.bell.cptr();
+        drop(self.client);
+        while holds_notification(bell) {
+            time::sleep(Duration::from_micros(200)).await;
+            // This empties the slots that have been freed.
+            rel4::memory::usage();
+        }
     }
 
     /// Everything before the data region.
@@ -106,6 +119,7 @@ pub async fn scribble(rng: &mut Rng, server: &str) -> Result<u64> {
         exposed.bell.signal();
         time::sleep(Duration::from_micros(200)).await;
     }
+    exposed.close().await;
     Ok(scribbles + 1)
 }
 
@@ -129,5 +143,8 @@ pub async fn ring(rng: &mut Rng, server: &str) -> Result<u64> {
     }
     // Doorbells alone break no rule.
     crate::stress::echo::call(&exposed.client, 1, 0).await?;
-    Ok(signaller.progress() + storer.progress().saturating_sub(1))
+    let steps = signaller.progress() + storer.progress().saturating_sub(1);
+    drop((signaller, storer));
+    exposed.close().await;
+    Ok(steps)
 }
