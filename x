@@ -13,6 +13,11 @@ if [[ ${1:-} == test || " $* " == *" port-sel4 "* ]]; then
   "$root/.ci/install-programs" riscv64-unknown-elf-gcc >&2 || true
 fi
 
+# Link-time optimisation would compile the SDK again for each program of the suite, on one core.
+if [[ ${1:-} == test && -z ${CARGO_PROFILE_RELEASE_LTO:-} ]]; then
+  export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=4
+fi
+
 installed=$SECONDS
 target_dir=${CARGO_TARGET_DIR:-$root/target}
 [[ $target_dir == /* ]] || export CARGO_TARGET_DIR=$PWD/$target_dir

@@ -53,7 +53,7 @@ impl Selection {
 /// In how many configurations the guest tests and examples run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
-    /// At most two.
+    /// At most two. The loom models, which need a build of their own, are left out too.
     Quick,
     /// All that their manifests allow.
     Whole,
@@ -169,7 +169,8 @@ impl<'a> Suite<'a> {
         for command in host::tests(workspace, &packages) {
             self.on_host(host_flags.trim_end(), command, &harness);
         }
-        if let Some(command) = host::loom_models(workspace).filter(|_| all || selection.loom) {
+        let wants_loom = selection.loom || (all && extent == Extent::Whole);
+        if let Some(command) = host::loom_models(workspace).filter(|_| wants_loom) {
             self.on_host("--loom", command, &harness);
         }
         let mut runs = Vec::new();

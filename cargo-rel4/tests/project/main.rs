@@ -91,6 +91,9 @@ fn cargo_in(folder: &Path, arguments: &str) -> Command {
     cargo.env("CARGO_TARGET_DIR", target_folder());
     cargo
         .env_remove("RUST_BACKTRACE")
+        // `./x test` sets these, and a project must be tested with the profile that it has.
+        .env_remove("CARGO_PROFILE_RELEASE_LTO")
+        .env_remove("CARGO_PROFILE_RELEASE_CODEGEN_UNITS")
         .args(arguments.split(' '));
     cargo
 }
