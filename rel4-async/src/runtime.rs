@@ -1,8 +1,8 @@
 //! A thread's runtime: its kernel objects, and the sources that its loop drives.
 #![allow(unsafe_code)]
 
-use crate::base::facts;
 use crate::base::thread::Thread;
+use crate::base::{context, facts};
 use crate::cap::{Capability, Frame, Notification, OWN_VSPACE, Rights, Tcb, process};
 use crate::channel::Channels;
 use crate::ipc::{Mailbox, Registration};
@@ -21,16 +21,42 @@ use uintr_rt::{Backend, Doorbell};
 type Sources = (Option<Queue>, (Option<Mailbox>, Channels));
 
 /// More than a runtime allocates as it starts, apart from the main future and the queue's table.
-const START_HEAP: usize = 4 << 10;
+const SMALL_BLOCKS: usize = 4 << 10;
+
+/// The heap that a runtime needs to start. The new thread could not report that there is none.
+struct StartHeap {
+    actions: Option<Actions>,
+    reserve: Vec<u8>,
+    /// They count in the new thread's statistics, since it frees them.
+    bytes: i64,
+}
+
+impl StartHeap {
+    fn new(has_queue: bool, future_bytes: usize) -> Result<Self> {
+        let count = &context().heap_bytes;
+        let before = count.get();
+        Ok(Self {
+            actions: has_queue.then(Actions::new).transpose()?,
+            // The allocator rounds a request up by as much as a sixteenth.
+            reserve: memory::reserve_heap(SMALL_BLOCKS + future_bytes + future_bytes / 16)?,
+            bytes: count.replace(before) - before,
+        })
+    }
+
+    /// Makes room for the calling thread's first allocations.
+    fn release(self) -> Option<Actions> {
+        context().heap_bytes.update(|net| net + self.bytes);
+        drop(self.reserve);
+        self.actions
+    }
+}
 
 /// The spawner makes these, so that it gets the errors.
 pub struct Parts {
     registration: Option<Registration>,
     notification: Owned<Notification>,
     buffer: Option<Mapping>,
-    actions: Option<Actions>,
-    /// The thread frees this for its first allocations.
-    heap: Vec<u8>,
+    heap: StartHeap,
     backend: Backend,
     waker: ThreadWaker,
 }
@@ -67,8 +93,7 @@ impl Parts {
         };
         Ok(Self {
             waker: ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
-            actions: buffer.as_ref().map(|_| Actions::new()).transpose()?,
-            heap: memory::reserve_heap(START_HEAP + future_bytes)?,
+            heap: StartHeap::new(buffer.is_some(), future_bytes)?,
             registration,
             notification,
             buffer,
@@ -81,18 +106,14 @@ impl Parts {
     /// # Safety
     /// The calling thread is the one that the parts were made for.
     pub unsafe fn run<F: Future + 'static>(mut self, main: impl FnOnce() -> F) -> F::Output {
-        drop(self.heap);
+        let actions = self.heap.release();
         // SAFETY: `new` bound the notification, attached the guest file and registered the buffer for
         // this thread. `self` keeps them until the loop has returned.
         let (reactor, queue) = unsafe {
-            let queue = self
-                .buffer
-                .as_ref()
-                .zip(self.actions)
-                .map(|(buffer, actions)| {
-                    let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
-                    Queue::new(requests, answers, actions)
-                });
+            let queue = self.buffer.as_ref().zip(actions).map(|(buffer, actions)| {
+                let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
+                Queue::new(requests, answers, actions)
+            });
             let notification = self.notification.cptr();
             (Reactor::new(notification, self.backend, self.waker), queue)
         };

@@ -152,8 +152,15 @@ impl Drop for Native {
     }
 }
 
+/// It takes them one at a time, since the heap may have no room for a list.
 pub(super) fn free_ended() {
-    drop(DETACHED.with(|threads| Vec::from_iter(threads.extract_if(.., |own| own.has_ended()))));
+    let mut next = 0;
+    while let Some(ended) = DETACHED.with(|threads| {
+        next += (threads.get(next..)?.iter()).position(|own| own.has_ended())?;
+        Some(threads.swap_remove(next))
+    }) {
+        drop(ended);
+    }
 }
 
 impl Resources {

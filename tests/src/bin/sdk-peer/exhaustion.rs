@@ -4,6 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use rel4::cap::{Endpoint, Frame};
 use rel4::memory::{self, PAGE_SIZE, Slot, allocate};
+use rel4::time::{Duration, sleep};
 use rel4::{Error, Resource, Result, thread};
 
 /// Makes things until that fails, twice over: the second round must get as far as the first.
@@ -91,15 +92,17 @@ pub async fn before_a_thread() -> Result<()> {
     let mut blocks = Vec::with_capacity(8192);
     // It allocates its name, so it is made while there is room.
     let builders = vec![thread::Builder::new().stack(128 << 10); pages.len()];
-    let spare = reserve(2048)?;
-    for bytes in [8192, 512, 32] {
+    // The first spawn finds a detached thread to free.
+    let detached = thread::Builder::new().stack(128 << 10);
+    drop(detached.spawn_blocking(|| ()).await?);
+    sleep(Duration::from_millis(2)).await;
+    for bytes in [8192, 512, 32, 1] {
         blocks.extend(core::iter::from_fn(|| reserve(bytes).ok()));
     }
-    drop(spare);
     for (refusals, builder) in builders.into_iter().enumerate() {
-        match builder.spawn(async || 7).await {
+        match builder.spawn(async || rel4::stats().heap_bytes).await {
             Ok(thread) => {
-                assert_eq!(thread.await, 7);
+                assert!(thread.await > 0);
                 assert!(refusals > 0);
                 return Ok(());
             }
