@@ -53,7 +53,7 @@ impl Selection {
 /// In how many configurations the guest tests and examples run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Extent {
-    /// At most two. The loom models, which need a build of their own, are left out too.
+    /// At most two. The loom models, which need a build of their own, run only for a filter.
     Quick,
     /// All that their manifests allow.
     Whole,
@@ -165,11 +165,12 @@ impl<'a> Suite<'a> {
             "example that ends by itself",
         )?);
 
+        let wants_loom =
+            selection.loom || (all && (extent == Extent::Whole || selection.filter.is_some()));
         let harness = Vec::from_iter(selection.filter.into_iter().chain(selection.harness));
         for command in host::tests(workspace, &packages) {
             self.on_host(host_flags.trim_end(), command, &harness);
         }
-        let wants_loom = selection.loom || (all && extent == Extent::Whole);
         if let Some(command) = host::loom_models(workspace).filter(|_| wants_loom) {
             self.on_host("--loom", command, &harness);
         }
