@@ -108,8 +108,21 @@ pub async fn neighbours(mut trial: Trial, rounds: u64) -> Result<Counts> {
 }
 
 /// Has the kernel's worker on an idle core answer syscalls.
+///
+/// On a fast host the worker answers while its owner still polls, so the owner would seldom sleep.
+/// A new thread sleeps until it has learnt how long to poll, so many threads take turns as the owner.
 pub async fn syscalls(mut trial: Trial, syscalls: u64) -> Result<Counts> {
-    let mut pauses = Pauses::new(&mut trial);
+    const PER_THREAD: u64 = 100;
+    let mut counts = Counts::default();
+    for done in (0..syscalls).step_by(PER_THREAD as usize) {
+        let share = PER_THREAD.min(syscalls - done);
+        counts.merge(syscalls_of_one_thread(&mut trial, share).await?);
+    }
+    Ok(counts)
+}
+
+async fn syscalls_of_one_thread(trial: &mut Trial, syscalls: u64) -> Result<Counts> {
+    let mut pauses = Pauses::new(trial);
     let owner = async move || {
         let frame = memory::allocate::<Frame>().await?;
         let address = frame.page_get_address_blocking()?;
