@@ -1,8 +1,8 @@
 //! A guest interrupt file, as its thread sees it from VS-mode.
 //!
-//! QEMU 7.2 updates a file's interrupt line without a lock, so under a race the line can be low with
+//! QEMU updates a file's interrupt line without a lock, so under a race the line can be low with
 //! an identity pending, or high with none, and a handler can be skipped. Hence the rules here: claim
-//! until zero, nudge the line after an empty wake-up, and never count on the handler having run.
+//! until zero, lower the line after an empty wake-up, and never count on the handler having run.
 #![allow(unsafe_code)]
 
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,6 +14,9 @@ const SIE_EXTERNAL: usize = 1 << 9;
 const EIDELIVERY: usize = 0x70;
 const EITHRESHOLD: usize = 0x72;
 const EIE0: usize = 0xc0;
+/// The pending and enable bits of the identities from 64 up, which are not vectors.
+const EIP2: usize = 0x82;
+const EIE2: usize = 0xc2;
 
 /// Runs instructions that exist on RISC-V only. Elsewhere the crate merely has to compile.
 macro_rules! riscv {
@@ -125,11 +128,32 @@ pub fn claim() -> usize {
 pub fn claim_after_wake() -> usize {
     match claim() {
         0 => {
+            // QEMU 7.2 updates the line at any write.
             write_file(EITHRESHOLD, 0);
+            if is_line_high() {
+                lower_line();
+            }
             claim()
         }
         vectors => vectors,
     }
+}
+
+#[inline]
+fn is_line_high() -> bool {
+    let pending: usize;
+    riscv!("csrr {pending}, sip" => pending);
+    pending & SIE_EXTERNAL != 0
+}
+
+/// Makes a spare identity pending and clears it again. QEMU 10 lowers a line only if it remembers
+/// having raised it. Left high, the line would end every sleep at once.
+#[cold]
+fn lower_line() {
+    write_file(EIE2, 1);
+    write_file(EIP2, 1);
+    write_file(EIP2, 0);
+    write_file(EIE2, 0);
 }
 
 /// Sets `stimecmp`.

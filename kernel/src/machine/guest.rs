@@ -141,7 +141,7 @@ pub fn watch(files: u8) -> u8 {
 fn mend_watch() {
     for file in set_bits(csr::HGEIE.read() as u64) {
         with_file(file, || {
-            // Only a write updates the lines, so this look cannot hide another ring.
+            // Reading an empty file leaves the lines alone, so it cannot hide another ring.
             if csr::VSTOPEI.read() != 0 {
                 csr::VSISELECT.write(imsic::THRESHOLD);
                 csr::VSIREG.write(csr::VSIREG.read());
