@@ -11,14 +11,15 @@ SECTIONS {
     .text : AT(LOAD_ADDRESS) {
         rel4_kernel_start = .;
         KEEP(*(.text.entry))
-        *(.text.*6kernel4trap6handle*)
+        *(.text.rel4_handle_trap)
         /* The order within a line is the compiler's, and `schedule` must fit in the first page. */
         *(.text.*21switch_extended_state*)
-        *(.text.*8schedule17*)
-        *(.text.*12change_space*)
-        *(.text.*15general_syscall* .text.*12send_syscall* .text.*15receive_syscall*)
-        *(.text.*6kernel5sleep* .text.*6kernel12notification* .text.*6kernel5space*)
-        *(.text.*6kernel3ipc* .text.*6kernel5batch* .text.*6kernel6worker*)
+        *(.text.*4trap8schedule*)
+        *(.text.*15check_and_enter* .text.*13unload_thread* .text.*16handle_interrupt*)
+        *(.text.*7syscall5other* .text.*7syscall5sleep* .text.*9scheduler5sleep*)
+        *(.text.*7syscall4send* .text.*7syscall7receive* .text.*3ipc12notification*)
+        *(.text.*3ipc8endpoint* .text.*3ipc8transfer8transfer* .text.*9scheduler4wake*)
+        *(.text.*6kernel6buffer* .text.*9scheduler6worker* .text.*6vspace9shootdown*)
         *(.text .text.*)
     }
     .rodata : ALIGN(4096) { *(.rodata .rodata.* .srodata .srodata.*) }

@@ -1,46 +1,82 @@
-//! A RISC-V microkernel with seL4's ABI, syscall rings and user interrupts.
+//! A microkernel with seL4's ABI, syscall buffers and user interrupts.
 //!
-//! | Module | Job |
-//! |---|---|
-//! | `object` | Kernel objects and the structures that link them. Knows no hardware |
-//! | `machine` | Registers, devices and the trap vector. Knows no policy |
-//! | `kernel` | What happens on an entry: syscalls, IPC, scheduling, interrupts, the ring worker |
-//! | `invoke` | The one decoder of object invocations, for traps and rings alike |
-//! | `boot` | From the firmware's jump to the root task |
+//! The `mod` lines below list the layers from the bottom up, and each imports only from those before
+//! it. `docs/architecture.md` says what each is for.
 //!
 //! One lock guards all state, and interrupts are off inside the kernel. Work that user space can
 //! make long keeps its progress in the objects, and at a preemption point gives up so that the
 //! request runs again. There is no heap. A panic is a kernel bug, never an answer to bad input.
 #![cfg_attr(target_os = "none", no_std, no_main)]
-// The host builds only the modules that it can test, without their callers.
-#![cfg_attr(test, allow(dead_code))]
+// Host tests build the logic without the trap vector and boot, which are its callers.
+#![cfg_attr(test, allow(dead_code, unused_imports))]
 
 #[cfg(any(test, target_os = "none"))]
-mod boot;
-#[cfg(target_os = "none")]
-mod invoke;
-#[cfg(target_os = "none")]
-mod kernel;
-#[cfg(target_os = "none")]
-mod machine;
+mod bits;
+
+#[cfg(any(test, target_os = "none"))]
+mod abi;
+
+#[cfg(any(test, target_os = "none"))]
+mod options;
+
+#[cfg(any(test, target_os = "none"))]
+mod arch;
+
 #[cfg(any(test, target_os = "none"))]
 mod object;
 
-/// Lets the host tool refuse a kernel that does not match the SDK.
+#[cfg(any(test, target_os = "none"))]
+mod smp;
+
+#[cfg(any(test, target_os = "none"))]
+mod uintr;
+
+#[cfg(any(test, target_os = "none"))]
+mod vspace;
+
+#[cfg(any(test, target_os = "none"))]
+mod scheduler;
+
+#[cfg(any(test, target_os = "none"))]
+mod ipc;
+
+#[cfg(any(test, target_os = "none"))]
+mod irq;
+
+#[cfg(any(test, target_os = "none"))]
+mod threads;
+
+#[cfg(any(test, target_os = "none"))]
+mod cspace;
+
+#[cfg(any(test, target_os = "none"))]
+mod kernel;
+
+#[cfg(any(test, target_os = "none"))]
+mod invoke;
+
+#[cfg(any(test, target_os = "none"))]
+mod buffer;
+
+#[cfg(any(test, target_os = "none"))]
+mod syscall;
+
+#[cfg(any(test, target_os = "none"))]
+mod dispatch;
+
 #[cfg(target_os = "none")]
-#[allow(unsafe_code)]
-mod version {
-    core::arch::global_asm!(
-        ".globl rel4_abi_version",
-        ".set rel4_abi_version, {}",
-        const rel4_sys::extension::EXTENSION_VERSION,
-    );
-}
+mod trap;
+
+#[cfg(any(test, target_os = "none"))]
+mod boot;
+
+#[cfg(test)]
+mod tests;
 
 #[cfg(target_os = "none")]
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    machine::power::fail(format_args!("{info}"))
+    arch::power::fail(format_args!("{info}"))
 }
 
 #[cfg(not(target_os = "none"))]

@@ -1,23 +1,28 @@
-//! The binary interface between rel4 programs, their kernel and their host tool.
+//! The binary interface between rel4 programs, their kernel and their host tool. Each number and
+//! layout is defined here once, and imported everywhere else.
 //!
-//! It has seL4's numbers and layouts (15.0.0, non-MCS, RV64, SMP, debug), our [`extension`]s to
-//! them, and the shared-memory [`ring`]. Each is defined here once, and imported everywhere else.
+//! | Module | What it defines |
+//! |---|---|
+//! | [`sel4`] | seL4's ABI. Its modules are also at this crate's root |
+//! | [`extension`] | What our kernel adds to that |
+//! | [`tool`] | The formats that the host tool writes and reads |
+//! | [`hardware`] | The registers that more than one crate uses |
+//! | [`trap`] | The stubs that enter the kernel |
 #![no_std]
 
-pub mod boot_info;
-pub mod bundle;
-pub mod error;
 pub mod extension;
-pub mod fault;
-pub mod image;
-pub mod label;
-pub mod message;
-pub mod object;
-pub mod report;
-pub mod ring;
-pub mod syscall;
-pub mod syscall_buffer;
+pub mod hardware;
+pub mod sel4;
+pub mod tool;
 pub mod trap;
+
+pub use sel4::{boot_info, error, fault, label, message, object, syscall};
+
+// The earlier paths.
+#[doc(hidden)]
+pub use extension::{ring, syscall_buffer};
+#[doc(hidden)]
+pub use tool::{bundle, image, report};
 
 /// Declares an enum of ABI numbers, with the conversion from a raw word.
 macro_rules! numbered {

@@ -6,10 +6,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use rel4_sys::boot_info::{ChunkHeader, find_chunk};
-use rel4_sys::bundle::{Bundle, Contents, Program};
 use rel4_sys::error::KernelError;
+use rel4_sys::fault::Fault;
 use rel4_sys::message::{MAX_CAPS, MAX_WORDS, MessageInfo};
-use rel4_sys::report::Report;
+use rel4_sys::tool::bundle::{Bundle, Contents, Program};
+use rel4_sys::tool::report::Report;
 
 /// A name, arguments, and child programs.
 type Parts = (String, Vec<String>, Vec<(String, Vec<u8>)>);
@@ -56,6 +57,14 @@ fn report_line() -> impl Strategy<Value = String> {
 
 proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
+
+    #[test]
+    fn a_fault_survives_encoding(label in 0..6usize, words in prop::array::uniform11(0..8usize)) {
+        if let Some(fault) = Fault::decode(label, words) {
+            let (label, words) = fault.encode();
+            prop_assert_eq!(Fault::decode(label, words), Some(fault));
+        }
+    }
 
     #[test]
     fn any_bundle_reads_back(parts in parts()) {

@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 use loom::thread::{self, Thread};
-use rel4_sys::ring::{Consumer, Producer};
+use rel4_sys::extension::ring::{Consumer, Producer};
 use support::{Memory, read, write};
 
 /// A ring, and what the models record about it.
@@ -21,7 +21,7 @@ struct Lane {
     /// would accept of the entry's atomics.
     shadows: Vec<UnsafeCell<()>>,
     /// Hidden from loom, so that counting orders nothing.
-    naps: Cell<usize>,
+    sleeps: Cell<usize>,
     doorbells: Cell<usize>,
 }
 
@@ -31,7 +31,7 @@ impl Lane {
             memory: Memory::new(capacity),
             shadows: (0..capacity).map(|_| UnsafeCell::new(())).collect(),
             // A consumer starts offline.
-            naps: Cell::new(1),
+            sleeps: Cell::new(1),
             doorbells: Cell::new(0),
         })
     }
@@ -87,7 +87,7 @@ impl Sender<'_> {
         if self.producer.publish() {
             self.lane.doorbells.update(|count| count + 1);
             assert!(
-                self.lane.doorbells.get() <= self.lane.naps.get(),
+                self.lane.doorbells.get() <= self.lane.sleeps.get(),
                 "two doorbells for one sleep"
             );
             self.consumer.iter().for_each(Thread::unpark);
@@ -114,7 +114,7 @@ impl Receiver<'_> {
     }
 
     fn sleep(&mut self) {
-        self.lane.naps.update(|count| count + 1);
+        self.lane.sleeps.update(|count| count + 1);
         if self.consumer.go_offline() {
             thread::park();
             self.consumer.go_online();

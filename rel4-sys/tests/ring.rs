@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use rel4_sys::PAGE_SIZE;
-use rel4_sys::ring::{Consumer, Corrupt, PairLayout, Producer, Word};
+use rel4_sys::extension::ring::{Consumer, Corrupt, PairLayout, Producer, Word};
 use support::{Memory, read, write};
 
 #[test]
@@ -29,7 +29,7 @@ fn zeroed_memory_is_an_empty_ring_whose_consumer_sleeps() {
 }
 
 #[test]
-fn a_nap_gets_one_doorbell_and_an_online_consumer_none() {
+fn a_sleep_gets_one_doorbell_and_an_online_consumer_none() {
     let memory = Memory::new(4);
     let (producer, consumer) = (memory.ring().producer(), memory.ring().consumer());
     for asleep in [true, true, false, true] {
@@ -166,18 +166,18 @@ fn two_threads_that_sleep_when_idle_lose_nothing() {
     const CALLS: usize = 20_000;
     for capacity in [1, 8] {
         let (requests, answers) = (Memory::new(capacity), Memory::new(capacity));
-        let (ring_server, server_doorbell) = mpsc::channel();
-        let (ring_client, client_doorbell) = mpsc::channel();
+        let (signal_server, server_doorbell) = mpsc::channel();
+        let (signal_client, client_doorbell) = mpsc::channel();
         let mut client = Side {
             producer: requests.ring().producer(),
             consumer: answers.ring().consumer(),
-            peer_doorbell: ring_server,
+            peer_doorbell: signal_server,
             doorbell: client_doorbell,
         };
         let mut server = Side {
             producer: answers.ring().producer(),
             consumer: requests.ring().consumer(),
-            peer_doorbell: ring_client,
+            peer_doorbell: signal_client,
             doorbell: server_doorbell,
         };
         thread::scope(|scope| {

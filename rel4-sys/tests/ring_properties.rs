@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::{mem, ptr};
 
 use proptest::prelude::*;
-use rel4_sys::ring::Corrupt;
+use rel4_sys::extension::ring::Corrupt;
 use support::{Memory, read, write};
 
 #[derive(Clone, Copy, Debug)]

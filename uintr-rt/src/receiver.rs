@@ -1,8 +1,10 @@
 //! The receiving side.
 #![allow(unsafe_code)]
 
-use crate::{Backend, aia};
+use crate::Backend;
+use crate::backend::{Interface, dispatch};
 use core::cell::Cell;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
 
@@ -17,17 +19,34 @@ pub struct Sleep {
     pub deadline: u64,
 }
 
+impl Sleep {
+    /// Sends the signal by itself, when no kernel entry is to carry it.
+    #[inline]
+    pub(crate) fn send_signal(self) {
+        self.signal.into_iter().for_each(trap::signal);
+    }
+}
+
+/// The memory that a backend's handler shares with its thread.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct HandlerState {
+    saved_register: AtomicUsize,
+    interrupts: AtomicUsize,
+}
+
 /// The calling thread's user interrupts.
 ///
-/// Every call that may learn of a rung vector records it here, and [`take`](Self::take) hands it out.
+/// Every call that may learn of a pending vector records it here, and [`take`](Self::take) hands it out.
 pub struct Receiver {
     notification: usize,
-    has_sleep_call: bool,
+    pub(crate) has_sleep_call: bool,
     backend: Cell<Backend>,
     pending: Cell<usize>,
-    handler: aia::HandlerState,
-    interrupts_seen: Cell<usize>,
-    deadline: Cell<u64>,
+    pub(crate) handler: HandlerState,
+    pub(crate) interrupts_seen: Cell<usize>,
+    /// What the backend's own timer is set to.
+    pub(crate) deadline: Cell<u64>,
 }
 
 impl Receiver {
@@ -41,20 +60,21 @@ impl Receiver {
             has_sleep_call,
             backend: Cell::new(Backend::Notify),
             pending: Cell::new(0),
-            handler: aia::HandlerState::default(),
+            handler: HandlerState::default(),
             interrupts_seen: Cell::new(0),
             deadline: Cell::new(NO_DEADLINE),
         }
     }
 
-    /// Changes to the `Aia` backend.
+    /// Changes from `Notify` to `backend`.
     ///
     /// # Safety
-    /// The calling thread is attached to a guest file, and `self` does not move from here on.
-    pub unsafe fn enable_aia(&self) {
-        // SAFETY: the caller pins `self`, and dropping it masks interrupts.
-        unsafe { aia::enable(&self.handler) };
-        self.backend.set(Backend::Aia);
+    /// If the backend [exports a doorbell](Backend::exports_doorbell), the kernel has attached the
+    /// calling thread to it. This is called once, and `self` does not move from here on.
+    pub unsafe fn attach(&self, backend: Backend) {
+        // SAFETY: the caller has attached the thread and pins `self`, whose drop stops the handler.
+        unsafe { dispatch!(backend, B => B::attach(self)) };
+        self.backend.set(backend);
     }
 
     /// The backend in use.
@@ -66,30 +86,33 @@ impl Receiver {
     /// How often the handler has interrupted this thread. Always 0 under `Notify`.
     #[inline]
     pub fn interrupts(&self) -> usize {
-        self.handler.interrupts()
+        self.handler.interrupts.load(Relaxed)
     }
 
     /// Whether [`take`](Self::take) is worth calling.
     #[inline]
-    pub fn is_rung(&self) -> bool {
-        self.pending.get() != 0 || self.interrupts() != self.interrupts_seen.get()
+    pub fn has_pending(&self) -> bool {
+        self.has_recorded() || self.interrupts() != self.interrupts_seen.get()
     }
 
-    /// The vectors known to be rung, which it forgets. Cheap, and never enters the kernel.
+    /// The vectors known to be pending, which it forgets. Cheap, and never enters the kernel.
     #[inline]
     pub fn take(&self) -> usize {
         if self.interrupts() != self.interrupts_seen.get() {
-            self.claim_and_unmask();
+            dispatch!(self.backend(), B => B::claim_after_interrupt(self));
         }
         self.pending.take()
     }
 
-    /// Asks for rung vectors that no handler has reported. Under `Notify` this is a kernel entry.
+    /// Asks for pending vectors that no handler has reported.
     pub fn look(&self) {
-        match self.backend() {
-            Backend::Aia => self.record(aia::claim()),
-            Backend::Notify => self.receive(false),
-        }
+        dispatch!(self.backend(), B => B::claim(self));
+    }
+
+    /// Whether [`look`](Self::look) costs a kernel entry.
+    #[inline]
+    pub fn look_enters_kernel(&self) -> bool {
+        dispatch!(self.backend(), B => B::LOOK_ENTERS_KERNEL)
     }
 
     /// Has the kernel run or hand off this thread's queued syscalls, without sleeping.
@@ -98,24 +121,17 @@ impl Receiver {
         self.record(trap::sleep(0, requests, NO_DEADLINE));
     }
 
-    /// Sleeps until a vector is rung or the deadline comes. It may return early.
+    /// Sleeps until a vector is pending or the deadline comes. It may return early.
     #[inline]
     pub fn sleep(&self, sleep: Sleep) {
-        match self.backend() {
-            Backend::Notify if self.pending.get() != 0 => {
-                sleep.signal.into_iter().for_each(trap::signal)
-            }
-            Backend::Notify if self.has_sleep_call => self.sleep_in_kernel(sleep),
-            Backend::Notify => {
-                sleep.signal.into_iter().for_each(trap::signal);
-                self.receive(true);
-            }
-            Backend::Aia => self.sleep_on_file(sleep),
-        }
+        dispatch!(self.backend(), B => B::sleep(self, sleep));
     }
+}
 
+/// What the backends build on.
+impl Receiver {
     #[inline]
-    fn sleep_in_kernel(&self, sleep: Sleep) {
+    pub(crate) fn sleep_in_kernel(&self, sleep: Sleep) {
         let flags = sleep.requests | SleepFlags::WAIT;
         self.record(trap::sleep(
             sleep.signal.unwrap_or(0),
@@ -124,46 +140,25 @@ impl Receiver {
         ));
     }
 
-    fn sleep_on_file(&self, sleep: Sleep) {
-        aia::mask();
-        let in_kernel = sleep.signal.is_some() || !sleep.requests.is_empty();
-        // Before the claim, since this write can race with a doorbell and hide it.
-        if !in_kernel && self.deadline.replace(sleep.deadline) != sleep.deadline {
-            aia::set_deadline(sleep.deadline);
-        }
-        self.record(aia::claim());
-        if self.pending.get() != 0 {
-            sleep.signal.into_iter().for_each(trap::signal);
-        } else if in_kernel {
-            self.sleep_in_kernel(sleep);
-        } else {
-            aia::wait(sleep.deadline != NO_DEADLINE);
-        }
-        self.claim_and_unmask();
-    }
-
-    fn claim_and_unmask(&self) {
-        // Masked here, by the handler or by the sleep, so the count stands still.
-        self.interrupts_seen.set(self.interrupts());
-        self.record(aia::claim_after_wake());
-        aia::unmask();
-    }
-
-    fn receive(&self, block: bool) {
-        // SAFETY: the slot holds a notification, so the IPC buffer is not written.
+    pub(crate) fn receive(&self, block: bool) {
+        // SAFETY: the caller of `new` has promised a notification in the slot, so the IPC buffer is
+        // not written.
         self.record(unsafe { trap::wait(self.notification, block) });
     }
 
     #[inline]
-    fn record(&self, vectors: usize) {
+    pub(crate) fn record(&self, vectors: usize) {
         self.pending.set(self.pending.get() | vectors);
+    }
+
+    #[inline]
+    pub(crate) fn has_recorded(&self) -> bool {
+        self.pending.get() != 0
     }
 }
 
 impl Drop for Receiver {
     fn drop(&mut self) {
-        if self.backend() == Backend::Aia {
-            aia::mask();
-        }
+        dispatch!(self.backend(), B => B::detach());
     }
 }

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 use elf::ElfBytes;
-use elf::abi::{EM_RISCV, ET_EXEC, PT_LOAD};
+use elf::abi::{EM_RISCV, ET_EXEC, PT_LOAD, SHN_UNDEF, SHT_NULL};
 use elf::endian::LittleEndian;
 use elf::file::Class;
 use elf::segment::{ProgramHeader, SegmentTable};
@@ -16,6 +16,7 @@ pub enum BadImage {
     WrongMachine,
     NotExecutable,
     Truncated,
+    EndMissing,
     OutOfRange,
     NoEntry,
 }
@@ -27,6 +28,7 @@ impl fmt::Display for BadImage {
             Self::WrongMachine => "it is not for 64-bit RISC-V",
             Self::NotExecutable => "it is not a static executable",
             Self::Truncated => "a segment's content is not in the file",
+            Self::EndMissing => "the boot image is truncated",
             Self::OutOfRange => "a segment lies outside user addresses",
             Self::NoEntry => "its entry point is in no segment",
         })
@@ -52,11 +54,23 @@ fn span(start: u64, length: u64) -> Option<Range<usize>> {
     Some(start as usize..start.checked_add(length)? as usize)
 }
 
+/// The RAM after a truncated boot image stands in for the rest of the file, and on QEMU it is zero.
+/// Linkers put the section table last, and its entry for the sections' names is never empty.
+fn is_end_missing(elf: &ElfBytes<'_, LittleEndian>) -> bool {
+    let index = elf.ehdr.e_shstrndx;
+    let table = elf.section_headers().filter(|_| index != SHN_UNDEF);
+    let names = table.and_then(|table| table.get(index.into()).ok());
+    names.is_some_and(|names| names.sh_type == SHT_NULL)
+}
+
 impl<'a> Image<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self, BadImage> {
         let elf = ElfBytes::<LittleEndian>::minimal_parse(file).map_err(|_| BadImage::Malformed)?;
         if elf.ehdr.e_machine != EM_RISCV || elf.ehdr.class != Class::ELF64 {
             return Err(BadImage::WrongMachine);
+        }
+        if is_end_missing(&elf) {
+            return Err(BadImage::EndMissing);
         }
         let segments = elf.segments().filter(|_| elf.ehdr.e_type == ET_EXEC);
         let segments = segments.ok_or(BadImage::NotExecutable)?;
@@ -106,6 +120,8 @@ mod tests {
     const TYPE: usize = 16;
     const MACHINE: usize = 18;
     const ENTRY: usize = 24;
+    const SECTION_TABLE: usize = 40;
+    const SECTION_SIZE_COUNT_AND_NAMES: usize = 58;
     const SEGMENT_ADDRESS: usize = 80;
     const FILE_SIZE: usize = 96;
     const HEADERS: usize = 120;
@@ -173,6 +189,19 @@ mod tests {
     fn a_file_cut_anywhere_is_refused() {
         let file = file();
         assert!((0..file.len()).all(|length| Image::parse(&file[..length]).is_err()));
+    }
+
+    #[test]
+    fn zeroes_in_place_of_the_section_table_are_refused() {
+        let mut file = file();
+        let table = file.len();
+        file[SECTION_TABLE] = table as u8;
+        file[SECTION_SIZE_COUNT_AND_NAMES..][..6].copy_from_slice(&[64, 0, 2, 0, 1, 0]);
+        file.resize(table + 2 * 64, 0);
+        assert_eq!(Image::parse(&file).err(), Some(BadImage::EndMissing));
+        let type_of_names = table + 64 + 4;
+        file[type_of_names] = elf::abi::SHT_STRTAB as u8;
+        assert!(Image::parse(&file).is_ok());
     }
 
     proptest! {

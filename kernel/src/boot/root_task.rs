@@ -1,63 +1,39 @@
 //! The root task: its address space, its capabilities and its BootInfo.
 //!
-//! Its objects are laid out right after its ELF file. The file and the device tree are copied, so
+//! Its objects are laid out in one free region of RAM. The file and the device tree are copied, so
 //! their own memory becomes untyped like the rest.
 
+use super::arena::Arena;
+use super::error::Error;
 use super::image::{BadImage, Image};
-use super::regions::{blocks, without};
+use super::untypeds::add_untypeds;
+use crate::arch::paging::{Entry, Level};
+use crate::arch::{cpu, entry};
 use crate::kernel::Kernel;
-use crate::machine::{entry, platform};
-use crate::object::cap::{Cap, Untyped};
-use crate::object::context::register::A0;
+use crate::object::cap::Cap;
 use crate::object::memory;
-use crate::object::reference::{Ref, WINDOW_SIZE};
+use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
-use crate::object::table::{Entry, Level, Mapping, ROOT_ASID, Table};
+use crate::object::table::{Mapping, ROOT_ASID, Table};
 use crate::object::thread::{Role, Thread};
-use core::fmt;
+use crate::smp::Smp;
+use crate::vspace::VSpace;
+use crate::{cspace, threads, uintr};
 use core::ops::Range;
 use fdt::Fdt;
 use rel4_sys::boot_info::{
-    BootInfo, CHUNK_DEVICE_TREE, CHUNK_EXTENSIONS, ChunkHeader, SlotRegion, UntypedInfo, slot,
+    BootInfo, CHUNK_DEVICE_TREE, CHUNK_EXTENSIONS, ChunkHeader, SlotRegion, slot,
 };
 use rel4_sys::extension::{Announcement, EXTENSION_VERSION, FEATURE_GUEST_FILES};
-use rel4_sys::image::{IMAGE_MAGIC, ImageHeader};
 use rel4_sys::object::{ObjectType, Rights, cnode_guard};
 use rel4_sys::{PAGE_SIZE, USER_TOP};
 use zerocopy::{FromBytes, IntoBytes};
-
-/// As in seL4, device untypeds cover the physical addresses below this.
-const DEVICE_TOP: usize = 1 << 39;
-
-/// The most banks of RAM and private devices.
-const MAX_HOLES: usize = 64;
-
-/// Why there is no root task.
-pub enum Error {
-    Missing,
-    Image(BadImage),
-    OutOfMemory,
-    OutOfSlots,
-    TooManyRegions,
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Missing => f.write_str("the boot image has none after the kernel"),
-            Self::Image(reason) => reason.fmt(f),
-            Self::TooManyRegions => f.write_str("the machine has too many memory regions"),
-            Self::OutOfMemory => f.write_str("it does not fit in RAM"),
-            Self::OutOfSlots => f.write_str("its pages do not fit in its CNode; raise cnode-bits"),
-        }
-    }
-}
 
 /// Builds the root task, and makes it runnable on core 0.
 pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<(), Error> {
     let (file, tree_bytes, mut arena) = Arena::after_boot_image(tree, tree_address)?;
     let image = Image::parse(file).map_err(Error::Image)?;
-    let objects_start = arena.0.start;
+    let objects_start = arena.position();
     let mut cspace = CSpace::new(kernel, &mut arena)?;
 
     let announcement = announce(kernel, &mut cspace)?;
@@ -97,10 +73,15 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     cspace.insert(slot::IPC_BUFFER, frame(buffer_address));
     let thread = create_thread(&mut arena, &cspace, buffer_address)?;
 
-    let in_use = [entry::kernel_memory(), objects_start..arena.0.start];
-    info.untyped = add_untypeds(&mut cspace, tree, &in_use, &mut info.untyped_list)?;
+    let in_use = [entry::kernel_memory(), objects_start..arena.position()];
+    info.untyped = add_untypeds(
+        |caps| cspace.append(caps),
+        tree,
+        &in_use,
+        &mut info.untyped_list,
+    )?;
     info.extra_length = extra_length;
-    info.node_count = kernel.core_count();
+    info.node_count = kernel.cores().len();
     info.ipc_buffer = buffer_address;
     info.cnode_bits = cspace.radix.into();
     info.empty = SlotRegion {
@@ -108,82 +89,11 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
         end: 1 << cspace.radix,
     };
 
-    entry::sync_instructions();
+    cpu::sync_instructions();
     thread.context.jump(image.entry);
-    thread.context.set(A0, info_address);
-    kernel.restart(thread);
+    thread.context.set_result(info_address);
+    threads::restart(kernel, thread);
     Ok(())
-}
-
-/// The free RAM that the root task's objects are taken from, in whole pages.
-struct Arena(Range<usize>);
-
-#[allow(unsafe_code)]
-impl Arena {
-    /// The root task's file, the device tree's bytes, and the free RAM between the two.
-    fn after_boot_image(
-        tree: &Fdt<'_>,
-        tree_address: usize,
-    ) -> Result<(&'static [u8], &'static [u8], Self), Error> {
-        let header_address = entry::kernel_memory().end;
-        let bank = platform::ram(tree).find(|bank| bank.contains(&header_address));
-        let mut end = bank.ok_or(Error::Missing)?.end.min(WINDOW_SIZE);
-        if tree_address > header_address {
-            end = end.min(tree_address - tree_address % PAGE_SIZE);
-        }
-        // SAFETY: this is RAM that nothing writes to before the root task runs.
-        let bytes =
-            |start, length| unsafe { core::slice::from_raw_parts(memory::pointer(start), length) };
-        let after_kernel = bytes(header_address, end - header_address);
-        let (header, rest) = ImageHeader::read_from_prefix(after_kernel).or(Err(Error::Missing))?;
-        if header.magic != IMAGE_MAGIC {
-            return Err(Error::Missing);
-        }
-        let file = rest
-            .get(..header.root_task_length as usize)
-            .ok_or(Error::OutOfMemory)?;
-        let start =
-            (header_address + size_of::<ImageHeader>() + file.len()).next_multiple_of(PAGE_SIZE);
-        Ok((
-            file,
-            bytes(tree_address, tree.total_size()),
-            Self(start..end),
-        ))
-    }
-
-    /// Zeroed pages that nothing else uses.
-    fn take(&mut self, size: usize) -> Result<usize, Error> {
-        let (start, size) = (self.0.start, size.next_multiple_of(PAGE_SIZE));
-        if size > self.0.len() {
-            return Err(Error::OutOfMemory);
-        }
-        self.0.start += size;
-        // SAFETY: the arena is free RAM, and hands each page out once.
-        unsafe { memory::zero(start..self.0.start) };
-        Ok(start)
-    }
-
-    fn bytes(&mut self, size: usize) -> Result<(usize, &'static mut [u8]), Error> {
-        let start = self.take(size)?;
-        // SAFETY: the pages are the caller's alone until the root task runs.
-        Ok((start, unsafe {
-            core::slice::from_raw_parts_mut(memory::pointer(start), size)
-        }))
-    }
-
-    fn object(&mut self, kind: ObjectType, size_argument: u8) -> Result<Cap, Error> {
-        let bits = kind.size_bits(size_argument.into());
-        let start = self.take(1 << bits)?;
-        // SAFETY: the pages are zeroed and unused, and no object needs more than their alignment.
-        Ok(unsafe { memory::create(kind, start, bits as u8, false, 0) })
-    }
-
-    fn table(&mut self) -> Result<Ref<Table>, Error> {
-        match self.object(ObjectType::PageTable, 0)? {
-            Cap::Table { table, .. } => Ok(table),
-            other => unreachable!("asked for a page table and got {other:?}"),
-        }
-    }
 }
 
 /// The root CNode, filled from the bottom.
@@ -209,7 +119,7 @@ impl CSpace {
             slots,
             radix,
             next: slot::FIRST_DYNAMIC,
-            head: Ref::to(&kernel.shared().first_slot),
+            head: cspace::list_head(kernel),
         };
         cspace.insert(slot::CNODE, cap);
         cspace.insert(slot::IRQ_CONTROL, Cap::IrqControl);
@@ -246,12 +156,12 @@ fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<Announcement>
     if !kernel.options().extensions {
         return Ok(None);
     }
-    let (features, uintr_control) = match platform::get().guest_controller() {
-        Some(_) => (
+    let (features, uintr_control) = match uintr::is_available() {
+        true => (
             FEATURE_GUEST_FILES,
             cspace.append([Cap::UintrControl])?.start,
         ),
-        None => (0, 0),
+        false => (0, 0),
     };
     Ok(Some(Announcement {
         version: EXTENSION_VERSION,
@@ -282,8 +192,8 @@ fn create_space(kernel: &Kernel, arena: &mut Arena, cspace: &CSpace) -> Result<R
     let pool = unsafe { memory::create_pool(page) };
     let table = arena.table()?;
     table.add_window();
-    pool.0[usize::from(ROOT_ASID)].set(Some(table));
-    kernel.shared().pools[0].set(Some(pool));
+    pool.entry(ROOT_ASID).set(Some(table));
+    kernel.spaces().add_pool(0, pool);
     let mapping = Mapping::new(ROOT_ASID, 0);
     cspace.insert(slot::ASID_POOL, Cap::AsidPool { index: 0, pool });
     cspace.insert(slot::VSPACE, Cap::Table { table, mapping });
@@ -297,10 +207,10 @@ fn add_tables(
     addresses: &Range<usize>,
 ) -> Result<SlotRegion, Error> {
     let start = cspace.next;
-    for size in [Level::Giga, Level::Mega].map(Level::size) {
+    for size in Level::UPPER.map(Level::size) {
         for address in (addresses.start - addresses.start % size..addresses.end).step_by(size) {
             let (table, mapping) = (arena.table()?, Mapping::new(ROOT_ASID, address));
-            root.walk(address, None).0.set(Entry::table(table));
+            root.walk(address, None).set(table.entry_to());
             cspace.append([Cap::Table { table, mapping }])?;
         }
     }
@@ -312,7 +222,7 @@ fn add_tables(
 
 fn map_page(root: Ref<Table>, address: usize, physical: usize) -> Cap {
     let entry = Entry::frame(physical, Rights::READ_WRITE, true);
-    root.walk(address, None).0.set(entry);
+    root.walk(address, None).set(entry);
     Cap::frame(physical, Level::Page, false).with_mapping(Mapping::new(ROOT_ASID, address))
 }
 
@@ -343,31 +253,4 @@ fn create_thread(
         name
     });
     Ok(thread)
-}
-
-/// Hands out all other memory, devices first. The RAM below the kernel is the firmware's, and
-/// counts as a device.
-fn add_untypeds(
-    cspace: &mut CSpace,
-    tree: &Fdt<'_>,
-    in_use: &[Range<usize>],
-    list: &mut [UntypedInfo],
-) -> Result<SlotRegion, Error> {
-    let kernel_start = entry::kernel_memory().start;
-    let ram = || platform::ram(tree).map(|bank| bank.start.max(kernel_start)..bank.end);
-    // Walking the device tree is slow, so the holes are gathered once.
-    let mut holes = [const { 0..0 }; MAX_HOLES];
-    for (index, hole) in platform::private_devices(tree).chain(ram()).enumerate() {
-        *holes.get_mut(index).ok_or(Error::TooManyRegions)? = hole;
-    }
-    let devices = without(0..DEVICE_TOP, &holes);
-    let free = ram().flat_map(|bank| without(bank.start..bank.end.min(WINDOW_SIZE), in_use));
-    let untypeds = (devices.flat_map(blocks).map(|block| (block, true)))
-        .chain(free.flat_map(blocks).map(|block| (block, false)));
-    cspace.append(untypeds.zip(list).map(|(((address, bits), device), info)| {
-        info.address = address;
-        info.size_bits = bits;
-        info.is_device = device.into();
-        Untyped::new(address, bits, device).pack()
-    }))
 }

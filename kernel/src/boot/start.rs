@@ -1,56 +1,69 @@
 //! Starting the cores.
 #![allow(unsafe_code)]
 
-use super::options::Options;
 use super::root_task;
-use crate::kernel::Kernel;
-use crate::machine::platform::{self, Platform};
-use crate::machine::power::fail;
-use crate::machine::{entry, hart};
-use crate::object::memory;
-use crate::object::reference::WINDOW_SIZE;
+use crate::arch::paging::{WINDOW_SIZE, pointer};
+use crate::arch::platform::{self, Platform};
+use crate::arch::power::fail;
+use crate::arch::{console, setup};
+use crate::kernel::{Kernel, system};
+use crate::options::Options;
+use crate::smp::{self, Guard};
+use crate::{abi, cspace, trap, uintr};
 use fdt::Fdt;
 
-/// Where each hart comes from the entry code. The first to arrive is the firmware's boot hart, and
-/// only it is given a device tree.
-pub extern "C" fn start(hart_id: usize, tree_address: usize, arrival: usize, stack: usize) -> ! {
+/// Where each core comes from the entry code. The first to arrive is the one that the firmware
+/// started, and only it is given a device tree.
+///
+/// # Safety
+/// Each core calls this once, with the top of a stack of its own. The first one's `tree_address` is
+/// what the firmware passed.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rel4_start(id: usize, tree_address: usize, arrival: usize, stack: usize) -> ! {
     if arrival != 0 {
-        join(platform::get(), hart_id, stack).leave()
+        // SAFETY: by this function's contract, this is the core's only arrival, on its own stack.
+        trap::schedule(unsafe { join(platform::wait(), id, stack) })
     }
     // SAFETY: the firmware passes a device tree in RAM. It is left alone until the root task runs.
-    let tree = (tree_address < WINDOW_SIZE)
-        .then(|| unsafe { Fdt::from_ptr(memory::pointer(tree_address)) });
+    let tree =
+        (tree_address < WINDOW_SIZE).then(|| unsafe { Fdt::from_ptr(pointer(tree_address)) });
     let Some(Ok(tree)) = tree else {
         fail(format_args!("the firmware passed no device tree"));
     };
-    let platform =
-        platform::discover(&tree, hart_id).unwrap_or_else(|reason| fail(format_args!("{reason}")));
-    let options = Options::parse(platform::boot_arguments(&tree));
+    // SAFETY: the firmware's tree describes the machine. Only the first core to arrive gets here, it
+    // has not used the platform yet, and the others begin with `platform::wait` above.
+    let platform = unsafe { platform::discover(&tree, id, abi::CORES) };
+    let platform = platform.unwrap_or_else(|reason| fail(format_args!("{reason}")));
+    let ignore = |word| console::report(format_args!("ignoring the unknown boot option `{word}`"));
+    let options = Options::parse(platform::boot_arguments(&tree), ignore);
     let options = options.unwrap_or_else(|reason| fail(format_args!("{reason}")));
 
-    let kernel = join(platform, hart_id, stack);
-    kernel.shared().options.set(options);
-    kernel.create_doorbells();
-    if let Err(reason) = root_task::create(kernel, &tree, tree_address) {
+    // SAFETY: by this function's contract, this is the core's only arrival, on its own stack.
+    let guard = unsafe { join(platform, id, stack) };
+    let k = &*guard;
+    smp::configure(k, platform.core_ids().len(), options);
+    uintr::create_doorbells(k, cspace::list_head(k));
+    if let Err(reason) = root_task::create(k, &tree, tree_address) {
         fail(format_args!("cannot load the root task: {reason}"));
     }
-    for &other in platform
-        .hart_ids()
-        .iter()
-        .filter(|&&other| other != hart_id)
-    {
-        if let Some(error) = sbi_rt::hart_start(other, entry::kernel_memory().start, 0).err() {
-            fail(format_args!("cannot start hart {other}: {error:?}"));
-        }
+    for &other in platform.core_ids().iter().filter(|&&other| other != id) {
+        setup::start(other);
     }
-    kernel.leave()
+    trap::schedule(guard)
 }
 
-/// Makes this hart a core, and takes the lock.
-fn join(platform: &Platform, hart_id: usize, stack: usize) -> &'static Kernel {
-    let core = platform.hart_ids().iter().position(|&id| id == hart_id);
-    let core = core.expect("only the harts of the platform are started");
-    hart::init(core);
-    // SAFETY: each hart arrives once, and has a core and a stack of its own.
-    unsafe { Kernel::start(core, platform.hart_ids().len(), stack) }
+/// Prepares the core with this hardware ID, and takes the lock.
+///
+/// # Safety
+/// That core runs this code, for the first time, and `stack` is the top of a stack of its own.
+unsafe fn join(platform: &Platform, id: usize, stack: usize) -> Guard<Kernel> {
+    let core = platform.core_ids().iter().position(|&own| own == id);
+    let core = core.expect("only the cores of the platform are started");
+    setup::init(core);
+    // SAFETY: the caller vouches that this is the core's first guard, and for the stack.
+    unsafe {
+        let guard = system().core(core).enter();
+        guard.set_stack(stack);
+        guard
+    }
 }

@@ -1,21 +1,23 @@
 //! Making ASID pools, and address spaces from them.
 
 use super::{DONE, Invocation, Outcome, invalid_cap, require};
+use crate::arch::paging::Asid;
+use crate::cspace;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::lookup::find_empty;
 use crate::object::memory;
 use crate::object::reference::Ref;
-use crate::object::table::{Asid, AsidPool, Mapping};
+use crate::object::table::{AsidPool, Mapping};
+use crate::vspace::VSpace;
 use rel4_sys::error::KernelError;
 use rel4_sys::object::ASIDS_PER_POOL;
 
 #[allow(unsafe_code)]
-pub fn make_pool(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+pub fn make_pool(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let [index, depth] = call.words()?;
     let [source, root] = call.caps()?;
-    let pools = &kernel.shared().pools;
-    let free = pools.iter().position(|pool| pool.get().is_none());
+    let free = k.spaces().pools().position(|pool| pool.is_none());
     let free = free.ok_or(KernelError::DeleteFirst)?;
     let untyped = source.cap().untyped();
     let untyped =
@@ -24,13 +26,14 @@ pub fn make_pool(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     require(source.first_child().is_none(), KernelError::RevokeFirst)?;
     let destination = find_empty(root.cap(), index, depth)?;
 
-    kernel.vacate(&untyped.range())?;
+    cspace::finish_deletions_in(k, &untyped.range())?;
     source.update(untyped.exhausted().pack());
-    // SAFETY: the untyped is a page of RAM, with no descendants and no dead objects in it.
+    // SAFETY: the untyped is a page of RAM, with no descendants and no deleted objects in it.
     let pool = unsafe { memory::create_pool(untyped.base) };
-    pools[free].set(Some(pool));
+    k.spaces().add_pool(free, pool);
     let index = free as u8;
-    destination.insert_child(Cap::AsidPool { index, pool }, source);
+    // As in seL4, revoking this capability leaves its copies.
+    destination.insert_leaf(Cap::AsidPool { index, pool }, source);
     DONE
 }
 

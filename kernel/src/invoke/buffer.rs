@@ -1,26 +1,26 @@
 //! Registering a syscall buffer.
 
 use super::{Failure, Invocation, invalid_argument, require};
+use crate::arch::paging::{Level, pointer};
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
-use crate::object::memory;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
-use crate::object::table::Level;
 use crate::object::thread::{Rings, Thread};
+use crate::threads;
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::error::KernelError;
+use rel4_sys::extension::syscall_buffer::{self, Layout, MAX_CAPACITY, MAX_FRAMES, MIN_CAPACITY};
 use rel4_sys::object::Rights;
-use rel4_sys::syscall_buffer::{self, Layout, MAX_CAPACITY, MAX_FRAMES, MIN_CAPACITY};
 
 /// The words before the frames: capacity and badge.
 const HEAD_WORDS: usize = 2;
 
 #[allow(unsafe_code)]
-pub fn set(kernel: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result<(), Failure> {
+pub fn set(k: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result<(), Failure> {
     let [capacity] = call.words()?;
     if capacity == 0 {
-        kernel.remove_buffer(owner);
+        threads::remove_buffer(k, owner);
         return Ok(());
     }
     let (min, max) = (MIN_CAPACITY, MAX_CAPACITY);
@@ -39,18 +39,12 @@ pub fn set(kernel: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result
     }
     let base = base.ok_or(KernelError::TruncatedMessage)?;
 
-    for (slot, source) in owner
-        .get()
-        .buffer
-        .frames
-        .iter()
-        .zip(sources.into_iter().flatten())
-    {
-        Ref::to(slot).insert_copy(source.cap().with_mapping(None), source);
+    for (slot, source) in owner.buffer_frames().zip(sources.into_iter().flatten()) {
+        slot.insert_copy(source.cap().with_mapping(None), source);
     }
     // SAFETY: the frames are consecutive pages of RAM, as many as the layout takes. The thread now
     // has a capability to each, and drops the rings when it loses one.
-    let (requests, answers) = unsafe { Layout::new(capacity).rings(memory::pointer(base)) };
+    let (requests, answers) = unsafe { Layout::new(capacity).rings(pointer(base)) };
     owner.buffer.badge.set(badge);
     owner.buffer.rings.set(Some(Rings {
         requests: requests.consumer(),

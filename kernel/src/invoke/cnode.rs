@@ -7,17 +7,18 @@ use crate::object::lookup::{End, require_empty};
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::Role;
+use crate::{cspace, threads};
 use rel4_sys::label::Label;
 
-pub fn invoke(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
+pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
     let own_labels = Label::CNodeRevoke as usize..=Label::CNodeSaveCaller as usize;
     require(own_labels.contains(&(label as usize)), ILLEGAL)?;
     let [index, depth] = call.words()?;
     let slot = End::Destination.find(call.slot.cap(), index, depth)?;
     match label {
-        Label::CNodeRevoke => revoke(kernel, call, slot)?,
-        Label::CNodeDelete => kernel.deleting(call.caller, || {
-            kernel.delete(slot);
+        Label::CNodeRevoke => revoke(k, call, slot)?,
+        Label::CNodeDelete => cspace::deleting(k, call.caller, || {
+            cspace::delete(k, slot);
             Ok(())
         })?,
         Label::CNodeCancelBadgedSends => match slot.cap() {
@@ -25,14 +26,14 @@ pub fn invoke(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
                 rights: CapRights::ALL,
                 endpoint,
                 badge,
-            } if badge != 0 => kernel.cancel_badged_sends(call.caller, endpoint, badge)?,
+            } if badge != 0 => threads::cancel_badged_sends(k, call.caller, endpoint, badge)?,
             Cap::Endpoint {
                 rights: CapRights::ALL,
                 ..
             } => {}
             _ => return Err(ILLEGAL),
         },
-        Label::CNodeRotate => rotate(kernel, call, slot)?,
+        Label::CNodeRotate => rotate(k, call, slot)?,
         Label::CNodeSaveCaller => {
             let reply = call.caller.slot(Role::Reply);
             require_empty(slot)?;
@@ -45,12 +46,12 @@ pub fn invoke(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
     DONE
 }
 
-fn revoke(kernel: &Kernel, call: &Invocation<'_>, slot: Ref<Slot>) -> Result<(), Failure> {
+fn revoke(k: &Kernel, call: &Invocation<'_>, slot: Ref<Slot>) -> Result<(), Failure> {
     let untyped = slot.cap().untyped();
-    kernel.deleting(call.caller, || kernel.revoke(slot))?;
+    cspace::deleting(k, call.caller, || cspace::revoke(k, slot))?;
     // Someone else may have left the deletion of one of its objects unfinished.
     if let Some(untyped) = untyped {
-        kernel.vacate(&untyped.range())?;
+        cspace::finish_deletions_in(k, &untyped.range())?;
     }
     Ok(())
 }
@@ -85,7 +86,7 @@ fn copy_or_move(
 }
 
 /// Moves the pivot's capability to the destination, and the source's to the pivot.
-fn rotate(kernel: &Kernel, call: &Invocation<'_>, destination: Ref<Slot>) -> Result<(), Failure> {
+fn rotate(k: &Kernel, call: &Invocation<'_>, destination: Ref<Slot>) -> Result<(), Failure> {
     let [
         _,
         _,
@@ -109,7 +110,7 @@ fn rotate(kernel: &Kernel, call: &Invocation<'_>, destination: Ref<Slot>) -> Res
     let from_pivot = pivot.cap().mutated(pivot_data).ok_or(ILLEGAL)?;
 
     // By way of a spare slot, in case the source is the destination.
-    let spare = Ref::to(&kernel.shared().spare_slot);
+    let spare = cspace::spare_slot(k);
     spare.take_from(from_source, source);
     destination.take_from(from_pivot, pivot);
     pivot.take_from(from_source, spare);

@@ -1,16 +1,17 @@
 //! The invocations of IRQ control and IRQ handlers.
 
 use super::{DONE, ILLEGAL, Invocation, Outcome, invalid_cap, require, require_range};
+use crate::arch::interrupts;
 use crate::kernel::Kernel;
-use crate::machine::platform;
 use crate::object::cap::Cap;
 use crate::object::lookup::find_empty;
+use crate::{cspace, irq};
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::MAX_VECTOR;
 use rel4_sys::label::Label;
 use rel4_sys::object::Rights;
 
-pub fn invoke_control(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
+pub fn invoke_control(k: &Kernel, call: &Invocation<'_>, label: Label) -> Outcome {
     let [irq, edge, index, depth] = match label {
         Label::IrqControlGet => call
             .words()
@@ -19,21 +20,21 @@ pub fn invoke_control(kernel: &Kernel, call: &Invocation<'_>, label: Label) -> O
         _ => return Err(ILLEGAL),
     };
     let [root] = call.caps()?;
-    require_range(irq, 1, platform::get().sources)?;
+    require_range(irq, 1, interrupts::sources())?;
     let irq = irq as u8;
-    require(!kernel.irq_is_claimed(irq), KernelError::RevokeFirst)?;
+    require(!irq::has_handler(k, irq), KernelError::RevokeFirst)?;
     find_empty(root.cap(), index, depth)?.insert_child(Cap::IrqHandler(irq), call.slot);
-    kernel.claim_irq(irq, edge != 0);
+    irq::add_handler(k, irq, edge != 0);
     DONE
 }
 
-pub fn invoke_handler(kernel: &Kernel, call: &Invocation<'_>, label: Label, irq: u8) -> Outcome {
+pub fn invoke_handler(k: &Kernel, call: &Invocation<'_>, label: Label, irq: u8) -> Outcome {
     match label {
         Label::IrqHandlerAck => {
-            kernel.acknowledge_irq(irq);
+            irq::acknowledge(k, irq);
             return DONE;
         }
-        Label::IrqHandlerClear => kernel.clear_irq(irq),
+        Label::IrqHandlerClear => cspace::clear_irq(k, irq),
         Label::IrqHandlerSetNotification => {
             let [slot] = call.caps()?;
             let listener = match slot.cap() {
@@ -44,17 +45,20 @@ pub fn invoke_handler(kernel: &Kernel, call: &Invocation<'_>, label: Label, irq:
                 } if rights.allow(Rights::WRITE) => notification.bound.get(),
                 _ => return Err(invalid_cap(0)),
             };
-            kernel.connect_irq(irq, slot, listener.unwrap_or(call.caller).core.get());
+            cspace::clear_irq(k, irq);
+            irq::connect(k, irq, slot, listener.unwrap_or(call.caller).core());
         }
         Label::IrqHandlerRoute => {
             let [vector] = call.words()?;
             let thread = call.thread_argument()?;
             require_range(vector, 1, MAX_VECTOR)?;
-            kernel.route_irq(irq, thread, vector).ok_or(ILLEGAL)?;
+            let file = thread.file.get().ok_or(ILLEGAL)?;
+            cspace::clear_irq(k, irq);
+            irq::route(k, irq, thread, file, vector);
         }
         _ => return Err(ILLEGAL),
     }
     // The source may have held the last capability to its old notification, whose waiters restart.
-    kernel.deleting(call.caller, || Ok(()))?;
+    cspace::deleting(k, call.caller, || Ok(()))?;
     DONE
 }

@@ -13,12 +13,16 @@ mod thread;
 mod uintr;
 mod untyped;
 
+pub use paging::{PAGE_MAP, PAGE_UNMAP};
+
 use crate::kernel::Kernel;
-use crate::kernel::preemption::Preempted;
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::Thread;
+use crate::scheduler::preemption::Preempted;
+use crate::smp::Smp;
+use crate::{abi, ipc};
 use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
 use rel4_sys::object::Rights;
@@ -60,11 +64,11 @@ const ILLEGAL: Failure = Failure::Error(KernelError::IllegalOperation);
 
 /// Decodes an invocation and carries it out. The caller finishes any shootdown that it starts.
 #[inline(always)]
-pub fn perform(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+pub fn perform(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     match call.slot.cap() {
-        Cap::Frame { .. } => paging::invoke_frame(kernel, call),
+        Cap::Frame { .. } => paging::invoke_frame(k, call),
         // Copies go in and out, so that only this arm keeps the call and its outcome in memory.
-        _ => match perform_on_other(kernel, &Invocation { ..*call }) {
+        _ => match perform_on_other(k, &Invocation { ..*call }) {
             Ok(Reply::Empty) => DONE,
             outcome => outcome,
         },
@@ -72,10 +76,10 @@ pub fn perform(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
 }
 
 #[inline(never)]
-fn perform_on_other(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+fn perform_on_other(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let is_offered =
-        call.label < Label::TcbSetSyscallBuffer as usize || kernel.options().extensions;
-    let label = Label::from_raw(call.label).filter(|_| is_offered);
+        call.label < const { abi::number(Label::TcbSetSyscallBuffer) } || k.options().extensions;
+    let label = abi::label(call.label).filter(|_| is_offered);
     let cap = call.slot.cap();
     match (cap, label) {
         (
@@ -86,27 +90,25 @@ fn perform_on_other(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
             },
             _,
         ) if rights.allow(Rights::WRITE) => {
-            kernel.signal(notification, badge);
+            ipc::signal(k, notification, badge);
             DONE
         }
         (Cap::Null | Cap::Endpoint { .. } | Cap::Notification { .. }, _) => Err(invalid_cap(0)),
-        (Cap::Untyped { .. }, Some(Label::UntypedRetype)) => untyped::retype(kernel, call),
-        (Cap::CNode { .. }, Some(label)) => cnode::invoke(kernel, call, label),
-        (Cap::Thread(target), Some(label)) => thread::invoke(kernel, call, label, target),
-        (Cap::Table { table, .. }, Some(Label::PageTableMap)) => {
-            paging::map_table(kernel, call, table)
-        }
+        (Cap::Untyped { .. }, Some(Label::UntypedRetype)) => untyped::retype(k, call),
+        (Cap::CNode { .. }, Some(label)) => cnode::invoke(k, call, label),
+        (Cap::Thread(target), Some(label)) => thread::invoke(k, call, label, target),
+        (Cap::Table { table, .. }, Some(Label::PageTableMap)) => paging::map_table(k, call, table),
         (Cap::Table { table, .. }, Some(Label::PageTableUnmap)) => {
-            paging::unmap_table(kernel, call, table)
+            paging::unmap_table(k, call, table)
         }
-        (Cap::AsidControl, Some(Label::AsidControlMakePool)) => asid::make_pool(kernel, call),
+        (Cap::AsidControl, Some(Label::AsidControlMakePool)) => asid::make_pool(k, call),
         (Cap::AsidPool { index, pool }, Some(Label::AsidPoolAssign)) => {
             asid::assign(call, index, pool)
         }
-        (Cap::IrqControl, Some(label)) => irq::invoke_control(kernel, call, label),
-        (Cap::IrqHandler(irq), Some(label)) => irq::invoke_handler(kernel, call, label, irq),
+        (Cap::IrqControl, Some(label)) => irq::invoke_control(k, call, label),
+        (Cap::IrqHandler(irq), Some(label)) => irq::invoke_handler(k, call, label, irq),
         (Cap::Domain, Some(Label::DomainSet)) => thread::set_domain(call),
-        (Cap::UintrControl, Some(Label::UintrControlAttach)) => uintr::attach(kernel, call),
+        (Cap::UintrControl, Some(Label::UintrControlAttach)) => uintr::attach(k, call),
         _ => Err(ILLEGAL),
     }
 }

@@ -3,23 +3,25 @@
 use super::{
     DONE, Failure, ILLEGAL, Invocation, Outcome, Reply, invalid_argument, invalid_cap, require,
 };
+use crate::arch::paging::{Entry, Level};
 use crate::kernel::Kernel;
 use crate::object::cap::{Cap, CapRights};
 use crate::object::lookup::End;
 use crate::object::reference::Ref;
-use crate::object::table::{Entry, Level, Mapping, Space, Table};
+use crate::object::table::{Mapping, Space, Table};
+use crate::{abi, vspace};
 use rel4_sys::error::{KernelError, LookupFailure};
 use rel4_sys::label::Label;
 use rel4_sys::object::VmAttributes;
 use rel4_sys::{PAGE_BITS, USER_TOP};
 
 // Raw labels, because decoding any label takes a jump table.
-const MAP: usize = Label::PageMap as usize;
-const UNMAP: usize = Label::PageUnmap as usize;
-const GET_ADDRESS: usize = Label::PageGetAddress as usize;
+pub const PAGE_MAP: usize = abi::number(Label::PageMap);
+pub const PAGE_UNMAP: usize = abi::number(Label::PageUnmap);
+const PAGE_GET_ADDRESS: usize = abi::number(Label::PageGetAddress);
 
 #[inline(always)]
-pub fn invoke_frame(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+pub fn invoke_frame(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let cap = call.slot.cap();
     let Cap::Frame {
         level,
@@ -33,12 +35,12 @@ pub fn invoke_frame(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     };
     let physical = (page as usize) << PAGE_BITS;
     let mapping = match call.label {
-        MAP => map_frame(kernel, call, physical, level, rights, mapping)?,
-        UNMAP => {
-            kernel.unmap(cap);
+        PAGE_MAP => map_frame(k, call, physical, level, rights, mapping)?,
+        PAGE_UNMAP => {
+            vspace::unmap(k, cap);
             None
         }
-        GET_ADDRESS => return Ok(Reply::Word(physical)),
+        PAGE_GET_ADDRESS => return Ok(Reply::Word(physical)),
         _ => return Err(ILLEGAL),
     };
     call.slot.update(cap.with_mapping(mapping));
@@ -48,7 +50,7 @@ pub fn invoke_frame(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
 /// Maps a frame, or changes its rights where it is mapped already. Returns where that is.
 #[inline(always)]
 fn map_frame(
-    kernel: &Kernel,
+    k: &Kernel,
     call: &Invocation<'_>,
     physical: usize,
     level: Level,
@@ -56,14 +58,17 @@ fn map_frame(
     mapping: Option<Mapping>,
 ) -> Result<Option<Mapping>, Failure> {
     let [address, wanted, attributes] = call.words()?;
-    let space = space_argument(kernel, call.caps::<1>()?[0].cap())?;
+    let space = space_argument(k, call.caps::<1>()?[0].cap())?;
     require(address <= USER_TOP - level.size(), invalid_argument(0))?;
     require(
         address.is_multiple_of(level.size()),
         KernelError::AlignmentError,
     )?;
-    let (place, found) = space.root.walk(address, None);
-    require(found == level, End::Destination.missing(found.bits()))?;
+    let place = space.root.walk(address, None);
+    require(
+        place.level == level,
+        End::Destination.missing(place.level.bits()),
+    )?;
     let old = place.get();
     if let Some(mapping) = mapping {
         require(mapping.asid() == space.asid, invalid_cap(1))?;
@@ -77,45 +82,45 @@ fn map_frame(
     let new = Entry::frame(physical, rights.masked(wanted).get(), executable);
     place.set(new);
     if old.is_valid() && old != new {
-        kernel.invalidate(space.asid);
+        vspace::invalidate(k, space.asid);
     }
     Ok(Mapping::new(space.asid, address))
 }
 
-pub fn map_table(kernel: &Kernel, call: &Invocation<'_>, table: Ref<Table>) -> Outcome {
+pub fn map_table(k: &Kernel, call: &Invocation<'_>, table: Ref<Table>) -> Outcome {
     let [address, _attributes] = call.words()?;
     let [root] = call.caps()?;
     let cap = call.slot.cap();
     require(cap.space().is_none(), invalid_cap(0))?;
-    let space = space_argument(kernel, root.cap())?;
+    let space = space_argument(k, root.cap())?;
     require(address < USER_TOP, invalid_argument(0))?;
-    let (place, level) = space.root.walk(address, None);
+    let place = space.root.walk(address, None);
     require(
-        level != Level::Page && !place.get().is_valid(),
+        place.level != Level::Page && !place.get().is_valid(),
         KernelError::DeleteFirst,
     )?;
-    place.set(Entry::table(table));
-    let mapping = Mapping::new(space.asid, address & !(level.size() - 1));
+    place.set(table.entry_to());
+    let mapping = Mapping::new(space.asid, address & !(place.level.size() - 1));
     call.slot.update(cap.with_mapping(mapping));
     DONE
 }
 
-pub fn unmap_table(kernel: &Kernel, call: &Invocation<'_>, table: Ref<Table>) -> Outcome {
+pub fn unmap_table(k: &Kernel, call: &Invocation<'_>, table: Ref<Table>) -> Outcome {
     let cap = call.slot.cap();
     require(
-        call.slot.is_final() && kernel.space_of(cap).is_none(),
+        call.slot.is_final() && vspace::space_of(k, cap).is_none(),
         KernelError::RevokeFirst,
     )?;
-    kernel.unmap(cap);
+    vspace::unmap(k, cap);
     table.clear();
     call.slot.update(cap.with_mapping(None));
     DONE
 }
 
 #[inline(always)]
-fn space_argument(kernel: &Kernel, root: Cap) -> Result<Space, Failure> {
+fn space_argument(k: &Kernel, root: Cap) -> Result<Space, Failure> {
     let space = root.space().ok_or(invalid_cap(1))?;
-    match kernel.root_of(space.asid) {
+    match vspace::root_of(k, space.asid) {
         Some(root) if root == space.root => Ok(space),
         Some(_) => Err(invalid_cap(1)),
         None => Err(End::Destination.failed(LookupFailure::InvalidRoot).into()),

@@ -6,32 +6,28 @@ use super::{
 };
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
-use crate::object::context::SharedBuffer;
-use crate::object::context::register::TP;
+use crate::object::ipc_buffer::SharedBuffer;
 use crate::object::memory;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::{Role, Thread};
+use crate::smp::Smp;
+use crate::{cspace, ipc, scheduler, threads};
 use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
 use rel4_sys::object::{Rights, TcbFlags};
 
-pub fn invoke(
-    kernel: &Kernel,
-    call: &Invocation<'_>,
-    label: Label,
-    thread: Ref<Thread>,
-) -> Outcome {
+pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Thread>) -> Outcome {
     match label {
-        Label::TcbReadRegisters => return registers::read(kernel, call, thread),
-        Label::TcbWriteRegisters => registers::write(kernel, call, thread)?,
-        Label::TcbCopyRegisters => registers::copy(kernel, call, thread)?,
+        Label::TcbReadRegisters => return registers::read(k, call, thread),
+        Label::TcbWriteRegisters => registers::write(k, call, thread)?,
+        Label::TcbCopyRegisters => registers::copy(k, call, thread)?,
         Label::TcbConfigure | Label::TcbSetSpace | Label::TcbSetIpcBuffer => {
-            configure(kernel, call, label, thread)?;
+            configure(k, call, label, thread)?;
         }
         Label::TcbSetPriority => {
             let [priority] = call.words()?;
-            kernel.set_priority(thread, authorised(call, priority)?);
+            scheduler::set_priority(k, thread, authorised(call, priority)?);
         }
         Label::TcbSetMcPriority => {
             let [limit] = call.words()?;
@@ -41,31 +37,31 @@ pub fn invoke(
             let [limit, priority] = call.words()?;
             let (limit, priority) = (authorised(call, limit)?, authorised(call, priority)?);
             thread.max_priority.set(limit);
-            kernel.set_priority(thread, priority);
+            scheduler::set_priority(k, thread, priority);
         }
-        Label::TcbSuspend => kernel.suspend(thread),
-        Label::TcbResume => kernel.restart(thread),
+        Label::TcbSuspend => threads::suspend(k, thread),
+        Label::TcbResume => threads::restart(k, thread),
         Label::TcbBindNotification => bind(call, thread)?,
         Label::TcbUnbindNotification => {
             require(thread.bound.get().is_some(), ILLEGAL)?;
-            kernel.unbind(thread);
+            ipc::unbind(thread);
         }
         Label::TcbSetAffinity => {
             let [core] = call.words()?;
-            let may_move = thread.file.get().is_none() || core == thread.core.get().into();
-            require(core < kernel.core_count() && may_move, ILLEGAL)?;
-            kernel.migrate(thread, core as u8);
+            let may_move = !thread.is_attached() || core == thread.core();
+            require(k.cores().contains(&core) && may_move, ILLEGAL)?;
+            scheduler::change_core(k, thread, core);
         }
         Label::TcbSetTlsBase => {
             let [base] = call.words()?;
-            kernel.evict(thread);
-            thread.context.set(TP, base);
+            scheduler::evict(k, thread);
+            thread.context.set_thread_pointer(base);
         }
-        Label::TcbSetFlags => return set_flags(kernel, call, thread),
-        Label::TcbSetSyscallBuffer => buffer::set(kernel, call, thread)?,
+        Label::TcbSetFlags => return set_flags(k, call, thread),
+        Label::TcbSetSyscallBuffer => buffer::set(k, call, thread)?,
         Label::TcbDetachUintr => {
-            require(thread.file.get().is_some(), ILLEGAL)?;
-            kernel.detach(thread);
+            require(thread.is_attached(), ILLEGAL)?;
+            threads::detach(k, thread);
         }
         _ => return Err(ILLEGAL),
     }
@@ -112,12 +108,12 @@ fn bind(call: &Invocation<'_>, thread: Ref<Thread>) -> Result<(), Failure> {
     Ok(())
 }
 
-fn set_flags(kernel: &Kernel, call: &Invocation<'_>, thread: Ref<Thread>) -> Outcome {
+fn set_flags(k: &Kernel, call: &Invocation<'_>, thread: Ref<Thread>) -> Outcome {
     let [clear, set] = call.words()?.map(TcbFlags::from_bits_truncate);
     let mut flags = TcbFlags::empty();
     flags.set(TcbFlags::FPU_DISABLED, thread.fpu_disabled.get());
     let flags = flags.difference(clear).union(set);
-    kernel.evict(thread);
+    scheduler::evict(k, thread);
     thread
         .fpu_disabled
         .set(flags.contains(TcbFlags::FPU_DISABLED));
@@ -135,8 +131,8 @@ impl Grant {
         source.derive().map(|cap| Self { cap, source })
     }
 
-    fn replace(self, kernel: &Kernel, slot: Ref<Slot>) {
-        kernel.delete(slot);
+    fn replace(self, k: &Kernel, slot: Ref<Slot>) {
+        cspace::delete(k, slot);
         slot.insert_copy(self.cap, self.source);
     }
 }
@@ -149,9 +145,14 @@ struct Spaces {
 }
 
 impl Spaces {
-    fn decode(call: &Invocation<'_>) -> Result<Self, Failure> {
+    fn decode(call: &Invocation<'_>, thread: Ref<Thread>) -> Result<Self, Failure> {
         let [fault_handler, guard, _] = call.words()?;
         let [cspace, vspace] = call.caps()?;
+        // As in seL4, the call must not start a long deletion: that of the thread's old CNode.
+        require(
+            thread.cspace().is_empty() || !thread.cspace().is_final(),
+            ILLEGAL,
+        )?;
         let mut cspace = Grant::of(cspace)?;
         if guard != 0 {
             cspace.cap = cspace.cap.mutated(guard).ok_or(ILLEGAL)?;
@@ -166,10 +167,10 @@ impl Spaces {
         })
     }
 
-    fn install(self, kernel: &Kernel, thread: Ref<Thread>) {
+    fn install(self, k: &Kernel, thread: Ref<Thread>) {
         thread.fault_handler.set(self.fault_handler);
-        self.cspace.replace(kernel, thread.slot(Role::CSpace));
-        self.vspace.replace(kernel, thread.slot(Role::VSpace));
+        self.cspace.replace(k, thread.slot(Role::CSpace));
+        self.vspace.replace(k, thread.slot(Role::VSpace));
     }
 }
 
@@ -188,18 +189,18 @@ impl IpcFrame {
         Ok(Self(Some((frame, buffer))))
     }
 
-    fn install(self, kernel: &Kernel, thread: Ref<Thread>) {
+    fn install(self, k: &Kernel, thread: Ref<Thread>) {
         let slot = thread.slot(Role::IpcFrame);
         let Some((frame, buffer)) = self.0 else {
-            return kernel.delete(slot);
+            return cspace::delete(k, slot);
         };
-        frame.replace(kernel, slot);
+        frame.replace(k, slot);
         thread.use_ipc_buffer(buffer);
     }
 }
 
 fn configure(
-    kernel: &Kernel,
+    k: &Kernel,
     call: &Invocation<'_>,
     label: Label,
     thread: Ref<Thread>,
@@ -213,21 +214,13 @@ fn configure(
         .map(|(address, slot)| IpcFrame::decode(address, slot))
         .transpose()?;
     let spaces = (label != Label::TcbSetIpcBuffer)
-        .then(|| Spaces::decode(call))
+        .then(|| Spaces::decode(call, thread))
         .transpose()?;
-    let step = kernel.deleting(call.caller, || {
-        if let Some(spaces) = spaces {
-            spaces.install(kernel, thread);
-        }
-        if let Some(frame) = frame {
-            frame.install(kernel, thread);
-        }
-        Ok(())
-    });
-    // Run again in a new CSpace, the call would mean something else. The caller's next deletion
-    // finishes that of its old one.
-    if thread != call.caller {
-        step?;
+    if let Some(spaces) = spaces {
+        spaces.install(k, thread);
+    }
+    if let Some(frame) = frame {
+        frame.install(k, thread);
     }
     Ok(())
 }

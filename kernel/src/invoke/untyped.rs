@@ -6,19 +6,20 @@
 use super::{
     DONE, Failure, ILLEGAL, Invocation, Outcome, invalid_argument, require, require_range,
 };
+use crate::cspace;
 use crate::kernel::Kernel;
-use crate::kernel::preemption::{Step, Work};
 use crate::object::cap::{Cap, Untyped};
 use crate::object::lookup::{End, require_empty};
 use crate::object::memory;
 use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
+use crate::scheduler::preemption::{self, Step, Work};
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::error::KernelError;
 use rel4_sys::object::{MAX_UNTYPED_BITS, MIN_UNTYPED_BITS, ObjectType, RETYPE_FAN_OUT};
 
 #[allow(unsafe_code)]
-pub fn retype(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
+pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let [kind, size, index, depth, offset, count] = call.words()?;
     let [root] = call.caps()?;
     let (kind, bits) = object_size(kind, size)?;
@@ -41,18 +42,18 @@ pub fn retype(kernel: &Kernel, call: &Invocation<'_>) -> Outcome {
     )?;
 
     if is_unused {
-        kernel.vacate(&untyped.range())?;
+        cspace::finish_deletions_in(k, &untyped.range())?;
     }
     let start = untyped.used.next_multiple_of(1 << bits);
     let end = start + (count << bits);
     if !untyped.device && kind != ObjectType::Untyped {
-        zero_up_to(kernel, call.slot, &mut untyped, end)?;
+        zero_up_to(k, call.slot, &mut untyped, end)?;
     }
     untyped.used = end;
     call.slot.update(untyped.pack());
     for position in 0..count {
         let address = untyped.base + start + (position << bits);
-        let core = call.caller.core.get();
+        let core = call.caller.core() as u8;
         // SAFETY: the address is aligned, and was above the watermark, where no object lies. The
         // memory was just zeroed unless it is a device's or stays untyped.
         let cap = unsafe { memory::create(kind, address, bits as u8, untyped.device, core) };
@@ -106,7 +107,7 @@ fn destination(
 
 /// Zeroes from the watermark to `end`. If preempted, records in the slot how far it got.
 #[allow(unsafe_code)]
-fn zero_up_to(kernel: &Kernel, slot: Ref<Slot>, untyped: &mut Untyped, end: usize) -> Step {
+fn zero_up_to(k: &Kernel, slot: Ref<Slot>, untyped: &mut Untyped, end: usize) -> Step {
     untyped.zeroed = untyped.zeroed.max(untyped.used);
     while untyped.zeroed < end {
         let next = end.min(untyped.zeroed + PAGE_SIZE);
@@ -114,7 +115,7 @@ fn zero_up_to(kernel: &Kernel, slot: Ref<Slot>, untyped: &mut Untyped, end: usiz
         unsafe { memory::zero(untyped.base + untyped.zeroed..untyped.base + next) };
         untyped.zeroed = next;
         if next < end {
-            let step = kernel.preemption_point(Work::ZEROED_PAGE);
+            let step = preemption::point(k, Work::ZEROED_PAGE);
             step.inspect_err(|_| slot.update(untyped.pack()))?;
         }
     }

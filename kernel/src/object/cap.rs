@@ -3,8 +3,9 @@
 use super::queue::{Notification, WaitQueue};
 use super::reference::Ref;
 use super::slot::Slots;
-use super::table::{AsidPool, Level, Mapping, Space, Table};
+use super::table::{AsidPool, Mapping, Space, Table};
 use super::thread::Thread;
+use crate::arch::paging::Level;
 use core::ops::Range;
 use rel4_sys::PAGE_BITS;
 use rel4_sys::object::{CapKind, MIN_UNTYPED_BITS, Rights, SLOT_BITS};

@@ -3,8 +3,9 @@
 use super::cap::Cap;
 use super::reference::Ref;
 use super::slot::Slot;
-use super::thread::Thread;
+use super::thread::{Role, Thread};
 use rel4_sys::error::{KernelError, LookupFailure};
+use rel4_sys::message::MAX_CAPS;
 
 const ADDRESS_BITS: usize = usize::BITS as usize;
 
@@ -86,6 +87,47 @@ impl Thread {
     #[cold]
     fn resolve(&self, cptr: usize) -> Result<Ref<Slot>, LookupFailure> {
         resolve(self.cspace().cap(), cptr, ADDRESS_BITS).map(|(slot, _)| slot)
+    }
+}
+
+/// The slots of a message's extra capabilities.
+pub struct ExtraCaps {
+    slots: [Ref<Slot>; MAX_CAPS],
+    count: usize,
+}
+
+impl ExtraCaps {
+    /// Looks up capability addresses. A failure comes with the address.
+    #[inline(always)]
+    pub fn find(
+        thread: Ref<Thread>,
+        cptrs: impl Iterator<Item = usize>,
+    ) -> Result<Self, (usize, LookupFailure)> {
+        let mut caps = Self {
+            slots: [thread.slot(Role::CSpace); _],
+            count: 0,
+        };
+        for (slot, cptr) in caps.slots.iter_mut().zip(cptrs) {
+            *slot = thread.lookup(cptr).map_err(|failure| (cptr, failure))?;
+            caps.count += 1;
+        }
+        Ok(caps)
+    }
+
+    /// Looks up those of the message that the thread is sending.
+    #[inline(always)]
+    pub fn of_message(thread: Ref<Thread>) -> Result<Self, (usize, LookupFailure)> {
+        let buffer = thread.send_buffer.get();
+        let cptrs = match &buffer {
+            Some(buffer) => &buffer.caps_or_badges[..thread.context.info().caps()],
+            None => &[],
+        };
+        Self::find(thread, cptrs.iter().map(|cptr| cptr.get()))
+    }
+
+    #[inline]
+    pub fn slots(&self) -> &[Ref<Slot>] {
+        &self.slots[..self.count]
     }
 }
 

@@ -2,28 +2,22 @@
 #![allow(unsafe_code)]
 
 use super::cap::{Cap, CapRights, Untyped};
-use super::context::SharedBuffer;
+use super::ipc_buffer::SharedBuffer;
 use super::queue::{Notification, WaitQueue};
-use super::reference::{Ref, WINDOW};
+use super::reference::Ref;
 use super::slot::{Slot, Slots};
-use super::table::{AsidPool, Level};
+use super::table::AsidPool;
 use super::thread::Thread;
+use crate::arch::paging::{Level, WINDOW, pointer};
 use core::ops::Range;
-use core::ptr::with_exposed_provenance_mut;
-use rel4_sys::PAGE_BITS;
 use rel4_sys::object::{ObjectType, SLOT_BITS};
 
+#[cfg(not(test))]
 const _: () = {
     assert!(size_of::<WaitQueue>() == 1 << ObjectType::Endpoint.size_bits(0));
     assert!(size_of::<Notification>() == 1 << ObjectType::Notification.size_bits(0));
-    assert!(size_of::<AsidPool>() == 1 << PAGE_BITS);
+    assert!(size_of::<AsidPool>() == rel4_sys::PAGE_SIZE);
 };
-
-/// Where the kernel sees this physical address.
-#[inline]
-pub fn pointer<T>(physical: usize) -> *mut T {
-    with_exposed_provenance_mut(WINDOW + physical)
-}
 
 /// Zeroes physical memory whose ends are multiples of 16.
 ///

@@ -75,6 +75,12 @@ impl<const ROLE: usize> Queue<ROLE> {
         self.join(links.previous.get(), links.next.get());
     }
 
+    /// Like [`remove`](Self::remove), for the thread that is known to be first.
+    #[inline(always)]
+    pub fn remove_first(&self, thread: Ref<Thread>) {
+        self.join(None, self.after(thread));
+    }
+
     /// Makes two threads neighbours. `None` stands for an end of the queue.
     #[inline(always)]
     fn join(&self, earlier: Option<Ref<Thread>>, later: Option<Ref<Thread>>) {
@@ -94,7 +100,8 @@ impl<const ROLE: usize> Queue<ROLE> {
 #[repr(align(16))]
 pub struct WaitQueue {
     pub threads: Queue<AS_THREAD>,
-    pub(super) next_dead: Link<WaitQueue>,
+    /// Belongs to the deferred deletions, once the object is deleted.
+    pub next_deleted: Link<WaitQueue>,
 }
 
 /// A word of signal bits. Zeroed memory is an idle one.

@@ -6,14 +6,11 @@
 //! invocation, and an invocation that deletes anything retypes nothing.
 #![allow(unsafe_code)]
 
+use crate::arch::paging;
 use core::cell::Cell;
 use core::marker::PhantomData;
 use core::ops::Deref;
 
-/// Where the kernel sees physical address 0: the top 32 GiB of the address space.
-pub const WINDOW: usize = WINDOW_SIZE.wrapping_neg();
-/// How much physical memory the kernel sees.
-pub const WINDOW_SIZE: usize = 1 << 35;
 const ALIGN_BITS: usize = 4;
 
 /// An address in the window, divided by 16, is a negative 32-bit number. That is what lets a
@@ -30,7 +27,7 @@ pub struct Ref<T>(core::num::NonZero<Packed>, PhantomData<*const T>);
 pub type Link<T> = Cell<Option<Ref<T>>>;
 
 impl<T> Ref<T> {
-    /// Points at a kernel object, a part of one, or a static.
+    /// Points at a static.
     #[inline]
     pub fn to(object: &'static T) -> Self {
         // SAFETY: a reference is valid, and all the kernel's memory is in the window.
@@ -50,11 +47,12 @@ impl<T> Ref<T> {
         Self(packed, PhantomData)
     }
 
-    /// The object.
-    #[inline]
-    pub fn get(self) -> &'static T {
-        // SAFETY: see the module's documentation. Objects are never borrowed mutably.
-        unsafe { &*core::ptr::with_exposed_provenance(self.address()) }
+    /// Points at a part of the object.
+    #[inline(always)]
+    pub fn part<U>(self, select: impl FnOnce(&T) -> &U) -> Ref<U> {
+        // SAFETY: `select` must work for any lifetime, so what it returns lasts as long as the
+        // object does. All the kernel's memory is in the window.
+        unsafe { Ref::at(core::ptr::from_ref(select(&self)).expose_provenance()) }
     }
 
     /// The object's virtual address.
@@ -67,16 +65,18 @@ impl<T> Ref<T> {
     /// The object's physical address.
     #[inline]
     pub fn physical(self) -> usize {
-        self.address().wrapping_sub(WINDOW)
+        paging::physical(self.address())
     }
 }
 
-impl<T: 'static> Deref for Ref<T> {
+impl<T> Deref for Ref<T> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
-        self.get()
+        // SAFETY: the object outlives this `Ref`, as the module's documentation argues, and the
+        // borrow ends with the `Ref`. Objects are never borrowed mutably.
+        unsafe { &*core::ptr::with_exposed_provenance(self.address()) }
     }
 }
 

@@ -17,8 +17,8 @@ pub struct Slot {
     cap: Cell<Cap>,
     previous: Link<Slot>,
     next: Link<Slot>,
-    /// Belongs to the [graveyard](super::graveyard), once the slot's CNode or thread is deleted.
-    pub(super) note: Cell<u32>,
+    /// Belongs to the deferred deletions, once the slot's CNode or thread is deleted.
+    pub note: Cell<u32>,
     /// Only an original has descendants. A plain copy is a sibling of further copies.
     original: Cell<bool>,
     /// Starts a family of badged capabilities, apart from an earlier one with the same badge.
@@ -127,6 +127,13 @@ impl Ref<Slot> {
         self.link_after(parent);
     }
 
+    /// Like [`insert_child`](Self::insert_child), but its copies will be its siblings, so revoking
+    /// it leaves them.
+    pub fn insert_leaf(self, cap: Cap, parent: Self) {
+        self.cap.set(cap);
+        self.link_after(parent);
+    }
+
     /// Fills an empty slot with what [`Slot::derive`] made of `source`.
     pub fn insert_copy(self, cap: Cap, source: Self) {
         let newly_badged = cap.badge() != source.cap().badge();
@@ -144,7 +151,7 @@ impl Ref<Slot> {
     /// Moves the capability in `source`, changed to `cap`, to this empty slot.
     pub fn take_from(self, cap: Cap, source: Self) {
         if let Cap::Reply { caller, .. } = cap {
-            caller.answered_from.set(Some(self));
+            caller.reply_slot.set(Some(self));
         }
         self.cap.set(cap);
         self.original.set(source.original.get());
@@ -189,6 +196,11 @@ impl Slots {
         Self(Ref::to(&slots[0]))
     }
 
+    /// An array that is a part of an object.
+    pub fn within<T>(object: Ref<T>, select: impl FnOnce(&T) -> &[Slot]) -> Self {
+        Self(object.part(|object| &select(object)[0]))
+    }
+
     pub fn physical(self) -> usize {
         self.0.physical()
     }
@@ -202,7 +214,7 @@ impl Slots {
     }
 
     /// How many slots further on `other` starts. Any two arrays in the window are near enough.
-    pub(super) fn distance_to(self, other: Self) -> u32 {
+    pub fn distance_to(self, other: Self) -> u32 {
         let bytes = other.0.address().wrapping_sub(self.0.address());
         (bytes.cast_signed() / size_of::<Slot>().cast_signed()) as u32
     }
@@ -211,7 +223,7 @@ impl Slots {
     ///
     /// # Safety
     /// There is one.
-    pub(super) unsafe fn at_distance(self, distance: u32) -> Self {
+    pub unsafe fn at_distance(self, distance: u32) -> Self {
         let bytes = distance.cast_signed() as isize * size_of::<Slot>().cast_signed();
         // SAFETY: the caller's promise.
         Self(unsafe { Ref::at(self.0.address().wrapping_add_signed(bytes)) })
@@ -227,9 +239,9 @@ pub fn leak_slots(radix: u8) -> Slots {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::arch::paging::Level;
     use crate::object::cap::CapRights;
     use crate::object::reference::leak;
-    use crate::object::table::Level;
 
     fn root(cap: Cap) -> Ref<Slot> {
         child(cap, leak())

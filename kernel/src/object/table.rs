@@ -1,44 +1,15 @@
-//! Sv39 page tables, and the ASIDs that name address spaces.
+//! Page tables, and the ASIDs that name address spaces.
 
-use super::reference::{Link, Ref, WINDOW, WINDOW_SIZE};
+use super::reference::{Link, Ref};
+use crate::arch::paging::{Asid, Entries, Entry, EntryCell, Level, Translation, WINDOW};
 use core::num::NonZeroUsize;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::ops::Deref;
+use rel4_sys::USER_TOP;
 use rel4_sys::fault::Access;
-use rel4_sys::object::{ASIDS_PER_POOL, Rights};
-use rel4_sys::{PAGE_BITS, USER_TOP};
+use rel4_sys::object::ASIDS_PER_POOL;
 
-const INDEX_BITS: usize = 9;
-const ENTRIES: usize = 1 << INDEX_BITS;
-
-/// A level of the page table, named after the frames that it maps. Its value is their size in bits.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(u8)]
-pub enum Level {
-    Page = 12,
-    Mega = 21,
-    Giga = 30,
-}
-
-impl Level {
-    #[inline]
-    pub const fn bits(self) -> usize {
-        self as usize
-    }
-
-    #[inline]
-    pub const fn size(self) -> usize {
-        1 << self.bits()
-    }
-
-    #[inline]
-    const fn index(self, address: usize) -> usize {
-        (address >> self.bits()) % ENTRIES
-    }
-}
-
-/// The number of an address space. 0 is never given out.
-pub type Asid = u16;
+/// A page table of any level.
+pub type Table = Entries;
 
 /// The root task's.
 pub const ROOT_ASID: Asid = 1;
@@ -50,9 +21,26 @@ pub struct Space {
     pub asid: Asid,
 }
 
+impl Space {
+    #[allow(unsafe_code)]
+    #[inline]
+    pub fn translation(self) -> Translation {
+        // SAFETY: this is a living table, and the end of its space makes every core unload it.
+        unsafe { Translation::new(self.root.physical(), self.asid) }
+    }
+}
+
 /// The roots of consecutive ASIDs. Zeroed memory is an empty pool.
 #[repr(C, align(4096))]
 pub struct AsidPool(pub [Link<Table>; ASIDS_PER_POOL]);
+
+impl AsidPool {
+    /// The place for the root of an ASID that belongs to this pool.
+    #[inline]
+    pub fn entry(&self, asid: Asid) -> &Link<Table> {
+        &self.0[usize::from(asid) % ASIDS_PER_POOL]
+    }
+}
 
 /// Where a capability was mapped. The entry may be gone since, with a table above it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,202 +66,69 @@ impl Mapping {
     }
 }
 
-/// The value of a page-table entry.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry(usize);
+/// The entry at which a walk ended.
+pub struct Place {
+    table: Ref<Table>,
+    index: usize,
+    pub level: Level,
+}
 
-impl Entry {
-    pub const INVALID: Self = Self(0);
-    const VALID: usize = 1;
-    const READ: usize = 1 << 1;
-    const WRITE: usize = 1 << 2;
-    const EXECUTE: usize = 1 << 3;
-    const USER: usize = 1 << 4;
-    const GLOBAL: usize = 1 << 5;
-    const ACCESSED_DIRTY: usize = 3 << 6;
-    /// One of the bits that are left to software.
-    const MARK: usize = 1 << 8;
-    const PERMISSIONS: usize = Self::READ | Self::WRITE | Self::EXECUTE;
-    const PAGE_SHIFT: usize = 10;
-
-    const fn new(physical: usize, flags: usize) -> Self {
-        Self(physical >> PAGE_BITS << Self::PAGE_SHIFT | flags | Self::VALID)
-    }
-
-    #[inline]
-    pub fn table(table: Ref<Table>) -> Self {
-        Self::new(table.physical(), 0)
-    }
-
-    /// A frame for user space. With no access at all it is invalid, or it would read as a table.
-    #[inline]
-    pub fn frame(physical: usize, rights: Rights, executable: bool) -> Self {
-        let flag = |present: bool, bit: usize| if present { bit } else { 0 };
-        let permissions = flag(rights.contains(Rights::READ), Self::READ)
-            | flag(rights.contains(Rights::READ_WRITE), Self::WRITE)
-            | flag(executable, Self::EXECUTE);
-        match permissions {
-            0 => Self::INVALID,
-            _ => Self::new(physical, permissions | Self::USER | Self::ACCESSED_DIRTY),
+impl Place {
+    #[inline(always)]
+    fn new(table: Ref<Table>, address: usize, level: Level) -> Self {
+        let index = level.index(address);
+        Self {
+            table,
+            index,
+            level,
         }
     }
+}
 
-    #[inline]
-    pub fn is_valid(self) -> bool {
-        self.0 & Self::VALID != 0
+impl Deref for Place {
+    type Target = EntryCell;
+
+    #[inline(always)]
+    fn deref(&self) -> &EntryCell {
+        self.table.entry(self.index)
     }
+}
 
-    #[inline]
-    pub fn physical(self) -> usize {
-        self.0 >> Self::PAGE_SHIFT << PAGE_BITS
-    }
+/// The table that the entry in this cell leads to.
+#[allow(unsafe_code)]
+#[inline(always)]
+pub fn next_table(cell: &EntryCell) -> Option<Ref<Table>> {
+    let entry = cell.get();
+    // SAFETY: only `Ref::entry_to` makes such an entry, from a living table, and a table's deletion
+    // removes it from any address space that can still be reached.
+    (entry.is_table()).then(|| unsafe { Ref::at(WINDOW.wrapping_add(entry.physical())) })
+}
 
-    /// The table that this entry points at.
+impl Ref<Table> {
+    /// An entry that leads to this table.
     #[allow(unsafe_code)]
     #[inline]
-    pub fn next_table(self) -> Option<Ref<Table>> {
-        let is_table = self.0 & (Self::PERMISSIONS | Self::VALID) == Self::VALID;
-        // SAFETY: only `Entry::table` makes such an entry, and a table's deletion removes it from
-        // any address space that can still be reached.
-        is_table.then(|| unsafe { Ref::at(WINDOW.wrapping_add(self.physical())) })
+    pub fn entry_to(self) -> Entry {
+        // SAFETY: this is a living table, and its deletion removes the entry from its address space.
+        unsafe { Entry::table(self.physical()) }
     }
 
-    /// The same entry to the hardware, with a mark for the check of invariants.
-    pub fn with_mark(self, marked: bool) -> Self {
-        Self(self.0 & !Self::MARK | if marked { Self::MARK } else { 0 })
-    }
-
-    fn allows(self, access: Access) -> bool {
-        let needed = match access {
-            Access::Fetch => Self::EXECUTE,
-            Access::Load => Self::READ,
-            _ => Self::WRITE,
-        };
-        self.0 & needed != 0
-    }
-}
-
-/// The place of an entry, which the hardware of other cores reads at any time.
-#[repr(transparent)]
-pub struct EntryCell(AtomicUsize);
-
-impl EntryCell {
-    pub const fn new() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
-    #[inline]
-    pub fn get(&self) -> Entry {
-        Entry(self.0.load(Relaxed))
-    }
-
-    /// Whatever zeroed the frame or table is seen before the entry that leads to it.
-    #[inline]
-    pub fn set(&self, entry: Entry) {
-        self.0.swap(entry.0, Release);
-    }
-}
-
-/// A page table of any level. Zeroed memory is an empty one.
-#[repr(C, align(4096))]
-pub struct Table([EntryCell; ENTRIES]);
-
-impl Table {
-    /// The gigabyte of physical memory that holds the kernel's code.
-    const KERNEL_CODE: usize = 0x8000_0000;
-    const WINDOW_START: usize = Level::Giga.index(WINDOW);
-
-    /// A root that maps only the kernel's window. For a core that is turning translation on,
-    /// `identity` maps the kernel's code at its physical address too.
-    pub const fn kernel_root(identity: bool) -> Self {
-        let mut entries = [const { EntryCell::new() }; ENTRIES];
-        let mut physical = 0;
-        while physical < WINDOW_SIZE {
-            let mut flags = Entry::READ | Entry::WRITE | Entry::ACCESSED_DIRTY;
-            if physical == Self::KERNEL_CODE {
-                flags |= Entry::EXECUTE;
-                if identity {
-                    let entry = Entry::new(physical, flags);
-                    entries[Level::Giga.index(physical)] = EntryCell(AtomicUsize::new(entry.0));
-                }
-            }
-            let entry = Entry::new(physical, flags | Entry::GLOBAL);
-            entries[Level::Giga.index(WINDOW + physical)] = EntryCell(AtomicUsize::new(entry.0));
-            physical += Level::Giga.size();
-        }
-        Self(entries)
-    }
-
-    /// Turns an empty table into the root of an address space.
-    pub fn add_window(&self) {
-        for (ours, kernels) in self.0.iter().zip(&KERNEL_ROOT.0).skip(Self::WINDOW_START) {
-            ours.set(kernels.get());
-        }
-    }
-
-    /// The entries, without a root's window.
-    pub fn user_entries(&self, is_root: bool) -> &[EntryCell] {
-        &self.0[..if is_root { Self::WINDOW_START } else { ENTRIES }]
-    }
-
-    pub fn clear(&self) {
-        for entry in &self.0 {
-            entry.0.store(0, Relaxed);
-        }
-    }
-
-    /// Follows tables down from this root, to the first entry that is no table or is `stop`.
+    /// Follows tables down from this root, to the first entry that is no table or leads to `stop`.
     #[inline(always)]
-    pub fn walk(&self, address: usize, stop: Option<Ref<Table>>) -> (&EntryCell, Level) {
+    pub fn walk(self, address: usize, stop: Option<Self>) -> Place {
         let mut table = self;
-        for level in [Level::Giga, Level::Mega] {
-            let entry = &table.0[level.index(address)];
-            match entry.get().next_table() {
-                Some(next) if Some(next) != stop => table = next.get(),
-                _ => return (entry, level),
+        for level in Level::UPPER {
+            let place = Place::new(table, address, level);
+            match next_table(&place) {
+                Some(next) if Some(next) != stop => table = next,
+                _ => return place,
             }
         }
-        (&table.0[Level::Page.index(address)], Level::Page)
+        Place::new(table, address, Level::Page)
     }
 
     /// Whether user space may touch this address, under this root.
-    pub fn allows(&self, address: usize, access: Access) -> bool {
-        address < USER_TOP && self.walk(address, None).0.get().allows(access)
-    }
-}
-
-/// The root of a core that has no address space.
-pub static KERNEL_ROOT: Table = Table::kernel_root(false);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_choice_of_rights_makes_a_frame_read_as_a_table() {
-        for (bits, executable) in (0..4).flat_map(|bits| [(bits, false), (bits, true)]) {
-            let rights = Rights::from_bits_truncate(bits);
-            let entry = Entry::frame(0x8000_0000, rights, executable);
-            assert_eq!(entry.next_table(), None);
-            assert_eq!(entry.allows(Access::Load), rights.contains(Rights::READ));
-            assert_eq!(entry.allows(Access::Store), rights == Rights::READ_WRITE);
-            assert_eq!(entry.allows(Access::Fetch), executable);
-        }
-    }
-
-    #[test]
-    fn the_kernels_root_gives_user_space_nothing() {
-        let valid = KERNEL_ROOT
-            .0
-            .iter()
-            .map(EntryCell::get)
-            .filter(|entry| entry.is_valid());
-        assert!(valid.map(|entry| entry.0 & Entry::USER).eq([0; 32]));
-        assert!(
-            KERNEL_ROOT
-                .user_entries(true)
-                .iter()
-                .all(|entry| !entry.get().is_valid())
-        );
+    pub fn allows(self, address: usize, access: Access) -> bool {
+        address < USER_TOP && self.walk(address, None).get().allows(access)
     }
 }

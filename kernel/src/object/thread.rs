@@ -1,18 +1,19 @@
 //! The thread control block.
 
 use super::cap::{Cap, CapRights};
-use super::context::{Context, FloatContext, GuestContext, SharedBuffer};
-use super::deadlines::Alarm;
+use super::ipc_buffer::SharedBuffer;
 use super::queue::{Links, Notification, WaitQueue};
 use super::reference::{Link, Ref};
 use super::slot::{Slot, Slots};
+use crate::arch::File;
+use crate::arch::context::{Context, FloatContext, GuestContext};
+use crate::arch::paging::Translation;
 use core::cell::Cell;
-use core::num::NonZeroU8;
+use core::fmt;
+use rel4_sys::extension::ring::{Consumer, Producer};
+use rel4_sys::extension::syscall_buffer::{MAX_FRAMES, answer, request};
 use rel4_sys::fault::Fault;
-use rel4_sys::message::REGISTER_WORDS;
 use rel4_sys::object::Rights;
-use rel4_sys::ring::{Consumer, Producer};
-use rel4_sys::syscall_buffer::{MAX_FRAMES, answer, request};
 
 /// What a thread is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -41,8 +42,8 @@ pub enum State {
     AwaitingReply,
     /// In the Sleep syscall.
     Sleeping,
-    /// In a `wfi` that trapped.
-    Dozing,
+    /// Attached, and in an instruction that waits for an interrupt.
+    AwaitingInterrupt,
 }
 
 /// Where the worker of a syscall buffer is.
@@ -80,10 +81,43 @@ impl SyscallBuffer {
     pub fn exists(&self) -> bool {
         !self.frames[0].is_empty()
     }
+
+    /// Works on the rings, if the buffer exists and is not in the middle of a batch.
+    pub fn with_rings<T>(&self, work: impl FnOnce(&Rings) -> T) -> Option<T> {
+        let rings = self.rings.take()?;
+        let result = work(&rings);
+        self.rings.set(Some(rings));
+        Some(result)
+    }
+
+    /// Marks the worker offline. False if requests came in meanwhile, and it is still online.
+    pub fn go_offline(&self) -> bool {
+        self.with_rings(|rings| rings.requests.go_offline())
+            .unwrap_or(true)
+    }
 }
 
-/// The number of a guest interrupt file on its core.
-pub type GuestFile = NonZeroU8;
+/// A thread's place in its core's heap of deadlines.
+#[derive(Default)]
+pub struct Deadline {
+    pub time: Cell<Option<u64>>,
+    pub children: Cell<[Option<Ref<Thread>>; 2]>,
+}
+
+/// A thread's address space, as a core last checked it.
+#[derive(Default)]
+pub struct CheckedSpace {
+    /// The epoch of that core's TLB at the time. No core has epoch 0.
+    pub epoch: Cell<u64>,
+    pub translation: Cell<Option<Translation>>,
+}
+
+impl CheckedSpace {
+    /// Makes the next core that runs the thread check again.
+    pub fn forget(&self) {
+        self.epoch.set(0);
+    }
+}
 
 /// Which of a thread's slots a slot is.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,18 +141,19 @@ pub struct Thread {
     pub state: Cell<State>,
     pub priority: Cell<u8>,
     pub max_priority: Cell<u8>,
-    pub core: Cell<u8>,
+    core: Cell<u8>,
     /// Ticks used of the current time slice.
     pub ticks: Cell<u8>,
     pub fpu_disabled: Cell<bool>,
     /// The core whose floating-point registers this thread last loaded.
     pub fpu_core: Cell<Option<u8>>,
-    /// A thread that has a file runs in VS-mode.
-    pub file: Cell<Option<GuestFile>>,
+    /// The interrupt file of a thread that is attached.
+    pub file: Cell<Option<File>>,
+    pub space: CheckedSpace,
     pub links: [Links; 2],
     pub bound: Link<Notification>,
     /// The slot that holds the reply capability to this thread.
-    pub answered_from: Link<Slot>,
+    pub reply_slot: Link<Slot>,
     /// The IPC buffer, if its frame may be read.
     pub send_buffer: Link<SharedBuffer>,
     /// The IPC buffer, if its frame may be written.
@@ -126,9 +161,9 @@ pub struct Thread {
     /// The fault that the thread is reporting.
     pub fault: Cell<Option<Fault>>,
     pub fault_handler: Cell<usize>,
-    /// How deep the graveyard was when this thread's unfinished deletion began.
-    pub grave_floor: Cell<Option<usize>>,
-    pub alarm: Alarm,
+    /// How many deletions were deferred when this thread's unfinished deletion began.
+    pub deletion_floor: Cell<Option<usize>>,
+    pub deadline: Deadline,
     slots: [Slot; 1 << SLOT_RADIX],
     pub buffer: SyscallBuffer,
     pub float: FloatContext,
@@ -150,14 +185,31 @@ impl Thread {
         thread
     }
 
+    /// The number of the core that runs the thread.
+    #[inline(always)]
+    pub fn core(&self) -> usize {
+        self.core.get().into()
+    }
+
+    /// For the scheduler, while it has the thread in no queue.
+    pub fn set_core(&self, core: usize) {
+        self.core.set(core as u8);
+    }
+
+    /// The slot with this role, which is not that of the many syscall frames.
+    #[inline(always)]
+    pub fn own_slot(&self, role: Role) -> &Slot {
+        &self.slots[role as usize]
+    }
+
     #[inline]
     pub fn cspace(&self) -> &Slot {
-        &self.slots[Role::CSpace as usize]
+        self.own_slot(Role::CSpace)
     }
 
     #[inline]
     pub fn vspace(&self) -> &Slot {
-        &self.slots[Role::VSpace as usize]
+        self.own_slot(Role::VSpace)
     }
 
     #[inline]
@@ -170,20 +222,44 @@ impl Thread {
         matches!(self.state.get(), State::Inactive)
     }
 
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        !self.is_runnable() && !self.is_inactive()
+    }
+
+    #[inline]
+    pub fn is_sending(&self) -> bool {
+        matches!(self.state.get(), State::Sending { .. })
+    }
+
+    /// Whether the thread takes interrupts without the kernel.
+    #[inline]
+    pub fn is_attached(&self) -> bool {
+        self.file.get().is_some()
+    }
+
+    /// Whether the bound notification holds a signal.
+    #[inline]
+    pub fn has_signal(&self) -> bool {
+        self.bound.get().is_some_and(|bound| bound.is_signalled())
+    }
+
     /// The register at this position of a `seL4_UserContext`.
     pub fn user_word(&self, position: usize) -> usize {
-        let blocked = !self.is_runnable() && !self.is_inactive();
-        self.context.user_word(position, blocked)
+        self.context.user_word(position, self.is_blocked())
     }
 
     /// The words of the message that the thread is sending, as far as they can be read.
     pub fn message(&self) -> impl Iterator<Item = usize> {
-        let buffer = self.send_buffer.get().into_iter();
-        let rest = buffer.flat_map(|buffer| &buffer.get().words[REGISTER_WORDS..]);
-        let first = self.context.words().iter().map(Cell::get);
-        first
-            .chain(rest.map(|word| word.get()))
-            .take(self.context.info().length())
+        (0..self.context.info().length()).map_while(|index| self.word(index))
+    }
+
+    #[inline(always)]
+    fn word(&self, index: usize) -> Option<usize> {
+        match self.context.words().get(index) {
+            Some(register) => Some(register.get()),
+            None => Some(self.send_buffer.get()?.words[index].get()),
+        }
     }
 
     /// The first `N` words of the thread's registers and IPC buffer, whatever its message's length.
@@ -212,10 +288,10 @@ impl Thread {
 }
 
 impl Ref<Thread> {
-    /// The slot with this role, which is not that of the many syscall frames.
+    /// A pointer to the slot with this role.
     #[inline]
     pub fn slot(self, role: Role) -> Ref<Slot> {
-        Ref::to(&self.get().slots[role as usize])
+        self.part(|thread| thread.own_slot(role))
     }
 
     /// Starts using an IPC buffer, as far as the rights of its frame's slot allow.
@@ -230,7 +306,23 @@ impl Ref<Thread> {
 
     /// The slots other than the syscall frames, and their radix.
     pub fn slots(self) -> (Slots, u8) {
-        (Slots::new(&self.get().slots), SLOT_RADIX)
+        (Slots::within(self, |thread| &thread.slots), SLOT_RADIX)
+    }
+
+    /// The slots for the frames of the syscall buffer.
+    pub fn buffer_frames(self) -> impl Iterator<Item = Ref<Slot>> {
+        (0..MAX_FRAMES).map(move |index| self.part(|thread| &thread.buffer.frames[index]))
+    }
+
+    /// The thread as the console names it.
+    pub fn display(self) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            let name = self.name.get();
+            match name.split(|&byte| byte == 0).next() {
+                Some(name @ [_, ..]) => write!(f, "thread \"{}\"", name.escape_ascii()),
+                _ => write!(f, "thread {self:?}"),
+            }
+        })
     }
 }
 

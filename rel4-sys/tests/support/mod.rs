@@ -1,6 +1,6 @@
 //! Memory for a ring, and messages that show whether they arrived whole.
 
-use rel4_sys::ring::{Control, Ring, Word};
+use rel4_sys::extension::ring::{Control, Ring, Word};
 
 pub struct Memory {
     pub control: Control,

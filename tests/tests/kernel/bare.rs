@@ -2,12 +2,14 @@
 
 use alloc::boxed::Box;
 use rel4::cap::{Capability, Rights};
-use rel4::cap::{Endpoint, Frame, Notification, Spaces, Tcb, UserContext};
+use rel4::cap::{Endpoint, Frame, Notification, Spaces, Tcb, UserContext, VSpace};
 use rel4::device::Mmio;
 use rel4::memory::{self, Mapping, Owned, Slot};
+use rel4::sel4::Message;
 use rel4::{Env, Result, thread};
 use rel4_sys::extension::Counter;
-use rel4_sys::message::REGISTER_WORDS;
+use rel4_sys::fault::Fault;
+use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 
@@ -29,9 +31,14 @@ pub struct Own {
 impl Own {
     /// A counter of the core that the thread started on. It is not one of those in registers.
     pub fn counter(&self, counter: Counter) -> usize {
+        self.counter_of(self.core, counter)
+    }
+
+    /// The same for any core.
+    pub fn counter_of(&self, core: usize, counter: Counter) -> usize {
         assert!(counter as usize >= REGISTER_WORDS);
         let registers = Registers {
-            first: self.core,
+            first: core,
             ..Registers::default()
         };
         // SAFETY: the call writes only this thread's IPC buffer, which is never borrowed.
@@ -81,12 +88,7 @@ impl<'a> Bare<'a> {
             finished: Slot::mint(*finished, Rights::WRITE, 1).await?,
             never: memory::allocate().await?,
         });
-        let spaces = Spaces {
-            fault_endpoint: Endpoint::cptr(*faults),
-            cspace: Env::get().cspace(),
-            cspace_guard: 0,
-            vspace: Env::get().vspace(),
-        };
+        let spaces = spaces(*faults, Env::get().vspace());
         let mut registers = UserContext {
             pc: enter as *const () as usize,
             sp: stack.address() + STACK_BYTES,
@@ -122,6 +124,13 @@ impl<'a> Bare<'a> {
     pub fn join(&self) {
         self.finished.wait_blocking();
     }
+
+    /// Blocks the test's whole thread until this one faults.
+    pub fn fault(&self) -> Option<Fault> {
+        let mut message = Message::new();
+        self.faults.recv_blocking(&mut message);
+        message.fault()
+    }
 }
 
 impl Drop for Bare<'_> {
@@ -131,13 +140,45 @@ impl Drop for Bare<'_> {
     }
 }
 
+/// The test's own CSpace, with this fault endpoint and address space.
+pub fn spaces(faults: Endpoint, vspace: VSpace) -> Spaces {
+    Spaces {
+        fault_endpoint: faults.cptr(),
+        cspace: Env::get().cspace(),
+        cspace_guard: 0,
+        vspace,
+    }
+}
+
 /// The core that is not the test's own, if there are several.
 pub fn last_core() -> usize {
     Env::get().cores() - 1
 }
 
-/// `seL4_Wait`, for a bare thread.
-pub fn wait(notification: Notification) {
+/// Returns once the threads of the last core that are above [`LOW`] have all blocked.
+pub async fn settle() -> Result<()> {
+    Bare::start(last_core(), LOW, |_| ()).await?.join();
+    Ok(())
+}
+
+/// `seL4_Wait` or `seL4_Recv`, for a bare thread. Returns the badge.
+pub fn wait(cap: impl Capability) -> usize {
     // SAFETY: a bare thread's IPC buffer is never borrowed.
-    unsafe { trap::wait(notification.cptr(), true) };
+    unsafe { trap::wait(cap.cptr(), true) }
+}
+
+/// `seL4_Call` with at most four words, for any thread.
+///
+/// # Safety
+/// What it invokes must not unmap memory in use, or make a thread run code that it should not.
+pub unsafe fn call(cptr: usize, label: usize, words: &[usize]) -> Registers {
+    let mut registers = Registers {
+        first: cptr,
+        info: MessageInfo::new(label, 0, words.len()),
+        ..Registers::default()
+    };
+    registers.words[..words.len()].copy_from_slice(words);
+    // SAFETY: the caller vouches for the invocation. The SDK borrows an IPC buffer only inside its own
+    // calls, and a bare thread never does.
+    unsafe { trap::syscall(Syscall::Call, registers) }
 }

@@ -1,6 +1,6 @@
 //! `seL4_CNode_CancelBadgedSends` on a queue too long to walk in one piece.
 
-use crate::bare::{Bare, HIGH, LOW, last_core};
+use crate::bare::{Bare, HIGH, last_core, settle};
 use alloc::vec::Vec;
 use rel4::Result;
 use rel4::cap::{Endpoint, Rights};
@@ -11,12 +11,6 @@ use rel4_sys::trap::{self, Registers};
 
 const CANCELLED: usize = 1;
 const KEPT: usize = 2;
-
-/// Returns once the senders are all blocked.
-async fn settle() -> Result<()> {
-    Bare::start(last_core(), LOW, |_| ()).await?.join();
-    Ok(())
-}
 
 #[rel4::test]
 async fn it_ends_though_the_senders_queue_up_again() -> Result<()> {

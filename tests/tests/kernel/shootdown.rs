@@ -5,7 +5,6 @@ use crate::progress::Progress;
 use rel4::cap::{Capability, Frame, PageTable, Rights};
 use rel4::device::Mmio;
 use rel4::memory::{self, Slot, allocate};
-use rel4::sel4::Message;
 use rel4::{Env, Result};
 use rel4_sys::fault::{Access, Fault};
 
@@ -41,9 +40,7 @@ async fn check(take_away: impl AsyncFn(Frame, PageTable) -> Result<()>) -> Resul
         take_away(mapped, *table).await?;
         let last = view.read(0);
 
-        let mut message = Message::new();
-        writer.faults.recv_blocking(&mut message);
-        let fault = message.fault();
+        let fault = writer.fault();
         let is_expected = matches!(
             fault,
             Some(Fault::Memory {

@@ -86,16 +86,19 @@ fn add_homes(tree: &UseTree, home: Option<&syn::Ident>, homes: &mut HashMap<Stri
     homes.insert(name.to_string(), home.unwrap_or(original).to_string());
 }
 
-/// Checks every file of the crate whose `lib.rs` is in `folder`. Returns their number, and the messages.
-pub fn check_crate(folder: &Path) -> (usize, Vec<String>) {
+/// Checks every file of the crate that has this root. Returns their number, and the messages.
+pub fn check_crate(root: &Path) -> (usize, Vec<String>) {
     let read = |path: &Path| fs::read_to_string(path).expect("the sources can be read");
-    let root = folder.join("lib.rs");
-    let layers = Layers::new(&read(&root));
+    let folder = root.parent().expect("the root is a file");
+    let roots = ["lib.rs", "main.rs"].map(|name| folder.join(name));
+    let layers = Layers::new(&read(root));
     let (mut files, mut messages, mut paths) = (0, Vec::new(), vec![folder.to_owned()]);
     while let Some(path) = paths.pop() {
         if let Ok(entries) = path.read_dir() {
             paths.extend(entries.map(|entry| entry.expect("the folder can be read").path()));
-        } else if path != root && path.extension().is_some_and(|extension| extension == "rs") {
+        } else if !roots.contains(&path)
+            && path.extension().is_some_and(|extension| extension == "rs")
+        {
             let file = path.strip_prefix(folder).expect("it was found there");
             messages.extend(layers.check_file(file, &read(&path)));
             files += 1;

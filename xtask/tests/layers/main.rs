@@ -1,5 +1,5 @@
-//! The SDK's modules are layers, in the order of the `mod` lines in its `lib.rs`. None may import from
-//! a later one.
+//! The modules of the SDK and of the kernel are layers, in the order of the `mod` lines in the crate's
+//! root. None may import from a later one.
 
 mod layers;
 mod paths;
@@ -8,16 +8,25 @@ use std::path::Path;
 
 use layers::{Layers, check_crate};
 
-#[test]
-fn no_module_of_the_sdk_imports_from_a_later_one() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../rel4-async/src");
-    let (files, messages) = check_crate(&folder);
-    assert!(files > 0, "there are no sources in {}", folder.display());
+fn assert_layered(root: &str) {
+    let (files, messages) =
+        check_crate(&Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(root));
+    assert!(files > 0, "there are no sources beside {root}");
     assert!(
         messages.is_empty(),
-        "upward imports in rel4-async/src, whose lib.rs lists the layers from the bottom up:\n{}",
+        "upward imports. {root} lists the layers from the bottom up:\n{}",
         messages.join("\n")
     );
+}
+
+#[test]
+fn no_module_of_the_sdk_imports_from_a_later_one() {
+    assert_layered("rel4-async/src/lib.rs");
+}
+
+#[test]
+fn no_module_of_the_kernel_imports_from_a_later_one() {
+    assert_layered("kernel/src/main.rs");
 }
 
 const ROOT: &str = "

@@ -1,0 +1,165 @@
+//! A thread's saved registers.
+
+use core::cell::Cell;
+use rel4_sys::message::{CONTEXT_REGISTERS, MessageInfo, REGISTER_WORDS};
+
+// Register numbers. The pc takes the place of `x0`.
+const PC: usize = 0;
+const RA: usize = 1;
+const SP: usize = 2;
+const TP: usize = 4;
+const A0: usize = 10;
+const A1: usize = 11;
+const A2: usize = 12;
+const A7: usize = 17;
+
+/// The size of `ecall` and of `wfi`.
+const TRAP_INSTRUCTION_SIZE: usize = 4;
+
+/// The integer registers, as the trap vector saves them.
+#[derive(Default)]
+#[repr(C)]
+pub struct Context {
+    registers: [Cell<usize>; 32],
+    /// What the trap vector passes to the handler.
+    pub(super) core: Cell<usize>,
+    /// Where the thread goes on if the trap that it is in gets cancelled.
+    restart_pc: Cell<usize>,
+}
+
+impl Context {
+    #[inline]
+    fn get(&self, register: usize) -> usize {
+        self.registers[register].get()
+    }
+
+    #[inline]
+    fn set(&self, register: usize, value: usize) {
+        self.registers[register].set(value);
+    }
+
+    #[inline]
+    pub fn pc(&self) -> usize {
+        self.get(PC)
+    }
+
+    #[inline]
+    pub fn syscall_number(&self) -> isize {
+        self.get(A7).cast_signed()
+    }
+
+    /// A syscall's argument. Argument 0 is the capability address.
+    #[inline]
+    pub fn argument(&self, index: usize) -> usize {
+        self.get(A0 + index)
+    }
+
+    /// Sets the registers as a thread does before its trap.
+    #[cfg(test)]
+    pub fn prepare_syscall(&self, number: isize, arguments: &[usize]) {
+        self.set(A7, number.cast_unsigned());
+        (A0..)
+            .zip(arguments)
+            .for_each(|(register, &value)| self.set(register, value));
+    }
+
+    /// Sets the register that returns a badge, and that is a new thread's first argument.
+    #[inline]
+    pub fn set_result(&self, value: usize) {
+        self.set(A0, value);
+    }
+
+    #[inline]
+    pub fn set_info(&self, info: MessageInfo) {
+        self.set(A1, info.0);
+    }
+
+    pub fn set_thread_pointer(&self, address: usize) {
+        self.set(TP, address);
+    }
+
+    /// The registers after the pc that a fault reports, and that its reply may overwrite.
+    pub fn fault_registers(&self, unknown_syscall: bool) -> impl Iterator<Item = &Cell<usize>> {
+        let count = if unknown_syscall { usize::MAX } else { 1 };
+        let numbers = [SP, RA].into_iter().chain(A0..A7).take(count);
+        numbers.map(|register| &self.registers[register])
+    }
+
+    /// The register at this position of a `seL4_UserContext`.
+    pub fn user_word(&self, position: usize, blocked: bool) -> usize {
+        match usize::from(CONTEXT_REGISTERS[position]) {
+            PC if blocked => self.restart_pc.get(),
+            register => self.get(register),
+        }
+    }
+
+    pub fn set_user_word(&self, position: usize, value: usize) {
+        match usize::from(CONTEXT_REGISTERS[position]) {
+            PC => self.jump(value),
+            register => self.set(register, value),
+        }
+    }
+
+    /// Makes the thread go on at `pc`, however its trap ends.
+    pub fn jump(&self, pc: usize) {
+        self.set(PC, pc);
+        self.restart_pc.set(pc);
+    }
+
+    /// Moves past the instruction that trapped.
+    #[inline]
+    pub fn step(&self) {
+        let pc = self.get(PC);
+        self.restart_pc.set(pc);
+        self.set(PC, pc.wrapping_add(TRAP_INSTRUCTION_SIZE));
+    }
+
+    /// Moves back, so that the instruction that trapped runs again.
+    #[inline]
+    pub fn rewind(&self) {
+        self.set(PC, self.restart_pc.get());
+    }
+
+    #[inline]
+    pub fn info(&self) -> MessageInfo {
+        MessageInfo(self.get(A1))
+    }
+
+    /// The message words that travel in registers.
+    #[inline]
+    pub fn words(&self) -> &[Cell<usize>] {
+        &self.registers[A2..A2 + REGISTER_WORDS]
+    }
+
+    /// Completes a message whose words are in place.
+    #[inline]
+    pub fn receive(&self, badge: usize, info: MessageInfo) {
+        self.set_result(badge);
+        self.set_info(info);
+    }
+}
+
+/// The floating-point registers.
+#[derive(Default)]
+#[repr(C)]
+pub struct FloatContext {
+    pub(super) registers: [Cell<u64>; 32],
+    pub(super) status: Cell<usize>,
+}
+
+/// The registers that a thread in VS-mode has besides.
+#[derive(Clone, Copy, Default)]
+pub struct GuestContext {
+    pub(super) status: usize,
+    pub(super) enabled: usize,
+    pub(super) vector: usize,
+    pub(super) scratch: usize,
+    pub(super) pc: usize,
+    pub(super) cause: usize,
+    pub(super) value: usize,
+    pub(super) translation: usize,
+    pub(super) select: usize,
+    pub(super) timer: u64,
+    /// Whether the thread has lowered itself to VU-mode.
+    pub(super) in_user_mode: bool,
+}

@@ -1,0 +1,157 @@
+//! Carrying out the requests in a syscall buffer.
+
+use crate::abi;
+use crate::arch::console;
+use crate::invoke::{self, Failure, Invocation, Outcome, Reply};
+use crate::kernel::Kernel;
+use crate::object::cap::Cap;
+use crate::object::lookup::{End, ExtraCaps};
+use crate::object::reference::Ref;
+use crate::object::thread::{Rings, Thread};
+use crate::scheduler::preemption::{self, Preempted, Work};
+use crate::smp::Smp;
+use crate::threads;
+use crate::vspace;
+use rel4_sys::error::KernelError;
+use rel4_sys::extension::Counter;
+use rel4_sys::extension::ring::Word;
+use rel4_sys::extension::syscall_buffer::{answer, request};
+use rel4_sys::label::Label;
+use rel4_sys::message::{MAX_CAPS, MessageInfo};
+
+/// Enough for the invocations of frames, which come in the longest runs.
+const SHORT_WORDS: usize = 3;
+
+/// What became of a batch.
+pub struct Batch {
+    pub answered: usize,
+    /// False if requests that were published at its start are left.
+    pub finished: bool,
+    /// Whether the owner was offline when the answers were published.
+    pub must_wake_owner: bool,
+}
+
+/// Puts the worker online, and answers the requests published so far, unless preempted.
+pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
+    let mut batch = Batch {
+        answered: 0,
+        finished: true,
+        must_wake_owner: false,
+    };
+    let Some(rings) = owner.buffer.rings.take() else {
+        return batch;
+    };
+    rings.requests.go_online();
+    match rings.requests.refresh() {
+        Ok(_) => batch.finished = answer_requests(k, owner, &rings).is_ok(),
+        Err(_) => threads::remove_buffer(k, owner),
+    }
+    vspace::finish_shootdown(k);
+
+    // A request may have removed the buffer, but then was the last: its memory is not reused.
+    batch.answered = rings.answers.unpublished();
+    if batch.answered != 0 {
+        batch.must_wake_owner = rings.answers.publish();
+        k.count(Counter::RingBatches, 1);
+        k.count(Counter::RingRequests, batch.answered);
+        if owner.core() != k.index() {
+            k.count(Counter::RemoteRequests, batch.answered);
+        }
+    }
+    if owner.buffer.exists() {
+        owner.buffer.rings.set(Some(rings));
+    } else {
+        rings.requests.step_down();
+    }
+    batch
+}
+
+#[inline]
+fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Result<(), Preempted> {
+    while let Some(entry) = rings.requests.peek() {
+        let token = entry[request::TOKEN].get();
+        match perform_request(k, owner, entry) {
+            Err(Failure::Preempted) => return Err(Preempted),
+            Ok(Reply::Empty) => write_answer(rings, token, 0, []),
+            Ok(Reply::Word(word)) => write_answer(rings, token, 0, [word]),
+            Ok(reply) => write_answer(rings, token, 0, reply.words()),
+            Err(Failure::Error(error)) => {
+                let (label, words, length) = error.encode();
+                write_answer(rings, token, label, words.into_iter().take(length));
+            }
+        }
+        rings.requests.pop();
+        if !owner.buffer.exists() {
+            break;
+        }
+        if rings.requests.peek().is_some() {
+            if owner.is_inactive() {
+                return Err(Preempted);
+            }
+            preemption::point(k, Work::OBJECT)?;
+        }
+    }
+    Ok(())
+}
+
+/// Reads each word of the request once, and hands it to the decoder that a trap uses.
+#[inline]
+fn perform_request(k: &Kernel, caller: Ref<Thread>, entry: &[Word; request::SIZE]) -> Outcome {
+    let info = MessageInfo(entry[request::INFO].get());
+    let word = |index| Word::get(&entry[request::WORDS..][index]);
+    let (short, long): ([usize; SHORT_WORDS], [usize; request::MAX_WORDS]);
+    let words = if info.length() <= SHORT_WORDS {
+        short = core::array::from_fn(word);
+        &short[..info.length()]
+    } else {
+        long = core::array::from_fn(word);
+        long.get(..info.length())
+            .ok_or(KernelError::IllegalOperation)?
+    };
+    let label = info.label();
+    if !matches!(label, invoke::PAGE_MAP | invoke::PAGE_UNMAP) {
+        vspace::finish_shootdown(k);
+        if label == const { abi::number(Label::ConsoleWrite) } {
+            return print_request(k, words);
+        }
+    }
+
+    let slot = caller.lookup(entry[request::CPTR].get());
+    let slot = slot.map_err(|failure| End::Destination.failed(failure))?;
+    let cptrs = entry[request::CAPS..][..MAX_CAPS].iter().take(info.caps());
+    let caps = ExtraCaps::find(caller, cptrs.map(Word::get));
+    let caps = caps.map_err(|(_, failure)| End::Destination.failed(failure))?;
+    if matches!(slot.cap(), Cap::Endpoint { .. } | Cap::Reply { .. }) {
+        return Err(KernelError::IllegalOperation.into());
+    }
+    let invocation = Invocation {
+        caller,
+        slot,
+        label,
+        words,
+        caps: caps.slots(),
+        reply_room: answer::MAX_WORDS,
+    };
+    invoke::perform(k, &invocation)
+}
+
+#[inline(never)]
+fn print_request(k: &Kernel, words: &[usize]) -> Outcome {
+    let (&count, bytes) = words.split_first().ok_or(KernelError::TruncatedMessage)?;
+    invoke::require_range(count, 0, request::MAX_CONSOLE_BYTES)?;
+    if count > size_of_val(bytes) {
+        return Err(KernelError::TruncatedMessage.into());
+    }
+    console::put_packed(bytes.iter().copied(), count);
+    preemption::charge(k, Work::printing(count));
+    Ok(Reply::Empty)
+}
+
+#[inline(always)]
+fn write_answer(rings: &Rings, token: usize, label: usize, words: impl IntoIterator<Item = usize>) {
+    let entry = rings.answers.push();
+    let places = entry[answer::WORDS..].iter().zip(words);
+    let length = places.map(|(place, word)| place.set(word)).count();
+    entry[answer::TOKEN].set(token);
+    entry[answer::INFO].set(MessageInfo::new(label, 0, length).0);
+}

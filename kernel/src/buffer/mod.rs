@@ -1,0 +1,96 @@
+//! Syscall buffers: running the worker, from its owner's Sleep call or in its own turn.
+
+mod batch;
+
+use crate::arch::cpu;
+use crate::ipc;
+use crate::kernel::Kernel;
+use crate::object::reference::Ref;
+use crate::object::thread::{Thread, Worker};
+use crate::scheduler::preemption::{Preempted, Step};
+use crate::scheduler::{Scheduling, worker};
+use crate::smp::{Smp, Status};
+use core::sync::atomic::Ordering::Relaxed;
+use rel4_sys::extension::SleepFlags;
+use rel4_sys::extension::ring::Consumer;
+use rel4_sys::extension::syscall_buffer::request;
+
+/// How long a worker on an idle core looks for more requests before it goes offline.
+const POLL_MICROSECONDS: u64 = 100;
+
+/// Does what a Sleep call asks of the caller's buffer.
+#[inline(never)]
+pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step {
+    if !owner.buffer.exists() {
+        return Ok(());
+    }
+    let state = owner.buffer.worker.get();
+    let is_remote = matches!(state, Worker::Queued(core) if usize::from(core) != k.index());
+    if !flags.contains(SleepFlags::RUN) {
+        if is_remote {
+            return Ok(());
+        }
+        let offload = flags.contains(SleepFlags::OFFLOAD);
+        let idle = offload.then(|| worker::idle_core(k)).flatten();
+        let can_be_put_off = state == Worker::Unqueued && !flags.contains(SleepFlags::WAIT);
+        if idle.is_some() || can_be_put_off {
+            worker::unqueue(k, owner);
+            worker::queue(k, owner, idle.unwrap_or(k.index()));
+            return Ok(());
+        }
+    }
+    if !is_remote {
+        worker::unqueue(k, owner);
+    }
+    let batch = batch::run(k, owner);
+    if batch.answered != 0 {
+        owner.buffer.answered.set(true);
+    }
+    // A worker on another core goes offline by itself.
+    if owner.buffer.worker.get() == Worker::Unqueued && !owner.buffer.go_offline() {
+        worker::queue(k, owner, owner.core());
+    }
+    if batch.finished {
+        Ok(())
+    } else {
+        Err(Preempted)
+    }
+}
+
+/// Runs one batch of a worker whose turn it is. If the core has nothing better to do, returns the
+/// means to wait for more requests.
+#[inline(never)]
+pub fn run_worker(k: &Kernel, owner: Ref<Thread>) -> Option<Poll> {
+    let is_remote = owner.core() != k.index();
+    let batch = batch::run(k, owner);
+    if batch.must_wake_owner
+        && let Some(notification) = owner.bound.get()
+    {
+        ipc::signal(k, notification, owner.buffer.badge.get());
+    }
+    let may_poll = is_remote && batch.answered != 0 && !k.scheduler().must_reschedule();
+    let requests = owner.buffer.with_rings(|rings| rings.requests.clone())?;
+    if may_poll || !owner.buffer.go_offline() {
+        worker::queue_online(k, owner, k.index());
+    }
+    k.core().status.polling.store(may_poll, Relaxed);
+    may_poll.then_some(Poll(requests))
+}
+
+/// A wait for requests that needs no lock, because it only reads. If the buffer goes meanwhile, it
+/// reads stale RAM once.
+pub struct Poll(Consumer<'static, { request::SIZE }>);
+
+impl Poll {
+    /// Returns when there are requests, an interrupt is pending, or the time is up.
+    pub fn wait(self, own: &Status) {
+        let end = cpu::now() + cpu::frequency() * POLL_MICROSECONDS / 1_000_000;
+        while own.polling.load(Relaxed)
+            && !self.0.has_entries()
+            && !cpu::pending().any()
+            && cpu::now() < end
+        {
+            core::hint::spin_loop();
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Deleted objects that still have content.
+//!
+//! Deleting a CNode deletes what it holds, which may be more CNodes, to any depth and in cycles.
+//! Instead of recursing, the deletion of an object's last capability adds the object here, and its
+//! content is then deleted one piece at a time. The list is a stack threaded through the deleted
+//! objects themselves, so it takes no memory, and the work can stop after any piece.
+
+use crate::object::queue::WaitQueue;
+use crate::object::reference::{Link, Ref};
+use crate::object::slot::{Slot, Slots};
+use crate::object::thread::Thread;
+use core::cell::Cell;
+use core::ops::Range;
+
+/// One piece of a deleted object.
+pub enum Piece {
+    /// A slot to empty.
+    Slot(Ref<Slot>),
+    /// A thread to take out of the deleted queue that it waits in.
+    Waiter(Ref<Thread>),
+}
+
+/// The deleted objects.
+pub struct Deferred {
+    /// The newest array of slots. The `note` of its first slot is how far the next array lies from
+    /// it, and that of its second is how many of its own slots are left.
+    top: Cell<Option<Slots>>,
+    depth: Cell<usize>,
+    queues: Link<WaitQueue>,
+    /// Physical bounds around everything added since this was last empty.
+    lowest: Cell<usize>,
+    highest: Cell<usize>,
+}
+
+impl Deferred {
+    pub const fn new() -> Self {
+        Self {
+            top: Cell::new(None),
+            depth: Cell::new(0),
+            queues: Cell::new(None),
+            lowest: Cell::new(0),
+            highest: Cell::new(0),
+        }
+    }
+
+    /// The number of arrays of slots.
+    #[inline]
+    pub fn depth(&self) -> usize {
+        self.depth.get()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.depth() == 0 && self.queues.get().is_none()
+    }
+
+    /// Whether a deleted object may still lie in this physical memory.
+    #[inline]
+    pub fn may_occupy(&self, memory: &Range<usize>) -> bool {
+        !self.is_empty() && memory.start <= self.highest.get() && self.lowest.get() < memory.end
+    }
+
+    /// Adds the `1 << radix` slots of a CNode or a thread. There are at least two.
+    pub fn add_slots(&self, slots: Slots, radix: u8) {
+        self.enclose(slots.physical());
+        let below = self.top.replace(Some(slots)).unwrap_or(slots);
+        slots.get(0, 1).note.set(slots.distance_to(below));
+        slots.get(1, 1).note.set(1 << radix);
+        self.depth.update(|depth| depth + 1);
+    }
+
+    /// Adds an endpoint or a notification, if any thread waits on it.
+    pub fn add_queue(&self, queue: Ref<WaitQueue>) {
+        if queue.threads.first().is_some() {
+            self.enclose(queue.physical());
+            queue.next_deleted.set(self.queues.replace(Some(queue)));
+        }
+    }
+
+    /// The next piece, leaving the oldest `floor` arrays of slots to whoever added them.
+    #[allow(unsafe_code)]
+    pub fn next(&self, floor: usize) -> Option<Piece> {
+        while let Some(queue) = self.queues.get() {
+            match queue.threads.first() {
+                Some(thread) => return Some(Piece::Waiter(thread)),
+                None => self.queues.set(queue.next_deleted.take()),
+            }
+        }
+        let slots = self.top.get().filter(|_| self.depth() > floor)?;
+        let counter = slots.get(1, 1);
+        let left = counter.note.get() - 1;
+        counter.note.set(left);
+        if left == 0 {
+            // SAFETY: `add_slots` noted the distance to an array, which is still in the list.
+            let below = unsafe { slots.at_distance(slots.get(0, 1).note.get()) };
+            self.top.set((below != slots).then_some(below));
+            self.depth.update(|depth| depth - 1);
+        }
+        Some(Piece::Slot(slots.get(left as usize, u32::BITS as u8)))
+    }
+
+    fn enclose(&self, address: usize) {
+        if self.is_empty() {
+            self.lowest.set(address);
+            self.highest.set(address);
+        }
+        self.lowest.update(|lowest| lowest.min(address));
+        self.highest.update(|highest| highest.max(address));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::reference::leak;
+    use crate::object::slot::Slot;
+
+    /// Three CNodes of two slots, near each other as they are in the kernel's window.
+    fn cnodes() -> [Slots; 3] {
+        let slots: &[Slot; 6] = Box::leak(Box::default());
+        [2, 0, 4].map(|start| Slots::new(&slots[start..]))
+    }
+
+    fn next_slot(deferred: &Deferred, floor: usize) -> Option<Ref<Slot>> {
+        match deferred.next(floor)? {
+            Piece::Slot(slot) => Some(slot),
+            Piece::Waiter(thread) => panic!("{thread:?} is no slot"),
+        }
+    }
+
+    #[test]
+    fn a_cnode_added_midway_is_emptied_first() {
+        let (deferred, [outer, inner, last]) = (Deferred::new(), cnodes());
+        deferred.add_slots(outer, 1);
+        assert_eq!(next_slot(&deferred, 0), Some(outer.get(1, 1)));
+        deferred.add_slots(inner, 1);
+        assert_eq!(next_slot(&deferred, 0), Some(inner.get(1, 1)));
+        assert_eq!(next_slot(&deferred, 0), Some(inner.get(0, 1)));
+        deferred.add_slots(last, 1);
+        let rest: Vec<_> = core::iter::from_fn(|| next_slot(&deferred, 0)).collect();
+        assert_eq!(rest, [last.get(1, 1), last.get(0, 1), outer.get(0, 1)]);
+        assert!(deferred.is_empty());
+    }
+
+    #[test]
+    fn older_deletions_are_left_and_keep_their_memory() {
+        let (deferred, [theirs, ours, elsewhere]) = (Deferred::new(), cnodes());
+        deferred.add_slots(theirs, 1);
+        deferred.add_slots(ours, 1);
+        assert_eq!(core::iter::from_fn(|| next_slot(&deferred, 1)).count(), 2);
+        let occupied =
+            |slots: Slots| deferred.may_occupy(&(slots.physical()..slots.physical() + 1));
+        assert!(occupied(theirs));
+        assert!(!occupied(elsewhere));
+    }
+
+    #[test]
+    fn a_deleted_queue_yields_its_waiters_whatever_the_floor() {
+        let (deferred, queue, thread) = (Deferred::new(), leak::<WaitQueue>(), leak());
+        queue.threads.push_back(thread);
+        deferred.add_queue(queue);
+        assert!(matches!(deferred.next(9), Some(Piece::Waiter(found)) if found == thread));
+        queue.threads.remove(thread);
+        assert!(deferred.next(9).is_none() && deferred.is_empty());
+    }
+}

@@ -1,0 +1,168 @@
+//! Deleting and revoking capabilities, and destroying an object with its last one.
+
+mod deferred;
+
+use crate::ipc::{self, Ipc};
+use crate::irq::{self, Irq};
+use crate::object::cap::Cap;
+use crate::object::reference::Ref;
+use crate::object::slot::Slot;
+use crate::object::thread::{Role, Thread};
+use crate::scheduler;
+use crate::scheduler::preemption::{self, Preempted, Step, Work};
+use crate::threads;
+use crate::vspace::{self, VSpace};
+use core::ops::Range;
+use deferred::{Deferred, Piece};
+
+/// Access to the state of capabilities, and to every subsystem whose objects a deletion can end.
+pub trait CSpace: Ipc + Irq + VSpace {
+    fn capabilities(&self) -> Ref<Capabilities>;
+}
+
+/// What all cores share.
+#[repr(C)]
+pub struct Capabilities {
+    deferred: Deferred,
+    /// Comes before every capability in the derivation list.
+    head: Slot,
+    /// Empty except in the middle of an invocation.
+    spare: Slot,
+}
+
+impl Capabilities {
+    pub const fn new() -> Self {
+        Self {
+            deferred: Deferred::new(),
+            head: Slot::new(),
+            spare: Slot::new(),
+        }
+    }
+}
+
+/// The empty slot at which the derivation list starts.
+pub fn list_head(k: &impl CSpace) -> Ref<Slot> {
+    k.capabilities().part(|all| &all.head)
+}
+
+/// An empty slot, which the caller must leave empty.
+pub fn spare_slot(k: &impl CSpace) -> Ref<Slot> {
+    k.capabilities().part(|all| &all.spare)
+}
+
+/// Empties a slot, in bounded time. The deletion of what the object held is deferred.
+pub fn delete(k: &impl CSpace, slot: Ref<Slot>) {
+    let cap = slot.cap();
+    match cap {
+        Cap::Null => return,
+        Cap::Reply { .. } => {
+            ipc::take_reply(slot);
+            return;
+        }
+        Cap::Frame { .. } => vspace::unmap(k, cap),
+        _ => {}
+    }
+    let was_final = !matches!(cap, Cap::Frame { .. } | Cap::Untyped { .. }) && slot.is_final();
+    slot.clear();
+    if let Some((thread, role)) = slot.holder() {
+        slot_lost(k, thread, role);
+    }
+    if was_final {
+        destroy(k, cap);
+    }
+}
+
+/// Deletes the descendants of a capability.
+pub fn revoke(k: &impl CSpace, slot: Ref<Slot>) -> Step {
+    while let Some(child) = slot.first_child() {
+        delete(k, child);
+        preemption::point(k, Work::OBJECT)?;
+    }
+    Ok(())
+}
+
+/// Runs deletions for `caller`, and then what they deferred, in this attempt or in an earlier one
+/// that was preempted.
+pub fn deleting(k: &impl CSpace, caller: Ref<Thread>, deletions: impl FnOnce() -> Step) -> Step {
+    let depth = k.capabilities().deferred.depth();
+    let floor = caller
+        .deletion_floor
+        .get()
+        .map_or(depth, |floor| floor.min(depth));
+    caller.deletion_floor.set(Some(floor));
+    deletions()?;
+    finish_deferred(k, floor)?;
+    caller.deletion_floor.set(None);
+    Ok(())
+}
+
+/// Makes sure that no deleted object still lies in this memory. If one did, the request must run
+/// again: the object may have held the last capability to something that the request has looked up.
+#[inline]
+pub fn finish_deletions_in(k: &impl CSpace, memory: &Range<usize>) -> Step {
+    if k.capabilities().deferred.may_occupy(memory) {
+        finish_deferred(k, 0)?;
+        return Err(Preempted);
+    }
+    Ok(())
+}
+
+/// Stops an interrupt source from going anywhere, and deletes its copy of a notification capability.
+pub fn clear_irq(k: &impl CSpace, irq: u8) {
+    delete(k, irq::disconnect(k, irq));
+}
+
+fn finish_deferred(k: &impl CSpace, floor: usize) -> Step {
+    while let Some(piece) = k.capabilities().deferred.next(floor) {
+        let mut work = Work::OBJECT;
+        match piece {
+            Piece::Slot(slot) if slot.is_empty() => work = Work::SKIP,
+            Piece::Slot(slot) => delete(k, slot),
+            Piece::Waiter(thread) => threads::restart(k, thread),
+        }
+        preemption::point(k, work)?;
+    }
+    Ok(())
+}
+
+/// Makes a thread stop using what it had through one of its slots.
+fn slot_lost(k: &impl CSpace, thread: Ref<Thread>, role: Role) {
+    match role {
+        Role::CSpace | Role::Reply => {}
+        Role::VSpace => {
+            scheduler::evict(k, thread);
+            thread.space.forget();
+        }
+        Role::IpcFrame => {
+            thread.send_buffer.set(None);
+            thread.receive_buffer.set(None);
+        }
+        Role::SyscallFrame => threads::remove_buffer(k, thread),
+    }
+}
+
+fn destroy(k: &impl CSpace, last: Cap) {
+    let deferred = &k.capabilities().deferred;
+    match last {
+        Cap::Endpoint { endpoint, .. } => deferred.add_queue(endpoint),
+        Cap::Notification { notification, .. } => {
+            if let Some(thread) = notification.bound.get() {
+                ipc::unbind(thread);
+            }
+            deferred.add_queue(notification.part(|notification| &notification.waiters));
+        }
+        Cap::CNode { slots, radix, .. } => deferred.add_slots(slots, radix),
+        Cap::Thread(thread) => {
+            threads::destroy(k, thread);
+            let (slots, radix) = thread.slots();
+            deferred.add_slots(slots, radix);
+        }
+        Cap::Table { .. } => vspace::delete_table(k, last),
+        Cap::AsidPool { index, .. } => vspace::delete_pool(k, index.into()),
+        Cap::IrqHandler(irq) => {
+            clear_irq(k, irq);
+            irq::remove_handler(k, irq);
+        }
+        _ => {}
+    }
+}

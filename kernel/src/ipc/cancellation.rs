@@ -1,0 +1,87 @@
+//! The walk along an endpoint's queue by which CancelBadgedSends finds its senders.
+//!
+//! The walk can be preempted, so its position is kept here, and moves when a sender leaves the queue.
+
+use crate::object::queue::WaitQueue;
+use crate::object::reference::{Link, Ref};
+use crate::object::thread::{State, Thread};
+use core::cell::Cell;
+
+/// The walk in progress. There is one at most.
+pub struct Cancellation {
+    /// Who asked for it. Only ever compared.
+    caller: Link<Thread>,
+    badge: Cell<usize>,
+    /// The sender to look at next.
+    next: Link<Thread>,
+    /// Where the walk ends. Restarted senders may queue up again behind it, without end.
+    last: Link<Thread>,
+}
+
+impl Cancellation {
+    pub const fn new() -> Self {
+        Self {
+            caller: Cell::new(None),
+            badge: Cell::new(0),
+            next: Cell::new(None),
+            last: Cell::new(None),
+        }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.next.get().is_none()
+    }
+
+    /// Whether the walk in progress is the one that this request started.
+    pub fn belongs_to(&self, caller: Ref<Thread>, endpoint: Ref<WaitQueue>, badge: usize) -> bool {
+        self.caller.get() == Some(caller)
+            && self.badge.get() == badge
+            && self
+                .position()
+                .is_some_and(|(_, walked, _)| walked == endpoint)
+    }
+
+    /// Starts a walk. The one before must be finished.
+    pub fn start(&self, caller: Ref<Thread>, endpoint: Ref<WaitQueue>, badge: usize) {
+        self.caller.set(Some(caller));
+        self.badge.set(badge);
+        self.last.set(endpoint.threads.last());
+        self.next
+            .set(endpoint.threads.first().filter(|first| first.is_sending()));
+    }
+
+    /// Moves past the next sender. Returns it, and whether it has the badge.
+    pub fn advance(&self) -> Option<(Ref<Thread>, bool)> {
+        let (sender, endpoint, badge) = self.position()?;
+        self.pass(endpoint, sender);
+        Some((sender, badge == self.badge.get()))
+    }
+
+    /// Takes a sender out of its endpoint's queue, and out of the walk's way.
+    #[inline]
+    pub(super) fn remove_sender(&self, endpoint: Ref<WaitQueue>, sender: Ref<Thread>) {
+        if self.next.get() == Some(sender) {
+            self.pass(endpoint, sender);
+        } else if self.last.get() == Some(sender) {
+            self.last.set(endpoint.threads.before(sender));
+        }
+        endpoint.threads.remove(sender);
+    }
+
+    /// The next sender, its endpoint and its badge.
+    fn position(&self) -> Option<(Ref<Thread>, Ref<WaitQueue>, usize)> {
+        let sender = self.next.get()?;
+        match sender.state.get() {
+            State::Sending {
+                endpoint, badge, ..
+            } => Some((sender, endpoint, badge)),
+            _ => None,
+        }
+    }
+
+    fn pass(&self, endpoint: Ref<WaitQueue>, sender: Ref<Thread>) {
+        let is_last = self.last.get() == Some(sender);
+        self.next
+            .set(endpoint.threads.after(sender).filter(|_| !is_last));
+    }
+}

@@ -1,0 +1,228 @@
+//! A check of the kernel's invariants, for tests. It is slow, and panics on a violation.
+
+use crate::cspace;
+use crate::irq;
+use crate::kernel::Kernel;
+use crate::object::cap::Cap;
+use crate::object::queue::{Notification, WaitQueue};
+use crate::object::reference::Ref;
+use crate::object::slot::Slot;
+use crate::object::table::{Space, Table, next_table};
+use crate::object::thread::{Role, State, Thread, Worker};
+use crate::scheduler::Scheduling;
+use crate::smp::Smp;
+use crate::uintr::UserInterrupts;
+use crate::vspace::{self, VSpace};
+use core::ops::Range;
+
+/// What the capabilities lead to, to be compared with what the kernel's own structures hold.
+#[derive(Default)]
+struct Totals {
+    objects: usize,
+    runnable: usize,
+    workers: usize,
+    receivers: usize,
+    pools: usize,
+    spaces: usize,
+}
+
+/// Returns the number of objects that have a capability.
+pub fn invariants(k: &Kernel) -> usize {
+    let mut totals = Totals::default();
+    let mut previous = cspace::list_head(k);
+    let mut last_in_memory = Cap::Null;
+    for slot in previous.followers() {
+        let cap = slot.cap();
+        assert_eq!(slot.previous(), Some(previous), "a broken derivation list");
+        assert!(
+            !matches!(cap, Cap::Null | Cap::Reply { .. }),
+            "{cap:?} is in the derivation list"
+        );
+        if let Some((place, _)) = vspace::entry_of(k, cap) {
+            place.set(place.get().with_mark(true));
+        }
+        let is_copy = previous.cap().same_object(cap);
+        if let Some(memory) = cap.memory() {
+            check_placement(last_in_memory, is_copy, &memory);
+            last_in_memory = cap;
+        }
+        if !is_copy {
+            check_object(k, slot, &mut totals);
+        }
+        previous = slot;
+    }
+    check_spaces(k, &totals);
+    check_cores(k, &totals);
+    totals.objects
+}
+
+fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
+    totals.objects += 1;
+    match slot.cap() {
+        Cap::Thread(thread) => check_thread(k, thread, totals),
+        Cap::Endpoint { endpoint, .. } => check_endpoint(endpoint),
+        Cap::Notification { notification, .. } => check_notification(notification),
+        Cap::CNode { slots, radix, .. } => {
+            (0..1 << radix).for_each(|index| check_slot(slots.get(index, radix)));
+        }
+        Cap::AsidPool { index, pool } => {
+            assert_eq!(k.spaces().pools().nth(index.into()), Some(Some(pool)));
+            totals.pools += 1;
+        }
+        Cap::IrqHandler(irq) => assert!(irq::has_handler(k, irq), "IRQ {irq} is free"),
+        cap => totals.spaces += usize::from(vspace::space_of(k, cap).is_some()),
+    }
+}
+
+fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
+    let core = thread.core();
+    let waits_in = |queue: &WaitQueue| queue.threads.iter().any(|other| other == thread);
+    let is_in_place = match thread.state.get() {
+        State::Runnable => k.scheduler_at(core).threads().any(|other| other == thread),
+        State::Sending { endpoint, .. } | State::Receiving { endpoint, .. } => waits_in(&endpoint),
+        State::Waiting(notification) => waits_in(&notification.waiters),
+        State::AwaitingInterrupt => thread.is_attached(),
+        State::Inactive | State::AwaitingReply | State::Sleeping => true,
+    };
+    assert!(
+        is_in_place,
+        "{thread:?} is lost in {:?}",
+        thread.state.get()
+    );
+    if thread.space.epoch.get() == k.tlb_at(core).epoch() {
+        let space = vspace::space_of(k, thread.vspace().cap()).filter(|_| !thread.is_attached());
+        let checked = thread.space.translation.get();
+        assert_eq!(
+            checked,
+            space.map(Space::translation),
+            "{thread:?} would skip a needed check"
+        );
+    }
+    totals.runnable += usize::from(thread.is_runnable());
+
+    if let Some(slot) = thread.reply_slot.get() {
+        assert!(matches!(slot.cap(), Cap::Reply { caller, .. } if caller == thread));
+        assert_eq!(thread.state.get(), State::AwaitingReply);
+    }
+    if let Some(notification) = thread.bound.get() {
+        assert_eq!(notification.bound.get(), Some(thread));
+    }
+    if let Some(number) = thread.file.get() {
+        assert_eq!(k.files_at(core).thread(number), Some(thread));
+        totals.receivers += 1;
+    }
+    if let Worker::Queued(core) = thread.buffer.worker.get() {
+        let mut queued = k.scheduler_at(core.into()).workers();
+        assert!(thread.buffer.exists() && queued.any(|other| other == thread));
+        totals.workers += 1;
+    }
+    let has_frame = !thread.slot(Role::IpcFrame).is_empty();
+    assert!(
+        has_frame || thread.send_buffer.get().is_none(),
+        "an IPC buffer without a frame"
+    );
+    let (slots, radix) = thread.slots();
+    (0..1 << radix).for_each(|index| check_slot(slots.get(index, radix)));
+}
+
+fn check_spaces(k: &Kernel, totals: &Totals) {
+    let (mut pools, mut spaces) = (0, 0);
+    for pool in k.spaces().pools().flatten() {
+        let roots = pool.0.iter().filter_map(|root| root.get());
+        spaces += roots.inspect(|root| check_marks(root, true)).count();
+        pools += 1;
+    }
+    assert_eq!(pools, totals.pools, "ASID pools without a capability");
+    assert_eq!(spaces, totals.spaces, "address spaces without a capability");
+    for space in k.cores().flat_map(|core| k.tlb_at(core).loaded()) {
+        let root = vspace::root_of(k, space.asid()).map(Ref::physical);
+        assert_eq!(root, Some(space.root()), "a core keeps a deleted root");
+    }
+}
+
+/// Each thread was found in its place, so equal counts leave no room for a deleted one.
+fn check_cores(k: &Kernel, totals: &Totals) {
+    let total = |count: &dyn Fn(usize) -> usize| k.cores().map(count).sum::<usize>();
+    let runnable = total(&|core| k.scheduler_at(core).threads().count());
+    assert_eq!(runnable, totals.runnable, "runnable threads");
+    let workers = total(&|core| k.scheduler_at(core).workers().count());
+    assert_eq!(workers, totals.workers, "queued workers");
+    let attached = total(&|core| k.files_at(core).attached_count());
+    assert_eq!(attached, totals.receivers, "attached threads");
+}
+
+/// Each object is the one before it, or below that one's watermark, or wholly below it. So no two
+/// overlap, except for an untyped and what was made from it.
+fn check_placement(earlier: Cap, is_copy: bool, memory: &Range<usize>) {
+    let Some(before) = earlier.memory() else {
+        return;
+    };
+    let is_inside = earlier.untyped().map_or(is_copy, |untyped| {
+        untyped.base <= memory.start && memory.end <= untyped.base + untyped.used
+    });
+    assert!(
+        is_inside || memory.end <= before.start,
+        "{memory:#x?} clashes with {earlier:?}"
+    );
+}
+
+fn check_slot(slot: Ref<Slot>) {
+    match slot.cap() {
+        Cap::Null => assert_eq!(slot.previous(), None),
+        Cap::Reply { caller, .. } => assert_eq!(caller.reply_slot.get(), Some(slot)),
+        cap => {
+            let next_of_previous = slot
+                .previous()
+                .and_then(|previous| previous.followers().next());
+            assert_eq!(
+                next_of_previous,
+                Some(slot),
+                "{cap:?} is not in the derivation list"
+            );
+        }
+    }
+}
+
+fn check_endpoint(endpoint: Ref<WaitQueue>) {
+    let is_sending = |thread: Ref<Thread>| match thread.state.get() {
+        State::Sending { endpoint: own, .. } if own == endpoint => true,
+        State::Receiving { endpoint: own, .. } if own == endpoint => false,
+        state => panic!("{thread:?} waits on {endpoint:?} in {state:?}"),
+    };
+    let mut directions = endpoint.threads.iter().map(is_sending);
+    let first = directions.next();
+    assert!(
+        directions.all(|sending| Some(sending) == first),
+        "senders and receivers wait together"
+    );
+}
+
+fn check_notification(notification: Ref<Notification>) {
+    for thread in notification.waiters.threads.iter() {
+        assert_eq!(thread.state.get(), State::Waiting(notification));
+        assert!(!notification.is_signalled(), "{thread:?} missed a signal");
+    }
+    if let Some(thread) = notification.bound.get() {
+        assert_eq!(thread.bound.get(), Some(notification));
+    }
+}
+
+/// Takes the marks off again. An entry that has none was made by no capability that is left.
+fn check_marks(table: &Table, is_root: bool) {
+    for place in table
+        .user_entries(is_root)
+        .iter()
+        .filter(|place| place.get().is_valid())
+    {
+        let entry = place.get();
+        assert_eq!(
+            entry,
+            entry.with_mark(true),
+            "a mapping without a capability"
+        );
+        place.set(entry.with_mark(false));
+        if let Some(next) = next_table(place) {
+            check_marks(&next, false);
+        }
+    }
+}

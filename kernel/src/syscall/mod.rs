@@ -1,0 +1,127 @@
+//! Syscalls: which one, and on what.
+
+mod check;
+mod debug;
+mod invocation;
+mod sleep;
+
+use crate::ipc::{self, SendMode, fastpath, fault};
+use crate::kernel::Kernel;
+use crate::object::cap::Cap;
+use crate::object::lookup::ExtraCaps;
+use crate::object::reference::Ref;
+use crate::object::thread::{Role, Thread};
+use crate::scheduler::{self, HandOver};
+use crate::smp::Smp;
+use rel4_sys::error::LookupFailure;
+use rel4_sys::fault::Fault;
+use rel4_sys::message::MessageInfo;
+use rel4_sys::object::Rights;
+use rel4_sys::syscall::Syscall;
+
+/// Carries out the current thread's syscall if it gives the core straight to another thread.
+#[inline(always)]
+pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
+    let number = thread.context.syscall_number();
+    // Not a `match`, whose jump table costs more than these comparisons.
+    if !k.options().fastpath {
+        None
+    } else if number == Syscall::Call as isize {
+        fastpath::call(k, thread)
+    } else if number == Syscall::ReplyRecv as isize {
+        fastpath::reply_receive(k, thread)
+    } else if number == Syscall::Sleep as isize && k.options().extensions {
+        sleep::fast(k, thread)
+    } else {
+        None
+    }
+}
+
+/// Carries out any syscall of the current thread.
+#[inline(always)]
+pub fn general(k: &Kernel, thread: Ref<Thread>) {
+    let number = thread.context.syscall_number();
+    if number == Syscall::Call as isize {
+        send(k, thread, SendMode::Call);
+    } else {
+        other(k, thread, number);
+    }
+}
+
+#[inline(never)]
+fn other(k: &Kernel, thread: Ref<Thread>, number: isize) {
+    match Syscall::from_raw(number) {
+        Some(Syscall::Sleep) if k.options().extensions => sleep::general(k, thread),
+        Some(Syscall::Send) => send(k, thread, SendMode::Blocking),
+        Some(Syscall::NBSend) => send(k, thread, SendMode::NonBlocking),
+        Some(Syscall::Recv) => receive(k, thread, true),
+        Some(Syscall::NBRecv) => receive(k, thread, false),
+        Some(Syscall::Reply) => ipc::reply(k, thread, thread.slot(Role::Reply)),
+        Some(Syscall::ReplyRecv) => {
+            ipc::reply(k, thread, thread.slot(Role::Reply));
+            receive(k, thread, true);
+        }
+        Some(Syscall::Yield) => scheduler::end_turn(k),
+        Some(syscall) if debug::syscall(k, thread, syscall) => {}
+        _ => {
+            thread.context.rewind();
+            let pc = thread.context.pc();
+            fault::raise(k, thread, Fault::UnknownSyscall { pc, number });
+        }
+    }
+}
+
+#[inline(never)]
+fn send(k: &Kernel, thread: Ref<Thread>, mode: SendMode) {
+    let cptr = thread.context.argument(0);
+    let slot = thread.lookup(cptr).map_err(|failure| (cptr, failure));
+    let (slot, caps) = match slot.and_then(|slot| Ok((slot, ExtraCaps::of_message(thread)?))) {
+        Ok(found) => found,
+        Err(_) if mode == SendMode::NonBlocking => return,
+        Err((cptr, failure)) => return fault::raise_for_cap(k, thread, cptr, false, failure),
+    };
+    match slot.cap() {
+        Cap::Endpoint {
+            rights,
+            endpoint,
+            badge,
+        } if rights.allow(Rights::WRITE) => {
+            return ipc::send(k, thread, endpoint, badge, rights, mode);
+        }
+        Cap::Notification {
+            rights,
+            notification,
+            badge,
+        } if rights.allow(Rights::WRITE) => ipc::signal(k, notification, badge),
+        Cap::Reply { .. } => ipc::reply(k, thread, slot),
+        _ => return invocation::perform(k, thread, slot, caps.slots(), mode == SendMode::Call),
+    }
+    // Neither a signal nor a reply is answered, so the kernel answers a call that makes one.
+    if mode == SendMode::Call {
+        thread.context.receive(0, MessageInfo::default());
+    }
+}
+
+#[inline(never)]
+fn receive(k: &Kernel, thread: Ref<Thread>, blocking: bool) {
+    let cptr = thread.context.argument(0);
+    let failure = match thread.lookup(cptr).map(|slot| slot.cap()) {
+        Ok(Cap::Endpoint {
+            rights, endpoint, ..
+        }) if rights.allow(Rights::READ) => {
+            return ipc::receive(k, thread, endpoint, rights.allow(Rights::GRANT), blocking);
+        }
+        Ok(Cap::Notification {
+            rights,
+            notification,
+            ..
+        }) if rights.allow(Rights::READ)
+            && notification.bound.get().is_none_or(|bound| bound == thread) =>
+        {
+            return ipc::wait(k, thread, notification, blocking);
+        }
+        Ok(_) => LookupFailure::MissingCapability { bits_left: 0 },
+        Err(failure) => failure,
+    };
+    fault::raise_for_cap(k, thread, cptr, true, failure);
+}

@@ -1,0 +1,85 @@
+//! The Sleep syscall.
+
+use crate::arch::cpu;
+use crate::buffer;
+use crate::ipc::{self, fastpath::require};
+use crate::kernel::Kernel;
+use crate::object::cap::Cap;
+use crate::object::queue::Notification;
+use crate::object::reference::Ref;
+use crate::object::thread::{State, Thread, Worker};
+use crate::scheduler::{self, HandOver, sleep, timer};
+use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
+use rel4_sys::object::Rights;
+
+// The positions of the arguments.
+const PEER: usize = 0;
+const FLAGS: usize = 1;
+const DEADLINE: usize = 2;
+
+#[inline(never)]
+pub fn general(k: &Kernel, thread: Ref<Thread>) {
+    let context = &thread.context;
+    let flags = SleepFlags::from_bits_truncate(context.argument(FLAGS));
+    if let Some((notification, badge)) = peer_of(thread) {
+        ipc::signal(k, notification, badge);
+    }
+
+    let has_requests = flags.intersects(SleepFlags::RUN | SleepFlags::OFFLOAD)
+        || thread.buffer.worker.get() != Worker::Unqueued;
+    if has_requests && (buffer::serve_sleeper(k, thread, flags).is_err() || thread.is_inactive()) {
+        return context.rewind();
+    }
+
+    let answered = thread.buffer.answered.take();
+    match thread.bound.get().and_then(|bound| bound.take()) {
+        None if flags.contains(SleepFlags::WAIT) && !answered => {
+            sleep::until(
+                k,
+                thread,
+                State::Sleeping,
+                context.argument(DEADLINE) as u64,
+            );
+        }
+        bits => context.set_result(bits.unwrap_or(0)),
+    }
+}
+
+/// A Sleep that only signals and waits, whose peer sleeps too, with neither of them attached. Like
+/// the [IPC fast path](ipc::fastpath), it changes nothing unless it succeeds.
+#[inline(always)]
+pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
+    let (context, buffer) = (&thread.context, &thread.buffer);
+    require(context.argument(FLAGS) == SleepFlags::WAIT.bits())?;
+    require(buffer.worker.get() == Worker::Unqueued && !buffer.answered.get())?;
+    require(!thread.has_signal() && !thread.is_attached())?;
+    let (notification, badge) = peer_of(thread)?;
+    let peer = notification.bound.get()?;
+    require(matches!(peer.state.get(), State::Sleeping) && !peer.is_attached())?;
+    let hand_over = scheduler::may_hand_over(k, peer)?;
+
+    let deadline = context.argument(DEADLINE) as u64;
+    if deadline != NO_DEADLINE {
+        require(deadline > cpu::now())?;
+        timer::set_deadline(k, thread, deadline);
+    }
+    thread.state.set(State::Sleeping);
+    sleep::cancel(k, peer);
+    peer.context.set_result(badge);
+    peer.state.set(State::Runnable);
+    Some(hand_over)
+}
+
+/// The notification that the call signals, and the badge.
+#[inline(always)]
+fn peer_of(thread: Ref<Thread>) -> Option<(Ref<Notification>, usize)> {
+    let cptr = Some(thread.context.argument(PEER)).filter(|&cptr| cptr != 0)?;
+    match thread.find(cptr)?.cap() {
+        Cap::Notification {
+            rights,
+            notification,
+            badge,
+        } if rights.allow(Rights::WRITE) => Some((notification, badge)),
+        _ => None,
+    }
+}

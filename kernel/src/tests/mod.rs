@@ -1,0 +1,7 @@
+//! Host tests of the subsystems together. One host thread plays each core in turn.
+
+mod ipc;
+mod machine;
+mod scheduling;
+mod shootdown;
+mod worker;

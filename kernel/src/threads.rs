@@ -1,0 +1,91 @@
+//! Stopping and restarting threads, and ending what a thread has in each subsystem.
+
+use crate::ipc::{self, Ipc};
+use crate::irq::{self, Irq};
+use crate::object::queue::WaitQueue;
+use crate::object::reference::Ref;
+use crate::object::thread::{State, Thread, Worker};
+use crate::scheduler::preemption::{self, Step, Work};
+use crate::scheduler::{self, Scheduling, sleep, worker};
+use crate::uintr;
+
+/// Stops a thread. If it was blocked, it will repeat the instruction that blocked it.
+pub fn suspend(k: &impl Ipc, thread: Ref<Thread>) {
+    if thread.is_runnable() {
+        scheduler::unschedule(k, thread);
+    } else if thread.is_blocked() {
+        ipc::stop_waiting(k, thread);
+        thread.context.rewind();
+    }
+    thread.fault.set(None);
+    thread.state.set(State::Inactive);
+}
+
+/// Makes a stopped thread run, and a blocked one repeat the instruction that blocked it.
+pub fn restart(k: &impl Ipc, thread: Ref<Thread>) {
+    if !thread.is_runnable() {
+        suspend(k, thread);
+        scheduler::resume(k, thread);
+    }
+}
+
+/// Restarts the senders with this badge that wait on the endpoint. Someone else's preempted request
+/// of this kind is finished first.
+pub fn cancel_badged_sends(
+    k: &impl Ipc,
+    caller: Ref<Thread>,
+    endpoint: Ref<WaitQueue>,
+    badge: usize,
+) -> Step {
+    if !k.cancellation().belongs_to(caller, endpoint, badge) {
+        finish_cancellation(k)?;
+        k.cancellation().start(caller, endpoint, badge);
+    }
+    finish_cancellation(k)
+}
+
+fn finish_cancellation(k: &impl Ipc) -> Step {
+    while let Some((sender, has_badge)) = k.cancellation().advance() {
+        let mut work = Work::SKIP;
+        if has_badge {
+            restart(k, sender);
+            work = Work::OBJECT;
+        }
+        if !k.cancellation().is_finished() {
+            preemption::point(k, work)?;
+        }
+    }
+    Ok(())
+}
+
+/// Frees the thread's interrupt file, if it has one.
+pub fn detach(k: &impl Irq, thread: Ref<Thread>) {
+    if !thread.is_attached() {
+        return;
+    }
+    scheduler::evict(k, thread);
+    if thread.state.get() == State::AwaitingInterrupt {
+        sleep::end(k, thread);
+    }
+    irq::remove_routes(k, thread);
+    uintr::release(k, thread);
+}
+
+/// Ends the thread's syscall buffer, if it has one.
+pub fn remove_buffer(k: &impl Scheduling, owner: Ref<Thread>) {
+    worker::unqueue(k, owner);
+    owner.buffer.worker.set(Worker::Unqueued);
+    if let Some(rings) = owner.buffer.rings.take() {
+        rings.requests.step_down();
+    }
+    // These are plain copies that were never mapped, so there is nothing more to undo.
+    owner.buffer_frames().for_each(Ref::clear);
+}
+
+/// Takes a thread whose last capability is gone out of every subsystem.
+pub fn destroy(k: &(impl Ipc + Irq), thread: Ref<Thread>) {
+    suspend(k, thread);
+    ipc::unbind(thread);
+    detach(k, thread);
+    remove_buffer(k, thread);
+}

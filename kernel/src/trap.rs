@@ -1,0 +1,145 @@
+//! From the trap vector to the handlers, and back to a thread.
+//!
+//! No function here returns, so each path saves only the registers that it needs itself.
+#![allow(unsafe_code)]
+
+use crate::arch::entry;
+use crate::arch::trap::{Cause, Exception};
+use crate::dispatch;
+use crate::ipc::fault;
+use crate::kernel::Kernel;
+use crate::object::reference::Ref;
+use crate::object::thread::Thread;
+use crate::scheduler::{self, HandOver, Scheduling, sleep};
+use crate::smp::{Guard, Locked, Smp};
+use crate::syscall;
+use crate::vspace;
+use rel4_sys::extension::Counter;
+use rel4_sys::fault::Fault;
+
+/// Where the trap vector goes, once the thread's registers are saved.
+///
+/// Another core may take the thread away while this one waits for the lock. Its trap is then
+/// dropped, and happens again when it runs again.
+///
+/// # Safety
+/// `core` is what this core passed to `entry::resume`, which gave up its guard.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Cause) -> ! {
+    if !cause.is_syscall() && !cause.is_interrupt() {
+        let exception = cause.exception();
+        // SAFETY: by this function's contract the state is this core's, and it has no guard.
+        handle_exception(unsafe { core.enter() }, exception);
+    }
+    // SAFETY: by this function's contract the state is this core's, and it has no guard.
+    let guard = unsafe { core.enter() };
+    if cause.is_interrupt() {
+        handle_interrupt(guard, cause);
+    }
+    guard.count(Counter::Syscall, 1);
+    let Some(thread) = guard.scheduler().current() else {
+        schedule(guard);
+    };
+    thread.context.step();
+    match syscall::fast(&guard, thread) {
+        Some(hand_over) => finish_hand_over(guard, hand_over),
+        None => {
+            syscall::general(&guard, thread);
+            leave(guard)
+        }
+    }
+}
+
+#[inline(always)]
+fn finish_hand_over(guard: Guard<Kernel>, hand_over: HandOver) -> ! {
+    let thread = hand_over.thread;
+    if !hand_over.try_finish(&*guard) {
+        hand_over.finish(&*guard);
+    }
+    if guard.scheduler().must_reschedule() {
+        schedule(guard);
+    }
+    resume(guard, thread)
+}
+
+#[inline(never)]
+fn handle_interrupt(guard: Guard<Kernel>, cause: Cause) -> ! {
+    if cause.is_external() {
+        dispatch::take_external_interrupt(&guard);
+    } else {
+        dispatch::take_interrupts(&guard);
+    }
+    leave(guard)
+}
+
+#[inline(never)]
+fn handle_exception(guard: Guard<Kernel>, exception: Exception) -> ! {
+    let k = &*guard;
+    k.count(
+        if exception == Exception::Wait {
+            Counter::Wfi
+        } else {
+            Counter::Fault
+        },
+        1,
+    );
+    if let Some(thread) = k.scheduler().current() {
+        let pc = thread.context.pc();
+        match exception {
+            Exception::Wait => sleep::until_interrupt(k, thread),
+            Exception::Memory {
+                address,
+                access,
+                by_page_table,
+            } => {
+                if !(by_page_table && vspace::is_spurious_fault(k, thread, address, access)) {
+                    fault::raise(
+                        k,
+                        thread,
+                        Fault::Memory {
+                            pc,
+                            address,
+                            access,
+                        },
+                    );
+                }
+            }
+            Exception::Other {
+                cause,
+                may_need_fpu,
+            } => {
+                if !(may_need_fpu && scheduler::grant_fpu(k, thread)) {
+                    fault::raise(k, thread, Fault::UserException { pc, cause });
+                }
+            }
+        }
+    }
+    leave(guard)
+}
+
+/// Returns to the current thread, or to a better one.
+#[inline(always)]
+fn leave(guard: Guard<Kernel>) -> ! {
+    match guard.scheduler().current() {
+        Some(thread) if !guard.scheduler().must_reschedule() => resume(guard, thread),
+        _ => schedule(guard),
+    }
+}
+
+/// Runs the best thread, as soon as there is one.
+#[inline(never)]
+pub fn schedule(guard: Guard<Kernel>) -> ! {
+    let (guard, thread) = dispatch::next_thread(guard);
+    resume(guard, thread)
+}
+
+/// Releases the lock and runs the current thread.
+#[inline(always)]
+fn resume(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    vspace::enter(&*guard, thread);
+    let core = guard.exit();
+    // SAFETY: a `Kernel` starts with the stack that boot gave its core, and the lock was just
+    // released. Whoever wants the context of a current thread first waits for its core to come back
+    // into the kernel.
+    unsafe { entry::resume(&thread.context, core) }
+}

@@ -1,0 +1,85 @@
+//! What our kernel adds to seL4: syscall buffers, user interrupts, the Sleep call and counters.
+
+pub mod ring;
+pub mod syscall_buffer;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// The version of the extensions that this crate describes.
+pub const EXTENSION_VERSION: usize = 1;
+/// The feature bit that says guest interrupt files are usable.
+pub const FEATURE_GUEST_FILES: usize = 1;
+
+/// The ID of the BootInfo chunk that holds an [`Announcement`].
+pub const CHUNK_EXTENSIONS: usize = 0x7265_6c34;
+
+/// How the kernel tells the root task which extensions it has.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Announcement {
+    /// The kernel's [`EXTENSION_VERSION`].
+    pub version: usize,
+    /// Feature bits.
+    pub features: usize,
+    /// The slot of the `UintrControl` capability; 0 without [`FEATURE_GUEST_FILES`].
+    pub uintr_control: usize,
+}
+
+bitflags::bitflags! {
+    /// What a Sleep call does after signalling.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SleepFlags: usize {
+        /// Carry out the caller's published requests on this core.
+        const RUN = 1;
+        /// Hand them to an idle core.
+        const OFFLOAD = 2;
+        /// Block until a signal or the deadline, unless this call answered a request.
+        const WAIT = 4;
+    }
+}
+
+/// A Sleep deadline that never comes.
+pub const NO_DEADLINE: u64 = u64::MAX;
+/// Asks ReadCounters for the sum over all cores.
+pub const ALL_CORES: usize = usize::MAX;
+/// The highest user-interrupt vector. The lowest is 1.
+pub const MAX_VECTOR: usize = 63;
+/// The most bytes that one ConsoleWrite syscall prints.
+pub const MAX_CONSOLE_BYTES: usize = crate::message::MAX_WORDS * size_of::<usize>();
+
+crate::numbered! {
+    /// The position of each word that ReadCounters returns.
+    pub enum Counter: usize {
+        /// Entries by `ecall`.
+        Syscall = 0,
+        /// Entries by an exception.
+        Fault = 1,
+        /// Entries by the timer: ticks and deadlines.
+        Timer = 2,
+        /// Entries by an interrupt from another core.
+        Ipi = 3,
+        /// Entries by a device's interrupt.
+        Device = 4,
+        /// Entries by a doorbell on a watched guest file.
+        GuestFile = 5,
+        /// Entries by a trapped `wfi`.
+        Wfi = 6,
+        /// Requests taken from syscall buffers.
+        RingRequests = 7,
+        /// Those of them that ran on another core than their owner's.
+        RemoteRequests = 8,
+        /// Batches of answers published.
+        RingBatches = 9,
+        /// TLB shootdowns.
+        Shootdowns = 10,
+        /// Times that a core changed its address space or flushed its TLB.
+        TlbChanges = 11,
+        /// Runs of the scheduler, which the fast path does without.
+        Schedules = 12,
+    }
+}
+
+/// The number of counters.
+pub const COUNTERS: usize = Counter::ALL.len();
+/// How many leading counters count kernel entries.
+pub const ENTRY_COUNTERS: usize = Counter::Wfi as usize + 1;

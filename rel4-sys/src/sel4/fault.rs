@@ -1,0 +1,168 @@
+//! Fault messages.
+
+use crate::error::LookupFailure;
+use core::fmt;
+
+/// The most words in a fault message.
+pub const MAX_FAULT_WORDS: usize = 11;
+
+crate::numbered! {
+    /// The label of a fault message.
+    pub enum FaultLabel: usize {
+        /// Words: pc, cptr, 1 if receiving, the lookup failure.
+        Capability = 1,
+        /// Words: pc, sp, ra, a0 to a7.
+        UnknownSyscall = 2,
+        /// Words: pc, sp, scause, 0.
+        UserException = 3,
+        /// Words: pc, address, 1 if fetching, the [`Access`].
+        Memory = 5,
+    }
+}
+
+crate::numbered! {
+    /// The access that a VM fault refused.
+    pub enum Access: usize {
+        /// An instruction fetch.
+        Fetch = 1,
+        /// A load.
+        Load = 5,
+        /// A store or an atomic operation.
+        Store = 7,
+    }
+}
+
+/// A decoded fault message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// `seL4_CapFault`.
+    Capability {
+        /// The address of the syscall.
+        pc: usize,
+        /// The capability address that did not resolve.
+        cptr: usize,
+        /// Whether the thread was about to receive.
+        receiving: bool,
+        /// What went wrong.
+        failure: LookupFailure,
+    },
+    /// `seL4_UnknownSyscall`.
+    UnknownSyscall {
+        /// The address of the syscall.
+        pc: usize,
+        /// The number in `a7`.
+        number: isize,
+    },
+    /// `seL4_UserException`.
+    UserException {
+        /// The address of the instruction.
+        pc: usize,
+        /// The value of `scause`.
+        cause: usize,
+    },
+    /// `seL4_VMFault`.
+    Memory {
+        /// The address of the instruction.
+        pc: usize,
+        /// The address that it touched.
+        address: usize,
+        /// How it touched it.
+        access: Access,
+    },
+}
+
+impl Fault {
+    /// A label and words that [`decode`](Self::decode) reads as this fault.
+    pub fn encode(self) -> (usize, [usize; MAX_FAULT_WORDS]) {
+        let (label, fields): (_, &[usize]) = match self {
+            Self::Capability {
+                pc,
+                cptr,
+                receiving,
+                failure,
+            } => {
+                let ([kind, first, second, third], _) = failure.encode();
+                (
+                    FaultLabel::Capability,
+                    &[pc, cptr, receiving.into(), kind, first, second, third],
+                )
+            }
+            Self::UnknownSyscall { pc, number } => (
+                FaultLabel::UnknownSyscall,
+                &[pc, 0, 0, 0, 0, 0, 0, 0, 0, 0, number as usize],
+            ),
+            Self::UserException { pc, cause } => (FaultLabel::UserException, &[pc, 0, cause]),
+            Self::Memory {
+                pc,
+                address,
+                access,
+            } => (
+                FaultLabel::Memory,
+                &[
+                    pc,
+                    address,
+                    (access == Access::Fetch).into(),
+                    access as usize,
+                ],
+            ),
+        };
+        let words = core::array::from_fn(|index| fields.get(index).copied().unwrap_or(0));
+        (label as usize, words)
+    }
+
+    /// Reads a fault message, padded with zeros. `None` if it is not one.
+    pub fn decode(label: usize, words: [usize; MAX_FAULT_WORDS]) -> Option<Self> {
+        let [pc, second, third, fourth, ..] = words;
+        Some(match FaultLabel::from_raw(label)? {
+            FaultLabel::Capability => Self::Capability {
+                pc,
+                cptr: second,
+                receiving: third != 0,
+                failure: LookupFailure::decode([fourth, words[4], words[5], words[6]])?,
+            },
+            FaultLabel::UnknownSyscall => Self::UnknownSyscall {
+                pc,
+                number: words[10] as isize,
+            },
+            FaultLabel::UserException => Self::UserException { pc, cause: third },
+            FaultLabel::Memory => Self::Memory {
+                pc,
+                address: second,
+                access: Access::from_raw(fourth)?,
+            },
+        })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Capability {
+                pc, cptr, failure, ..
+            } => {
+                write!(
+                    f,
+                    "capability fault on {cptr:#x} ({failure:?}) at pc {pc:#x}"
+                )
+            }
+            Self::UnknownSyscall { pc, number } => {
+                write!(f, "unknown syscall {number} at pc {pc:#x}")
+            }
+            Self::UserException { pc, cause: 2 } => write!(f, "illegal instruction at pc {pc:#x}"),
+            Self::UserException { pc, cause } => write!(f, "exception {cause} at pc {pc:#x}"),
+            Self::Memory {
+                pc,
+                address,
+                access,
+            } => {
+                let verb = match access {
+                    Access::Fetch => "fetching",
+                    Access::Load => "reading",
+                    Access::Store => "writing",
+                };
+                write!(f, "page fault {verb} {address:#x} at pc {pc:#x}")
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Invocation labels, and the number that each configuration of seL4 gives them.
+
+crate::numbered! {
+    /// What an invocation asks of its object. The discriminants are the numbers of [`Abi::Smp`].
+    pub enum Label: usize {
+        /// `seL4_Untyped_Retype`.
+        UntypedRetype = 1,
+        /// `seL4_TCB_ReadRegisters`.
+        TcbReadRegisters = 2,
+        /// `seL4_TCB_WriteRegisters`.
+        TcbWriteRegisters = 3,
+        /// `seL4_TCB_CopyRegisters`.
+        TcbCopyRegisters = 4,
+        /// `seL4_TCB_Configure`.
+        TcbConfigure = 5,
+        /// `seL4_TCB_SetPriority`.
+        TcbSetPriority = 6,
+        /// `seL4_TCB_SetMCPriority`.
+        TcbSetMcPriority = 7,
+        /// `seL4_TCB_SetSchedParams`.
+        TcbSetSchedParams = 8,
+        /// `seL4_TCB_SetIPCBuffer`.
+        TcbSetIpcBuffer = 9,
+        /// `seL4_TCB_SetSpace`.
+        TcbSetSpace = 10,
+        /// `seL4_TCB_Suspend`.
+        TcbSuspend = 11,
+        /// `seL4_TCB_Resume`.
+        TcbResume = 12,
+        /// `seL4_TCB_BindNotification`.
+        TcbBindNotification = 13,
+        /// `seL4_TCB_UnbindNotification`.
+        TcbUnbindNotification = 14,
+        /// `seL4_TCB_SetAffinity`.
+        TcbSetAffinity = 15,
+        /// `seL4_TCB_SetTLSBase`.
+        TcbSetTlsBase = 16,
+        /// `seL4_TCB_SetFlags`.
+        TcbSetFlags = 17,
+        /// `seL4_CNode_Revoke`.
+        CNodeRevoke = 18,
+        /// `seL4_CNode_Delete`.
+        CNodeDelete = 19,
+        /// `seL4_CNode_CancelBadgedSends`.
+        CNodeCancelBadgedSends = 20,
+        /// `seL4_CNode_Copy`.
+        CNodeCopy = 21,
+        /// `seL4_CNode_Mint`.
+        CNodeMint = 22,
+        /// `seL4_CNode_Move`.
+        CNodeMove = 23,
+        /// `seL4_CNode_Mutate`.
+        CNodeMutate = 24,
+        /// `seL4_CNode_Rotate`.
+        CNodeRotate = 25,
+        /// `seL4_CNode_SaveCaller`.
+        CNodeSaveCaller = 26,
+        /// `seL4_IRQControl_Get`.
+        IrqControlGet = 27,
+        /// `seL4_IRQHandler_Ack`.
+        IrqHandlerAck = 28,
+        /// `seL4_IRQHandler_SetNotification`.
+        IrqHandlerSetNotification = 29,
+        /// `seL4_IRQHandler_Clear`.
+        IrqHandlerClear = 30,
+        /// `seL4_DomainSet_Set`.
+        DomainSet = 31,
+        /// `seL4_DomainSet_ScheduleConfigure`.
+        DomainScheduleConfigure = 32,
+        /// `seL4_DomainSet_ScheduleSetStart`.
+        DomainScheduleSetStart = 33,
+        /// `seL4_RISCV_PageTable_Map`.
+        PageTableMap = 34,
+        /// `seL4_RISCV_PageTable_Unmap`.
+        PageTableUnmap = 35,
+        /// `seL4_RISCV_Page_Map`.
+        PageMap = 36,
+        /// `seL4_RISCV_Page_Unmap`.
+        PageUnmap = 37,
+        /// `seL4_RISCV_Page_GetAddress`.
+        PageGetAddress = 38,
+        /// `seL4_RISCV_ASIDControl_MakePool`.
+        AsidControlMakePool = 39,
+        /// `seL4_RISCV_ASIDPool_Assign`.
+        AsidPoolAssign = 40,
+        /// `seL4_IRQControl_GetTrigger`.
+        IrqControlGetTrigger = 41,
+        /// Extension: give a thread its syscall buffer, or take it away.
+        TcbSetSyscallBuffer = 0x100,
+        /// Extension: give a thread a guest interrupt file.
+        UintrControlAttach = 0x101,
+        /// Extension: free a thread's guest interrupt file.
+        TcbDetachUintr = 0x102,
+        /// Extension: send an interrupt straight to a guest interrupt file.
+        IrqHandlerRoute = 0x103,
+        /// Extension: print bytes. Valid in a syscall buffer only.
+        ConsoleWrite = 0x1ff,
+    }
+}
+
+/// A configuration of seL4 that numbers the labels in its own way.
+///
+/// seL4 counts its labels from 1 and leaves out those that a configuration lacks. Our extensions
+/// and the syscalls have the same numbers in each of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Abi {
+    /// seL4 built for more than one core.
+    Smp,
+    /// seL4's default, which lacks [`Label::TcbSetAffinity`].
+    SingleCore,
+}
+
+/// The label that [`Abi::SingleCore`] lacks.
+const AFFINITY: usize = Label::TcbSetAffinity as usize;
+/// Labels from here up are ours.
+const FIRST_EXTENSION: usize = Label::TcbSetSyscallBuffer as usize;
+
+impl Abi {
+    /// The number of `label` in a message, if this ABI has it.
+    #[inline]
+    pub const fn number(self, label: Label) -> Option<usize> {
+        match (self, label as usize) {
+            (Self::SingleCore, AFFINITY) => None,
+            (Self::SingleCore, smp @ AFFINITY..FIRST_EXTENSION) => Some(smp - 1),
+            (Self::Smp | Self::SingleCore, smp) => Some(smp),
+        }
+    }
+
+    /// The label that has this number in a message, if there is one.
+    #[inline]
+    pub const fn label(self, number: usize) -> Option<Label> {
+        match self {
+            Self::SingleCore if AFFINITY <= number && number < FIRST_EXTENSION - 1 => {
+                Label::from_raw(number + 1)
+            }
+            Self::Smp | Self::SingleCore => Label::from_raw(number),
+        }
+    }
+}
