@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use rel4_sys::report::{DumpText, PREFIX, Report};
+use rel4_sys::tool::report::{DumpText, Exit, PREFIX, Report};
 
 /// How OpenSBI's banner begins, and how its last line does. Other firmware's output is shown.
 const BANNER_START: &[u8] = b"OpenSBI";
@@ -94,7 +94,9 @@ impl Console {
 }
 
 fn is_report(text: &str) -> bool {
-    Report::parse(text, &mut [0; _]).is_some() || DumpText::parse(text).is_some()
+    Report::parse(text, &mut [0; _]).is_some()
+        || DumpText::parse(text).is_some()
+        || Exit::parse(text).is_some()
 }
 
 fn push_output(pieces: &mut Vec<Piece>, bytes: &[u8]) {

@@ -8,14 +8,14 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use rel4_sys::report::{DumpText, Report};
+use rel4_sys::tool::report::{DumpText, Exit, Report};
 use tempfile::NamedTempFile;
 
 use crate::console::{Console, Piece};
 use crate::crash::Dumps;
 use crate::process::Process;
 use crate::qemu::ports::Ports;
-use crate::settings::Settings;
+use crate::settings::{Board, Settings};
 use crate::system::{Job, System};
 use crate::{qemu, shell_word};
 
@@ -68,6 +68,9 @@ pub struct Machine<'a> {
     last_output: Option<Instant>,
     /// Whether the guest has begun to report on its stall.
     time_is_up: bool,
+    /// Whether an [`Exit`] line ends the boot. Any process can print one, so it counts only on a
+    /// board that has no other way to end.
+    ends_by_report: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -108,6 +111,7 @@ impl<'a> Machine<'a> {
             started: Instant::now(),
             last_output: None,
             time_is_up: false,
+            ends_by_report: settings.board == Board::SifiveU,
         })
     }
 
@@ -245,6 +249,9 @@ impl<'a> Machine<'a> {
     fn interpret(&mut self, line: String) {
         if let Some(text) = DumpText::parse(&line) {
             return self.dumps.add_text(text, Instant::now());
+        }
+        if let Some(Exit(status)) = Exit::parse(&line).filter(|_| self.ends_by_report) {
+            return self.end(Ending::Exited(status));
         }
         match Report::parse(&line, &mut [0; _]) {
             Some(Report::Crash {

@@ -4,15 +4,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rel4_sys::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
-use rel4_sys::image::{IMAGE_MAGIC, ImageHeader};
+use rel4_sys::label::Abi;
+use rel4_sys::tool::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
+use rel4_sys::tool::image::{IMAGE_MAGIC, ImageHeader};
 use zerocopy::IntoBytes;
 
 use crate::executable::Executable;
-use crate::settings::Settings;
+use crate::settings::{Board, Settings, abi_name};
 
 /// The kernel's absolute symbol whose value is its version of the ABI.
 const VERSION_SYMBOL: &str = "rel4_abi_version";
+/// The one that is 1 if it was built for [`Abi::SingleCore`]. Older kernels lack it.
+const SINGLE_CORE_SYMBOL: &str = "rel4_single_core";
 
 /// The RAM that the firmware and the device tree take.
 const FIRMWARE_BYTES: u64 = 4 << 20;
@@ -43,24 +46,61 @@ impl Job<'_> {
 pub struct System {
     pub(crate) kernel: Executable,
     pub(crate) root: Executable,
-    name: String,
+    pub(crate) name: String,
     pub(crate) children: Vec<(String, Executable)>,
 }
 
 impl System {
-    /// `root` must have passed [`Executable::check_program`].
-    pub(crate) fn new(kernel: &Path, name: &str, root: Executable) -> Result<Self> {
+    /// Checks that `root` can run under `settings`, before any time goes into building a kernel.
+    pub(crate) fn check_root(root: &Executable, settings: &Settings) -> Result<()> {
+        root.check_program()?;
+        let (abi, cores) = (abi_name(settings.abi), settings.cores);
+        ensure!(
+            settings.abi == Abi::Smp || !root.uses_sdk(),
+            "`abi` is `{abi}`, which is for plain seL4 root tasks, but {} uses the SDK: \
+             leave `abi` at `smp`, which runs on one core too",
+            root.path.display()
+        );
+        ensure!(
+            settings.abi != Abi::SingleCore || cores == 1,
+            "`abi` is `{abi}`, but `cores` is {cores}: \
+             set `cores` to 1, or build the root task for SMP and leave `abi` at `smp`"
+        );
+        ensure!(
+            !(root.uses_sdk() && settings.stock_abi && settings.board == Board::SifiveU),
+            "with `stock-abi` the SDK's timers need an RTC, and the machine sifive_u has none: \
+             turn `stock-abi` off, or set `machine` to `plic`"
+        );
+        Ok(())
+    }
+
+    /// `root` must have passed [`Self::check_root`].
+    pub(crate) fn new(kernel: &Path, abi: Abi, name: &str, root: Executable) -> Result<Self> {
         let kernel = Executable::read(kernel)?;
         let path = kernel.path.display();
-        let Some((_, version)) = kernel.symbols().find(|(name, _)| *name == VERSION_SYMBOL) else {
+        let value_of = |symbol| {
+            let found = kernel.symbols().find(|(name, _)| *name == symbol);
+            found.map(|(_, symbol)| symbol.st_value)
+        };
+        let Some(version) = value_of(VERSION_SYMBOL) else {
             bail!("{path} is not a rel4 kernel: it has no symbol `{VERSION_SYMBOL}`");
         };
         ensure!(
-            version.st_value == bundle::VERSION,
-            "the kernel does not match the SDK: {path} has version {} of the ABI, not {}: \
+            version == bundle::VERSION,
+            "the kernel does not match the SDK: {path} has version {version} of the ABI, not {}: \
              take rel4-kernel, rel4-async and cargo-rel4 from the same source",
-            version.st_value,
             bundle::VERSION
+        );
+        let built_for = match value_of(SINGLE_CORE_SYMBOL) {
+            None | Some(0) => Abi::Smp,
+            Some(_) => Abi::SingleCore,
+        };
+        ensure!(
+            built_for == abi,
+            "the kernel {path} was built for the ABI `{}`, but `abi` is `{}`: \
+             change `abi`, or leave out --kernel to have the right one built",
+            abi_name(built_for),
+            abi_name(abi)
         );
         Ok(Self {
             kernel,

@@ -49,7 +49,8 @@ fn times_out_when_the_text_never_comes() {
         .args(["--until", "done", "--timeout", "0.5"]));
     assert_eq!(
         outcome.exits(124).stderr,
-        "error: the program timed out after 0.5 s and never printed \"done\"\n"
+        "error: the program timed out after 0.5 s and never printed \"done\"\n\
+         help: a root task that was built without SMP, seL4's default, needs `--abi single-core`\n"
     );
 }
 
@@ -166,5 +167,44 @@ fn qemu_ends_with_the_tool_whatever_the_signal() {
             status(&qemu).is_none_or(|(state, _)| state == "Z")
         };
         assert!((0..3000).any(is_gone), "QEMU outlived signal {signal}");
+    }
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_plain_root_task_becomes_a_single_core_image_that_boots_only_whole() {
+        let (folder, file) = common::build_guest("labels.rs", &[]);
+        let image = folder.path().join("labels.img");
+        let mut command = tool();
+        command
+            .arg("image")
+            .arg(&file)
+            .args(["--abi", "single-core", "-o"]);
+        let line = format!("timeout 60 {}", run(command.arg(&image)).exits(0).stdout);
+        let boot = || run(Command::new("sh").args(["-c", &line]));
+        boot().exits(0).prints(&["single-core labels"]);
+
+        let bytes = fs::read(&image).unwrap();
+        fs::write(&image, &bytes[..bytes.len() - 1000]).unwrap();
+        boot().exits(70).prints(&["the boot image is truncated"]);
+    }
+
+    /// The runs are at once and repeated, since neither may get the kernel that the other has built.
+    #[test]
+    fn each_abi_gets_a_kernel_with_its_labels() {
+        let (_folder, file) = common::build_guest("labels.rs", &[]);
+        let boot = |abi| {
+            let flags = ["--abi", abi, "--until", "labels", "--timeout", "60"];
+            for _ in 0..3 {
+                let outcome = run(tool().arg("boot").arg(&file).args(flags));
+                assert_eq!(outcome.exits(0).stdout, format!("{abi} labels\n"));
+            }
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| boot("single-core"));
+            boot("smp");
+        });
     }
 }

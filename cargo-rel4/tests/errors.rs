@@ -5,7 +5,7 @@ mod common;
 use std::fs;
 use std::path::Path;
 
-use common::{TOOL, command, plain_root_task, run, tool, write};
+use common::{TOOL, build_guest, command, plain_root_task, run, tool, write};
 use tempfile::TempDir;
 
 #[test]
@@ -17,6 +17,7 @@ fn a_bad_flag_is_named() {
         (&["--cores"], "a value is required"),
         (&["--uintr", "apic"], "auto, aia, notify"),
         (&["--machine", "pc"], "aia, plic, aia-no-h"),
+        (&["--abi", "mcs"], "smp, single-core"),
         (&["--memory", "lots"], "256M"),
         (&["--timeout", "NaN"], "seconds"),
         (&["--port", "65536"], "from 1 to 65535"),
@@ -67,18 +68,38 @@ fn a_bad_file_is_named() {
 
 #[test]
 fn a_kernel_of_another_version_is_refused() {
-    let (folder, file) = plain_root_task();
+    let (_folder, file) = plain_root_task();
     run(tool().arg("boot").arg(&file).arg("--kernel").arg(&file)).refuses(&["not a rel4 kernel"]);
 
-    let other = folder.path().join("other");
-    let mut rustc = command("rustc", folder.path());
-    rustc
-        .args(["--edition=2024", "--target", cargo_rel4::TARGET, "-o"])
-        .arg(&other);
-    rustc.arg("-Clink-arg=--defsym=rel4_abi_version=999");
-    run(rustc.arg(common::guest_source("plain.rs"))).exits(0);
+    let (_other_folder, other) = build_guest("plain.rs", &["rel4_abi_version=999"]);
     run(tool().arg("boot").arg(&file).arg("--kernel").arg(&other))
         .refuses(&["does not match the SDK", "999"]);
+}
+
+#[test]
+fn a_kernel_for_another_abi_is_refused() {
+    let version = format!("rel4_abi_version={}", rel4_sys::tool::bundle::VERSION);
+    for (symbols, built_for, wanted) in [
+        (&[&*version][..], "smp", "single-core"),
+        (&[&version, "rel4_single_core=0"], "smp", "single-core"),
+        (&[&version, "rel4_single_core=1"], "single-core", "smp"),
+    ] {
+        let (_folder, file) = build_guest("plain.rs", symbols);
+        let mut boot = tool();
+        boot.arg("boot").arg(&file).arg("--kernel").arg(&file);
+        run(boot.args(["--abi", wanted, "--timeout", "5"])).refuses(&[
+            &format!("built for the ABI `{built_for}`"),
+            &format!("`abi` is `{wanted}`"),
+        ]);
+    }
+}
+
+#[test]
+fn the_single_core_abi_has_one_core() {
+    let (_folder, file) = plain_root_task();
+    let mut boot = tool();
+    boot.arg("boot").arg(&file).env("REL4_ABI", "single-core");
+    run(boot.args(["--cores", "2", "--timeout", "5"])).refuses(&["`single-core`", "`cores` is 2"]);
 }
 
 /// A package that is never built, with `rest` at the end of its manifest.
@@ -106,6 +127,7 @@ fn bad_metadata_is_named() {
         ("cores = [2]", ["rel4.cores", "not a list"]),
         ("port = [80, '81:0']", ["rel4.port", "HOST:GUEST"]),
         ("qemu-arg = \"-D 'log\"", ["rel4.qemu-arg", "not closed"]),
+        ("abi = 'up'", ["rel4.abi", "smp, single-core"]),
         ("memory = '1T'", ["rel4.memory", "1T"]),
         ("network = 'yes'", ["rel4.network", "true, false"]),
         ("programs = 'server'", ["rel4.programs", "a list"]),

@@ -90,7 +90,7 @@ pub enum Command {
         #[arg(last = true)]
         arguments: Vec<String>,
     },
-    /// Write a bootable image, and print the QEMU command for it
+    /// Write a bootable image of a program or of a root task's ELF file, and print its QEMU command
     Image {
         #[command(flatten)]
         program: Program,

@@ -13,14 +13,15 @@ use std::process::{self, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use rel4_sys::report::PANIC_STATUS;
+use rel4_sys::label::Abi;
+use rel4_sys::tool::report::PANIC_STATUS;
 
 use crate::executable::Executable;
 use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
 use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
-use crate::workspace::{Binary, Workspace};
+use crate::workspace::Workspace;
 use crate::{doctor, libtest, qemu, scaffold, shell_word, unit_tests};
 use arguments::{Cli, Program, ToolCommand, Watch};
 
@@ -104,13 +105,8 @@ pub fn execute(command: Command, directory: PathBuf) -> Result<u8> {
         Command::Relay { port } => Ok(qemu::relay::run(port).is_err().into()),
         Command::Run { program, watch } => {
             let workspace = program.open(&directory)?;
-            let (binary, settings, arguments) = program.resolve(&workspace)?;
-            run(
-                &workspace.system(binary, &settings)?,
-                &settings,
-                &arguments,
-                &watch,
-            )
+            let (system, settings) = program.build(&workspace)?;
+            run(&system, &settings, &program.arguments(), &watch)
         }
         Command::Boot {
             file,
@@ -119,28 +115,14 @@ pub fn execute(command: Command, directory: PathBuf) -> Result<u8> {
             overrides,
             arguments,
         } => {
-            let overrides = overrides.over_environment()?;
-            let root = Executable::read(&file)?;
-            root.check_program()?;
-            let mut settings = overrides.settings();
-            if !root.uses_sdk() && !overrides.sets("memory") {
-                settings.memory_mib = SEL4_MEMORY_MIB;
-            }
-            let kernel = match kernel {
-                Some(kernel) => kernel,
-                None => {
-                    let workspace = Workspace::open(&directory)
-                        .context("without --kernel, the kernel comes from a project")?;
-                    workspace.kernel()?.into()
-                }
+            let kernel = |abi| match kernel {
+                Some(kernel) => Ok(kernel),
+                None => Workspace::open(&directory)
+                    .context("without --kernel, the kernel comes from a project")?
+                    .kernel(abi),
             };
-            let name = file.file_stem().unwrap_or_default().to_string_lossy();
-            run(
-                &System::new(&kernel, &name, root)?,
-                &settings,
-                &arguments,
-                &watch,
-            )
+            let (system, settings) = system_from_file(&file, &overrides, kernel)?;
+            run(&system, &settings, &arguments, &watch)
         }
         Command::Image {
             program,
@@ -161,17 +143,41 @@ impl Program {
         Ok(Workspace::open(directory)?.with_features(self.features.clone()))
     }
 
-    fn resolve(mut self, workspace: &Workspace) -> Result<(Binary<'_>, Settings, Vec<String>)> {
+    fn build(&self, workspace: &Workspace) -> Result<(System, Settings)> {
         let binary = workspace.find(self.program.as_deref())?;
-        if self.sync {
-            self.arguments.insert(0, "--sync".into());
-        }
-        Ok((
-            binary,
-            binary.settings(&self.overrides.over_environment()?)?,
-            self.arguments,
-        ))
+        let settings = binary.settings(&self.overrides.over_environment()?)?;
+        Ok((workspace.system(binary, &settings)?, settings))
     }
+
+    /// The file that it names, unless the workspace has a program of that name.
+    fn file(&self, workspace: &Workspace) -> Option<&Path> {
+        let name = self.program.as_deref()?;
+        let is_path = name.contains('/') || Path::new(name).is_file();
+        (is_path && workspace.find(Some(name)).is_err()).then_some(Path::new(name))
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let sync = self.sync.then(|| "--sync".into());
+        Vec::from_iter(sync.into_iter().chain(self.arguments.clone()))
+    }
+}
+
+/// The system whose root task is `file`. `kernel` gives the kernel's file for an ABI.
+fn system_from_file(
+    file: &Path,
+    flags: &Overrides,
+    kernel: impl FnOnce(Abi) -> Result<PathBuf>,
+) -> Result<(System, Settings)> {
+    let overrides = flags.over_environment()?;
+    let root = Executable::read(file)?;
+    let mut settings = overrides.settings();
+    System::check_root(&root, &settings)?;
+    if !root.uses_sdk() && !overrides.sets("memory") {
+        settings.memory_mib = SEL4_MEMORY_MIB;
+    }
+    let name = file.file_stem().unwrap_or_default().to_string_lossy();
+    let system = System::new(&kernel(settings.abi)?, settings.abi, &name, root)?;
+    Ok((system, settings))
 }
 
 fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch) -> Result<u8> {
@@ -189,6 +195,11 @@ fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch
         (_, None) => eprintln!("error: the program {ending}"),
         (_, Some(text)) => eprintln!("error: the program {ending} and never printed {text:?}"),
     }
+    if !system.root.uses_sdk() && settings.abi == Abi::Smp {
+        eprintln!(
+            "help: a root task that was built without SMP, seL4's default, needs `--abi single-core`"
+        );
+    }
     Ok(match ending {
         Ending::Exited(status) => status.max(1),
         Ending::TimedOut(_) => TIMEOUT_STATUS,
@@ -203,7 +214,7 @@ fn run_for_cargo(
 ) -> Result<u8> {
     let (binary, profile) = workspace.identify(file)?;
     let settings = binary.settings(&flags.over_environment()?)?;
-    let system = workspace.system_around(binary, file, &profile)?;
+    let system = workspace.system_around(binary, file, &profile, &settings)?;
     // A library's test build is one even if it has no tests.
     if !system.has_tests() && !binary.is_library_test(file) {
         return run(&system, &settings, arguments, &Watch::default());
@@ -223,12 +234,14 @@ fn write_image(
     root_task: bool,
     output: Option<PathBuf>,
 ) -> Result<()> {
-    let (binary, mut settings, arguments) = program.resolve(workspace)?;
+    let (system, mut settings) = match program.file(workspace) {
+        Some(file) => system_from_file(file, &program.overrides, |abi| workspace.kernel(abi))?,
+        None => program.build(workspace)?,
+    };
     // Nobody would end the machine after the program had given up.
     settings.timeout = Some(std::time::Duration::ZERO);
-    let system = workspace.system(binary, &settings)?;
     let job = Job {
-        arguments: &arguments,
+        arguments: &program.arguments(),
         ..Job::default()
     };
     let (image, extension) = match root_task {
@@ -236,7 +249,7 @@ fn write_image(
         false => (system.image(&settings, job)?, "img"),
     };
     let default = || {
-        let name = format!("rel4/{}.{extension}", binary.name());
+        let name = format!("rel4/{}.{extension}", system.name);
         workspace.target_directory().join(name)
     };
     let path = std::path::absolute(output.unwrap_or_else(default))?;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use rel4_sys::report::{DumpText, LINE_BREAK};
+use rel4_sys::tool::report::{DumpText, LINE_BREAK};
 
 use crate::system::System;
 use crate::unwind::Registers;

@@ -12,7 +12,7 @@ use elf::segment::ProgramHeader;
 use elf::symbol::Symbol;
 use elf::{ElfBytes, abi};
 use rel4_sys::USER_TOP;
-use rel4_sys::bundle::{self, LOCATOR_SECTION, Locator};
+use rel4_sys::tool::bundle::{self, LOCATOR_SECTION, Locator};
 use zerocopy::FromBytes;
 
 // Places in a 64-bit file header.

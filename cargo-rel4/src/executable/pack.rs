@@ -5,7 +5,7 @@ use std::ops::Range;
 use elf::abi;
 use elf::segment::ProgramHeader;
 use rel4_sys::PAGE_SIZE;
-use rel4_sys::bundle::{self, Locator};
+use rel4_sys::tool::bundle::{self, Locator};
 use zerocopy::IntoBytes;
 
 use super::{Executable, HEADER_SIZE};

@@ -11,8 +11,8 @@ use std::mem;
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
-use rel4_sys::bundle::TestAction;
-use rel4_sys::report::{LINE_BREAK, Report, ShouldPanic};
+use rel4_sys::tool::bundle::TestAction;
+use rel4_sys::tool::report::{LINE_BREAK, Report, ShouldPanic};
 
 use crate::machine::{Ending, Event, Machine};
 use crate::settings::Settings;

@@ -1,6 +1,6 @@
 //! What a test expects, and whether it got it.
 
-use rel4_sys::report::PANIC_STATUS;
+use rel4_sys::tool::report::PANIC_STATUS;
 
 use crate::machine::Ending;
 

@@ -29,11 +29,22 @@ pub fn command(
         Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
         Board::Plic => ("virt", "rv64,h=false"),
         Board::AiaWithoutH => ("virt,aia=aplic-imsic", "rv64,h=false"),
+        Board::SifiveU => ("sifive_u", "sifive-u54"),
     };
+    let mut harts = settings.cores;
+    if settings.board == Board::SifiveU {
+        ensure!(harts <= 4, "the machine sifive_u has at most 4 cores");
+        ensure!(
+            !settings.has_network(),
+            "the machine sifive_u has no virtio-net device"
+        );
+        // Its first hart has no MMU, and does not become a core.
+        harts += 1;
+    }
     let mut arguments = Vec::new();
     let mut add = |words: &[&str]| arguments.extend(words.iter().map(ToString::to_string));
     add(&["-machine", machine, "-cpu", cpu]);
-    add(&["-smp", &settings.cores.to_string()]);
+    add(&["-smp", &harts.to_string()]);
     add(&["-m", &format!("{}M", settings.memory_mib)]);
     add(&[
         "-nodefaults",

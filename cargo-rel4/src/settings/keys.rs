@@ -3,10 +3,10 @@
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction};
 use rel4_sys::MAX_CORES;
-use rel4_sys::bundle::Uintr;
+use rel4_sys::tool::bundle::Uintr;
 
 use super::values::{choice, forwards, mebibytes, number, path, port, ports, seconds};
-use super::{Board, Settings};
+use super::{ABIS, Board, Settings};
 
 pub struct Key {
     pub name: &'static str,
@@ -56,11 +56,12 @@ pub const KEYS: &[Key] = &[
     Key {
         name: "machine",
         help: "Emulated hardware [default: aia]",
-        kind: Kind::Value("aia|plic|aia-no-h", |settings, text| {
+        kind: Kind::Value("aia|plic|aia-no-h|sifive_u", |settings, text| {
             let boards = [
                 ("aia", Board::Aia),
                 ("plic", Board::Plic),
                 ("aia-no-h", Board::AiaWithoutH),
+                ("sifive_u", Board::SifiveU),
             ];
             choice(text, &boards).map(|board| settings.board = board)
         }),
@@ -89,6 +90,13 @@ pub const KEYS: &[Key] = &[
         help: "Time limit, or 0 for none [default: 300, or 60 per test; none with --port or --gdb]",
         kind: Kind::Value("SECONDS", |settings, text| {
             seconds(text).map(|limit| settings.timeout = Some(limit))
+        }),
+    },
+    Key {
+        name: "abi",
+        help: "The configuration of seL4 that a plain root task was built for [default: smp]",
+        kind: Kind::Value("smp|single-core", |settings, text| {
+            choice(text, ABIS).map(|abi| settings.abi = abi)
         }),
     },
     Key {

@@ -7,9 +7,19 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rel4_sys::bundle::Uintr;
+use rel4_sys::label::Abi;
+use rel4_sys::tool::bundle::Uintr;
 
 pub use overrides::Overrides;
+
+/// The values of the setting `abi`.
+const ABIS: &[(&str, Abi)] = &[("smp", Abi::Smp), ("single-core", Abi::SingleCore)];
+
+/// What the setting `abi` calls it.
+pub fn abi_name(abi: Abi) -> &'static str {
+    let entry = ABIS.iter().find(|(_, own)| *own == abi);
+    entry.expect("the tool uses only the ABIs that it lists").0
+}
 
 /// The emulated hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +30,8 @@ pub enum Board {
     Plic,
     /// AIA without the H extension.
     AiaWithoutH,
+    /// The HiFive Unleashed: a PLIC, at most 4 cores, and no virtio.
+    SifiveU,
 }
 
 /// A port of 127.0.0.1 that leads to a port of the guest.
@@ -38,6 +50,7 @@ pub struct Settings {
     pub memory_mib: u64,
     pub board: Board,
     pub uintr: Uintr,
+    pub abi: Abi,
     pub stock_abi: bool,
     pub fastpath: bool,
     pub tick: bool,
@@ -63,6 +76,7 @@ impl Default for Settings {
             memory_mib: 512,
             board: Board::Aia,
             uintr: Uintr::Auto,
+            abi: Abi::Smp,
             stock_abi: false,
             fastpath: true,
             tick: true,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rel4_sys::bundle::GUEST_PORT;
+use rel4_sys::tool::bundle::GUEST_PORT;
 
 use super::Forward;
 

@@ -4,6 +4,9 @@ use std::iter;
 
 use super::{RA, SP};
 
+/// The register that always holds 0.
+pub const ZERO: usize = 0;
+
 #[derive(Clone, Copy)]
 pub enum Instruction {
     Add {
@@ -19,6 +22,11 @@ pub enum Instruction {
     LoadUpper {
         to: usize,
         address: u64,
+    },
+    /// Of a register in place.
+    ShiftLeft {
+        register: usize,
+        bits: u32,
     },
     SubtractFromSp {
         register: usize,
@@ -64,6 +72,11 @@ impl Instruction {
                 to,
                 from,
                 value: lower,
+            },
+            // slli
+            (0x13, 1) if to == from && bits.field(31, 26) == 0 => Self::ShiftLeft {
+                register: to,
+                bits: bits.field(25, 20) as u32,
             },
             // lui
             (0x37, _) => Self::Load { to, value: upper },
@@ -111,6 +124,17 @@ impl Instruction {
                 to,
                 from: to,
                 value,
+            },
+            // c.li
+            (1, 2) => Self::Add {
+                to,
+                from: ZERO,
+                value,
+            },
+            // c.slli
+            (2, 0) => Self::ShiftLeft {
+                register: to,
+                bits: (value & 63) as u32,
             },
             // c.addi16sp
             (1, 3) if to == SP => {

@@ -1,6 +1,6 @@
 //! Reads a frame's layout from its function's code.
 
-use super::instruction::{self, Instruction};
+use super::instruction::{self, Instruction, ZERO};
 use super::{Layout, RA, SP};
 
 /// Follows a function from its start, in a straight line.
@@ -38,8 +38,16 @@ impl Prologue {
                 from: SP,
                 value,
             } => layout.size -= value.min(0),
-            Instruction::Add { to, from, value } if to == from => constants[to] += value,
-            Instruction::Load { to, value } => constants[to] = value,
+            Instruction::Add { to, from, value } if to == from => {
+                constants[to] = constants[to].wrapping_add(value)
+            }
+            Instruction::Load { to, value }
+            | Instruction::Add {
+                to,
+                from: ZERO,
+                value,
+            } => constants[to] = value,
+            Instruction::ShiftLeft { register, bits } => constants[register] <<= bits,
             Instruction::SubtractFromSp { register } => layout.size += constants[register],
             Instruction::Save { register, offset } => {
                 let is_preserved = matches!(register, RA | 8 | 9 | 18..=27);
@@ -59,6 +67,18 @@ mod tests {
     use super::*;
     use crate::unwind::from_tables;
     use crate::{Settings, Workspace};
+
+    #[test]
+    fn a_frames_size_can_be_built_by_a_shift() {
+        // `li a2, 9`, `slli a2, a2, 10` and `sub sp, sp, a2`, with the first two compressed and not.
+        for build in [&[0x4625_u16, 0x062a][..], &[0x0613, 0x0090, 0x1613, 0x00a6]] {
+            let code = build
+                .iter()
+                .chain(&[0x0133, 0x40c1])
+                .flat_map(|half| half.to_le_bytes());
+            assert_eq!(Prologue::read(&Vec::from_iter(code)).size, 9 << 10);
+        }
+    }
 
     /// A program serves as a large sample of optimised code that has both prologues and tables. The
     /// kernel would not: its linker script drops `.eh_frame`, where rustup's target puts them.

@@ -35,7 +35,8 @@ impl Workspace {
     pub fn system(&self, binary: Binary, settings: &Settings) -> Result<System> {
         let profile = profile(settings);
         self.build_with_children(&[binary], profile)?;
-        self.system_around(binary, &self.executable(binary, profile)?, profile)
+        let file = self.executable(binary, profile)?;
+        self.system_around(binary, &file, profile, settings)
     }
 
     /// As [`Self::system`], for a binary that is already built as `file`.
@@ -44,11 +45,13 @@ impl Workspace {
         binary: Binary,
         file: &Path,
         profile: &str,
+        settings: &Settings,
     ) -> Result<System> {
         let root = Executable::read(file)?;
-        root.check_program()?;
+        System::check_root(&root, settings)?;
         let children = self.children(binary)?;
-        let mut system = System::new(self.kernel()?, binary.name(), root)?;
+        let kernel = self.kernel(settings.abi)?;
+        let mut system = System::new(&kernel, settings.abi, binary.name(), root)?;
         self.build(&children, &[binary], profile)?;
         for child in children {
             system.add_child(child.name(), &self.executable(child, profile)?)?;

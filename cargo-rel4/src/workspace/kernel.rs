@@ -6,14 +6,16 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cargo_metadata::Package;
-use toml_edit::{DocumentMut, value};
+use rel4_sys::label::Abi;
+use toml_edit::{Array, DocumentMut, value};
 
 use super::Workspace;
 use super::build::executables;
+use crate::settings::abi_name;
 use crate::{SDK_PACKAGE, TARGET};
 
 const PACKAGE: &str = "rel4-kernel";
@@ -55,31 +57,37 @@ const RUSTFLAGS: &[&str] = &[
 
 impl Workspace {
     /// Builds the kernel that the workspace has, as a member or through its dependency on the SDK.
-    pub(crate) fn kernel(&self) -> Result<&Path> {
-        if let Some(file) = self.kernel.get() {
-            return Ok(file);
+    pub(crate) fn kernel(&self, abi: Abi) -> Result<PathBuf> {
+        // Each ABI but the default is a feature of its name. Cargo has a folder for each profile, so
+        // with a profile of its own no build replaces a kernel that another run is about to read.
+        let feature = (abi != Abi::Smp).then(|| abi_name(abi));
+        let profile = feature.map_or(PACKAGE.into(), |feature| format!("{PACKAGE}-{feature}"));
+        if let Some(file) = self.kernels.borrow().get(&profile) {
+            return Ok(file.clone());
         }
+        let manifest = self.kernel_workspace(feature)?;
         let mut command = self.cargo();
         command.args(["build", "--package", PACKAGE, "--bin", PACKAGE]);
-        command.args(["--target", TARGET, "--profile", PACKAGE]);
-        command.arg("--manifest-path").arg(self.kernel_workspace()?);
+        command.args(["--target", TARGET, "--profile", &profile]);
+        command.arg("--manifest-path").arg(manifest);
         command.arg("--target-dir").arg(self.target_directory());
         command.args(
             PROFILE
                 .iter()
-                .map(|entry| format!("--config=profile.{PACKAGE}.{entry}")),
+                .map(|entry| format!("--config=profile.{profile}.{entry}")),
         );
         command.env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
         command.env("CARGO_INCREMENTAL", "0");
         let mut built = executables(command).context("could not build the kernel")?;
         let (_, file) = (built.pop()).context("Cargo made no executable for the kernel")?;
-        Ok(self.kernel.get_or_init(|| file))
+        self.kernels.borrow_mut().insert(profile, file.clone());
+        Ok(file)
     }
 
     /// Returns its manifest. The folder is named after its contents and appears whole, since several
     /// runs may want it at once.
-    fn kernel_workspace(&self) -> Result<PathBuf> {
-        let manifest = self.kernel_manifest()?;
+    fn kernel_workspace(&self, feature: Option<&str>) -> Result<PathBuf> {
+        let manifest = self.kernel_manifest(feature)?;
         let lock_file = fs::read_to_string(self.root().join("Cargo.lock"));
         let lock_file = lock_file.context("cannot read the project's Cargo.lock")?;
         let files = [
@@ -108,7 +116,7 @@ impl Workspace {
         Ok(folder.join("Cargo.toml"))
     }
 
-    fn kernel_manifest(&self) -> Result<String> {
+    fn kernel_manifest(&self, feature: Option<&str>) -> Result<String> {
         let missing = || {
             format!(
                 "there is no kernel here: it comes with {SDK_PACKAGE}, so run `cargo rel4 init`"
@@ -118,6 +126,13 @@ impl Workspace {
         let folder = |package: &Package| value(package.manifest_path.with_file_name("").as_str());
         let mut manifest: DocumentMut = MANIFEST.parse()?;
         manifest["dependencies"][PACKAGE]["path"] = folder(kernel);
+        if let Some(feature) = feature {
+            ensure!(
+                kernel.features.contains_key(feature),
+                "this project's kernel is too old for the ABI `{feature}`: update {SDK_PACKAGE}"
+            );
+            manifest["dependencies"][PACKAGE]["features"] = value(Array::from_iter([feature]));
+        }
         // A packaged kernel names it by version alone, and it may be on no registry.
         if (kernel.dependencies.iter()).any(|own| own.name == ABI_PACKAGE && own.path.is_none()) {
             let abi = self.package_named(ABI_PACKAGE)?.with_context(missing)?;

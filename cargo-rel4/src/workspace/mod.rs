@@ -76,7 +76,8 @@ pub struct Workspace {
     metadata: cargo_metadata::Metadata,
     features: Features,
     dependencies: OnceCell<Vec<Package>>,
-    kernel: OnceCell<PathBuf>,
+    /// The kernel's executables by profile.
+    kernels: RefCell<HashMap<String, PathBuf>>,
     /// Executables by profile and origin.
     built: RefCell<HashMap<(String, build::Origin), PathBuf>>,
 }
@@ -92,7 +93,7 @@ impl Workspace {
             metadata,
             features: Features::default(),
             dependencies: OnceCell::new(),
-            kernel: OnceCell::new(),
+            kernels: RefCell::default(),
             built: RefCell::default(),
         })
     }

@@ -39,15 +39,20 @@ pub fn tool() -> Command {
     command(TOOL, Path::new(env!("CARGO_MANIFEST_DIR")))
 }
 
-/// Builds `guests/plain.rs`. The file lasts as long as the folder.
 pub fn plain_root_task() -> (TempDir, PathBuf) {
+    build_guest("plain.rs", &[])
+}
+
+/// Builds one file of `guests`, with these absolute symbols, each as `NAME=VALUE`.
+pub fn build_guest(source: &str, symbols: &[&str]) -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("plain task.elf");
     let mut rustc = Command::new("rustc");
     rustc
         .args(["--edition=2024", "--target", TARGET, "-o"])
         .arg(&file);
-    run(rustc.arg(guest_source("plain.rs"))).exits(0);
+    rustc.args((symbols.iter()).map(|symbol| format!("-Clink-arg=--defsym={symbol}")));
+    run(rustc.arg(guest_source(source))).exits(0);
     (folder, file)
 }
 

@@ -54,6 +54,13 @@ fn check_crashes(build: &str, wanted: fn(usize, usize) -> bool) {
 }
 
 #[test]
+fn an_exit_during_a_panic_cuts_off_neither_its_dump_nor_its_status() {
+    run(&mut cargo(&format!("{DEBUG} -- exit-in-panic")))
+        .exits(101)
+        .prints(&["the whole message", "stack backtrace of app"]);
+}
+
+#[test]
 fn a_crash_shows_its_thread_its_cause_and_its_calls() {
     check_crashes(DEBUG, |kind, scene| scene == kind % SCENES.len());
 }

@@ -10,18 +10,20 @@ use cargo_rel4::TARGET;
 use crate::common::{plain_root_task, run, write};
 use crate::{PROJECT, cargo_in, project, target_folder};
 
-/// Boots a project's kernel with these variables set, and returns the sizes of its sections.
-fn kernel_of(folder: &Path, target: &Path, variables: &[(&str, &str)]) -> String {
+/// Boots a project's kernel with these variables set, and returns the sizes of its symbols in order.
+/// The sizes of its sections include padding, which changes with the order of the functions.
+fn kernel_of(folder: &Path, target: &Path, variables: &[(&str, &str)]) -> Vec<u64> {
     let (_folder, file) = plain_root_task();
     let mut boot = cargo_in(folder, "rel4 boot --until prompt>");
     boot.arg(file).env("CARGO_TARGET_DIR", target);
     run(boot.envs(variables.iter().copied())).exits(0);
-    let mut size = Command::new("riscv64-unknown-elf-size");
-    size.current_dir(target.join(TARGET));
-    run(size.arg("rel4-kernel/rel4-kernel"))
-        .exits(0)
-        .stdout
-        .clone()
+    let mut list = Command::new("riscv64-unknown-elf-nm");
+    list.current_dir(target.join(TARGET));
+    let symbols = run(list.args(["--size-sort", "--radix=d", "rel4-kernel/rel4-kernel"]));
+    let size = |line: &str| line.split(' ').next().unwrap().parse().unwrap();
+    let sizes: Vec<_> = symbols.exits(0).stdout.lines().map(size).collect();
+    assert!(!sizes.is_empty());
+    sizes
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn a_child_is_told_what_it_lacks() {
         "only the root process may get the device frame at 0x10000000",
         "only the root process may get the handler of interrupt 10",
         "only the root process may get the ASID pool",
-        "only the root process may start a process: start `helper` from there",
+        "this process may not start `helper`: its parent must start it with `.children(count)`",
         "the parent sees: exit status 0",
     ]);
 }
@@ -41,6 +41,19 @@ fn a_stall_names_the_server_that_never_came() {
     run(&mut cargo("rel4 run --timeout 6 -- mistake wait"))
         .exits(124)
         .prints(&["time is up", "no server listens as `sleepr`"]);
+}
+
+#[test]
+fn a_stall_shows_servers_that_wait_for_each_other() {
+    run(&mut cargo("rel4 run --timeout 6 -- mistake cycle"))
+        .exits(124)
+        .prints(&["as client of `first`"])
+        .prints(&["as server of `second`"])
+        .prints(&[
+            "is full: all 2 requests are unanswered",
+            "is full: this server holds all 2 requests of process 0",
+            "the two wait for each other",
+        ]);
 }
 
 #[test]

@@ -47,6 +47,19 @@ fn a_machine_without_guest_files_falls_back() {
 }
 
 #[test]
+fn an_sdk_program_needs_the_smp_abi() {
+    for command in ["run --quiet", "rel4 run", "rel4 image --root-task"] {
+        run(cargo(command).env("REL4_ABI", "single-core"))
+            .refuses(&["`single-core`", "uses the SDK"]);
+    }
+}
+
+#[test]
+fn an_sdk_program_needs_an_rtc_with_the_stock_abi() {
+    run(&mut cargo("rel4 run --machine sifive_u --stock-abi")).refuses(&["`stock-abi`", "RTC"]);
+}
+
+#[test]
 fn a_packed_root_task_survives_strip() {
     let file = PROJECT.join("root task.elf");
     run(cargo("rel4 image --root-task -o")
@@ -62,7 +75,8 @@ fn a_packed_root_task_survives_strip() {
 
 #[test]
 fn text_that_never_comes_is_a_failure() {
-    run(&mut cargo("rel4 run --until never")).exits(1);
+    let outcome = run(&mut cargo("rel4 run --until never"));
+    assert!(!outcome.exits(1).stderr.contains("--abi"));
 }
 
 #[test]
@@ -121,4 +135,17 @@ fn an_image_prints_a_panic_as_plain_text() {
             "\nprocess 'app', thread 'main' panicked at",
             "\nasked to panic\n",
         ]);
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn statuses_and_verdicts_arrive_from_a_board_with_no_exit_device() {
+        let on_board = |arguments| run(cargo(arguments).env("REL4_MACHINE", "sifive_u"));
+        on_board("run -- exit").exits(7);
+        on_board("test --test mixed-results -- a_passes b_fails")
+            .exits(101)
+            .prints(&["a_passes ... ok", "b_fails ... FAILED", "left: 2"]);
+    }
 }

@@ -5,8 +5,10 @@
 mod mistakes;
 mod trouble;
 
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use rel4::console::{put_char, put_string, put_string_blocking};
-use rel4::{Env, Result, println};
+use rel4::time::{Duration, Instant};
+use rel4::{Env, Result, println, thread};
 use trouble::SleeperClient;
 
 #[rel4::main(stack = 512 * 1024, heap = 1 << 20)]
@@ -26,8 +28,9 @@ async fn main(env: Env) -> Result<()> {
             println!("the parent sees: {}", child.wait().await);
         }
         ["mistake", mistake] => mistakes::make(env, mistake).await?,
+        ["exit-in-panic"] => exit_in_panic().await?,
         ["crowd"] => crowd(env).await?,
-        ["backend"] => println!("backend {:?}", rel4::thread::backend()),
+        ["backend"] => println!("backend {:?}", thread::backend()),
         ["console"] => console().await?,
         ["stall"] => stall(env).await?,
         _ => {}
@@ -43,6 +46,23 @@ async fn console() -> Result<()> {
     log::debug!("hidden");
     log::info!("shown");
     Ok(())
+}
+
+/// Another thread exits with status 0 half way through the message of a panic.
+async fn exit_in_panic() -> Result<()> {
+    static PANICKING: AtomicBool = AtomicBool::new(false);
+    let other = thread::Builder::new().core(1).spawn_blocking(|| {
+        while !PANICKING.load(SeqCst) {}
+        rel4::process::exit(0);
+    });
+    let _other = other.await?;
+    let slowly = core::fmt::from_fn(|out| {
+        PANICKING.store(true, SeqCst);
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(100) {}
+        write!(out, "the whole message")
+    });
+    panic!("{slowly}");
 }
 
 /// Three children panic at once, each on a core of its own.

@@ -3,7 +3,9 @@
 extern crate alloc;
 
 use crate::trouble::{SleeperClient, SleeperServer};
+use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::cell::OnceCell;
 use core::hint::black_box;
 use rel4::cap::Frame;
 use rel4::ipc::{Client, Server};
@@ -20,6 +22,7 @@ pub async fn make(env: Env, mistake: &str) -> Result<()> {
         ("permissions", "helper") => go_past_permissions(env).await,
         ("missing", _) => ask_for_what_is_missing(env).await,
         ("wait", _) => drop(SleeperClient::connect("sleepr").await?),
+        ("cycle", _) => call_in_a_circle().await?,
         ("twice", _) => {
             (0..3).for_each(|_| drop(rel4::spawn(SleeperServer::serve("sleeper", ()))));
             sleep(Duration::from_millis(1)).await;
@@ -34,6 +37,31 @@ pub async fn make(env: Env, mistake: &str) -> Result<()> {
         _ => {}
     }
     Ok(())
+}
+
+#[rel4::service(capacity = 2)]
+trait Relay {
+    async fn pass(&self, hops: u8);
+}
+
+/// Passes each call on to the other relay, through the connection that all its handlers share.
+struct Onward(Rc<OnceCell<RelayClient>>);
+
+impl Relay for Onward {
+    async fn pass(&self, hops: u8) {
+        if let (1.., Some(other)) = (hops, self.0.get()) {
+            _ = other.pass(hops - 1).await;
+        }
+    }
+}
+
+async fn call_in_a_circle() -> Result<()> {
+    let [to_first, to_second] = [(); 2].map(|()| Rc::new(OnceCell::new()));
+    rel4::spawn(RelayServer::serve("first", Onward(to_second.clone())));
+    rel4::spawn(RelayServer::serve("second", Onward(to_first.clone())));
+    _ = to_second.set(RelayClient::connect("second").await?);
+    let first = RelayClient::connect("first").await?;
+    to_first.get_or_init(|| first).pass(9).await
 }
 
 async fn go_past_permissions(env: Env) {
