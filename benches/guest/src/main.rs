@@ -5,6 +5,7 @@
 extern crate alloc;
 
 mod client;
+mod kernel;
 mod meter;
 mod server;
 mod syscalls;
@@ -18,13 +19,20 @@ use rel4_bench_plan::{Case, Operation, Sample, Way};
 async fn main(env: Env) -> Result<()> {
     let parse = |text| serde_json::from_str::<Case>(text).expect("each argument is a case");
     if let ["serve", case] = env.args() {
-        return server::serve(parse(case)).await;
+        let case = parse(case);
+        return match case.operation {
+            Operation::Switch { .. } | Operation::Irq { .. } => kernel::serve(case.operation).await,
+            _ => server::serve(case).await,
+        };
     }
     for text in env.args() {
         let case = parse(text);
         let sample = match case.operation {
             Operation::MapUnmap => syscalls::measure(case).await?,
             Operation::Call { .. } => client::measure(case, text).await?,
+            Operation::Switch { spaces } | Operation::Irq { spaces } => {
+                kernel::measure(case.operation, spaces, text).await?
+            }
         };
         let sample = Sample {
             is_default: case.way != Way::Sync && backend(case) == thread::backend(),

@@ -40,7 +40,7 @@ pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<R
         }
     }
 
-    let system = workspace.system(workspace.find(Some("bench"))?, &Settings::default())?;
+    let system = system(workspace)?;
     let progress = crate::progress(
         bench,
         boots
@@ -65,6 +65,11 @@ pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<R
     }
     progress.finish_and_clear();
     Ok(samples.into_rows())
+}
+
+/// Builds the guest.
+pub fn system(workspace: &Workspace) -> Result<System> {
+    workspace.system(workspace.find(Some("bench"))?, &Settings::default())
 }
 
 fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
@@ -95,7 +100,8 @@ fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
     cases
 }
 
-fn boot(
+/// Measures the cases in one boot.
+pub fn boot(
     system: &System,
     settings: &Settings,
     cases: &[Case],
@@ -134,25 +140,23 @@ fn boot(
 
 fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
     let (words, server_work) = match case.operation {
-        Operation::MapUnmap => (None, None),
         Operation::Call { words, work_micros } => (Some(words), Some(work_micros)),
+        _ => (None, None),
+    };
+    let mode = match case.way {
+        Way::Sync if settings.fastpath => Mode::Sync,
+        Way::Sync => Mode::SyncSlowpath,
+        Way::Notify => Mode::AsyncNotify,
+        Way::Aia => Mode::AsyncAia,
     };
     Key {
-        bench,
-        cores: settings.cores,
         words,
         server_work,
-        mode: match case.way {
-            Way::Sync if settings.fastpath => Mode::Sync,
-            Way::Sync => Mode::SyncSlowpath,
-            Way::Notify => Mode::AsyncNotify,
-            Way::Aia => Mode::AsyncAia,
-        },
-        concurrency: case.tasks,
+        ..Key::new(bench, settings.cores, mode, case.tasks)
     }
 }
 
-fn figures(case: &Case, sample: &Sample, settings: &Settings) -> Figures {
+pub fn figures(case: &Case, sample: &Sample, settings: &Settings) -> Figures {
     let per_op = |count: u64| Some(count as f64 / sample.operations as f64);
     if settings.icount {
         return Figures {

@@ -1,6 +1,7 @@
 //! `./x bench`: runs the experiments, prints their tables, and writes their plots and rows.
 
 mod guest;
+mod kernel;
 mod load;
 mod plot;
 mod row;
@@ -18,10 +19,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use row::Bench;
 
-/// Every experiment runs on these numbers of cores.
+/// Every timed experiment runs on these numbers of cores.
 const CORES: [usize; 2] = [1, 4];
 
-/// Measures async against sync, on 1 and 4 cores.
+/// Measures async against sync, on 1 and 4 cores, and counts the kernel's own paths.
 #[derive(Parser)]
 #[command(bin_name = "./x bench")]
 struct Options {
@@ -64,6 +65,7 @@ fn run(options: Options) -> Result<()> {
         let rows = match bench {
             Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
             Bench::Tcp => tcp::measure(&workspace, options.quick)?,
+            Bench::Switch | Bench::Irq => kernel::measure(&workspace, bench)?,
         };
         table::print(bench, &rows);
         for path in plot::write(&plots, bench, &rows)? {

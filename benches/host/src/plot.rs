@@ -21,7 +21,7 @@ const MOST_IN_FLIGHT: usize = 512;
 
 type Figure = fn(&Figures) -> Option<f64>;
 
-/// Writes the plots of cost and of kernel entries, and returns their paths.
+/// Writes the plots of cost and of kernel entries, and returns their paths. Rows without times get none.
 pub fn write(folder: &Path, bench: Bench, rows: &[Row]) -> Result<Vec<PathBuf>> {
     let plots: [(&str, &str, Figure); 2] = [
         ("cost", "µs", |figures| Some(figures.ns_per_op? / 1e3)),
@@ -30,11 +30,15 @@ pub fn write(folder: &Path, bench: Bench, rows: &[Row]) -> Result<Vec<PathBuf>> 
         }),
     ];
     let is_drawn = |row: &&Row| {
-        row.key.words.is_none_or(|words| words == 1)
+        row.figures.ns_per_op.is_some()
+            && row.key.words.is_none_or(|words| words == 1)
             && !row.key.is_in_sweep()
             && row.key.concurrency <= MOST_IN_FLIGHT
     };
     let rows = Vec::from_iter(rows.iter().filter(is_drawn));
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
     let write = |(name, unit, figure): (&str, &str, Figure)| {
         let path = folder.join(format!("{}-{name}.svg", bench.name()));
         let label = format!("{unit} per {}", bench.operation());

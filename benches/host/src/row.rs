@@ -14,16 +14,28 @@ pub enum Bench {
     Ipc,
     /// Requests from the host to an echo server
     Tcp,
+    /// Instructions for an empty `seL4_Call` and its reply
+    Switch,
+    /// Instructions from a device's interrupt to the thread that waits for it
+    Irq,
 }
 
 impl Bench {
-    pub const ALL: [Self; 3] = [Self::Syscalls, Self::Ipc, Self::Tcp];
+    pub const ALL: [Self; 5] = [
+        Self::Syscalls,
+        Self::Ipc,
+        Self::Tcp,
+        Self::Switch,
+        Self::Irq,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Syscalls => "syscalls",
             Self::Ipc => "ipc",
             Self::Tcp => "tcp",
+            Self::Switch => "switch",
+            Self::Irq => "irq",
         }
     }
 
@@ -31,8 +43,9 @@ impl Bench {
     pub fn operation(self) -> &'static str {
         match self {
             Self::Syscalls => "map+unmap pair",
-            Self::Ipc => "round trip",
+            Self::Ipc | Self::Switch => "round trip",
             Self::Tcp => "request",
+            Self::Irq => "interrupt",
         }
     }
 }
@@ -82,9 +95,26 @@ pub struct Key {
     pub server_work: Option<u64>,
     pub mode: Mode,
     pub concurrency: usize,
+    pub machine: Option<&'static str>,
+    /// How many address spaces the two threads have.
+    pub spaces: Option<usize>,
 }
 
 impl Key {
+    /// A key with only the fields that every experiment has.
+    pub fn new(bench: Bench, cores: usize, mode: Mode, concurrency: usize) -> Self {
+        Self {
+            bench,
+            cores,
+            words: None,
+            server_work: None,
+            mode,
+            concurrency,
+            machine: None,
+            spaces: None,
+        }
+    }
+
     pub fn is_in_sweep(&self) -> bool {
         self.server_work.is_some_and(|work| work != 0)
     }
@@ -184,14 +214,7 @@ mod tests {
     fn rows_hold_medians_and_speeds_and_repeat_the_default_backend() {
         let mut samples = Samples::default();
         let mut add = |mode, concurrency, time| {
-            let key = Key {
-                bench: Bench::Syscalls,
-                cores: 1,
-                words: None,
-                server_work: None,
-                mode,
-                concurrency,
-            };
+            let key = Key::new(Bench::Syscalls, 1, mode, concurrency);
             let figures = Figures {
                 ns_per_op: Some(time),
                 ..Figures::default()

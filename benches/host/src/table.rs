@@ -7,6 +7,8 @@ type Column = (&'static str, fn(&Row, &[Row]) -> Option<String>);
 const COLUMNS: &[Column] = &[
     ("mode", |row, _| Some(row.key.mode.name().into())),
     ("in flight", |row, _| Some(row.key.concurrency.to_string())),
+    ("machine", |row, _| Some(row.key.machine?.into())),
+    ("spaces", |row, _| Some(row.key.spaces?.to_string())),
     ("work µs", |row, _| {
         let work = row.key.server_work.filter(|_| row.key.is_in_sweep())?;
         Some(work.to_string())

@@ -41,14 +41,7 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
             let mut guest = Guest::start(&system, &[cores_setting, ("uintr", backend)], arguments)?;
             let length = Duration::from_millis(millis);
             let swept = sweep(guest.address, length, |concurrency, figures| {
-                let key = Key {
-                    bench: Bench::Tcp,
-                    cores,
-                    words: None,
-                    server_work: None,
-                    mode,
-                    concurrency,
-                };
+                let key = Key::new(Bench::Tcp, cores, mode, concurrency);
                 samples.add(key, mode == default, figures);
                 progress.inc(1);
             });

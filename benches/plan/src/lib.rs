@@ -20,6 +20,16 @@ pub enum Operation {
         /// How long the server computes for each. Unless this is 0, the client keeps its own pace.
         work_micros: u64,
     },
+    /// An empty `seL4_Call` and its reply. The sample is one median round, and needs `icount`.
+    Switch {
+        /// Whether the two threads have 1 address space or 2.
+        spaces: usize,
+    },
+    /// A device's interrupt, up to the return of a `seL4_Wait`. The sample is as for `Switch`.
+    Irq {
+        /// Whether the interrupted and the waiting thread have 1 address space or 2.
+        spaces: usize,
+    },
 }
 
 /// How the operations are made.
