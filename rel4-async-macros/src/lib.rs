@@ -61,14 +61,29 @@ pub fn test(options: TokenStream, item: TokenStream) -> TokenStream {
 /// | Generated | Use |
 /// |---|---|
 /// | `CounterServer::serve(name, service)` | Answers the clients that connect to `name` |
+/// | `CounterServer::serve_shared(name, service)` | The same, as one of several threads |
 /// | `CounterClient::connect(name)` | A client of that server |
 /// | `CounterClient::local(service)` | A client of an implementation in this process |
-/// | `client.reconnect()` | Connects again after the server has been restarted |
+/// | `client.reconnect()` | Connects again after a restart, or when dropped calls have filled the connection |
 /// | `client.add(amount)` | Calls the method, and gives `rel4::Result<u64>` |
 ///
 /// Methods take `&self`, because calls run concurrently, and up to 16 arguments. Arguments and
 /// results are owned values that implement serde's `Serialize` and `Deserialize`. A first argument
 /// of type `rel4::ipc::Caller` is filled in by the server and absent from the client's method.
+///
+/// | In the trait | Meaning |
+/// |---|---|
+/// | An argument `&str` or `&[u8]` | It borrows from the server's copy of the request |
+/// | `Slot`, `SharedMemory` or a generated client, in any value | The receiver gets the same right |
+/// | A result `impl Stream<Item = T>` | The client gets a `rel4::service::Streaming<T>` |
+/// | `#[drop_with_call]` on a method | Its handler is dropped when the client drops the call |
+/// | `fn disconnected(&self, caller: Caller)` | The server calls it for each connection that has gone |
+///
+/// | Option | Default | Limit on |
+/// |---|---|---|
+/// | `capacity` | 256 | A connection's unanswered calls, and its streams |
+/// | `max_bytes` | 64 KiB | The encoded arguments, result or item; at most 16 MiB |
+/// | `memory` | A quarter of the process's | What the server holds for calls |
 ///
 /// A client connects only to a server with the same trait name, the same `version` (0 if none is
 /// given) and the same methods in the same order, with their types spelled alike. Argument names,

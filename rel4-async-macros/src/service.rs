@@ -5,8 +5,8 @@ mod protocol;
 mod read;
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
-use syn::{Attribute, Ident, ItemTrait, LitInt, Type, Visibility};
+use quote::{ToTokens, format_ident, quote};
+use syn::{Attribute, Expr, Ident, ItemTrait, LitInt, Type, Visibility};
 
 use crate::errors::Errors;
 
@@ -14,6 +14,9 @@ struct Service {
     visibility: Visibility,
     name: Ident,
     version: u32,
+    /// The options that set limits, by the names of their setters.
+    limits: Vec<(Ident, Expr)>,
+    has_disconnected: bool,
     /// A method's number on the wire is its position here.
     methods: Vec<Method>,
 }
@@ -25,12 +28,25 @@ struct Method {
     takes_caller: bool,
     /// The arguments that travel: all but `&self` and the caller.
     arguments: Vec<(Ident, Type)>,
+    /// Whether one of them borrows from the request.
+    borrows: bool,
     result: Type,
+    kind: Kind,
+}
+
+enum Kind {
+    Plain,
+    DropWithCall,
+    /// With the type of its items.
+    Stream(Box<Type>),
 }
 
 pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut errors = Errors::default();
-    let [version] = errors.options(options, ["version"]);
+    const OPTIONS: [&str; 4] = ["version", "capacity", "max_bytes", "memory"];
+    let [version, limits @ ..] = errors.options(options, OPTIONS);
+    let limits = (OPTIONS[1..].iter().zip(limits))
+        .filter_map(|(name, value)| Some((format_ident!("{name}"), value?)));
     let version = version.map_or(0, |version| {
         syn::parse2::<LitInt>(version.to_token_stream())
             .and_then(|number| number.base10_parse())
@@ -42,14 +58,15 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
                 0
             })
     });
-    let Some(definition) = errors.item::<ItemTrait>(&item, "`#[rel4::service]` goes on a trait")
+    let Some(mut definition) =
+        errors.item::<ItemTrait>(&item, "`#[rel4::service]` goes on a trait")
     else {
         return errors.finish(item, TokenStream::new());
     };
-    let service = read::service(&definition, version, &mut errors);
+    let service = read::service(&mut definition, version, limits.collect(), &mut errors);
     // The lint warns that the futures may not be `Send`, which tasks need not be.
     errors.finish(
-        quote!(#[allow(async_fn_in_trait)] #item),
+        quote!(#[allow(async_fn_in_trait)] #definition),
         generate::both_ends(&service),
     )
 }

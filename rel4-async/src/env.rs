@@ -1,12 +1,14 @@
 //! What a process was started with.
 
+use crate::base::task::budget_failure;
 use crate::base::{explain, facts, identity};
 use crate::cap::{
     self, AsidControl, AsidPool, CNode, Capability, DomainSet, IrqControl, Object, UintrControl,
     VSpace,
 };
+use crate::ipc::SharedMemory;
 use crate::memory::{self, Owned, Slot};
-use crate::{Error, Result, process};
+use crate::{Error, Result, loader, process};
 
 /// This process's arguments and initial capabilities.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +60,11 @@ impl Env {
         process::Builder::new(program)
     }
 
+    /// The ELF file of a program that this process can start by name.
+    pub fn program(self, name: &str) -> Result<&'static [u8]> {
+        loader::program(name)
+    }
+
     /// The capability that the parent [granted](process::Builder::grant) under this name.
     #[allow(unsafe_code)]
     pub fn granted<T: Capability>(self, name: &str) -> Result<T> {
@@ -78,10 +85,16 @@ impl Env {
             None => Err(Error::not_found(
                 "granted capability",
                 format_args!(
-                    "there is no grant `{name}`: the parent gives it with `.grant({name:?}, ..)`"
+                    "there is no grant `{name}`: the parent gives it with `.grant({name:?}, ..)`. \
+                     For shared memory, call `granted_memory`"
                 ),
             )),
         }
+    }
+
+    /// The shared memory that the parent [granted](process::Builder::grant_memory) under this name.
+    pub async fn granted_memory(self, name: &str) -> Result<SharedMemory> {
+        budget_failure(SharedMemory::granted(name).await).await
     }
 
     /// IRQ control, which only the root has.

@@ -56,7 +56,7 @@ mod protocol;
 
 pub mod ipc;
 
-mod service;
+pub mod service;
 
 mod report;
 
@@ -98,9 +98,10 @@ pub mod __private {
     pub use crate::console::print;
     pub use crate::start::{Main, boxed, future_bytes};
     pub use crate::testing::Test;
+    pub use serde;
 
     pub mod service {
-        pub use crate::service::{Call, Dispatch, Stub, serve};
+        pub use crate::service::{Call, Dispatch, Kind, Spec, Stub, serve};
     }
 }
 
@@ -124,6 +125,6 @@ pub mod __models {
 
     pub mod channel {
         pub use crate::channel::{Call, Calls, Channel, Channels, Inbox, Layout};
-        pub use crate::channel::{Link, Memory, Role, Served};
+        pub use crate::channel::{Link, Memory, Role, Served, Side};
     }
 }

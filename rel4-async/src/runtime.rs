@@ -13,8 +13,8 @@ use crate::syscall::{Actions, Invocation, Queue};
 use crate::{Error, Resource, Result};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use rel4_sys::extension::syscall_buffer::frames;
 use rel4_sys::label::Label;
-use rel4_sys::syscall_buffer::frames;
 use uintr_rt::{Backend, Doorbell};
 
 /// There is no queue on stock seL4, and no mailbox for the broker itself. Each may use those before it.
@@ -77,14 +77,15 @@ impl Parts {
             true => Some(register_buffer(tcb).await?),
             false => None,
         };
-        let page = match backend {
-            Backend::Aia => attach(tcb).await?,
-            _ => None,
+        let page = match backend.exports_doorbell() && backend == facts::offered_backend() {
+            true => attach(tcb).await?,
+            false => None,
         };
+        let backend = page.as_ref().map_or(Backend::Notify, |_| backend);
         let badged = Typed::mint(*notification, Rights::WRITE, vectors::WAKE.bit()).await?;
         let local = Doorbell::new(badged.cptr(), vectors::WAKE);
-        // SAFETY: the waker keeps the region, which is the doorbell's alone.
-        let by_store = |(_, region): &(_, Region)| unsafe { local.with_page(region.start()) };
+        // SAFETY: the waker keeps the region, which holds only the doorbell that `attach` has mapped.
+        let by_store = |(_, region): &(_, Region)| unsafe { local.import(backend, region.start()) };
         let doorbells = [local, page.as_ref().map_or(local, by_store)];
         let frame = page.as_ref().map(|(frame, _)| **frame);
         let registration = match register {
@@ -97,7 +98,7 @@ impl Parts {
             registration,
             notification,
             buffer,
-            backend: frame.map_or(Backend::Notify, |_| Backend::Aia),
+            backend,
         })
     }
 
@@ -107,7 +108,7 @@ impl Parts {
     /// The calling thread is the one that the parts were made for.
     pub unsafe fn run<F: Future + 'static>(mut self, main: impl FnOnce() -> F) -> F::Output {
         let actions = self.heap.release();
-        // SAFETY: `new` bound the notification, attached the guest file and registered the buffer for
+        // SAFETY: `new` bound the notification, attached the backend and registered the buffer for
         // this thread. `self` keeps them until the loop has returned.
         let (reactor, queue) = unsafe {
             let queue = self.buffer.as_ref().zip(actions).map(|(buffer, actions)| {
@@ -149,7 +150,7 @@ async fn register_buffer(thread: Tcb) -> Result<Mapping> {
     Ok(buffer)
 }
 
-/// Gets the thread a guest file if one is free, and maps its doorbell.
+/// Attaches the thread to the offered backend if that has room, and maps the doorbell that it exports.
 async fn attach(thread: Tcb) -> Result<Option<(Typed<Frame>, Region)>> {
     let Some(control) = process::uintr_control() else {
         return Ok(None);

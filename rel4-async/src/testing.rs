@@ -7,8 +7,8 @@ use crate::base::facts;
 use crate::{print, watchdog};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures_util::future::LocalBoxFuture;
-use rel4_sys::bundle::TestAction;
-use rel4_sys::report::{Report, ShouldPanic};
+use rel4_sys::tool::bundle::TestAction;
+use rel4_sys::tool::report::{Report, ShouldPanic};
 
 static SKIPPED: AtomicBool = AtomicBool::new(false);
 

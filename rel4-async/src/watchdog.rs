@@ -8,7 +8,7 @@ use crate::thread::{Builder, helper_stack};
 use crate::{Result, print, time};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::time::Duration;
-use rel4_sys::report::Report;
+use rel4_sys::tool::report::Report;
 
 /// Between two reports, so that they do not mix on the console.
 const PAUSE: Duration = Duration::from_millis(30);

@@ -16,7 +16,7 @@ use picoserve::time::Duration;
 use picoserve::{Config, Router, Server, Timeouts};
 use rel4::{Env, println};
 use rel4_net::{Network, Result, TcpListener, stack};
-use rel4_sys::bundle::GUEST_PORT;
+use rel4_sys::tool::bundle::GUEST_PORT;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 static CONFIG: Config = Config::new(Timeouts {

@@ -11,7 +11,7 @@ mod threads;
 
 use rel4::{Env, Error, println, thread};
 use rel4_net::{Result, stack};
-use rel4_sys::bundle::GUEST_PORT;
+use rel4_sys::tool::bundle::GUEST_PORT;
 
 /// The most bytes that a connection echoes at a time.
 const CHUNK: usize = 2048;

@@ -1,11 +1,11 @@
 //! The client and the server, as thin layers over `rel4::__private::service`.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{format_ident, quote, quote_spanned};
 use syn::Ident;
 use syn::ext::IdentExt;
 
-use super::{Method, Service, protocol};
+use super::{Kind, Method, Service, protocol};
 
 pub(super) fn both_ends(service: &Service) -> TokenStream {
     let Service {
@@ -23,13 +23,45 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
     let server_doc = format!("The server of the [`{}`] service.", name.unraw());
 
     let call = Ident::new("call", Span::mixed_site());
-    let value = Ident::new("value", Span::mixed_site());
     let numbered = || (0u32..).zip(&service.methods);
     let client_methods = numbered().map(|(number, method)| client_method(service, number, method));
     let arms = numbered().map(|(number, method)| {
-        let result = invocation(service, method, &call);
-        quote!(#number => { let #value = #result; #call.encode(&#value) })
+        let handler = handler(service, method, &call);
+        quote!(#number => #handler)
     });
+    let kinds = service.methods.iter().map(|method| match method.kind {
+        Kind::Plain => quote!(Plain),
+        Kind::DropWithCall => quote!(DropWithCall),
+        Kind::Stream(_) => quote!(Stream),
+    });
+    let limits = service
+        .limits
+        .iter()
+        .map(|(setter, value)| quote!(.#setter(#value)));
+    let disconnected = service.has_disconnected.then(|| {
+        quote! {
+            const WANTS_DISCONNECTS: ::core::primitive::bool = true;
+
+            fn disconnected(&self, caller: ::rel4::ipc::Caller) {
+                <__Service as #name>::disconnected(&self.0, caller)
+            }
+        }
+    });
+    // It was an ordinary method in the first release, so this cannot be an error.
+    let mistaken = (service.methods.iter()).find(|method| {
+        method.name == "disconnected" && method.takes_caller && method.arguments.is_empty()
+    });
+    let warning = mistaken.map(|method| {
+        let usage = quote_spanned!(method.name.span()=> ASYNC_DISCONNECTED);
+        quote! {
+            const _: () = {
+                #[deprecated = "this is an ordinary method, which any client can call. To learn when a client has gone, leave out `async`"]
+                const ASYNC_DISCONNECTED: () = ();
+                #usage
+            };
+        }
+    });
+    let serde = quote!(::rel4::__private::serde);
 
     // A program usually uses one end only, hence `dead_code`.
     quote! {
@@ -45,12 +77,18 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
         #[allow(dead_code)]
         #visibility struct #server;
 
+        #warning
+
         #[allow(dead_code, deprecated, clippy::too_many_arguments)]
         const _: () = {
+            const __SPEC: &#runtime::Spec = &#runtime::Spec::new(#protocol, &[#(#runtime::Kind::#kinds),*]) #(#limits)*;
+
             struct __Dispatcher<S>(S);
 
             impl<__Service: #name + 'static> #runtime::Dispatch for __Dispatcher<__Service> {
-                const PROTOCOL: ::core::primitive::u64 = #protocol;
+                const SPEC: &'static #runtime::Spec = __SPEC;
+
+                #disconnected
 
                 async fn dispatch(&self, #call: &mut #runtime::Call) -> ::rel4::Result<()> {
                     match #call.method() {
@@ -63,11 +101,12 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
             impl #client {
                 /// Connects to the server called `name`. Fails if it speaks another version.
                 #visibility async fn connect(name: &::core::primitive::str) -> ::rel4::Result<Self> {
-                    let stub = #runtime::Stub::connect(name, #protocol).await?;
+                    let stub = #runtime::Stub::connect(name, __SPEC).await?;
                     ::core::result::Result::Ok(Self { stub })
                 }
 
-                /// Connects to the same server again, after it has been restarted.
+                /// Connects to the same server again, after it has been restarted, or after dropped calls
+                /// have taken all the room for new ones.
                 #visibility async fn reconnect(&self) -> ::rel4::Result<()> {
                     self.stub.reconnect().await
                 }
@@ -86,6 +125,19 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
                 }
             }
 
+            /// It can be passed in the arguments and results of services.
+            impl #serde::Serialize for #client {
+                fn serialize<S: #serde::Serializer>(&self, serializer: S) -> ::core::result::Result<S::Ok, S::Error> {
+                    self.stub.serialize(serializer)
+                }
+            }
+
+            impl<'de> #serde::Deserialize<'de> for #client {
+                fn deserialize<D: #serde::Deserializer<'de>>(deserializer: D) -> ::core::result::Result<Self, D::Error> {
+                    #runtime::Stub::deserialize(deserializer, __SPEC).map(|stub| Self { stub })
+                }
+            }
+
             impl #server {
                 /// Answers the clients that connect to `name`. Returns only with an error.
                 ///
@@ -94,7 +146,16 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
                     name: &::core::primitive::str,
                     service: impl #name + 'static,
                 ) -> ::rel4::Result<::core::convert::Infallible> {
-                    #runtime::serve(name, __Dispatcher(service)).await
+                    #runtime::serve(name, false, __Dispatcher(service)).await
+                }
+
+                /// Like [`serve`](Self::serve), as one of several servers of `name`, usually one on each
+                /// thread. Each new client goes to the one that has the fewest.
+                #visibility async fn serve_shared(
+                    name: &::core::primitive::str,
+                    service: impl #name + 'static,
+                ) -> ::rel4::Result<::core::convert::Infallible> {
+                    #runtime::serve(name, true, __Dispatcher(service)).await
                 }
             }
         };
@@ -111,23 +172,47 @@ fn client_method(service: &Service, number: u32, method: &Method) -> TokenStream
     let visibility = &service.visibility;
     let (names, types): (Vec<_>, Vec<_>) = method.arguments.iter().cloned().unzip();
     let doc = format!(" Calls [`{}::{}`].", service.name.unraw(), name.unraw());
+    let (result, action) = match &method.kind {
+        Kind::Stream(item) => (quote!(::rel4::service::Streaming<#item>), quote!(open)),
+        _ => (quote!(#result), quote!(call)),
+    };
     quote! {
         #(#attributes)*
         #[doc = ""]
         #[doc = #doc]
         #visibility async fn #name(&self, #(#names: #types),*) -> ::rel4::Result<#result> {
-            self.stub.call(#number, &(#(#names,)*)).await
+            self.stub.#action(__SPEC, #number, &(#(#names,)*)).await
         }
     }
 }
 
-/// An expression that decodes the arguments of `call` and awaits the service's method.
-fn invocation(service: &Service, method: &Method, call: &Ident) -> TokenStream {
+/// A block that decodes the arguments of `call`, awaits the service's method, and passes its result on.
+fn handler(service: &Service, method: &Method, call: &Ident) -> TokenStream {
     let (service, name) = (&service.name, &method.name);
-    let caller = method.takes_caller.then(|| quote!(#call.caller(),));
+    let [caller, outlet, token, value] =
+        ["caller", "outlet", "token", "value"].map(|name| Ident::new(name, Span::mixed_site()));
+    let (find_caller, pass_caller) = (method.takes_caller)
+        .then(|| (quote!(let #caller = #call.caller();), quote!(#caller,)))
+        .unzip();
     let (names, types): (Vec<_>, Vec<_>) = method.arguments.iter().cloned().unzip();
-    quote!({
-        let (#(#names,)*) = #call.decode::<(#(#types,)*)>()?;
-        <__Service as #service>::#name(&self.0, #caller #(#names),*).await
-    })
+    let decode = if method.borrows {
+        quote!(decode_borrowed)
+    } else {
+        quote!(decode)
+    };
+    let result = quote!(<__Service as #service>::#name(&self.0, #pass_caller #(#names),*).await);
+    match method.kind {
+        Kind::Stream(_) => quote!({
+            #find_caller
+            let #outlet = #call.outlet();
+            let (#token, (#(#names,)*)) = #call.#decode::<(_, (#(#types,)*))>()?;
+            #outlet.start(|| async { #outlet.run(#token, #result).await }).await
+        }),
+        _ => quote!({
+            #find_caller
+            let (#(#names,)*) = #call.#decode::<(#(#types,)*)>()?;
+            let #value = #result;
+            #call.encode(&#value)
+        }),
+    }
 }

@@ -78,3 +78,72 @@ impl VisitMut for DropTrailingCommas {
         visit_mut::visit_angle_bracketed_generic_arguments_mut(self, list);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::errors::Errors;
+    use crate::service::read;
+    use proc_macro2::Group;
+    use std::collections::BTreeSet;
+
+    fn protocol(name: TokenStream, version: u32, methods: TokenStream) -> u64 {
+        let mut definition = syn::parse_quote!(trait #name { #methods });
+        number(&read::service(
+            &mut definition,
+            version,
+            Vec::new(),
+            &mut Errors::default(),
+        ))
+    }
+
+    fn counter(methods: TokenStream) -> u64 {
+        protocol(quote!(Counter), 0, methods)
+    }
+
+    #[test]
+    fn the_number_is_the_same_in_every_release() {
+        let methods = quote! { async fn add(&self, amount: u64) -> u64; };
+        // FNV-1a of "Counter 2 add ( u64 , ) u64 ; ".
+        assert_eq!(protocol(quote!(Counter), 2, methods), 0x1121_3766_9280_e3cc);
+    }
+
+    #[test]
+    fn what_does_not_travel_does_not_count() {
+        // What a type that came through another macro's `$ty` looks like.
+        let fragment = Group::new(Delimiter::None, quote!((u8, u8)));
+        let spellings = [
+            quote! { async fn add(&self, amounts: Vec<(u8, u8)>); },
+            quote! { #[doc = "Adds."] async fn r#add(&self, renamed: Vec<(u8, u8,),>) -> (); },
+            quote! { async fn add(&self, caller: Caller, amounts: Vec<(u8, u8)>); },
+            quote! { async fn add(&self, amounts: Vec<#fragment>); },
+            quote! {
+                fn disconnected(&self, caller: Caller);
+                #[drop_with_call]
+                async fn add(&self, amounts: Vec<(u8, u8)>);
+            },
+        ];
+        assert_eq!(BTreeSet::from(spellings.map(counter)).len(), 1);
+    }
+
+    #[test]
+    fn names_versions_types_and_order_count() {
+        let (add, reset) = (
+            quote! { async fn add(&self, amount: u8); },
+            quote! { async fn reset(&self); },
+        );
+        let protocols = [
+            counter(add.clone()),
+            protocol(quote!(Meter), 0, add.clone()),
+            protocol(quote!(Counter), 1, add.clone()),
+            counter(quote! { async fn sum(&self, amount: u8); }),
+            counter(quote! { async fn add(&self, amount: i8); }),
+            counter(quote! { async fn add(&self, amount: (u8,)); }),
+            counter(quote! { async fn add(&self) -> u8; }),
+            counter(quote! { async fn add(&self) -> impl Stream<Item = u8>; }),
+            counter(quote!(#add #reset)),
+            counter(quote!(#reset #add)),
+        ];
+        assert_eq!(BTreeSet::from(protocols).len(), protocols.len());
+    }
+}

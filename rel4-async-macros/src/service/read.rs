@@ -5,10 +5,11 @@ use quote::format_ident;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{
-    FnArg, ItemTrait, Pat, ReturnType, Signature, TraitItem, TraitItemFn, Type, parse_quote,
+    Expr, FnArg, GenericArgument, Ident, ItemTrait, Meta, Pat, PathArguments, ReturnType,
+    Signature, TraitItem, TraitItemFn, Type, TypeParamBound, TypeReference, parse_quote,
 };
 
-use super::{Method, Service};
+use super::{Kind, Method, Service};
 use crate::errors::Errors;
 
 /// Names that the client type already has.
@@ -17,19 +18,35 @@ const RESERVED: [&str; 4] = ["clone", "connect", "local", "reconnect"];
 /// The longest tuple that serde handles.
 const MAX_ARGUMENTS: usize = 16;
 
-pub(super) fn service(definition: &ItemTrait, version: u32, errors: &mut Errors) -> Service {
+const DROP_WITH_CALL: &str = "drop_with_call";
+
+/// Takes our attributes off the trait's methods.
+pub(super) fn service(
+    definition: &mut ItemTrait,
+    version: u32,
+    limits: Vec<(Ident, Expr)>,
+    errors: &mut Errors,
+) -> Service {
     if let Some(unsafety) = definition.unsafety {
         errors.add(unsafety, "a service cannot be an `unsafe` trait");
     }
     if !definition.generics.params.is_empty() {
         errors.add(&definition.generics, "a service cannot be generic");
     }
-    if definition.items.is_empty() {
+    let (mut methods, mut has_disconnected) = (Vec::new(), false);
+    if definition
+        .items
+        .iter()
+        .all(|item| matches!(item, TraitItem::Fn(function) if is_disconnected(&function.sig)))
+    {
         errors.add(&definition.ident, "a service needs at least one `async fn`");
     }
-    let mut methods = Vec::new();
-    for item in &definition.items {
+    for item in &mut definition.items {
         match item {
+            TraitItem::Fn(function) if is_disconnected(&function.sig) => {
+                check_disconnected(&function.sig, errors);
+                has_disconnected = true;
+            }
             TraitItem::Fn(function) => methods.push(method(function, errors)),
             other => errors.add(other, "a service holds only `async fn` methods"),
         }
@@ -38,11 +55,58 @@ pub(super) fn service(definition: &ItemTrait, version: u32, errors: &mut Errors)
         visibility: definition.vis.clone(),
         name: definition.ident.clone(),
         version,
+        limits,
+        has_disconnected,
         methods,
     }
 }
 
-fn method(function: &TraitItemFn, errors: &mut Errors) -> Method {
+/// An `async fn` of this name is an ordinary method.
+fn is_disconnected(signature: &Signature) -> bool {
+    signature.ident == "disconnected" && signature.asyncness.is_none()
+}
+
+fn check_disconnected(signature: &Signature, errors: &mut Errors) {
+    let inputs = Vec::from_iter(&signature.inputs);
+    let takes_caller =
+        matches!(inputs[..], [FnArg::Receiver(_), FnArg::Typed(input)] if is_caller(&input.ty));
+    if !takes_caller || !matches!(signature.output, ReturnType::Default) {
+        errors.add(
+            signature,
+            "this must be `fn disconnected(&self, caller: Caller)`",
+        );
+    }
+}
+
+/// The `T` of `impl Stream<Item = T>`.
+fn stream_item(ty: &Type) -> Option<&Type> {
+    let opaque = match ty {
+        Type::Group(group) => return stream_item(&group.elem),
+        Type::ImplTrait(opaque) => opaque,
+        _ => return None,
+    };
+    opaque.bounds.iter().find_map(|bound| {
+        let TypeParamBound::Trait(bound) = bound else {
+            return None;
+        };
+        let last = bound
+            .path
+            .segments
+            .last()
+            .filter(|last| last.ident == "Stream")?;
+        match &last.arguments {
+            PathArguments::AngleBracketed(list) => match list.args.first()? {
+                GenericArgument::AssocType(item) if item.ident == "Item" => Some(&item.ty),
+                _ => None,
+            },
+            _ => None,
+        }
+    })
+}
+
+fn method(function: &mut TraitItemFn, errors: &mut Errors) -> Method {
+    let is_ours = |attribute: &mut syn::Attribute| matches!(&attribute.meta, Meta::Path(path) if path.is_ident(DROP_WITH_CALL));
+    let drops_with_call = function.attrs.extract_if(.., is_ours).count() != 0;
     let mut attributes = Vec::new();
     for attribute in &function.attrs {
         let path = attribute.path();
@@ -61,7 +125,7 @@ fn method(function: &TraitItemFn, errors: &mut Errors) -> Method {
     let signature = &function.sig;
     check_signature(signature, errors);
 
-    let mut takes_caller = false;
+    let (mut takes_caller, mut borrows) = (false, false);
     let mut arguments = Vec::new();
     let inputs = signature.inputs.iter().filter_map(|input| match input {
         FnArg::Typed(input) => Some(input),
@@ -78,7 +142,11 @@ fn method(function: &TraitItemFn, errors: &mut Errors) -> Method {
         if arguments.len() == MAX_ARGUMENTS {
             errors.add(input, format!("a service method takes at most {MAX_ARGUMENTS} arguments; group them in a struct"));
         }
-        MessageCheck(errors).visit_type(&input.ty);
+        MessageCheck {
+            errors,
+            borrows: Some(&mut borrows),
+        }
+        .visit_type(&input.ty);
         let name = match &*input.pat {
             Pat::Ident(pattern) => pattern.ident.clone(),
             _ => format_ident!("argument_{index}", span = Span::mixed_site()),
@@ -90,13 +158,25 @@ fn method(function: &TraitItemFn, errors: &mut Errors) -> Method {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, result) => (**result).clone(),
     };
-    MessageCheck(errors).visit_type(&result);
+    let item = stream_item(&result);
+    MessageCheck {
+        errors,
+        borrows: None,
+    }
+    .visit_type(item.unwrap_or(&result));
+    let kind = match item {
+        Some(item) => Kind::Stream(Box::new(item.clone())),
+        None if drops_with_call => Kind::DropWithCall,
+        None => Kind::Plain,
+    };
     Method {
         attributes,
         name: signature.ident.clone(),
         takes_caller,
         arguments,
+        borrows,
         result,
+        kind,
     }
 }
 
@@ -145,20 +225,49 @@ fn is_caller(ty: &Type) -> bool {
 }
 
 /// Reports the parts of a type that cannot travel between processes.
-struct MessageCheck<'a>(&'a mut Errors);
+struct MessageCheck<'a> {
+    errors: &'a mut Errors,
+    /// For an argument, which may borrow: set if it does.
+    borrows: Option<&'a mut bool>,
+}
+
+/// Whether it is `&str` or `&[u8]`.
+fn can_borrow(reference: &TypeReference) -> bool {
+    let is = |ty: &Type, name| matches!(ty, Type::Path(ty) if ty.path.is_ident(name));
+    let is_text_or_bytes = match &*reference.elem {
+        Type::Slice(slice) => is(&slice.elem, "u8"),
+        other => is(other, "str"),
+    };
+    is_text_or_bytes && reference.mutability.is_none() && reference.lifetime.is_none()
+}
 
 impl Visit<'_> for MessageCheck<'_> {
     fn visit_type(&mut self, ty: &Type) {
-        match ty {
-            Type::Reference(_) | Type::Ptr(_) => self.0.add(
-                ty,
-                "a reference or pointer cannot cross to another process; use an owned type such as `String` or `Vec<u8>`",
-            ),
-            Type::ImplTrait(_) => self.0.add(ty, "the client needs a concrete type here, not `impl Trait`"),
-            Type::Path(path) if path.path.segments.first().is_some_and(|first| first.ident == "Self") => {
-                self.0.add(ty, "the client needs a concrete type here, not `Self`");
+        let message = match (ty, &mut self.borrows) {
+            (Type::Reference(reference), Some(borrows)) if can_borrow(reference) => {
+                return **borrows = true;
             }
-            _ => visit::visit_type(self, ty),
-        }
+            (Type::Reference(_) | Type::Ptr(_), Some(_)) => {
+                "of references and pointers, only `&str` and `&[u8]` can cross to another process; use an owned type"
+            }
+            (Type::Reference(_) | Type::Ptr(_), None) => {
+                "a result cannot borrow; use an owned type such as `String` or `Vec<u8>`"
+            }
+            (Type::ImplTrait(_), None) if stream_item(ty).is_some() => {
+                "a stream must be the whole result; to fail, make its items `Result`s"
+            }
+            (Type::ImplTrait(_), _) => "the client needs a concrete type here, not `impl Trait`",
+            (Type::Path(path), _)
+                if path
+                    .path
+                    .segments
+                    .first()
+                    .is_some_and(|first| first.ident == "Self") =>
+            {
+                "the client needs a concrete type here, not `Self`"
+            }
+            _ => return visit::visit_type(self, ty),
+        };
+        self.errors.add(ty, message);
     }
 }

@@ -2,6 +2,10 @@ use rel4_async_macros as rel4;
 
 struct Caller;
 
+trait Stream {
+    type Item;
+}
+
 #[rel4::service]
 trait Signatures {
     async fn connect(&self);
@@ -20,7 +24,9 @@ trait Signatures {
 #[rel4::service]
 trait Types: Sized {
     async fn late_caller(&self, amount: u64, caller: Caller);
-    async fn borrowed(&self, key: &str) -> Option<&[u8]>;
+    async fn borrowed(&self, key: &u64) -> Option<&[u8]>;
+    async fn fallible(&self) -> Option<impl Stream<Item = u8>>;
+    fn disconnected(&self);
     async fn opaque(&self, value: impl Into<u64>) -> Self;
     async fn seventeen(
         &self,

@@ -1,10 +1,10 @@
 //! What belongs to the calling thread.
 #![allow(unsafe_code)]
 
-use super::arch;
 use super::error::Error;
 use super::task::{Budget, Rel4};
 use super::thread::Thread;
+use super::{OnDrop, arch};
 use alloc::sync::Arc;
 use core::cell::Cell;
 use core::marker::PhantomData;
@@ -97,10 +97,12 @@ pub enum LocalKey {
     ActiveQueue,
     Channels,
     Mailbox,
+    Handler,
+    Handle,
 }
 
 impl LocalKey {
-    const COUNT: usize = Self::Mailbox as usize + 1;
+    const COUNT: usize = Self::Handle as usize + 1;
 }
 
 /// A thread-local reference to a part of the thread's runtime.
@@ -126,5 +128,36 @@ impl<T: 'static> Local<T> {
     pub unsafe fn set(&self, value: Option<&T>) {
         let pointer = value.map_or(ptr::null(), ptr::from_ref);
         context().locals[self.0 as usize].set(pointer.cast());
+    }
+}
+
+/// A thread-local reference that lasts for one function call.
+pub struct Scoped<T>(LocalKey, PhantomData<fn() -> T>);
+
+impl<T> Scoped<T> {
+    /// # Safety
+    /// Each key is used with one type only, apart from its lifetimes. No borrow is stored in a value
+    /// that [`with`](Self::with) has found.
+    pub const unsafe fn new(key: LocalKey) -> Self {
+        Self(key, PhantomData)
+    }
+
+    /// Runs `body`, during which [`with`](Self::with) finds `value`.
+    #[inline(always)]
+    pub fn enter<R>(&self, value: &T, body: impl FnOnce() -> R) -> R {
+        let cell = &context().locals[self.0 as usize];
+        let outer = cell.replace(ptr::from_ref(value).cast());
+        let _restore = OnDrop(move || cell.set(outer));
+        body()
+    }
+
+    /// The value of the innermost [`enter`](Self::enter) that this call is inside of.
+    ///
+    /// # Safety
+    /// `body` keeps nothing that the value borrows.
+    pub unsafe fn with<R>(&self, body: impl FnOnce(Option<&T>) -> R) -> R {
+        // SAFETY: only `enter` writes the pointer, and takes it back before its borrow ends. That
+        // call is further up this thread's stack, so it outlasts `body`.
+        body(unsafe { context().locals[self.0 as usize].get().cast::<T>().as_ref() })
     }
 }

@@ -35,6 +35,10 @@ pub enum Resource {
     Buffers,
     /// The guest interrupt files of one core.
     GuestFiles,
+    /// The streams that one client of a service may have open.
+    Streams,
+    /// The shared memory, mappings of it, and handles in messages that one process may have.
+    Handles,
 }
 
 /// Why an operation failed.
@@ -113,6 +117,8 @@ impl fmt::Display for Resource {
             Self::Threads => "threads",
             Self::Processes => "address spaces",
             Self::GuestFiles => "guest interrupt files",
+            Self::Streams => "streams",
+            Self::Handles => "handles for shared memory and for what messages carry",
         })
     }
 }

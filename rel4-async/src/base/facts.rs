@@ -5,7 +5,7 @@ use super::error::{Error, Result};
 use super::explain;
 use alloc::vec::Vec;
 use core::fmt;
-use rel4_sys::bundle::Bundle;
+use rel4_sys::tool::bundle::Bundle;
 use serde::{Deserialize, Serialize};
 use spin::Once;
 use uintr_rt::Backend;
@@ -13,10 +13,14 @@ use uintr_rt::Backend;
 pub const NO_KERNEL: &str = "this needs the kernel: run the program with cargo-rel4";
 
 /// A process's CSpace begins like that of seL4's root task, and has these in slots that are empty there.
+pub const PAGER_SLOT: usize = 8;
 pub const BROKER_SLOT: usize = 12;
 pub const UINTR_CONTROL_SLOT: usize = 13;
 pub const FAULTS_SLOT: usize = 14;
 pub const BROKER_DOORBELL_SLOT: usize = 15;
+
+/// The memory of a child whose parent sets none.
+pub const DEFAULT_CHILD_MEMORY: usize = 8 << 20;
 
 /// What is the same for every process.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -24,6 +28,8 @@ pub struct Machine {
     pub cores: usize,
     /// Whether the kernel is ours, and says so.
     pub extensions: bool,
+    /// The feature bits that it announces.
+    pub features: usize,
     /// Whether the tool reads the console, and puts the pieces of each dump together.
     pub decodes_dumps: bool,
     pub clock: Clock,
@@ -33,6 +39,8 @@ pub struct Process {
     pub arguments: Vec<&'static str>,
     /// The names and slots of the capabilities that the parent has granted.
     pub grants: Vec<(&'static str, usize)>,
+    /// The names and files of the programs that it can start by name.
+    pub programs: Vec<(&'static str, &'static [u8])>,
     /// Those of the main thread.
     pub core: usize,
     pub priority: u8,
@@ -65,6 +73,11 @@ pub fn machine() -> &'static Machine {
 /// False until the kernel has been asked, so that the earliest panic can be printed.
 pub fn has_extensions() -> bool {
     MACHINE.get().is_some_and(|machine| machine.extensions)
+}
+
+/// The backend that the kernel attaches threads to, and so that of every exported doorbell.
+pub fn offered_backend() -> Backend {
+    Backend::offered(machine().features)
 }
 
 pub fn process() -> &'static Process {

@@ -4,6 +4,8 @@
 pub mod arch;
 pub mod clock;
 mod context;
+pub mod copy;
+pub mod ending;
 pub mod error;
 pub mod explain;
 pub mod facts;
@@ -12,4 +14,14 @@ pub mod slots;
 pub mod task;
 pub mod thread;
 
-pub use context::{Context, Local, LocalKey, context};
+pub use context::{Context, Local, LocalKey, Scoped, context};
+
+/// Runs a function when it is dropped.
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -10,14 +10,10 @@ use crate::protocol::{Id, Refusal};
 use crate::reactor::vectors;
 use crate::{Error, Result};
 use rel4_sys::extension::NO_DEADLINE;
+use rel4_sys::hardware::rtc::{
+    ALARM_HIGH, ALARM_LOW, CLEAR_INTERRUPT, COMPATIBLE, IRQ_ENABLED, TIME_HIGH, TIME_LOW,
+};
 use rel4_sys::trap;
-
-const TIME_LOW: usize = 0x00;
-const TIME_HIGH: usize = 0x04;
-const ALARM_LOW: usize = 0x08;
-const ALARM_HIGH: usize = 0x0c;
-const IRQ_ENABLED: usize = 0x10;
-const CLEAR_INTERRUPT: usize = 0x1c;
 
 /// Later alarms are set in steps, so that the RTC's signed nanoseconds cannot overflow.
 const LONGEST_TICKS: u64 = 1 << 40;
@@ -30,7 +26,7 @@ pub struct Rtc {
 
 impl Rtc {
     pub async fn new() -> Result<Self> {
-        let found = device::find("google,goldfish-rtc")?
+        let found = device::find(COMPATIBLE)?
             .into_iter()
             .find_map(|rtc| Some((rtc.address, rtc.irq?)));
         let (address, irq) = found.ok_or(Error::NotFound("RTC"))?;

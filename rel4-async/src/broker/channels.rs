@@ -2,13 +2,16 @@
 #![allow(unsafe_code)]
 
 use super::accounts::Item;
+use super::handles::{Permit, Right, Transfers};
 use super::listeners::Listener;
 use super::{Broker, Reply};
 use crate::cap::{CNode, Capability, Frame, Rights};
 use crate::channel::{Caller, Layout, Side};
 use crate::memory::{self, Frames, Owned, SharedFrames, Typed};
+use crate::protocol::handle::is_generated;
 use crate::protocol::{Event, Id, Offer, Opened, Refusal};
 use crate::reactor::vectors;
+use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use rel4_sys::object::SLOT_BITS;
 
@@ -22,6 +25,9 @@ pub struct Channel {
     frames: Frames,
     /// Capabilities in transit.
     transit: Owned<CNode>,
+    transfers: [Transfers; 2],
+    /// Keeps a listener without a name of its own in use.
+    permit: Option<Rc<Permit>>,
 }
 
 struct End {
@@ -41,10 +47,13 @@ impl Broker {
         protocol: u64,
     ) -> Reply<Option<Offer>> {
         self.thread(process, thread)?;
-        if !self.processes[&process].may(|permissions| &permissions.uses, name) {
+        if !self.may_use(process, name) {
             return Err(Refusal::Denied);
         }
         let Some(server) = self.listener(name) else {
+            if is_generated(name) {
+                return Err(Refusal::Disconnected);
+            }
             self.thread(process, thread)?.awaits_listener = true;
             return Ok(None);
         };
@@ -73,6 +82,8 @@ impl Broker {
             bytes: layout.bytes(),
             frames: Frames::scattered(layout.pages()).await?,
             transit: memory::allocate_cnode(layout.transit_bits()).await?,
+            transfers: [process; 2].map(Transfers::new),
+            permit: server.permit.as_ref().and_then(Weak::upgrade),
         };
         let offer = Offer {
             channel: self.new_id(),
@@ -175,18 +186,25 @@ impl Broker {
         }
     }
 
-    pub(super) fn close_channels_of(&mut self, listener: Listener) {
-        let ends = self
-            .threads
-            .get(&listener.thread)
-            .into_iter()
-            .flat_map(|thread| &thread.ends);
-        let is_its = |&&(id, side): &&(Id, Side)| {
-            side == Side::Server && self.channels[&id].listener == listener.id
-        };
-        for (id, side) in Vec::from_iter(ends.filter(is_its).copied()) {
-            self.close(id, side);
+    pub(super) fn open_channels_of(&self, listener: &Listener) -> impl Iterator<Item = Id> {
+        let thread = self.threads.get(&listener.thread);
+        let ends = thread.into_iter().flat_map(|thread| &thread.ends);
+        ends.filter_map(|&(id, side)| {
+            let channel = &self.channels[&id];
+            (side == Side::Server && channel.listener == listener.id && !channel.closed)
+                .then_some(id)
+        })
+    }
+
+    pub(super) fn close_channels_of(&mut self, listener: &Listener) {
+        for id in Vec::from_iter(self.open_channels_of(listener)) {
+            self.close(id, Side::Server);
         }
+    }
+
+    pub(super) fn transfers(&mut self, id: Id, sender: Side) -> Reply<&mut Transfers> {
+        let channel = self.channels.get_mut(&id).ok_or(Refusal::Invalid)?;
+        Ok(&mut channel.transfers[sender as usize])
     }
 
     pub(super) fn is_closed(&mut self, process: u64, id: Id, side: Side) -> Reply<bool> {
@@ -208,9 +226,18 @@ impl Broker {
         {
             thread.forget_end(id, side);
         }
-        if channel.ends.iter().all(Option::is_none) {
+        // What was sent to this end can no longer be taken.
+        let unclaimed = channel.transfers[side.other() as usize].take_all();
+        let is_last = channel.ends.iter().all(Option::is_none);
+        self.free_transfers(unclaimed);
+        if is_last && let Some(channel) = self.channels.remove(&id) {
             self.accounts.refund(channel.charge.0, channel.charge.1);
-            self.channels.remove(&id);
+            channel
+                .transfers
+                .into_iter()
+                .for_each(|transfers| self.free_transfers(transfers));
+            (channel.permit.into_iter())
+                .for_each(|permit| self.release_right(Right::Server(permit)));
         }
     }
 }

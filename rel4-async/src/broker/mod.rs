@@ -7,13 +7,17 @@
 mod accounts;
 mod alarm;
 mod channels;
+mod descendants;
+mod handles;
 mod listeners;
+mod permissions;
 mod processes;
 mod relay;
 mod stall;
 mod threads;
 
-pub use processes::{Arrival, ExitStatus, Permissions, ResetHook, submit};
+pub use permissions::Permissions;
+pub use processes::{Arrival, ExitStatus, ResetHook, Running, give_caps, new_process, submit};
 
 use crate::base::facts;
 use crate::cap::{Endpoint, Notification, Rights};
@@ -37,8 +41,11 @@ type Reply<T> = Result<T, Refusal>;
 struct Broker {
     processes: BTreeMap<u64, processes::Process>,
     threads: BTreeMap<Id, threads::Thread>,
-    listeners: BTreeMap<String, listeners::Listener>,
+    listeners: BTreeMap<String, Vec<listeners::Listener>>,
     channels: BTreeMap<Id, channels::Channel>,
+    /// By their holders.
+    handles: BTreeMap<(u64, Id), handles::Right>,
+    granted_memory: BTreeMap<u64, Vec<(String, handles::Right)>>,
     accounts: accounts::Accounts,
     rtc: Option<alarm::Rtc>,
     last_id: Id,
@@ -97,8 +104,14 @@ async fn serve() {
             } else {
                 &[]
             };
+            if let Ok(Request::ServePage { thread }) = protocol::decode(words)
+                && broker.thread(process, thread).is_ok()
+            {
+                broker.serve_page(thread).await;
+            }
             sel4::reply_blocking(&protocol::message(&broker.answer(process, words).await));
         }
+        broker.drop_own_handles();
         // The runtime may have taken the RTC's signal while it served the request.
         while reactor::current().take_pending() & reactor::vectors::BROKER.bit() != 0 {
             broker.signal_due_alarms();
@@ -124,19 +137,22 @@ impl Broker {
             .flat_map(|(_, process)| process.threads.iter().copied());
         let has_requests = |id: &Id| self.threads[id].has_requests();
         for id in Vec::from_iter(signalled.filter(has_requests)) {
-            self.read_page(id);
-            // No more, since a request may read the page again. Later ones have their own doorbell.
-            for _ in 0..Page::CAPACITY {
-                // Any request may end the thread.
-                let next = |thread: &mut threads::Thread| {
-                    Some((thread.process, thread.requests.pop_front()?))
-                };
-                let Some((process, request)) = self.threads.get_mut(&id).and_then(next) else {
-                    break;
-                };
-                let answer = self.answer(process, &request).await;
-                (self.threads.get(&id)).inspect(|thread| thread.answer(answer));
-            }
+            self.serve_page(id).await;
+        }
+    }
+
+    async fn serve_page(&mut self, id: Id) {
+        self.read_page(id);
+        // No more, since a request may read the page again. Later ones have their own doorbell.
+        for _ in 0..Page::CAPACITY {
+            // Any request may end the thread.
+            let next =
+                |thread: &mut threads::Thread| Some((thread.process, thread.requests.pop_front()?));
+            let Some((process, request)) = self.threads.get_mut(&id).and_then(next) else {
+                break;
+            };
+            let answer = self.answer(process, &request).await;
+            (self.threads.get(&id)).inspect(|thread| thread.answer(answer));
         }
     }
 
@@ -200,16 +216,12 @@ impl Broker {
             ),
             Request::IsClosed { channel, side } => encode(self.is_closed(process, channel, side)),
             Request::Exit { status } => done(|| self.end(process, ExitStatus::Exited(status))),
-            Request::Adopt
-            | Request::Kill { .. }
-            | Request::Stall { .. }
-            | Request::Inspect { .. }
-                if process != ROOT =>
-            {
+            Request::Handle(request) => self.handle_rights(process, request).await,
+            Request::ServePage { .. } => done(|| ()),
+            Request::Child(request) => self.handle_child(process, request).await,
+            Request::Stall { .. } | Request::Inspect { .. } if process != ROOT => {
                 encode(Reply::<()>::Err(Refusal::Denied))
             }
-            Request::Adopt => done(|| self.adopt()),
-            Request::Kill { process } => done(|| self.end(process, ExitStatus::Killed)),
             Request::Stall { nth } => encode(self.report_stall(nth).await),
             Request::Inspect { nth } => encode(self.inspect(nth).await),
         }

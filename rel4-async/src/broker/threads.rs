@@ -10,7 +10,7 @@ use crate::protocol::{self, Event, Id, Page, Refusal, Request, WORDS, Words};
 use crate::reactor::vectors;
 use alloc::collections::{BTreeSet, VecDeque};
 use rel4_sys::extension::NO_DEADLINE;
-use rel4_sys::ring::{Consumer, Producer};
+use rel4_sys::extension::ring::{Consumer, Producer};
 
 pub struct Thread {
     pub process: u64,
@@ -21,7 +21,7 @@ pub struct Thread {
     badged: Typed<Notification>,
     /// Requests from its page that have not been answered.
     pub requests: VecDeque<Words>,
-    /// At most two for each of its channels.
+    /// At most two for each of its channels, and one for each listener.
     events: VecDeque<Event>,
     pub ends: BTreeSet<(Id, Side)>,
     pub awaits_listener: bool,
@@ -83,20 +83,21 @@ impl Thread {
 
     pub fn forget_end(&mut self, id: Id, side: Side) {
         self.ends.remove(&(id, side));
-        // Or a process that never reads its events could pile them up.
-        self.events.retain(|event| match *event {
-            Event::Client { offer, .. } => (offer.channel, Side::Server) != (id, side),
-            Event::Closed {
-                channel,
-                side: closed,
-            } => (channel, closed) != (id, side),
+        self.forget_events(|event| match event {
+            Event::Client { offer, .. } => (offer.channel, Side::Server) == (id, side),
+            _ => event == Event::Closed { channel: id, side },
         });
+    }
+
+    /// Drops events about what is gone, or a process that never reads them could pile them up.
+    pub fn forget_events(&mut self, which: impl Fn(Event) -> bool) {
+        self.events.retain(|&event| !which(event));
         self.page.events.set(self.events.len());
     }
 }
 
 /// Copies a capability out of a process, and checks the copy: a call on an endpoint would hang.
-async fn copy_of<T: Capability>(source: Path) -> Reply<Typed<T>> {
+pub async fn copy_of<T: Capability>(source: Path) -> Reply<Typed<T>> {
     let copy = Slot::for_sdk()?;
     copy.path().cnode_copy(source, Rights::READ_WRITE).await?;
     Typed::new(copy).ok_or(Refusal::Invalid)

@@ -165,11 +165,14 @@ pub(crate) const DOMAIN_SET: DomainSet = DomainSet(Handle::fixed(slot::DOMAIN));
 /// The capabilities whose slots are among the process's [facts](crate::base::facts).
 pub(crate) mod process {
     use super::{Endpoint, Handle, Notification, Tcb, UintrControl};
-    use crate::base::facts::{self, BROKER_SLOT};
+    use crate::base::facts::{self, BROKER_SLOT, PAGER_SLOT};
     use crate::base::thread::Thread;
 
     /// In a child, before the facts are known too.
     pub const PARENT: Endpoint = Endpoint(Handle::fixed(BROKER_SLOT));
+
+    /// Empty unless the parent takes this process's faults.
+    pub const PAGER: Endpoint = Endpoint(Handle::fixed(PAGER_SLOT));
 
     pub fn broker() -> Endpoint {
         Endpoint(Handle::fixed(facts::process().broker))

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::end::Channel;
-use super::layout::BLOCK;
 use crate::Result;
+use crate::base::copy;
 use crate::base::error::check_size;
 use crate::base::task::consume_budget;
 use alloc::rc::Rc;
@@ -11,7 +11,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
-use rel4_sys::ring::Corrupt;
+use rel4_sys::extension::ring::Corrupt;
 
 /// Bytes in a channel's shared region. Sending one passes ownership, and copies nothing; the
 /// receiver may keep it, change it, or send it back. Dropping it, at either end, frees it.
@@ -61,7 +61,7 @@ impl Buffer {
     pub(super) fn receive(channel: &Rc<Channel>, place: usize) -> Result<Self, Corrupt> {
         let (first_block, blocks, length) =
             (place as u16, (place >> 16) as u16, (place >> 32) as u32);
-        if length as usize > usize::from(blocks) * BLOCK {
+        if length as usize > usize::from(blocks) * channel.pool.block_bytes {
             return Err(Corrupt);
         }
         channel.pool.accept(run(first_block, blocks))?;
@@ -95,10 +95,11 @@ impl Buffer {
         self.length == 0
     }
 
-    /// How many bytes it can have: its first length, rounded up to 256.
+    /// How many bytes it can have: its first length, rounded up to 256, or to at most 1,024 in a
+    /// channel with over 4 MiB for buffers.
     #[inline]
     pub fn capacity(&self) -> usize {
-        usize::from(self.blocks) * BLOCK
+        usize::from(self.blocks) * self.channel.pool.block_bytes
     }
 
     /// Changes its length, within its capacity.
@@ -114,7 +115,7 @@ impl Buffer {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         let target = self.part(offset, bytes.len())?;
         // SAFETY: `part` has checked the bounds, and no reference into the region exists here.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) };
+        unsafe { copy::copy(bytes.as_ptr(), target, bytes.len()) };
         Ok(())
     }
 
@@ -123,7 +124,7 @@ impl Buffer {
     pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let source = self.part(offset, bytes.len())?;
         // SAFETY: `part` has checked the bounds. Any bytes are valid, so a peer that writes meanwhile only garbles them.
-        unsafe { ptr::copy_nonoverlapping(source, bytes.as_mut_ptr(), bytes.len()) };
+        unsafe { copy::copy(source, bytes.as_mut_ptr(), bytes.len()) };
         // The caller must check its copy, and not a second load that the compiler put in its place.
         core::hint::black_box(bytes);
         Ok(())
@@ -131,10 +132,11 @@ impl Buffer {
 
     /// A copy of the bytes.
     pub fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = alloc::vec![0; self.len()];
-        self.read(0, &mut bytes)
-            .expect("the length is the buffer's own");
-        bytes
+        let mut bytes = Vec::new();
+        // SAFETY: the buffer has this many bytes. Any are valid, so a peer that writes meanwhile only garbles them.
+        unsafe { copy::append_raw(&mut bytes, self.start(), self.len()) };
+        // As in `read`.
+        core::hint::black_box(bytes)
     }
 
     /// The bytes in place, for a caller that trusts the peer to keep off them.
@@ -147,7 +149,8 @@ impl Buffer {
 
     #[inline]
     fn start(&self) -> *mut u8 {
-        (self.channel.data).wrapping_add(usize::from(self.first_block) * BLOCK)
+        (self.channel.data)
+            .wrapping_add(usize::from(self.first_block) * self.channel.pool.block_bytes)
     }
 
     #[inline]

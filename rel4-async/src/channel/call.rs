@@ -18,7 +18,7 @@ use core::ops::Deref;
 use core::pin::Pin;
 use core::ptr::NonNull;
 use core::task::{Context, Poll, Waker, ready};
-use rel4_sys::ring::Corrupt;
+use rel4_sys::extension::ring::Corrupt;
 
 const ROOM: &&str = &"room in a channel";
 const REPLY: &&str = &"a reply";

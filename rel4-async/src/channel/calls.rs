@@ -9,19 +9,30 @@ use super::end::Channel;
 use super::wire::{Entry, Envelope};
 use crate::sync::Permits;
 use alloc::boxed::Box;
-use alloc::rc::Rc;
-use core::cell::Cell;
+use alloc::rc::{Rc, Weak};
+use core::cell::{Cell, OnceCell};
 use core::pin::Pin;
 use core::ptr::NonNull;
-use rel4_sys::ring::Corrupt;
+use rel4_sys::extension::ring::Corrupt;
 
 const GENERATION: usize = 1 << 32;
 
+/// The position of the record that a token names.
+#[inline(always)]
+pub(super) fn index_of(token: usize) -> usize {
+    token % GENERATION
+}
+
 #[derive(Clone, Copy)]
 enum Use {
-    Free { next: usize },
+    Free {
+        next: usize,
+    },
     Awaited(NonNull<Waiter>),
+    /// For a one-way message.
     Unwanted,
+    /// Its future was dropped.
+    Abandoned,
 }
 
 /// A power of two in size, so that indexing is a shift.
@@ -30,6 +41,7 @@ pub struct Record {
     /// The generation and the record's index.
     token: Cell<usize>,
     using: Cell<Use>,
+    channel: OnceCell<Weak<Channel>>,
 }
 
 impl Record {
@@ -47,10 +59,12 @@ impl Record {
         self.using.set(Use::Awaited(NonNull::from_ref(&waiter)));
     }
 
-    /// Has the reply dropped when it comes.
-    #[inline]
+    /// Has the reply dropped when it comes, and tells the server.
     pub fn abandon(&self) {
-        self.using.set(Use::Unwanted);
+        self.using.set(Use::Abandoned);
+        if let Some(channel) = self.channel.get().and_then(Weak::upgrade) {
+            channel.cancel(channel.cancellations.call(self.token()), !self.token());
+        }
     }
 }
 
@@ -66,12 +80,23 @@ impl Calls {
         let record = |index| Record {
             token: Cell::new(index),
             using: Cell::new(Use::Free { next: index + 1 }),
+            channel: OnceCell::new(),
         };
         Self {
             records: (0..capacity).map(record).collect(),
             first_free: Cell::new(0),
             room: Permits::new(capacity),
         }
+    }
+
+    pub(super) fn belong_to(&self, channel: &Weak<Channel>) {
+        (self.records.iter()).for_each(|record| _ = record.channel.set(channel.clone()));
+    }
+
+    /// How many unanswered calls have been dropped.
+    pub(super) fn abandoned(&self) -> usize {
+        let is_abandoned = |record: &&Record| matches!(record.using.get(), Use::Abandoned);
+        self.records.iter().filter(is_abandoned).count()
     }
 
     /// A record for a request whose reply is not wanted so far. The caller has taken room.
@@ -90,7 +115,7 @@ impl Calls {
     pub(super) fn give(&self, record: &Record) {
         let token = record.token.get();
         record.token.set(token.wrapping_add(GENERATION));
-        let next = self.first_free.replace(token % GENERATION);
+        let next = self.first_free.replace(index_of(token));
         record.using.set(Use::Free { next });
         self.room.give();
     }
@@ -100,7 +125,7 @@ impl Calls {
     pub(super) fn take_replies(&self, channel: &Rc<Channel>) -> Result<(), Corrupt> {
         while let Some(entry) = channel.incoming.pop() {
             let envelope = Envelope::of(entry)?;
-            let record = self.records.get(envelope.token % GENERATION);
+            let record = self.records.get(index_of(envelope.token));
             let record = record
                 .filter(|record| record.token() == envelope.token)
                 .ok_or(Corrupt)?;
@@ -110,7 +135,9 @@ impl Calls {
                     // SAFETY: a pinned waiter is alive until it has abandoned its record.
                     unsafe { waiter.as_ref() }.answer(channel, entry, envelope)?
                 }
-                Use::Unwanted => discard(channel, entry, envelope).map(|()| None)?,
+                Use::Unwanted | Use::Abandoned => {
+                    discard(channel, entry, envelope).map(|()| None)?
+                }
             };
             self.give(record);
             if let Some(waker) = waker {
@@ -124,7 +151,7 @@ impl Calls {
         self.room.close();
         for record in &self.records {
             if let Use::Awaited(waiter) = record.using.get() {
-                record.abandon();
+                record.using.set(Use::Unwanted);
                 // SAFETY: a pinned waiter is alive until it has abandoned its record.
                 let waker = unsafe { waiter.as_ref() }.fail(Failure::Disconnected);
                 waker.into_iter().for_each(core::task::Waker::wake);
@@ -135,6 +162,8 @@ impl Calls {
 
 #[inline(never)]
 fn discard(channel: &Rc<Channel>, entry: &Entry, envelope: Envelope) -> Result<(), Corrupt> {
+    // Or the call would seem dropped when its token next comes round.
+    channel.cancellations.call(envelope.token).set(0);
     channel.attachments(entry, envelope).map(drop)
 }
 

@@ -12,6 +12,7 @@
 #![allow(unsafe_code)]
 
 use super::calls::Calls;
+use super::cancellation::Cancellations;
 use super::inbox::Served;
 use super::layout::Layout;
 use super::pool::Pool;
@@ -24,7 +25,8 @@ use alloc::boxed::Box;
 use alloc::rc::{Rc, Weak};
 use core::cell::Cell;
 use core::fmt;
-use rel4_sys::ring::{Consumer, Corrupt, Producer, Ring};
+use core::num::NonZeroU16;
+use rel4_sys::extension::ring::{Consumer, Corrupt, Producer, Ring, Word};
 use serde::{Deserialize, Serialize};
 use uintr_rt::Doorbell;
 
@@ -45,6 +47,9 @@ impl Side {
 
 /// What a channel needs from its maker. It is dropped last, and the memory may go with it.
 pub trait Link {
+    /// The server's name, for the report of a stall.
+    fn server(&self) -> &str;
+
     /// Tells the peer that this end has closed.
     fn close(&self);
 
@@ -53,6 +58,9 @@ pub trait Link {
 
     /// The reverse. `None` if there is no slot for it.
     fn receive_capability(&self, position: usize) -> Option<Slot>;
+
+    /// Frees what is left of a [`Transfer`](super::Transfer).
+    fn discard(&self, sender: Side, ticket: NonZeroU16);
 }
 
 /// What the two ends share, and how to signal the other.
@@ -61,6 +69,7 @@ pub struct Memory {
     /// Of each pair, the ring that the client writes comes first.
     pub messages: (Ring<'static, ENTRY_WORDS>, Ring<'static, ENTRY_WORDS>),
     pub returns: (Ring<'static, 1>, Ring<'static, 1>),
+    pub cancellations: &'static [Word],
     pub data: *mut u8,
     /// For a peer that watches the channel, and for one that has parked it.
     pub doorbells: [Doorbell; 2],
@@ -84,6 +93,7 @@ pub struct Channel {
     pub(super) incoming: Consumer<'static, ENTRY_WORDS>,
     pub(super) role: Role,
     pub(super) pool: Pool,
+    pub(super) cancellations: Cancellations,
     pub(super) data: *mut u8,
     pub(super) is_remote: bool,
     pub id: u64,
@@ -100,7 +110,7 @@ impl Channel {
     /// Makes an end, and adds it to the thread's channels.
     ///
     /// # Safety
-    /// The rings, the layout's data region and the doorbells stay valid until `link` is dropped.
+    /// The rings, the words, the layout's data region and the doorbells stay valid until `link` is dropped.
     pub unsafe fn open(id: u64, role: Role, memory: Memory, link: Box<dyn Link>) -> Rc<Self> {
         let Memory {
             layout,
@@ -125,9 +135,11 @@ impl Channel {
             role,
             pool: Pool::new(
                 own_blocks..own_blocks + layout.blocks,
+                layout.block_bytes,
                 returning.producer(),
                 returned.consumer(),
             ),
+            cancellations: Cancellations::new(memory.cancellations),
             data: memory.data,
             is_remote: memory.peer_is_remote,
             id,
@@ -138,11 +150,14 @@ impl Channel {
             this: this.clone(),
             link,
         });
+        if let Role::Client(calls) = &channel.role {
+            calls.belong_to(&channel.this);
+        }
         Channels::current().add(channel.clone());
         channel
     }
 
-    pub(super) fn side(&self) -> Side {
+    pub fn side(&self) -> Side {
         match self.role {
             Role::Client(_) => Side::Client,
             Role::Server(_) => Side::Server,
@@ -190,7 +205,8 @@ impl Channel {
         let is_idle = self.last_positions.replace(positions) == positions
             && self.is_watched()
             && !self.has_backlog()
-            && !self.pool.has_waiter.get();
+            && !self.pool.has_waiter.get()
+            && !self.cancellations.has_events();
         let is_parked = is_idle && self.incoming.park();
         if is_parked {
             self.status.set(Status::Parked);
@@ -201,6 +217,9 @@ impl Channel {
     /// Shows the peer what was queued, and signals it if it sleeps.
     #[inline]
     pub(super) fn flush(&self, set: &Channels, reactor: &Reactor) {
+        if self.cancellations.is_unpublished.get() {
+            self.publish_cancellations(reactor);
+        }
         let (messages, returns) = (&self.outgoing, &self.pool.returning);
         let for_messages = messages.unpublished() != 0 && messages.publish();
         if for_messages | (returns.unpublished() != 0 && returns.publish()) {
@@ -214,11 +233,19 @@ impl Channel {
         }
     }
 
+    /// This doorbell reaches a server whether or not it has parked the channel.
+    #[cold]
+    fn publish_cancellations(&self, reactor: &Reactor) {
+        if self.cancellations.publish() {
+            self.signal(&self.doorbells[1], reactor);
+        }
+    }
+
     #[inline(always)]
     fn signal(&self, doorbell: &Doorbell, reactor: &Reactor) {
-        match doorbell.signal() {
+        match doorbell.notification() {
             Some(notification) if !self.is_remote => reactor.hand_over_to(notification),
-            _ => doorbell.ring(),
+            _ => doorbell.send_signal(),
         }
     }
 
@@ -232,6 +259,7 @@ impl Channel {
     pub(super) fn has_events(&self) -> bool {
         (!self.has_backlog() && self.incoming.has_entries())
             || (self.pool.has_waiter.get() && self.pool.returned.has_entries())
+            || self.cancellations.has_events()
     }
 
     /// Takes in what the peer has published. `pending` is the mask of pending vectors.
@@ -251,6 +279,9 @@ impl Channel {
         }
         if self.pool.has_waiter.get() {
             self.pool.collect()?;
+        }
+        if self.cancellations.has_events() {
+            self.cancellations.wake_cancelled();
         }
         if self.has_backlog() {
             Ok(())
@@ -317,10 +348,54 @@ impl Channel {
         set.note_closed();
         self.link.close();
         self.pool.close();
+        self.cancellations.wake(|_| true);
         match &self.role {
             Role::Client(calls) => calls.fail_all(),
             Role::Server(served) => served.close(),
         }
+    }
+
+    /// Whether calls that were dropped keep new ones from the server.
+    pub fn is_blocked_by_dropped_calls(&self) -> bool {
+        let calls = self.calls();
+        (!calls.room.is_free() || self.cancellations.is_paused()) && calls.abandoned() != 0
+    }
+
+    /// Whether this end waits for much more room for buffers than it has.
+    #[inline(always)]
+    pub fn has_many_buffers_wanted(&self) -> bool {
+        self.pool.is_behind()
+    }
+
+    /// Waits until this end could have a buffer of `bytes` at once.
+    pub async fn until_free(&self, bytes: usize) -> Result<()> {
+        self.pool.until_free(bytes, || _ = self.watch()).await
+    }
+
+    /// How many requests the server has received and not answered.
+    pub fn unanswered(&self) -> usize {
+        self.incoming.popped().wrapping_sub(self.outgoing.pushed())
+    }
+
+    /// Why this end's requests, or its client's, cannot go on.
+    pub(super) fn describe_if_full(&self, line: &mut dyn FnMut(fmt::Arguments)) -> bool {
+        let (id, capacity) = (self.id, self.capacity);
+        match &self.role {
+            _ if self.is_closed() => return false,
+            Role::Client(calls) if !calls.room.is_free() => line(format_args!(
+                "channel {id} is full: all {capacity} requests are unanswered, and {} of them were dropped",
+                calls.abandoned()
+            )),
+            Role::Server(served) if self.unanswered() == capacity => line(format_args!(
+                "channel {id} is full: this server holds all {capacity} requests of process {}",
+                served.caller.process
+            )),
+            _ if self.cancellations.is_paused() => line(format_args!(
+                "channel {id} is paused: its service has no memory left for this client's calls"
+            )),
+            _ => return false,
+        }
+        true
     }
 
     #[inline(always)]
@@ -345,13 +420,14 @@ impl fmt::Display for Channel {
         let (outgoing, incoming) = (&self.outgoing, &self.incoming);
         write!(
             f,
-            "channel {} as {}: {} sent, {} unpublished, {} received, more waiting: {}, online: {}, peer online: {}",
+            "channel {} as {} of `{}`: {} sent, {} unpublished, {} received, more waiting: {}, online: {}, peer online: {}",
             self.id,
             if self.side() == Side::Client {
                 "client"
             } else {
                 "server"
             },
+            self.link.server(),
             outgoing.pushed(),
             outgoing.unpublished(),
             incoming.popped(),

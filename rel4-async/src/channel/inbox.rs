@@ -3,6 +3,7 @@
 use super::end::{Channel, Role};
 use super::wire::{Entry, Envelope};
 use super::{Caller, Channels, Message, Request};
+use crate::base::OnDrop;
 use crate::sync::{Permits, Waiting, WakerCell};
 use alloc::collections::VecDeque;
 use alloc::rc::{Rc, Weak};
@@ -23,6 +24,10 @@ pub struct Inbox {
     /// The first task that waits for a request, whose wait needs no list.
     first_receiver: WakerCell,
     more_receivers: Permits,
+    /// The clients whose channels are gone, if the server wants to know.
+    departed: RefCell<Option<VecDeque<Caller>>>,
+    /// Closed when nobody can reach a server without a name any more.
+    pub until_unused: Permits,
 }
 
 impl Inbox {
@@ -33,6 +38,8 @@ impl Inbox {
             ready: RefCell::default(),
             first_receiver: WakerCell::new(),
             more_receivers: Permits::new(0),
+            departed: RefCell::new(None),
+            until_unused: Permits::new(0),
         })
     }
 
@@ -44,6 +51,16 @@ impl Inbox {
             message,
             waiting: None,
         }
+    }
+
+    /// From now on, keeps each client whose channel has closed and whose last request is gone, and
+    /// wakes the receiver for it.
+    pub fn keep_departed(&self) {
+        self.departed.replace(Some(VecDeque::new()));
+    }
+
+    pub fn next_departed(&self) -> Option<Caller> {
+        self.departed.borrow_mut().as_mut()?.pop_front()
     }
 
     /// Closes the channels that lead here.
@@ -62,7 +79,7 @@ impl Inbox {
         let mut ready = self.ready.borrow_mut();
         let previous = self.current.take();
         if let Some(channel) = &previous {
-            if channel.incoming.backlog() != 0 {
+            if channel.incoming.backlog() != 0 && !channel.served().is_paused.get() {
                 ready.push_back(channel.clone());
             } else {
                 channel.served().in_inbox.set(false);
@@ -189,6 +206,8 @@ pub struct Served {
     pub(super) caller: Caller,
     /// Whether it is the current channel or on the ready list.
     in_inbox: Cell<bool>,
+    /// Its requests stay in the ring.
+    is_paused: Cell<bool>,
     /// Has no permits, so waiting for one is waiting for the channel to close.
     pub(super) until_closed: Permits,
 }
@@ -199,6 +218,7 @@ impl Served {
             inbox,
             caller,
             in_inbox: Cell::new(false),
+            is_paused: Cell::new(false),
             until_closed: Permits::new(0),
         }
     }
@@ -206,7 +226,9 @@ impl Served {
     /// Tells the server that the channel has new requests.
     #[inline]
     pub(super) fn announce(&self, channel: &Rc<Channel>) {
-        if let Some(inbox) = self.inbox.upgrade() {
+        if !self.is_paused.get()
+            && let Some(inbox) = self.inbox.upgrade()
+        {
             if !self.in_inbox.replace(true) {
                 inbox.join(channel);
             }
@@ -224,5 +246,39 @@ impl Served {
                 inbox.rotate();
             }
         }
+    }
+}
+
+impl Drop for Served {
+    fn drop(&mut self) {
+        if let Some(inbox) = self.inbox.upgrade()
+            && let Some(departed) = &mut *inbox.departed.borrow_mut()
+        {
+            departed.push_back(self.caller);
+            inbox.wake_receivers();
+        }
+    }
+}
+
+impl Channel {
+    /// Leaves the channel's further requests in its ring, until the result is dropped. The last request
+    /// that the server has received must be this channel's.
+    pub fn pause(self: &Rc<Self>) -> impl Drop {
+        let served = self.served();
+        served.is_paused.set(true);
+        // The next receive gives the turn away.
+        served.inbox.upgrade().inspect(|inbox| inbox.quota.set(0));
+        OnDrop(move || {
+            served.is_paused.set(false);
+            if self.incoming.backlog() != 0 {
+                served.announce(self);
+            }
+        })
+    }
+
+    /// Tells the client, until the result is dropped, that its requests wait for earlier ones to end.
+    pub fn show_pause(&self) -> impl Drop {
+        self.cancellations.set_paused(true);
+        OnDrop(|| self.cancellations.set_paused(false))
     }
 }

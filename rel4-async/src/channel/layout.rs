@@ -1,21 +1,27 @@
 //! The size of a channel, and where its parts lie in its memory.
 
+use super::cancellation;
 use super::wire::ENTRY_WORDS;
 use crate::{Error, Result};
 use rel4_sys::PAGE_SIZE;
-use rel4_sys::ring::PairLayout;
+use rel4_sys::extension::ring::PairLayout;
 use serde::{Deserialize, Serialize};
 
-/// Buffers are made of blocks of this many bytes.
-pub const BLOCK: usize = 256;
+/// Buffers are made of blocks of at least this many bytes.
+const SMALLEST_BLOCK: usize = 256;
+/// Of each end, so that a block's number fits in 16 bits.
+const MOST_BLOCKS: usize = 1 << 14;
+pub const MAX_CAPACITY: usize = 4096;
+pub const MAX_BUFFER_BYTES: usize = 16 << 20;
 
 /// A server's settings for each of its channels.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Options {
     pub(crate) capacity: usize,
     pub(crate) buffer_bytes: usize,
     pub(crate) protocol: u64,
+    pub(crate) is_shared: bool,
 }
 
 impl Default for Options {
@@ -31,6 +37,7 @@ impl Options {
             capacity: 256,
             buffer_bytes: 64 << 10,
             protocol: 0,
+            is_shared: false,
         }
     }
 
@@ -41,7 +48,7 @@ impl Options {
     }
 
     /// The bytes that each end has for its buffers, and so the largest buffer: a power of two from
-    /// 4 KiB to 4 MiB, and 64 KiB by default.
+    /// 4 KiB to 16 MiB, and 64 KiB by default.
     pub const fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self {
             buffer_bytes,
@@ -54,24 +61,34 @@ impl Options {
         Self { protocol, ..self }
     }
 
+    /// Lets several servers listen under the name, if they all have the same options. Each new client
+    /// goes to the one that has the fewest.
+    pub const fn shared(self) -> Self {
+        Self {
+            is_shared: true,
+            ..self
+        }
+    }
+
     pub(crate) fn check(self) -> Result<()> {
-        if !(self.capacity.is_power_of_two() && (2..=4096).contains(&self.capacity)) {
+        if !(self.capacity.is_power_of_two() && (2..=MAX_CAPACITY).contains(&self.capacity)) {
             return Err(Error::InvalidInput(
                 "a channel's capacity is a power of two from 2 to 4096",
             ));
         }
         if !(self.buffer_bytes.is_power_of_two()
-            && (PAGE_SIZE..=4 << 20).contains(&self.buffer_bytes))
+            && (PAGE_SIZE..=MAX_BUFFER_BYTES).contains(&self.buffer_bytes))
         {
             return Err(Error::InvalidInput(
-                "a channel's buffer bytes are a power of two from 4 KiB to 4 MiB",
+                "a channel's buffer bytes are a power of two from 4 KiB to 16 MiB",
             ));
         }
         Ok(())
     }
 }
 
-/// In order: the message rings, the rings that give buffers back, the client's blocks, the server's.
+/// In order: the message rings, the rings that give buffers back, the words for cancelling, the
+/// client's blocks, the server's.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub messages: PairLayout<ENTRY_WORDS, ENTRY_WORDS>,
@@ -80,6 +97,7 @@ pub struct Layout {
     pub capacity: usize,
     /// Of each end.
     pub blocks: usize,
+    pub block_bytes: usize,
 }
 
 impl Layout {
@@ -90,12 +108,14 @@ impl Layout {
             ..
         }: Options,
     ) -> Self {
-        let blocks = buffer_bytes / BLOCK;
+        let block_bytes = SMALLEST_BLOCK.max(buffer_bytes / MOST_BLOCKS);
+        let blocks = buffer_bytes / block_bytes;
         Self {
             messages: PairLayout::new(capacity),
             returns: PairLayout::new(blocks),
             capacity,
             blocks,
+            block_bytes,
         }
     }
 
@@ -103,12 +123,21 @@ impl Layout {
         self.messages.bytes()
     }
 
-    pub fn data_offset(self) -> usize {
+    pub fn cancellations_offset(self) -> usize {
         self.returns_offset() + self.returns.bytes()
     }
 
+    pub fn cancellation_words(self) -> usize {
+        cancellation::words(self.capacity)
+    }
+
+    pub fn data_offset(self) -> usize {
+        let bytes = self.cancellation_words() * size_of::<usize>();
+        self.cancellations_offset() + bytes.next_multiple_of(PAGE_SIZE)
+    }
+
     pub fn bytes(self) -> usize {
-        self.data_offset() + 2 * self.blocks * BLOCK
+        self.data_offset() + 2 * self.blocks * self.block_bytes
     }
 
     pub fn pages(self) -> usize {

@@ -1,15 +1,15 @@
 //! A message on a channel.
 
-use super::Buffer;
 use super::wire::{Attachments, PAYLOAD_WORDS};
+use super::{Buffer, Transfer};
 use crate::Result;
 use crate::base::error::check_size;
 use crate::memory::Slot;
 use zerocopy::IntoBytes;
 
-/// A label, up to 104 bytes, and optionally a [`Buffer`] and a capability.
+/// A label, up to 104 bytes, and optionally a [`Buffer`], a capability and shared memory.
 ///
-/// Sending a message takes its buffer and its capability. Receiving overwrites all of it.
+/// Sending a message takes those three. Receiving overwrites all of it.
 #[derive(Debug, Default)]
 pub struct Message {
     /// For the protocol's own use.
@@ -20,6 +20,8 @@ pub struct Message {
     pub buffer: Option<Buffer>,
     /// A capability to move to the peer, or one that came from it. Check its kind with [`Slot::get`].
     pub capability: Option<Slot>,
+    /// Shared memory from [`Client::share`](crate::ipc::Client::share), or for [`Transfer::accept`].
+    pub transfer: Option<Transfer>,
 }
 
 impl Message {
@@ -87,11 +89,12 @@ impl Message {
     }
 
     #[inline]
-    pub(super) fn has_attachments(&self) -> bool {
-        self.buffer.is_some() | self.capability.is_some()
+    pub(crate) fn has_attachments(&self) -> bool {
+        self.buffer.is_some() | self.capability.is_some() | self.transfer.is_some()
     }
 
     pub(super) fn attach(&mut self, attachments: Attachments) {
         (self.buffer, self.capability) = (attachments.buffer, attachments.capability);
+        self.transfer = attachments.transfer;
     }
 }

@@ -5,7 +5,7 @@
 //! in private memory, so the peer can give back only what it was lent, and only once.
 
 use super::bitmap::Bitmap;
-use super::layout::BLOCK;
+use crate::base::OnDrop;
 use crate::base::error::check_size;
 use crate::sync::{Permits, WakerCell};
 use crate::{Error, Resource, Result};
@@ -15,15 +15,14 @@ use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
 use core::ops::Range;
 use core::task::Poll;
-use rel4_sys::ring::{Consumer, Corrupt, Producer};
+use rel4_sys::extension::ring::{Consumer, Corrupt, Producer};
 
-/// A pool is behind when allocations wait for this many times its size.
-const BEHIND: usize = 4;
 const LABEL: &&str = &"room for a buffer";
 
 pub struct Pool {
     /// This end's blocks, among those of both.
     own: Range<usize>,
+    pub block_bytes: usize,
     free: RefCell<Bitmap<Box<[u64]>>>,
     /// For the first block of each lent run, how many it has.
     lent: Box<[Cell<u16>]>,
@@ -34,7 +33,7 @@ pub struct Pool {
     first_waiter: WakerCell,
     /// The blocks that all waiting allocations want.
     wanted: Cell<usize>,
-    /// The queue of [`catch_up`](Self::catch_up).
+    /// The queue of [`until_free`](Self::until_free).
     gate: Permits,
     pub has_waiter: Cell<bool>,
     closed: Cell<bool>,
@@ -43,6 +42,7 @@ pub struct Pool {
 impl Pool {
     pub fn new(
         own: Range<usize>,
+        block_bytes: usize,
         returning: Producer<'static, 1>,
         returned: Consumer<'static, 1>,
     ) -> Self {
@@ -54,6 +54,7 @@ impl Pool {
             free: RefCell::new(free),
             lent: own.clone().map(|_| Cell::new(0)).collect(),
             own,
+            block_bytes,
             returning,
             returned,
             turn: Permits::new(1),
@@ -101,8 +102,8 @@ impl Pool {
     }
 
     fn blocks_for(&self, bytes: usize) -> Result<usize> {
-        check_size(bytes, self.own.len() * BLOCK)?;
-        Ok(bytes.div_ceil(BLOCK).max(1))
+        check_size(bytes, self.own.len() * self.block_bytes)?;
+        Ok(bytes.div_ceil(self.block_bytes).max(1))
     }
 
     fn take(&self, count: usize) -> Result<Option<Range<usize>>> {
@@ -115,24 +116,22 @@ impl Pool {
         Ok(first.map(|first| self.own.start + first..self.own.start + first + count))
     }
 
-    /// Whether new work that may want a buffer should [`catch_up`](Self::catch_up) first.
-    #[inline]
+    /// Whether allocations wait for four times its size.
+    #[inline(always)]
     pub fn is_behind(&self) -> bool {
-        self.many_wait() || !self.gate.is_free()
+        self.wanted.get() >= 4 * self.own.len()
     }
 
-    #[inline]
-    fn many_wait(&self) -> bool {
-        self.wanted.get() >= BEHIND * self.own.len()
-    }
-
-    /// Waits, after those who came earlier, until few allocations wait.
-    pub async fn catch_up(&self) -> Result<()> {
+    /// Waits until a buffer of `bytes` could be had at once. Those who wait here are let through one at
+    /// a time, and do not count as waiting allocations.
+    pub async fn until_free(&self, bytes: usize, watch: impl Fn()) -> Result<()> {
         let _gate = self.gate.hold(LABEL).await?;
-        if self.many_wait() {
-            self.turn.hold(LABEL).await?;
+        loop {
+            self.release(self.allocate(bytes, &watch).await?);
+            if self.wanted.get() == 0 {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
     /// Frees the runs that the peer has dropped.
@@ -192,13 +191,5 @@ impl Pool {
         self.turn.close();
         self.gate.close();
         self.first_waiter.wake();
-    }
-}
-
-struct OnDrop<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnDrop<F> {
-    fn drop(&mut self) {
-        self.0();
     }
 }

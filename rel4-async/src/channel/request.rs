@@ -2,10 +2,12 @@
 
 use super::end::Channel;
 use super::wire::{Envelope, UNANSWERED};
-use super::{Buffer, Message};
-use crate::base::task::consume_budget;
+use super::{Buffer, Ended, Message, Subject};
+use crate::base::task::{consume_budget, note_wait};
 use crate::{Error, Result};
 use alloc::rc::Rc;
+use core::future::poll_fn;
+use core::pin::Pin;
 use serde::{Deserialize, Serialize};
 
 /// Who sent a request. The broker says so, and no client can forge it.
@@ -52,8 +54,26 @@ impl Request {
     }
 
     #[inline]
-    pub(crate) fn pool(&self) -> &super::pool::Pool {
-        &self.channel.pool
+    pub(crate) fn channel(&self) -> &Rc<Channel> {
+        &self.channel
+    }
+
+    /// Waits until the client drops its call, or the channel closes. The request must still be
+    /// answered or dropped, to give its room back. After that, only the closing ends this wait.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + use<> {
+        let mut ended = self.ended();
+        async move {
+            consume_budget().await;
+            poll_fn(|task| {
+                note_wait(&"a call to be cancelled");
+                Pin::new(&mut ended).poll(task)
+            })
+            .await;
+        }
+    }
+
+    pub(crate) fn ended(&self) -> Ended {
+        Ended::new(&self.channel, Subject::Call(self.token))
     }
 
     /// The channel that it came on.
@@ -96,7 +116,7 @@ impl Drop for Request {
 
 /// A server's handle on one client's channel. The channel's memory stays while this does.
 #[derive(Clone)]
-pub struct Connection(Rc<Channel>);
+pub struct Connection(pub(crate) Rc<Channel>);
 
 impl Connection {
     /// Who the client is.

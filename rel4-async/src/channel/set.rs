@@ -147,7 +147,9 @@ impl Channels {
                 .iter()
             {
                 // The producer signals once per sleep, so those without messages are parked anew.
-                if channel.is_parked() && !channel.incoming.park() {
+                if channel.is_parked()
+                    && (!channel.incoming.park() || channel.cancellations.has_events())
+                {
                     channel.watch();
                 }
             }
@@ -161,7 +163,7 @@ impl Channels {
             (self.next_group).update(|group| (group + 1) % self.groups.len());
             let group = self.groups[self.next_group.get()].borrow();
             for channel in group.iter() {
-                if channel.is_parked() && channel.incoming.has_entries() {
+                if channel.is_parked() && channel.has_events() {
                     channel.watch();
                 }
             }
@@ -241,6 +243,16 @@ impl Source for Channels {
     fn describe(&self, line: &mut dyn FnMut(Arguments)) {
         let mut channels = self.all();
         channels.sort_by_key(|channel| channel.id);
-        (channels.iter()).for_each(|channel| line(format_args!("{channel}")));
+        let mut is_full = [false; 2];
+        for channel in channels {
+            line(format_args!("{channel}"));
+            is_full[channel.side() as usize] |= channel.describe_if_full(line);
+        }
+        if is_full == [true; 2] {
+            line(format_args!(
+                "this thread serves a full channel and calls on a full one: if its handlers call a \
+                 server that calls back, the two wait for each other"
+            ));
+        }
     }
 }

@@ -1,14 +1,15 @@
 //! A message as a ring entry: a token, a header, a buffer's place, and the payload.
 //!
-//! The header is `label << 32 | length << 8 | flags`. A capability travels beside the entry, through
-//! the channel's [`Link`](super::Link).
+//! The header is `label << 32 | ticket << 16 | length << 8 | flags`. A capability travels beside the
+//! entry, through the channel's [`Link`](super::Link). The ticket names a [`Transfer`].
 
 use super::end::Channel;
-use super::{Buffer, Message};
+use super::{Buffer, Message, Transfer};
 use crate::memory::Slot;
 use crate::{Error, Result};
 use alloc::rc::Rc;
-use rel4_sys::ring::{Corrupt, Word};
+use core::num::NonZeroU16;
+use rel4_sys::extension::ring::{Corrupt, Word};
 
 pub const ENTRY_WORDS: usize = 16;
 pub const PAYLOAD_WORDS: usize = ENTRY_WORDS - PAYLOAD;
@@ -24,6 +25,8 @@ pub const ONE_WAY: usize = 1;
 pub const UNANSWERED: usize = 2;
 const HAS_BUFFER: usize = 4;
 const HAS_CAPABILITY: usize = 8;
+const HAS_TRANSFER: usize = 16;
+const TICKET_SHIFT: usize = 16;
 
 pub type Entry = [Word; ENTRY_WORDS];
 
@@ -40,7 +43,7 @@ impl Header {
     /// Whether the label and the payload are all there is to it.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
-        self.0 & (UNANSWERED | HAS_BUFFER | HAS_CAPABILITY) == 0
+        self.0 & (UNANSWERED | HAS_BUFFER | HAS_CAPABILITY | HAS_TRANSFER) == 0
     }
 
     #[inline(always)]
@@ -116,6 +119,7 @@ impl Envelope {
 pub struct Attachments {
     pub buffer: Option<Buffer>,
     pub capability: Option<Slot>,
+    pub transfer: Option<Transfer>,
 }
 
 impl Channel {
@@ -156,10 +160,25 @@ impl Channel {
         {
             return Err(Error::InvalidInput("the buffer belongs to another channel"));
         }
+        let is_foreign = |transfer: &Transfer| {
+            !core::ptr::eq(&*transfer.channel, self) || transfer.sender != self.side()
+        };
+        if message.transfer.as_ref().is_some_and(is_foreign) {
+            return Err(Error::InvalidInput(
+                "the transfer was not made at this end of this channel",
+            ));
+        }
         if let Some(capability) = &message.capability {
             (self.link).send_capability(self.outgoing.pushed(), capability)?;
             message.capability = None;
             flags |= HAS_CAPABILITY;
+        }
+        if let Some(ticket) = message
+            .transfer
+            .take()
+            .and_then(|mut sent| sent.ticket.take())
+        {
+            flags |= usize::from(ticket.get()) << TICKET_SHIFT | HAS_TRANSFER;
         }
         Ok(message
             .buffer
@@ -178,6 +197,13 @@ impl Channel {
         let mut attachments = Attachments::default();
         if header.0 & HAS_BUFFER != 0 {
             attachments.buffer = Some(Buffer::receive(self, entry[BUFFER].get())?);
+        }
+        if header.0 & HAS_TRANSFER != 0 {
+            attachments.transfer = Some(Transfer {
+                channel: self.clone(),
+                sender: self.side().other(),
+                ticket: Some(NonZeroU16::new((header.0 >> TICKET_SHIFT) as u16).ok_or(Corrupt)?),
+            });
         }
         if header.0 & HAS_CAPABILITY != 0 {
             let position = self.incoming.popped().wrapping_sub(1);

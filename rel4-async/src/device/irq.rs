@@ -6,7 +6,6 @@ use crate::base::thread;
 use crate::cap::{IrqHandler, Notification, Rights, process};
 use crate::memory::Typed;
 use crate::reactor::{self, vectors::Claim};
-use uintr_rt::Backend;
 
 /// An interrupt source, delivered to the thread that made this. With the `Aia` backend it comes
 /// straight from the device, with no kernel entry.
@@ -28,7 +27,7 @@ impl Irq {
             needs_ack: false,
             claim: budget_failure(reactor.vectors.claim()).await?,
         };
-        if reactor.receiver.backend() == Backend::Aia {
+        if reactor.receiver.backend().routes_devices() {
             handler
                 .irq_handler_route(
                     process::tcb_of(thread::current()),

@@ -1,10 +1,11 @@
 //! The calling end.
 
+use super::SharedMemory;
 use super::link::{self, ClientEnd, Lease};
 use super::names::{self, Awaited};
 use crate::Result;
 use crate::base::task::budget_failure;
-use crate::channel::{self, Buffer, Call, Channel, Message, Side};
+use crate::channel::{self, Buffer, Call, Channel, Message, Side, Transfer};
 use crate::protocol::{Offer, Request};
 use crate::sync::Permits;
 use alloc::rc::Rc;
@@ -41,6 +42,9 @@ impl Client {
 
     /// Connects again if the channel has closed, waiting for a server if need be. Until then every
     /// call fails, so that no restart of a server goes unnoticed.
+    ///
+    /// It also replaces a channel in which dropped calls, still unanswered, leave no room for new
+    /// ones. The other calls on that channel end with [`Disconnected`](crate::Error::Disconnected).
     pub async fn reconnect(&self) -> Result<()> {
         // Many tasks may notice at once, and one channel serves them all.
         let _turn = self.reconnecting.hold(&"another task to reconnect").await?;
@@ -55,6 +59,9 @@ impl Client {
             .await
         {
             channel.peer_is_gone();
+        }
+        if channel.is_blocked_by_dropped_calls() {
+            channel.close();
         }
         drop(channel);
         if self.is_closed() {
@@ -97,6 +104,11 @@ impl Client {
         Buffer::try_new(&self.channel(), length)
     }
 
+    /// Makes `memory` ready to go in a [message](Message::transfer) on this channel.
+    pub async fn share(&self, memory: &SharedMemory) -> Result<Transfer> {
+        memory.transfer(&self.channel()).await
+    }
+
     #[inline]
     pub(crate) fn channel(&self) -> Rc<Channel> {
         self.end.0.borrow().clone()
@@ -116,19 +128,21 @@ async fn find_and_open(name: &str, protocol: u64) -> Result<ClientEnd> {
         name,
         protocol,
     };
-    let lease = |offer: Result<Option<Offer>>| {
-        (offer.transpose()).map(|offer| offer.map(|offer| Lease::new(offer, Side::Client)))
-    };
+    let name = Rc::<str>::from(name);
     let mut awaited: Option<Awaited> = None;
     loop {
-        let listens = mailbox.listens();
+        let (listens, server) = (mailbox.listens(), name.clone());
+        let lease = |offer: Result<Option<Offer>>| {
+            let offer = offer.transpose()?;
+            Some(offer.map(|offer| Lease::new(offer, Side::Client, server)))
+        };
         if let Some(lease) = mailbox.call(&request, lease).await {
             awaited
                 .iter_mut()
                 .for_each(|awaited| awaited.is_over = true);
             return link::open_client(mailbox, lease?).await;
         }
-        let awaited = awaited.get_or_insert_with(|| Awaited::new(mailbox, name));
+        let awaited = awaited.get_or_insert_with(|| Awaited::new(mailbox, name.clone()));
         while mailbox.listens() == listens {
             awaited.next_listener().await;
         }

@@ -2,16 +2,19 @@
 #![allow(unsafe_code)]
 
 use super::Mailbox;
+use super::names::{self, Listener};
 use crate::Result;
+use crate::base::facts;
 use crate::cap::{CNode, Capability, Path};
-use crate::channel::{Caller, Calls, Channel, Inbox, Layout, Link, Memory, Role, Served, Side};
+use crate::channel::{Caller, Calls, Channel, Layout, Link, Memory, Role, Served, Side};
 use crate::memory::{PAGE_SIZE, Region, Slot, reserve_heap};
-use crate::protocol::{Id, Offer, Opened, Request};
+use crate::protocol::{HandleRequest, Id, Offer, Opened, Request};
 use crate::reactor::vectors;
 use crate::syscall::blocking;
 use alloc::boxed::Box;
-use alloc::rc::{Rc, Weak};
+use alloc::rc::Rc;
 use core::cell::RefCell;
+use core::num::NonZeroU16;
 use uintr_rt::Doorbell;
 
 /// A server takes no client that would leave it less heap than this. The records of one end take
@@ -24,6 +27,8 @@ pub struct Lease {
     side: Side,
     layout: Layout,
     place: Option<Place>,
+    /// The server's name, for the report of a stall.
+    server: Rc<str>,
 }
 
 /// Where the broker puts an end.
@@ -34,12 +39,13 @@ struct Place {
 }
 
 impl Lease {
-    pub fn new(offer: Offer, side: Side) -> Self {
+    pub fn new(offer: Offer, side: Side, server: Rc<str>) -> Self {
         Self {
             channel: offer.channel,
             side,
             layout: Layout::new(offer.options),
             place: None,
+            server,
         }
     }
 
@@ -69,16 +75,21 @@ impl Lease {
         let doorbell = |slot: &Slot, vector| match Doorbell::new(slot.cptr(), vector) {
             // SAFETY: the page is the last of the region, which the lease keeps for the doorbell.
             doorbell if opened.has_doorbell_page => unsafe {
-                doorbell.with_page(region.start() + layout.bytes())
+                doorbell.import(facts::offered_backend(), region.start() + layout.bytes())
             },
             doorbell => doorbell,
         };
-        // SAFETY: the broker has mapped the layout in the region, until the lease is dropped.
+        // SAFETY: the broker has mapped the layout in the region, until the lease is dropped. Its words
+        // are atomics, for which any content is valid.
         let channel = unsafe {
             let memory = Memory {
                 layout,
                 messages: layout.messages.rings(at(0)),
                 returns: layout.returns.rings(at(layout.returns_offset())),
+                cancellations: core::slice::from_raw_parts(
+                    at(layout.cancellations_offset()).cast(),
+                    layout.cancellation_words(),
+                ),
                 data: at(layout.data_offset()),
                 doorbells: [
                     doorbell(&slots[0], vectors::WATCHED),
@@ -107,10 +118,28 @@ impl Lease {
 }
 
 impl Link for Lease {
+    fn server(&self) -> &str {
+        names::readable(&self.server)
+    }
+
     fn close(&self) {
         let (channel, side) = (self.channel, self.side);
         if let Some(mailbox) = Mailbox::current() {
             mailbox.post::<()>(&Request::Close { channel, side }, drop);
+        }
+    }
+
+    fn discard(&self, side: Side, ticket: NonZeroU16) {
+        let channel = self.channel;
+        if let Some(mailbox) = Mailbox::current() {
+            mailbox.post::<()>(
+                &Request::Handle(HandleRequest::Discard {
+                    channel,
+                    side,
+                    ticket,
+                }),
+                drop,
+            );
         }
     }
 
@@ -166,18 +195,19 @@ pub async fn open_client(mailbox: &Mailbox, mut lease: Lease) -> Result<ClientEn
 }
 
 /// Opens a server's end. A client that cannot be let in finds its channel closed.
-pub fn accept(mailbox: &Mailbox, inbox: Weak<Inbox>, offer: Offer, caller: Caller) {
-    let mut lease = Lease::new(offer, Side::Server);
+pub fn accept(mailbox: &Mailbox, listener: Listener, offer: Offer, caller: Caller) {
+    let Listener { inbox, name } = listener;
+    let mut lease = Lease::new(offer, Side::Server, name);
     let has_room = reserve_heap(SERVER_RESERVE).map(drop);
     let request = match has_room.and_then(|()| lease.open_request()) {
         Ok(request) => request,
-        Err(error) => return super::names::warn_of_refusal(&error),
+        Err(error) => return names::warn_of_refusal(&error),
     };
     mailbox.post(&request, move |opened| match opened {
         Ok(opened) if inbox.strong_count() != 0 => {
             lease.into_channel(opened, Role::Server(Served::new(inbox, caller)));
         }
         Ok(_) => {}
-        Err(error) => super::names::warn_of_refusal(&error),
+        Err(error) => names::warn_of_refusal(&error),
     });
 }

@@ -20,7 +20,7 @@ use core::future::poll_fn;
 use core::task::{Poll, Waker};
 use rel4_executor::Priority;
 use rel4_sys::extension::NO_DEADLINE;
-use rel4_sys::ring::{Consumer, Producer};
+use rel4_sys::extension::ring::{Consumer, Producer};
 use serde::de::DeserializeOwned;
 use uintr_rt::Sleep;
 
@@ -32,8 +32,22 @@ const WINDOW: usize = Page::CAPACITY - 2;
 /// The most events that are asked for at a time.
 const FETCH: usize = 4;
 
-/// Takes an answer. It is dropped unused if the thread ends first.
-type Callback = Box<dyn FnOnce(&Words)>;
+/// Takes an answer.
+struct Callback {
+    run: Box<dyn FnOnce(&Words)>,
+    /// Handles outlive the thread, so it waits for such an answer before it ends. Other callbacks
+    /// are then dropped unused.
+    is_about_handles: bool,
+}
+
+impl Callback {
+    fn new(request: &Request, run: impl FnOnce(&Words) + 'static) -> Self {
+        Self {
+            run: Box::new(run),
+            is_about_handles: matches!(request, Request::Handle(_)),
+        }
+    }
+}
 
 /// The broker's record of a thread. Dropping it releases all the thread's channels.
 pub struct Registration {
@@ -125,8 +139,8 @@ impl Mailbox {
         request: &Request,
         then: impl FnOnce(Result<R>) + 'static,
     ) {
-        let callback = move |words: &Words| then(protocol::decode_answer(words));
-        (self.unsent.borrow_mut()).push_back((protocol::encode(request), Box::new(callback)));
+        let callback = Callback::new(request, |words| then(protocol::decode_answer(words)));
+        (self.unsent.borrow_mut()).push_back((protocol::encode(request), callback));
         self.send();
     }
 
@@ -137,7 +151,7 @@ impl Mailbox {
             _ = protocol::call::<()>(request);
             return;
         }
-        self.push(protocol::encode(request), Box::new(|_| {}));
+        self.push(protocol::encode(request), Callback::new(request, |_| {}));
         self.send();
     }
 
@@ -186,14 +200,46 @@ impl Mailbox {
         }
     }
 
-    /// Acts on the answers that have come, and asks for the next event.
-    fn take_answers(&'static self) {
+    fn for_each_answer(&self, mut each: impl FnMut(Callback, &Words)) {
         self.answers.refresh().expect("the broker keeps the rules");
         while let Some(entry) = self.answers.pop() {
             let callback = self.callbacks.borrow_mut().pop_front();
-            callback.expect("the broker answers each request once")(&protocol::read(entry));
+            each(
+                callback.expect("the broker answers each request once"),
+                &protocol::read(entry),
+            );
         }
         self.send();
+    }
+
+    /// Blocks until no request about handles is left. Returns the other callbacks that it has passed.
+    fn finish_with_handles(&self) -> Vec<Callback> {
+        let mut unused = Vec::new();
+        while self
+            .callbacks
+            .borrow()
+            .iter()
+            .any(|callback| callback.is_about_handles)
+            || self
+                .unsent
+                .borrow()
+                .iter()
+                .any(|(_, callback)| callback.is_about_handles)
+        {
+            _ = protocol::call::<()>(&Request::ServePage {
+                thread: self.thread,
+            });
+            self.for_each_answer(|callback, answer| match callback.is_about_handles {
+                true => (callback.run)(answer),
+                false => unused.push(callback),
+            });
+        }
+        unused
+    }
+
+    /// Acts on the answers that have come, and asks for the next event.
+    fn take_answers(&'static self) {
+        self.for_each_answer(|callback, answer| (callback.run)(answer));
         self.names.note_listens(self.listens());
         while self.fetching.get() < self.page.events.get().min(FETCH) {
             self.fetching.update(|events| events + 1);
@@ -224,9 +270,13 @@ impl Mailbox {
                 listener,
                 offer,
                 caller,
-            })) => super::link::accept(self, self.names.inbox(listener), offer, caller),
+            })) => super::link::accept(self, self.names.listener(listener), offer, caller),
             Ok(Some(Event::Closed { channel, side })) => {
                 (Channels::current().find(channel, side)).inspect(|channel| channel.peer_is_gone());
+            }
+            Ok(Some(Event::Unused { listener })) => {
+                (self.names.listener(listener).inbox.upgrade())
+                    .inspect(|inbox| inbox.until_unused.close());
             }
             Ok(None) | Err(_) => {}
         }
@@ -264,11 +314,12 @@ impl Source for Mailbox {
     }
 
     fn stop(&self) {
+        let unused = self.finish_with_handles();
         // SAFETY: this takes the reference back.
         unsafe { MAILBOX.set(None) };
         // First, since the callbacks hold the addresses at which the broker has mapped channels.
         drop(self.registration.take());
-        drop((self.callbacks.take(), self.unsent.take()));
+        drop((unused, self.callbacks.take(), self.unsent.take()));
     }
 
     #[inline(always)]

@@ -27,13 +27,16 @@
 //! ```
 
 mod client;
+pub(crate) mod handle;
 mod link;
 mod mailbox;
 mod names;
 mod server;
+mod shared_memory;
 
-pub use crate::channel::{Buffer, Caller, Connection, Message, Options, Request};
+pub use crate::channel::{Buffer, Caller, Connection, Message, Options, Request, Transfer};
 pub use client::Client;
 pub use server::Server;
+pub use shared_memory::{SharedMapping, SharedMemory};
 
 pub(crate) use mailbox::{Mailbox, Registration};

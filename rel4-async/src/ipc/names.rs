@@ -3,17 +3,29 @@
 use super::Mailbox;
 use crate::base::explain;
 use crate::channel::Inbox;
+use crate::protocol::handle::is_generated;
 use crate::protocol::{Id, MAX_NAME};
 use crate::sync::Permits;
 use crate::{Error, Resource, Result, reactor};
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::{Rc, Weak};
+use core::any::{Any, TypeId};
 use core::cell::{Cell, RefCell};
 use core::fmt::{self, Arguments};
 use slab::Slab;
 
+/// A server of this thread: where its requests go, and the name that it listens under.
+#[derive(Clone, Default)]
+pub struct Listener {
+    /// It is dangling if the server has been dropped.
+    pub inbox: Weak<Inbox>,
+    pub name: Rc<str>,
+}
+
 pub struct Names {
-    pub listeners: RefCell<BTreeMap<Id, Weak<Inbox>>>,
+    pub listeners: RefCell<BTreeMap<Id, Listener>>,
+    /// What the servers without a name have in common, by the type that they serve.
+    pub common: RefCell<BTreeMap<TypeId, Weak<dyn Any>>>,
     /// The tasks that wait for a server to listen, and the names that they want.
     connecting: Permits,
     awaited: RefCell<Slab<Rc<str>>>,
@@ -24,15 +36,15 @@ impl Names {
     pub fn new() -> Self {
         Self {
             listeners: RefCell::default(),
+            common: RefCell::default(),
             connecting: Permits::new(0),
             awaited: RefCell::default(),
             listens_seen: Cell::new(0),
         }
     }
 
-    /// It is dangling if the server has been dropped.
-    pub fn inbox(&self, listener: Id) -> Weak<Inbox> {
-        (self.listeners.borrow().get(&listener).cloned()).unwrap_or_default()
+    pub fn listener(&self, id: Id) -> Listener {
+        (self.listeners.borrow().get(&id).cloned()).unwrap_or_default()
     }
 
     pub fn note_listens(&self, listens: usize) {
@@ -59,10 +71,20 @@ pub fn mailbox_for(name: &str) -> Result<&'static Mailbox> {
     Mailbox::current().ok_or(Error::Denied)
 }
 
+/// The server's name for a log or a report, where a generated one would mean nothing.
+pub fn readable(name: &str) -> &str {
+    if is_generated(name) {
+        "a client that was passed on"
+    } else {
+        name
+    }
+}
+
 /// Logs why `action` has failed for the server `name`. `permission` is the method of
 /// `process::Builder` that allows it.
 #[cold]
 pub fn warn(action: &str, name: &str, permission: &str, error: &Error) {
+    let name = readable(name);
     match error {
         Error::Denied => explain::warn(format_args!(
             "cannot {action} `{name}`: its parent must start it with `.{permission}({name:?})`"
@@ -103,10 +125,10 @@ pub struct Awaited {
 }
 
 impl Awaited {
-    pub fn new(mailbox: &'static Mailbox, name: &str) -> Self {
+    pub fn new(mailbox: &'static Mailbox, name: Rc<str>) -> Self {
         Self {
             names: &mailbox.names,
-            key: mailbox.names.awaited.borrow_mut().insert(name.into()),
+            key: mailbox.names.awaited.borrow_mut().insert(name),
             is_over: false,
         }
     }

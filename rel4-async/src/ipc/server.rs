@@ -1,18 +1,22 @@
 //! The serving end.
 
-use super::{Mailbox, names};
+use super::Mailbox;
+use super::handle::{self, Handle, Permit};
+use super::names::{self, Listener};
 use crate::Result;
 use crate::channel::{Channels, Inbox, Message, Options, Request};
-use crate::protocol::{self, Id};
+use crate::protocol::handle::generated_name;
+use crate::protocol::{self, HandleRequest, Id};
 use crate::reactor::{self, Source};
-use alloc::rc::Rc;
+use alloc::rc::{Rc, Weak};
+use core::any::{Any, TypeId};
 
 /// Receives the requests of every client that connects to its name, taking the clients in turn.
 ///
 /// Dropping it frees the name and closes its channels.
 pub struct Server {
     id: Id,
-    inbox: Rc<Inbox>,
+    pub(crate) inbox: Rc<Inbox>,
 }
 
 impl Server {
@@ -33,12 +37,45 @@ impl Server {
                 name,
                 options,
             })?;
-            let inbox = Inbox::new();
-            (mailbox.names.listeners.borrow_mut()).insert(id, Rc::downgrade(&inbox));
-            Ok(Self { id, inbox })
+            Ok(Self::new(mailbox, id, name))
         };
         // A server is often a spawned task, whose result nobody reads.
         listen().inspect_err(|error| names::warn("serve", name, "serves", error))
+    }
+
+    fn new(mailbox: &Mailbox, id: Id, name: &str) -> Self {
+        let inbox = Inbox::new();
+        let listener = Listener {
+            inbox: Rc::downgrade(&inbox),
+            name: name.into(),
+        };
+        mailbox.names.listeners.borrow_mut().insert(id, listener);
+        Self { id, inbox }
+    }
+
+    /// A server that only the holders of the permit, and of its copies, can reach.
+    pub(crate) async fn unnamed(options: Options) -> Result<(Self, Permit)> {
+        let mailbox = names::mailbox_for("")?;
+        let thread = mailbox.thread;
+        handle::ask(
+            HandleRequest::Listen { thread, options },
+            move |(id, handle)| {
+                let (name, handle) = (generated_name(id), Handle(handle));
+                (Self::new(mailbox, id, &name), Permit { name, handle })
+            },
+        )
+        .await
+    }
+
+    /// The value that the thread's other servers of this type hold, or else `own`.
+    pub(crate) fn common<T: Any>(served: TypeId, own: T) -> Rc<T> {
+        let mailbox = Mailbox::current().expect("a server listens through it");
+        let mut common = mailbox.names.common.borrow_mut();
+        let known = common.get(&served).and_then(Weak::upgrade);
+        let known = known.and_then(|value| value.downcast().ok());
+        let value = known.unwrap_or_else(|| Rc::new(own));
+        common.insert(served, Rc::<T>::downgrade(&value));
+        value
     }
 
     /// Waits for a request, and overwrites `message` with it.

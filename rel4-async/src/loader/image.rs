@@ -5,11 +5,28 @@ use crate::memory::{PAGE_SIZE, SDK_BASE};
 use crate::{Error, Result};
 use alloc::vec::Vec;
 use core::ops::Range;
-use elf::ElfBytes;
-use elf::abi::{EM_RISCV, ET_EXEC, PF_W, PF_X, PT_LOAD};
+use elf::abi::{EI_CLASS, ELFCLASS32, ELFMAGIC, EM_RISCV, ET_EXEC, PF_W, PF_X, PT_INTERP, PT_LOAD};
 use elf::endian::LittleEndian;
+use elf::{ElfBytes, ParseError};
 
-const MALFORMED: Error = Error::InvalidInput("the program is not a whole static RISC-V executable");
+/// Linkers make about four. The bound keeps a file from costing much heap or time.
+const MAX_SEGMENTS: usize = 64;
+const NO_SEGMENT: Error = Error::InvalidInput("the program's ELF file has nothing to load");
+const TRUNCATED: Error = Error::InvalidInput("the program's ELF file is truncated");
+
+fn require(holds: bool, otherwise: &'static str) -> Result<()> {
+    holds.then_some(()).ok_or(Error::InvalidInput(otherwise))
+}
+
+fn unreadable(error: ParseError) -> Error {
+    match error {
+        ParseError::SliceReadError(_) => TRUNCATED,
+        ParseError::UnsupportedElfEndianness(_) => {
+            Error::InvalidInput("the program is not little-endian")
+        }
+        _ => Error::InvalidInput("the program's ELF headers are corrupt"),
+    }
+}
 
 struct Segment<'a> {
     addresses: Range<usize>,
@@ -26,44 +43,65 @@ pub struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
-        let elf = ElfBytes::<LittleEndian>::minimal_parse(file).map_err(|_| MALFORMED)?;
-        if (elf.ehdr.e_machine, elf.ehdr.e_type) != (EM_RISCV, ET_EXEC) {
-            return Err(MALFORMED);
-        }
-        let headers = elf
-            .segments()
-            .ok_or(MALFORMED)?
-            .iter()
-            .filter(|header| header.p_type == PT_LOAD && header.p_memsz != 0);
-        let segments = headers.map(|header| {
+        require(
+            file.starts_with(&ELFMAGIC),
+            "the program is not an ELF file",
+        )?;
+        // Checked before parsing, which may fail on another field and hide this cause.
+        require(
+            file.get(EI_CLASS) != Some(&ELFCLASS32),
+            "the program is a 32-bit one, not for 64-bit RISC-V",
+        )?;
+        let elf = ElfBytes::<LittleEndian>::minimal_parse(file).map_err(unreadable)?;
+        require(
+            elf.ehdr.e_machine == EM_RISCV,
+            "the program is not for 64-bit RISC-V",
+        )?;
+        let headers = || elf.segments().into_iter().flatten();
+        require(
+            elf.ehdr.e_type == ET_EXEC && headers().all(|header| header.p_type != PT_INTERP),
+            "the program is not a static executable: link it with -static and without -pie",
+        )?;
+        let mut segments = Vec::new();
+        for header in headers().filter(|header| header.p_type == PT_LOAD && header.p_memsz != 0) {
+            require(
+                segments.len() < MAX_SEGMENTS,
+                "the program has more than 64 segments",
+            )?;
             let start = header.p_vaddr as usize;
-            let end = start
-                .checked_add(header.p_memsz as usize)
-                .filter(|&end| end <= SDK_BASE / 2)?;
-            let content = elf
-                .segment_data(&header)
-                .ok()
-                .filter(|content| content.len() <= end - start)?;
-            Some(Segment {
+            let end = start.saturating_add(header.p_memsz as usize);
+            require(
+                end <= SDK_BASE / 2,
+                "a segment of the program lies above the first 16 GiB",
+            )?;
+            require(
+                header.p_filesz <= header.p_memsz,
+                "a segment of the program has more content than memory",
+            )?;
+            segments.push(Segment {
                 addresses: start..end,
-                content,
+                content: elf.segment_data(&header).map_err(unreadable)?,
                 flags: header.p_flags,
-            })
-        });
-        let segments: Vec<_> = segments.collect::<Option<_>>().ok_or(MALFORMED)?;
+            });
+        }
         let start = segments
             .iter()
             .map(|segment| segment.addresses.start)
             .min()
-            .ok_or(MALFORMED)?;
+            .ok_or(NO_SEGMENT)?;
         let end = segments
             .iter()
             .map(|segment| segment.addresses.end)
             .max()
-            .ok_or(MALFORMED)?;
+            .ok_or(NO_SEGMENT)?;
         let addresses = start / PAGE_SIZE * PAGE_SIZE..end.next_multiple_of(PAGE_SIZE);
+        let entry = elf.ehdr.e_entry as usize;
+        require(
+            (segments.iter()).any(|own| own.flags & PF_X != 0 && own.addresses.contains(&entry)),
+            "the program's entry point lies in no executable segment",
+        )?;
         Ok(Self {
-            entry: elf.ehdr.e_entry as usize,
+            entry,
             addresses,
             segments,
         })

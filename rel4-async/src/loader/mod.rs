@@ -1,28 +1,34 @@
 //! Builds a child's address space, CSpace and first thread.
 //!
-//! Its address space holds the image, a page for the IPC buffer, the start-up record and the slot
-//! table. Its CSpace holds the fixed slots, the untypeds of its budget, and the grants.
+//! Its address space holds the image, a page for the IPC buffer, the start-up record with the files of
+//! the programs that it may start, and the slot table.
+//! Its CSpace holds the fixed slots, the untypeds of its budget, and the grants.
 #![allow(unsafe_code)]
 
 mod grant;
 mod image;
+mod pager;
 pub mod record;
 
 pub use grant::Grant;
+pub use pager::Pager;
 
-use crate::base::facts::{
-    self, BROKER_DOORBELL_SLOT, BROKER_SLOT, FAULTS_SLOT, UINTR_CONTROL_SLOT,
-};
+use crate::base::explain;
+use crate::base::facts::{self, BROKER_SLOT, FAULTS_SLOT, UINTR_CONTROL_SLOT};
 use crate::base::identity::Identity;
 use crate::base::slots::{self, Entry};
 use crate::cap::{
-    ASID_POOL, CNode, Capability, Endpoint, INITIAL_TCB, Notification, PageTable, Rights, Spaces,
-    Tcb, Untyped, UserContext, VSpace, cnode_guard, process,
+    ASID_POOL, CNode, Capability, Endpoint, INITIAL_TCB, Notification, Rights, Spaces, Tcb,
+    Untyped, UserContext, VSpace, cnode_guard, process,
 };
-use crate::memory::{self, Frames, Owned, PAGE_SIZE, Typed};
-use crate::protocol::{self, BROKER_PRIORITY};
+use crate::memory::{
+    self, AddressSpace, Contents, Frames, Owned, PAGE_SIZE, RootTable, SpaceOwner, Typed,
+};
+use crate::protocol::BROKER_PRIORITY;
 use crate::{Error, KernelError, Resource, Result, syscall};
+use alloc::borrow::Cow;
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use image::Image;
 use record::{Resources, Settings};
@@ -39,6 +45,10 @@ const SPARE_SLOTS: usize = 2048;
 #[derive(Clone)]
 pub struct Plan {
     pub program: String,
+    /// `None` for the program of that name.
+    pub file: Option<Arc<Cow<'static, [u8]>>>,
+    /// The programs that it may start by name.
+    pub starts: Vec<String>,
     pub arguments: Vec<String>,
     pub core: usize,
     pub priority: u8,
@@ -57,27 +67,37 @@ pub struct BrokerCaps {
 /// Everything that a child is made of. Dropping it frees all that the child has made, too.
 pub struct Loaded {
     tcb: Owned<Tcb>,
-    vspace: Option<Owned<VSpace>>,
+    vspace: VSpace,
     /// Before the CNode and the endpoint: until this destroys them, its threads need a place to fault.
     _budget: Vec<Owned<Untyped>>,
     /// The CNode, with the guard that makes a slot's number its address.
     cspace: Typed<CNode>,
-    _cnode: Owned<CNode>,
+    cnode: Owned<CNode>,
     _faults: Owned<Endpoint>,
-    _frames: [Frames; 2],
-    _tables: Vec<Owned<PageTable>>,
+    pager: Option<Arc<Pager>>,
+    space: SpaceOwner,
+    _slot_table: Frames,
 }
 
 impl Loaded {
-    pub async fn new(
-        plan: &mut Plan,
-        id: u64,
-        broker: impl FnOnce() -> BrokerCaps,
-    ) -> Result<Self> {
-        let image = Image::parse(program(&plan.program)?)?;
+    /// The child's slots for the broker stay empty.
+    pub async fn new(plan: &mut Plan, id: u64, root_table: RootTable) -> Result<Self> {
+        let file = plan.file.clone();
+        let image = Image::parse(match &file {
+            Some(file) => file,
+            None => program(&plan.program)?,
+        })?;
+        let files = Result::<Vec<_>>::from_iter(plan.starts.iter().map(|name| program(name)))?;
         facts::check_core(plan.core)?;
         if plan.priority >= BROKER_PRIORITY {
             return Err(Error::InvalidInput("a child's priority is at most 253"));
+        }
+        let (priority, ceiling) = (plan.priority, facts::priority_ceiling());
+        if priority > ceiling {
+            explain::warn(format_args!(
+                "cannot start a child at priority {priority}: its own is {ceiling}"
+            ));
+            return Err(Error::Denied);
         }
 
         let (untypeds, budget) = set_aside(plan.memory).await?;
@@ -95,14 +115,16 @@ impl Loaded {
             untypeds: &untypeds,
             free_slots: first_free..slots,
         };
-        let record = postcard::to_allocvec(&(resources, settings(plan, first_grant)))
+        let record = postcard::to_allocvec(&(resources, settings(plan, first_grant, &files)))
             .map_err(|_| Error::Encoding)?;
 
         let (ipc_buffer, buffer_page) = (image.addresses.end, image.addresses.len() / PAGE_SIZE);
-        let frames = fill_frames(&image, &record).await?;
+        let pieces = Vec::from_iter([&record[..]].into_iter().chain(files));
+        let record_bytes = pieces.iter().map(|piece| piece.len()).sum();
+        let frames = fill_frames(&image, &pieces, record_bytes).await?;
         let slot_table =
             Frames::scattered((slots * size_of::<Entry>()).div_ceil(PAGE_SIZE)).await?;
-        let (vspace, mut tables) = (new_vspace().await?, Vec::new());
+        let (vspace, mut tables) = (root_table.cap(), Vec::new());
         for (frames, start) in [
             (&frames, image.addresses.start),
             (&slot_table, slots::ADDRESS),
@@ -110,8 +132,8 @@ impl Loaded {
             let addresses = start..start + frames.len() * PAGE_SIZE;
             // SAFETY: the address space is the child's, and the frames are not mapped.
             unsafe {
-                memory::complete_tables(*vspace, addresses, |table| tables.push(table))?;
-                (frames.map_with(*vspace, start, |address| image.access(address))).await?;
+                memory::complete_tables(vspace, addresses, |table| tables.push(table))?;
+                (frames.map_with(vspace, start, |address| image.access(address))).await?;
             }
         }
 
@@ -132,18 +154,6 @@ impl Loaded {
         for (index, source) in fixed.into_iter().chain(uintr_control).chain(untypeds) {
             cnode.slot(index).cnode_copy(source, Rights::all()).await?;
         }
-        let BrokerCaps { endpoint, doorbell } = broker();
-        for (index, source, badge) in [
-            (BROKER_SLOT, endpoint.path(), protocol::badge(id)),
-            (
-                BROKER_DOORBELL_SLOT,
-                doorbell.path(),
-                protocol::doorbell_badge(id),
-            ),
-        ] {
-            let rights = Rights::WRITE | Rights::GRANT_REPLY;
-            cnode.slot(index).cnode_mint(source, rights, badge).await?;
-        }
         for (index, grant) in (first_grant..).zip(&mut plan.grants) {
             grant.give(cnode.slot(index)).await?;
         }
@@ -152,13 +162,13 @@ impl Loaded {
             fault_endpoint: BROKER_SLOT,
             cspace: *cspace,
             cspace_guard: 0,
-            vspace: *vspace,
+            vspace,
         };
         let mut registers = UserContext {
             pc: image.entry,
             ..UserContext::default()
         };
-        registers.a[..3].copy_from_slice(&[ipc_buffer + PAGE_SIZE, record.len(), first_grant]);
+        registers.a[..3].copy_from_slice(&[ipc_buffer + PAGE_SIZE, record_bytes, first_grant]);
         // SAFETY: the thread runs in the child's address space, and the frame is mapped only there.
         unsafe {
             (tcb.tcb_configure(spaces, ipc_buffer, frames.get(buffer_page))).await?;
@@ -168,13 +178,14 @@ impl Loaded {
         tcb.tcb_set_affinity(plan.core).await?;
         Ok(Self {
             tcb,
-            vspace: Some(vspace),
+            vspace,
             _budget: budget,
             cspace,
-            _cnode: cnode,
+            cnode,
             _faults: faults,
-            _frames: [frames, slot_table],
-            _tables: tables,
+            pager: None,
+            space: SpaceOwner::new(Contents::new(root_table, image.addresses, frames, tables)),
+            _slot_table: slot_table,
         })
     }
 
@@ -187,10 +198,11 @@ impl Loaded {
     }
 
     pub fn vspace(&self) -> VSpace {
-        **self
-            .vspace
-            .as_ref()
-            .expect("the process has not been stopped")
+        self.vspace
+    }
+
+    pub fn address_space(&self) -> AddressSpace {
+        self.space.handle()
     }
 
     pub fn resume(&self) {
@@ -203,16 +215,22 @@ impl Loaded {
     /// others fault, and their monitor is that first thread.
     pub fn stop(&mut self) {
         _ = self.tcb.tcb_suspend_blocking();
-        self.vspace = None;
+        self.space.stop();
         syscall::drain();
     }
 }
 
-/// The file of the packed program of this name.
-fn program(name: &str) -> Result<&'static [u8]> {
-    let root = facts::root(format_args!("start a process: start `{name}` from there"))?;
-    let program = root.bundle.programs().find(|program| program.name == name);
-    program.map(|program| program.elf).ok_or_else(|| {
+/// The file of a program that this process can start by name.
+pub fn program(name: &str) -> Result<&'static [u8]> {
+    let mut programs = facts::process().programs.iter();
+    let file = programs.find_map(|&(own, file)| (own == name).then_some(file));
+    file.ok_or_else(|| {
+        if !facts::is_root() {
+            explain::warn(format_args!(
+                "cannot start `{name}`: its parent must start it with `.starts({name:?})`"
+            ));
+            return Error::Denied;
+        }
         Error::not_found(
             "program: list it under `programs` in [package.metadata.rel4]",
             format_args!(
@@ -232,20 +250,24 @@ async fn set_aside(bytes: usize) -> Result<(Vec<u8>, Vec<Owned<Untyped>>)> {
     let bytes = bytes
         .checked_next_multiple_of(BUDGET_STEP)
         .filter(|&bytes| bytes <= memory::usage().free_memory);
-    let bytes = bytes.ok_or(Error::OutOf(Resource::Memory))?;
-    let sizes = Vec::from_iter(
-        (0..usize::BITS as u8)
-            .rev()
-            .filter(|bits| bytes >> bits & 1 == 1),
-    );
-    let mut untypeds = Vec::new();
-    for &bits in &sizes {
-        untypeds.push(memory::allocate_untyped(bits.into()).await?);
+    let mut left = bytes.ok_or(Error::OutOf(Resource::Memory))?;
+    let (mut sizes, mut untypeds, mut bits) = (Vec::new(), Vec::new(), u32::MAX);
+    while left != 0 {
+        bits = bits.min(left.ilog2());
+        match memory::allocate_untyped(bits as usize).await {
+            // The free memory may all be in smaller blocks.
+            Err(Error::OutOf(Resource::Memory)) if 1 << bits > BUDGET_STEP => bits -= 1,
+            untyped => {
+                untypeds.push(untyped?);
+                sizes.push(bits as u8);
+                left -= 1 << bits;
+            }
+        }
     }
     Ok((sizes, untypeds))
 }
 
-fn settings(plan: &Plan, first_grant: usize) -> Settings<'_> {
+fn settings<'a>(plan: &'a Plan, first_grant: usize, files: &[&[u8]]) -> Settings<'a> {
     Settings {
         arguments: plan.arguments.iter().map(String::as_str).collect(),
         grants: plan
@@ -254,22 +276,30 @@ fn settings(plan: &Plan, first_grant: usize) -> Settings<'_> {
             .map(|grant| grant.name.as_str())
             .zip(first_grant..)
             .collect(),
+        programs: (plan.starts.iter().zip(files))
+            .map(|(name, file)| (name.as_str(), file.len()))
+            .collect(),
         core: plan.core,
         priority: plan.priority,
-        prefers_aia: plan.backend == Backend::Aia,
+        backend: plan.backend as u8,
         has_uintr_control: facts::process().uintr_control.is_some(),
     }
 }
 
-async fn fill_frames(image: &Image<'_>, record: &[u8]) -> Result<Frames> {
-    let record_offset = image.addresses.len() + PAGE_SIZE;
-    let mut memory = memory::map(record_offset + record.len()).await?;
+/// The image, an empty page, and the pieces of `record`, which have `record_bytes` together.
+async fn fill_frames(image: &Image<'_>, record: &[&[u8]], record_bytes: usize) -> Result<Frames> {
+    let mut offset = image.addresses.len() + PAGE_SIZE;
+    let mut memory = memory::map(offset + record_bytes).await?;
     image.copy_to(&mut memory);
-    memory[record_offset..][..record.len()].copy_from_slice(record);
+    for piece in record {
+        memory[offset..][..piece.len()].copy_from_slice(piece);
+        offset += piece.len();
+    }
     Ok(memory.unmap().await?.into_frames())
 }
 
-async fn new_vspace() -> Result<Owned<VSpace>> {
+/// Only the root has the ASID pool for this.
+pub async fn new_vspace() -> Result<Owned<VSpace>> {
     let vspace = memory::allocate::<VSpace>().await?;
     match ASID_POOL.asid_pool_assign(*vspace).await {
         Err(Error::Kernel(KernelError::DeleteFirst)) => Err(Error::OutOf(Resource::Processes)),

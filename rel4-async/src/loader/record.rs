@@ -24,8 +24,11 @@ pub struct Settings<'a> {
     #[serde(borrow)]
     pub arguments: Vec<&'a str>,
     pub grants: Vec<(&'a str, usize)>,
+    /// The name and the length of each program's file. The files follow the record.
+    pub programs: Vec<(&'a str, usize)>,
     pub core: usize,
     pub priority: u8,
-    pub prefers_aia: bool,
+    /// The discriminant of a `Backend`.
+    pub backend: u8,
     pub has_uintr_control: bool,
 }

@@ -190,10 +190,24 @@ impl Frames {
     /// # Safety
     /// In this process, nobody makes a reference to their bytes but for atomics.
     pub async unsafe fn share(&self, vspace: VSpace, address: usize) -> Result<SharedFrames> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.share_with(vspace, address, Rights::READ_WRITE) }.await
+    }
+
+    /// Like [`share`](Self::share), with copies that have these rights.
+    ///
+    /// # Safety
+    /// The same.
+    pub async unsafe fn share_with(
+        &self,
+        vspace: VSpace,
+        address: usize,
+        rights: Rights,
+    ) -> Result<SharedFrames> {
         let copies = SharedFrames(store::take_slots(User::Sdk, self.len())?);
         let (batch, depth) = (pin!(Batch::new()), usize::BITS as usize);
         for (copy, frame) in copies.0.iter(table()).zip(self.slots()) {
-            let words = [copy, depth, frame, depth, Rights::READ_WRITE.bits()];
+            let words = [copy, depth, frame, depth, rights.bits()];
             // SAFETY: both slots have their owners here, and the caller allows the alias.
             let copy = unsafe { Invocation::new(CNODE, Label::CNodeCopy, [CNODE], words) };
             batch.as_ref().submit(copy);

@@ -11,12 +11,14 @@
 //! The rest is for [`map_range`] and raw mappings.
 #![allow(unsafe_code)]
 
+mod address_space;
 mod addresses;
 mod frames;
 mod heap;
 mod large_blocks;
 mod mapping;
 mod object;
+mod page;
 mod slot;
 mod slot_pool;
 mod store;
@@ -24,13 +26,16 @@ mod tables;
 mod untyped;
 
 pub use crate::cap::leaf_tables::SDK_BASE;
+pub use address_space::{AddressSpace, Protection};
 pub use mapping::{Mapping, Unmapped, map, map_range};
 pub use object::{Owned, allocate, allocate_cnode, allocate_large_frame, allocate_untyped};
+pub use page::Page;
 pub use rel4_sys::PAGE_SIZE;
 pub use slot::Slot;
 pub use store::{Usage, usage};
 pub use tables::map_tables;
 
+pub(crate) use address_space::{Contents, RootTable, SpaceOwner};
 pub(crate) use addresses::Region;
 pub(crate) use frames::{Frames, SharedFrames};
 pub(crate) use heap::{grow_heap, reserve_heap};

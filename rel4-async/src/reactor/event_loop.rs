@@ -9,7 +9,7 @@ use core::time::Duration;
 use rel4_executor::Priority;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
-use uintr_rt::{Backend, Sleep};
+use uintr_rt::Sleep;
 
 /// How long a thread that never sleeps may leave a signal unseen. Rings in use are watched in
 /// memory, so this concerns only interrupts, notifications, parked channels and the broker.
@@ -47,11 +47,9 @@ pub fn run<S: Source, F: Future + 'static>(
     let (reactor, sources) = (&event_loop.reactor, &event_loop.sources);
     // SAFETY: `event_loop` stays in this frame. The last lines drop every task and take the references
     // back, and what `main` returns cannot hold one, since no public type that does is `Send`.
-    // `Reactor::new` was promised the guest file.
+    // `Reactor::new` was promised that the thread is attached.
     unsafe {
-        if reactor.backend == Backend::Aia {
-            reactor.receiver.enable_aia();
-        }
+        reactor.receiver.attach(reactor.backend);
         context().set_executor(&reactor.executor);
         REACTOR.set(Some(reactor));
         sources.start(reactor);
@@ -144,10 +142,10 @@ impl<S: Source> EventLoop<S> {
     #[inline(never)]
     fn check_signals(&self, now: u64) {
         self.next_check.set(now + clock::ticks_in(CHECK_INTERVAL));
-        // Under `Notify` it takes a kernel entry, so it needs a reason.
+        // A kernel entry needs a reason.
         if self.sources.check_signals()
             || self.reactor.vectors.any_claimed()
-            || self.reactor.backend == Backend::Aia
+            || !self.reactor.receiver.look_enters_kernel()
         {
             self.reactor.receiver.look();
         }
@@ -172,7 +170,7 @@ impl<S: Source> EventLoop<S> {
             self.check_signals_if_due(now);
             self.sources.has_events()
                 || self.reactor.executor.has_work()
-                || self.reactor.receiver.is_rung()
+                || self.reactor.receiver.has_pending()
         };
         (self.polling).wait(deadline, has_events, || self.sleep(deadline))
     }

@@ -33,6 +33,7 @@ pub struct Reactor {
     pub notification: usize,
     pub vectors: Vectors,
     pub sleeps: Cell<u64>,
+    /// For the receiver, once that is in the place where it stays.
     backend: Backend,
     waker: Arc<ThreadWaker>,
     turns: Cell<usize>,
@@ -59,8 +60,8 @@ pub fn current() -> &'static Reactor {
 
 impl Reactor {
     /// # Safety
-    /// `notification` is bound to the calling thread for as long as the reactor lives. Under `Aia`,
-    /// the thread is attached to a guest file.
+    /// `notification` is bound to the calling thread for as long as the reactor lives. If `backend`
+    /// exports a doorbell, the kernel has attached the thread to it.
     pub unsafe fn new(notification: usize, backend: Backend, waker: ThreadWaker) -> Self {
         let waker = Arc::new(waker);
         let (to_wake, to_defer) = (waker.clone(), waker.clone());

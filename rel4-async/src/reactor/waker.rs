@@ -50,7 +50,7 @@ impl ThreadWaker {
 
     pub(super) fn signal(&self, is_remote: bool) {
         self.was_remote.store(is_remote, Relaxed);
-        self.doorbells[usize::from(is_remote)].ring();
+        self.doorbells[usize::from(is_remote)].send_signal();
     }
 
     /// Whether the last wake came from another core, as a guess about the next.

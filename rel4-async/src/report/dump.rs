@@ -10,7 +10,7 @@ use crate::cap::UserContext;
 use crate::print;
 use core::{fmt, ptr};
 use rel4_sys::message::CONTEXT_REGISTERS;
-use rel4_sys::report::{DumpText, MAX_WORDS, PREFIX, Report};
+use rel4_sys::tool::report::{DumpText, MAX_WORDS, PREFIX, Report};
 
 const PIECE_BYTES: usize = MAX_WORDS * size_of::<u64>();
 /// The console is slow, so a record ends after this many pieces of stack that hold any frame.

@@ -42,6 +42,9 @@ pub fn report(reactor: &Reactor, sources: &impl Source) {
 fn describe(task: TaskInfo) -> Option<String> {
     let folder = file!().trim_end_matches("report/stall.rs");
     let name = match (task.location.file().starts_with(folder), task.priority) {
+        (true, Priority::DEFAULT) if task.location.file().contains("/service/") => {
+            "the server of a client that was passed on".into()
+        }
         (true, Priority::DEFAULT) => "the main task".into(),
         (true, _) if !task.ready => return None,
         _ => format!("the task from {}", task.location),

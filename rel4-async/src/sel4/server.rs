@@ -33,6 +33,7 @@ struct Shared {
     bound: Owned<Notification>,
     stop: Typed<Notification>,
     room: Typed<Notification>,
+    unanswered: usize,
 }
 
 type Incoming = Result<(Message, Request)>;
@@ -50,6 +51,11 @@ pub struct Server {
 impl Server {
     /// Starts to receive, until this is dropped. No client may have one of the two highest badges.
     pub async fn new(endpoint: Endpoint) -> Result<Self> {
+        Self::with_label(endpoint, UNANSWERED).await
+    }
+
+    /// Like [`new`](Self::new), with another label for the reply to a request that is dropped.
+    pub(crate) async fn with_label(endpoint: Endpoint, unanswered: usize) -> Result<Self> {
         let endpoint = Typed::copy(endpoint, Rights::all()).await?;
         let bound = memory::allocate::<Notification>().await?;
         let (stop, room) = (
@@ -62,6 +68,7 @@ impl Server {
             bound,
             stop,
             room,
+            unanswered,
         });
         let (producer, queue) = RingBuffer::new(BACKLOG);
         let for_helper = shared.clone();
@@ -155,6 +162,7 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
                     capability: spare.take_if(|_| message.received_capability()),
                     badge,
                     caller: None,
+                    unanswered: shared.unanswered,
                 };
                 request
                     .save_caller(caller)
@@ -173,6 +181,7 @@ pub struct Request {
     caller: Option<Slot>,
     badge: usize,
     capability: Option<Slot>,
+    unanswered: usize,
 }
 
 impl Request {
@@ -212,7 +221,7 @@ impl Drop for Request {
     fn drop(&mut self) {
         if self.caller.is_some() {
             let mut message = Message::new();
-            message.label = UNANSWERED;
+            message.label = self.unanswered;
             self.send(&message);
         }
     }

@@ -34,19 +34,19 @@ async unsafe fn set_up(record: &'static [u8]) -> Result<()> {
     }
     super::set_up_heap().await?;
 
-    let settings: Settings = postcard::from_bytes(rest).map_err(|_| Error::Encoding)?;
+    let (settings, mut files) =
+        postcard::take_from_bytes::<Settings>(rest).map_err(|_| Error::Encoding)?;
+    let programs =
+        (settings.programs.iter()).map(|&(name, length)| Some((name, files.split_off(..length)?)));
     (settings.grants.iter()).for_each(|&(_, slot)| slots::issue(slot, false));
     let process = Process {
         arguments: settings.arguments,
         grants: settings.grants,
+        programs: programs.collect::<Option<_>>().ok_or(Error::Encoding)?,
         core: settings.core,
         priority: settings.priority,
         priority_ceiling: settings.priority,
-        backend: if settings.prefers_aia {
-            Backend::Aia
-        } else {
-            Backend::Notify
-        },
+        backend: Backend::from_raw(settings.backend).ok_or(Error::Encoding)?,
         uintr_control: settings.has_uintr_control.then_some(UINTR_CONTROL_SLOT),
         faults: FAULTS_SLOT,
         broker: BROKER_SLOT,

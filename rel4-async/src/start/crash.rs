@@ -2,12 +2,12 @@
 //!
 //! The thread in trouble may hold any lock, so nothing here takes one or allocates.
 
-use crate::base::{arch, context, identity};
+use crate::base::{arch, context, ending, identity, thread};
 use crate::report::Dump;
 use crate::{Error, Resource};
 use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use rel4_sys::report::PANIC_STATUS;
+use rel4_sys::tool::report::PANIC_STATUS;
 
 #[cfg_attr(target_os = "none", panic_handler)]
 #[cfg_attr(not(target_os = "none"), expect(dead_code))]
@@ -16,6 +16,8 @@ fn panic(info: &core::panic::PanicInfo) -> ! {
     /// The context of the thread that panicked last.
     static PANICKING: AtomicUsize = AtomicUsize::new(0);
 
+    // Before the dump, which is slow.
+    ending::begin(thread::current(), PANIC_STATUS);
     let context = context();
     // The runtime may be in any state, and what it has queued no longer matters.
     context.forget_runtime();

@@ -1,18 +1,19 @@
-//! Reports the fault of any thread of this process, and ends the process. When the run's time is
-//! up, it shows where the threads are that could not say so themselves.
+//! Reports the fault of any thread of this process, and ends the process, unless the parent repairs
+//! the fault. When the run's time is up, it shows where the threads are that could not say so themselves.
 //!
 //! A thread in trouble may hold any lock, so nothing here takes one or allocates.
 
 use crate::base::thread::Thread;
-use crate::base::{arch, facts, identity};
+use crate::base::{arch, ending, facts, identity};
 use crate::cap::endpoint::GONE;
-use crate::cap::{UserContext, process};
+use crate::cap::{CapKind, Capability, UserContext, process};
 use crate::report::{Dump, IGNORED_FAULT, TIME_UP, registry};
 use crate::sel4::{self, Message};
+use crate::syscall::kind_of;
 use crate::thread::is_in_guard;
 use core::sync::atomic::Ordering::Relaxed;
 use rel4_sys::fault::Fault;
-use rel4_sys::report::PANIC_STATUS;
+use rel4_sys::tool::report::PANIC_STATUS;
 
 pub fn run() -> ! {
     let mut message = Message::new();
@@ -36,6 +37,11 @@ pub fn run() -> ! {
             sel4::reply_blocking(&Message::new());
             continue;
         }
+        if ask_pager(&message) {
+            sel4::reply_blocking(&Message::new());
+            continue;
+        }
+        let is_first = ending::begin(thread, PANIC_STATUS);
         let (process, name, mut dump) = (identity::get(), &thread.name, Dump::begin());
         match fault {
             Fault::Memory { address, .. } if is_in_guard(thread, address) => {
@@ -50,8 +56,8 @@ pub fn run() -> ! {
         // SAFETY: the thread is stopped, and a thread that has not ended is not freed.
         unsafe { dump.backtrace(thread, &registers) };
         drop(dump);
-        if facts::is_root() {
-            crate::process::exit(PANIC_STATUS);
+        if facts::is_root() || !is_first {
+            crate::process::end(ending::status(is_first));
         }
         // The parent learns of it as of a fault of this thread, and never replies.
         process::PARENT.call_blocking(&mut message);
@@ -73,6 +79,16 @@ fn recover(thread: &Thread, fault: Fault, registers: &mut UserContext) -> bool {
         }
         _ => arch::skip_access(registers),
     }
+}
+
+/// Passes a fault to the parent, if that takes them. Returns whether the thread is to try again.
+fn ask_pager(fault: &Message) -> bool {
+    if kind_of(process::PAGER.cptr()) != CapKind::Endpoint {
+        return false;
+    }
+    let mut message = fault.clone();
+    process::PAGER.call_blocking(&mut message);
+    message.label == 0
 }
 
 fn inspect(thread: &Thread) {

@@ -1,6 +1,6 @@
 //! How the SDK finds the program's `main`: `#[rel4::main]` puts a record in a link section.
 
-use crate::base::{identity, task};
+use crate::base::{ending, identity, task, thread};
 use crate::env::Env;
 use crate::println;
 use crate::testing::{self, Test};
@@ -89,7 +89,15 @@ pub fn boxed<F: Future<Output: Termination> + 'static>(
     main: impl FnOnce(Env) -> F,
 ) -> LocalBoxFuture<'static, u8> {
     let main = task::boxed(|| main(Env::get()));
-    Box::pin(async { main.await.report() })
+    Box::pin(async {
+        let status = main.await.report();
+        // Dropping the other tasks comes before the exit, and may make another thread exit. Success
+        // is not recorded yet, since that thread may still fail.
+        if status != 0 {
+            ending::begin(thread::current(), status);
+        }
+        status
+    })
 }
 
 /// The size of the future that `main` makes.

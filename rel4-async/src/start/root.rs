@@ -3,7 +3,7 @@
 use super::cspace;
 use crate::base::Context;
 use crate::base::clock::Clock;
-use crate::base::facts::{MACHINE, Machine, PROCESS, Process, ROOT, Root};
+use crate::base::facts::{self, MACHINE, Machine, PROCESS, Process, ROOT, Root};
 use crate::base::identity::{self, Identity};
 use crate::cap::{Capability, Endpoint, INITIAL_TCB, UintrControl, Untyped};
 use crate::device::{self, Mmio};
@@ -12,9 +12,10 @@ use crate::process::EXIT_DEVICE;
 use crate::thread::{Backend, DEFAULT_PRIORITY};
 use crate::{Error, Result, broker, protocol, watchdog};
 use fdt::Fdt;
-use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, CHUNK_EXTENSIONS, find_chunk};
-use rel4_sys::bundle::{Bundle, Locator, Uintr};
-use rel4_sys::extension::{Announcement, EXTENSION_VERSION};
+use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, find_chunk};
+use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION};
+use rel4_sys::hardware::finisher;
+use rel4_sys::tool::bundle::{Bundle, Locator, Uintr};
 use rel4_sys::trap;
 use zerocopy::FromBytes;
 
@@ -61,6 +62,7 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
     MACHINE.call_once(|| Machine {
         cores: boot_info.node_count,
         extensions: announcement.is_some(),
+        features: announcement.map_or(0, |chunk| chunk.features),
         decodes_dumps: root.bundle.tool_decodes_dumps(),
         clock,
     });
@@ -74,7 +76,7 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
             device::add_untyped(untyped.address, cap, untyped.size_bits.into());
         }
     }
-    if let Some(test_device) = device::find("sifive,test0")?.first() {
+    if let Some(test_device) = device::find(finisher::COMPATIBLE)?.first() {
         let registers = Mmio::map(device::frame(test_device.address)?).await?;
         EXIT_DEVICE.call_once(|| registers);
     }
@@ -92,13 +94,14 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
     let control = uintr_control.map(|slot| unsafe { UintrControl::from_cptr(slot) });
     let backend = match (root.bundle.settings().uintr, control) {
         (Uintr::Aia, Some(_)) => Backend::Aia,
-        (Uintr::Auto, Some(control)) if guest_traps_are_cheap(control)? => Backend::Aia,
+        (Uintr::Auto, Some(control)) if guest_traps_are_cheap(control)? => facts::offered_backend(),
         _ => Backend::Notify,
     };
     let (broker, broker_doorbell) = broker::set_up().await?;
     let process = Process {
         arguments: root.bundle.arguments().collect(),
         grants: alloc::vec::Vec::new(),
+        programs: (root.bundle.programs().map(|own| (own.name, own.elf))).collect(),
         core: 0,
         priority: DEFAULT_PRIORITY,
         priority_ceiling: u8::MAX,

@@ -5,10 +5,10 @@ use super::{Invocation, direct, drain};
 use crate::base::facts;
 use core::fmt::{self, Write};
 use rel4_sys::extension::MAX_CONSOLE_BYTES;
+use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_WORDS, MessageInfo};
 use rel4_sys::syscall::Syscall;
-use rel4_sys::syscall_buffer::request;
 use rel4_sys::trap;
 use zerocopy::IntoBytes;
 

@@ -22,10 +22,10 @@ use core::task::Waker;
 use rel4_executor::Priority;
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::SleepFlags;
+use rel4_sys::extension::ring::{Consumer, Producer, Ring};
+use rel4_sys::extension::syscall_buffer::{Layout, MAX_CAPACITY, answer, request};
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
-use rel4_sys::ring::{Consumer, Producer, Ring};
-use rel4_sys::syscall_buffer::{Layout, MAX_CAPACITY, answer, request};
 use uintr_rt::Sleep;
 
 /// While tasks are ready, requests wait at most this many turns for more of them, or for the worker.

@@ -2,11 +2,17 @@
 //!
 //! A request goes by `seL4_Call`, or through the thread's [`Page`] while its tasks go on.
 
+mod child;
+pub mod handle;
+
+pub use child::{ChildRequest, Ending, MAX_MEMORY_GRANTS, MemoryGrant, Permission};
+pub use handle::HandleRequest;
+
 use crate::cap::message::Message;
 use crate::cap::{Endpoint, process};
 use crate::channel::{Caller, Options, Side};
 use crate::{Error, Resource, Result};
-use rel4_sys::ring::{Control, Ring, Word};
+use rel4_sys::extension::ring::{Control, Ring, Word};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
@@ -150,12 +156,8 @@ pub enum Request<'a> {
     Exit {
         status: u8,
     },
-    /// The root's: starts the processes that it has loaded.
-    Adopt,
-    /// The root's.
-    Kill {
-        process: u64,
-    },
+    /// About the sender's children.
+    Child(ChildRequest),
     /// The root's: has a thread report what it waits for. The reply is false past the last.
     Stall {
         nth: usize,
@@ -169,10 +171,15 @@ pub enum Request<'a> {
         channel: Id,
         side: Side,
     },
+    Handle(#[serde(borrow)] HandleRequest<'a>),
+    /// Only by a call: answers what the thread's page holds.
+    ServePage {
+        thread: Id,
+    },
 }
 
 /// A new channel, which the end that gets this must release.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
     pub channel: Id,
     pub options: Options,
@@ -185,7 +192,7 @@ pub struct Opened {
     pub has_doorbell_page: bool,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Client {
         listener: Id,
@@ -196,6 +203,10 @@ pub enum Event {
         channel: Id,
         side: Side,
     },
+    /// Nobody can reach this listener any more.
+    Unused {
+        listener: Id,
+    },
 }
 
 /// The errors that the broker can send.
@@ -205,6 +216,7 @@ pub enum Refusal {
     Denied,
     NameInUse,
     VersionMismatch,
+    Disconnected,
     Invalid,
 }
 
@@ -224,6 +236,7 @@ impl From<Refusal> for Error {
             Refusal::Denied => Self::Denied,
             Refusal::NameInUse => Self::NameInUse,
             Refusal::VersionMismatch => Self::VersionMismatch,
+            Refusal::Disconnected => Self::Disconnected,
             Refusal::Invalid => Self::InvalidInput("the broker refused the request"),
         }
     }
