@@ -1,22 +1,22 @@
 //! TCP for threads that wait in `seL4_Call`, as a server on plain seL4 does. It needs a
 //! [blocking stack](crate::stack::Builder::blocking), and uses the same pipes as the async sockets.
 //!
-//! A channel is unmapped when its thread ends. So each listener has a small thread that holds the
-//! channel until the listener and all its connections are dropped, and is on no request's path.
+//! The stack resets an application's sockets when its channel closes, as it does when its thread
+//! ends. So each listener has a small thread that holds the channel until the listener and all its
+//! connections are dropped, and is on no request's path.
 //!
 //! If the stack's process ends, a thread that waits for its reply never returns. Later calls fail
 //! with `Disconnected`.
 
-use crate::protocol::{Command, Flags, MAX_BACKLOG, Opened, label, until};
-use crate::window::{Guard, Pipe, Window};
-use crate::{Result, socket};
+use crate::protocol::{ControlClient, DataPath, Flags, MAX_BACKLOG, Opened, until};
+use crate::window::{Pipe, Window};
+use crate::{Error, Result, socket};
 use alloc::sync::Arc;
 use core::net::SocketAddrV4;
 use core::pin::pin;
 use core::task::Poll;
 use futures_util::future::{Either, select};
 use rel4::cap::Endpoint;
-use rel4::ipc::Client;
 use rel4::memory::Slot;
 use rel4::sel4::Message;
 use rel4::sync::oneshot;
@@ -32,6 +32,8 @@ const HOLDER_STACK: usize = if cfg!(debug_assertions) {
 struct Attachment {
     endpoint: Endpoint,
     _slot: Slot,
+    /// Dropping it ends the thread that holds the channel.
+    _in_use: oneshot::Sender<()>,
 }
 
 struct Socket {
@@ -109,40 +111,34 @@ impl TcpListener {
 }
 
 /// The main task of the thread that holds a listener's channel.
-#[expect(unsafe_code)]
 async fn hold_channel(
     port: u16,
     result: oneshot::Sender<Result<Socket>>,
     cancelled: oneshot::Receiver<()>,
 ) {
-    // SAFETY: this task holds the guard until the window has been dropped. Nothing can abort it, and
-    // its thread's runtime ends only after it.
-    let opening = pin!(unsafe { listen(port) });
-    match select(opening, cancelled).await {
-        Either::Left((Ok((socket, _client, guard)), _)) => {
+    let (in_use, unused) = oneshot::channel();
+    match select(pin!(listen(port, in_use)), cancelled).await {
+        Either::Left((Ok((socket, _control)), _)) => {
             drop(result.send(Ok(socket)));
-            guard.hold().await;
+            _ = unused.await;
         }
         Either::Left((Err(error), _)) => drop(result.send(Err(error))),
         Either::Right(_) => {}
     }
 }
 
-/// # Safety
-/// The guard and this thread's runtime outlast the socket, and all that it accepts.
-#[expect(unsafe_code)]
-async unsafe fn listen(port: u16) -> Result<(Socket, Client, Guard)> {
-    // SAFETY: only the socket that is returned uses the window, and the caller answers for that.
-    let (client, window, guard, slot) = unsafe { Window::request(label::ATTACH_BLOCKING) }.await?;
-    let endpoint = slot.and_then(|slot| Some((slot.get()?, slot)));
-    let (endpoint, slot) = endpoint.ok_or(rel4::Error::Disconnected)?;
-    let open = Command::Open(socket::listener(port, MAX_BACKLOG)?);
-    let Opened { id, .. } = open.call(&client).await?;
+async fn listen(port: u16, in_use: oneshot::Sender<()>) -> Result<(Socket, ControlClient)> {
+    let (control, window, DataPath::Endpoint(slot)) = Window::attach().await? else {
+        return Err(Error::WRONG_KIND_OF_STACK);
+    };
+    let endpoint = slot.get().ok_or(rel4::Error::Disconnected)?;
+    let Opened { id, .. } = control.open(socket::listener(port, MAX_BACKLOG)?).await??;
     let stack = Arc::new(Attachment {
         endpoint,
         _slot: slot,
+        _in_use: in_use,
     });
-    Ok((Socket::new(stack, Pipe::new(&window, id)), client, guard))
+    Ok((Socket::new(stack, Pipe::new(&window, id)), control))
 }
 
 /// A connection, which any thread may use. It closes as [the async one](crate::TcpStream) does.

@@ -30,6 +30,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) const WRONG_KIND_OF_STACK: Self = Self::invalid(
+        "a stack serves blocking sockets if it was started for them, and else async ones",
+    );
+
     pub(crate) const fn invalid(reason: &'static str) -> Self {
         Self::System(rel4::Error::InvalidInput(reason))
     }

@@ -9,9 +9,11 @@ const BITS: usize = usize::BITS as usize;
 
 /// As an iterator, it gives up its members from the lowest on.
 #[derive(Clone, Default)]
-pub struct Ids([usize; MAX_SOCKETS / BITS]);
+pub struct Ids([usize; Self::WORDS]);
 
 impl Ids {
+    pub const WORDS: usize = MAX_SOCKETS / BITS;
+
     /// Words of another number make the empty set.
     pub fn from_words(words: &[usize]) -> Self {
         words.try_into().map(Self).unwrap_or_default()

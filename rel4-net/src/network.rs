@@ -1,9 +1,10 @@
 //! A thread's connection to the stack, and the one task that dispatches the events of all its sockets.
 
-use crate::Result;
 use crate::ids::{Id, Ids};
-use crate::protocol::{Command, Flags, Impairment, MAX_SOCKETS, Open, Opened, Status, label};
-use crate::window::{Guard, Pipe, Window};
+use crate::protocol::{CHANGES, ControlClient, DataPath, Flags, Impairment, MAX_SOCKETS};
+use crate::protocol::{Open, Opened, Owner, Status, changes};
+use crate::window::{Pipe, Window};
+use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
@@ -24,14 +25,14 @@ const MAX_READY_IN_A_ROW: usize = 32;
 /// The calling thread's connection to the stack. Clones and sockets share it, and the last of them
 /// closes it.
 ///
-/// It is not `Send`, nor are its sockets, since their memory is unmapped when the thread ends.
+/// It is not `Send`, nor are its sockets, since its channels belong to the thread.
 #[derive(Clone)]
 pub struct Network(Rc<Attachment>);
 
 struct Attachment {
     shared: Rc<Shared>,
     window: Arc<Window>,
-    _guard: Guard,
+    control: ControlClient,
     dispatcher: JoinHandle<()>,
 }
 
@@ -45,7 +46,9 @@ impl Drop for Attachment {
 type Waiters = RefCell<Vec<(u64, Waker)>>;
 
 struct Shared {
+    /// The channel to [`CHANGES`].
     client: Client,
+    owner: Owner,
     /// The sockets that the stack has yet to hear about.
     changed: RefCell<Ids>,
     /// The dispatching task, while it waits for changes.
@@ -59,12 +62,14 @@ impl Network {
     /// Connects to the stack, and waits for it to have an address. A child process needs its
     /// parent's permission to use [`SERVICE`](crate::SERVICE).
     pub async fn connect() -> Result<Self> {
-        #[expect(unsafe_code)]
-        // SAFETY: a pipe is used only through a `Socket`, whose `Network` keeps the guard. Neither is
-        // `Send`, so only this thread's tasks have them, and the runtime drops those before it ends.
-        let (client, window, guard, _) = unsafe { Window::request(label::ATTACH) }.await?;
+        let (control, window, DataPath::Channel { owner, permit }) = Window::attach().await? else {
+            return Err(Error::WRONG_KIND_OF_STACK);
+        };
+        let client = Client::connect(CHANGES).await?;
+        drop(permit);
         let shared = Rc::new(Shared {
             client,
+            owner,
             changed: RefCell::default(),
             dispatcher: Cell::new(None),
             waiters: (0..MAX_SOCKETS).map(|_| Waiters::default()).collect(),
@@ -75,25 +80,24 @@ impl Network {
         Ok(Self(Rc::new(Attachment {
             shared,
             window,
-            _guard: guard,
+            control,
             dispatcher,
         })))
     }
 
     /// The stack's address and counters.
     pub async fn status(&self) -> Result<Status> {
-        Command::Status.call(&self.0.shared.client).await
+        Ok(self.0.control.status().await?)
     }
 
     /// Injects faults into all of the stack's traffic, if it was
     /// [started to allow that](crate::stack::Builder::allow_impairment).
     pub async fn impair(&self, impairment: Impairment) -> Result<()> {
-        let command = Command::Impair(impairment);
-        let result = command.call(&self.0.shared.client).await;
-        if result == Err(rel4::Error::Denied.into()) {
+        let result = self.0.control.impair(impairment).await?;
+        if result == Err(rel4::Error::Denied) {
             log::warn!(target: "rel4", "cannot impair the network: start its stack with `.allow_impairment()`");
         }
-        result
+        Ok(result?)
     }
 
     /// Returns the socket and its port.
@@ -101,10 +105,7 @@ impl Network {
         let network = self.clone();
         // In a task, so that the socket gets an owner even if this future is dropped.
         let opening = rel4::spawn(async move {
-            let shared = &network.0.shared;
-            // The stack must first hear of the sockets that were closed: they may have this port.
-            shared.send_changes().await?;
-            let Opened { id, port } = Command::Open(open).call(&shared.client).await?;
+            let Opened { id, port } = network.0.control.open(open).await??;
             Ok((network.adopt(Pipe::new(&network.0.window, id)), port))
         });
         opening.await.map_err(rel4::Error::from)?
@@ -132,7 +133,7 @@ impl Shared {
 
     /// Tells the stack of changes, until it has some of its own.
     async fn exchange(&self) -> rel4::Result<Ids> {
-        let mut message = self.take_changes()?;
+        let mut message = self.take_changes();
         {
             let mut call = pin!(self.client.call(&mut message));
             loop {
@@ -157,13 +158,11 @@ impl Shared {
     }
 
     async fn send_changes(&self) -> rel4::Result<()> {
-        self.client.send(&mut self.take_changes()?).await
+        self.client.send(&mut self.take_changes()).await
     }
 
-    fn take_changes(&self) -> rel4::Result<Message> {
-        let mut message = Message::from_words(self.changed.take().words())?;
-        message.label = label::CHANGED;
-        Ok(message)
+    fn take_changes(&self) -> Message {
+        changes(self.owner, &self.changed.take())
     }
 
     fn wake(&self, id: Id) {

@@ -1,10 +1,10 @@
-//! What an application and the stack tell each other, in messages and in a socket's pipes.
+//! What an application and the stack tell each other, in calls, messages and a socket's pipes.
 
-use crate::ids::Id;
-use crate::{Error, Result};
+use crate::Error;
+use crate::ids::{Id, Ids};
 use core::net::{Ipv4Addr, SocketAddrV4};
-use rel4::ipc::{Client, Message};
-use serde::de::DeserializeOwned;
+use rel4::ipc::{Caller, Message, SharedMemory};
+use rel4::memory::Slot;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -17,20 +17,58 @@ pub const MAX_BACKLOG: usize = 128;
 /// The most bytes in a datagram: what one Ethernet frame holds.
 pub const MAX_DATAGRAM: usize = 1472;
 
-/// Changes with anything in this file or in the layout of a window.
-pub const VERSION: u64 = 1;
+/// An application, by the number of its connection to [`Control`].
+pub type Owner = u64;
 
-/// The labels of a channel's messages.
-pub mod label {
-    /// The first call. It and its reply each carry one half of the window.
-    pub const ATTACH: u32 = 1;
-    /// The same for a blocking application, whose reply also carries an endpoint.
-    pub const ATTACH_BLOCKING: u32 = 2;
-    /// A [`Command`](super::Command).
-    pub const COMMAND: u32 = 3;
-    /// Names the sockets that the application has changed. If it is a call, the reply comes when the
-    /// stack has changed some, and names those.
-    pub const CHANGED: u32 = 4;
+/// The service under [`SERVICE`]. Raise its version with any change to this file or to the layout of
+/// a window.
+#[rel4::service(version = 2, capacity = 64, max_bytes = 4096)]
+pub trait Control {
+    /// The first call. The application makes the window's memory, so that it is charged for it.
+    async fn attach(&self, caller: Caller, window: SharedMemory) -> rel4::Result<DataPath>;
+    /// Opens a socket. Those that the caller has closed give up their ports and their room first.
+    async fn open(&self, caller: Caller, open: Open) -> Result<Opened, OpenError>;
+    /// The stack's address and counters.
+    async fn status(&self) -> Status;
+    /// Injects faults, if the stack allows that.
+    async fn impair(&self, impairment: Impairment) -> rel4::Result<()>;
+    /// Resets the sockets that the application has left open.
+    fn disconnected(&self, caller: Caller);
+}
+
+/// How an application tells the stack which sockets it has changed.
+#[derive(Serialize, Deserialize)]
+pub enum DataPath {
+    /// With [`changes`] messages to [`CHANGES`], which the holder of the permit may connect to.
+    Channel { owner: Owner, permit: PermitClient },
+    /// With blocking calls to this endpoint.
+    Endpoint(Slot),
+}
+
+/// The name of the raw server for [`changes`] messages. It is no service, since a service has no
+/// one-way messages, and allocates for each call that waits.
+pub const CHANGES: &str = "net-changes";
+
+/// Only a service's client can carry the permission to use a name to another process. This one's
+/// carries that for [`CHANGES`], so that an application needs only [`SERVICE`] from its parent.
+#[rel4::service(capacity = 2, max_bytes = 4096)]
+pub trait Permit {
+    /// A service must have a method.
+    async fn unused(&self);
+}
+
+/// Names the sockets that the application has changed. If it is a call, the reply comes when the stack
+/// has changed some, and has the words of their set.
+pub fn changes(owner: Owner, ids: &Ids) -> Message {
+    let mut words = [owner as usize; 1 + Ids::WORDS];
+    words[1..].copy_from_slice(ids.words());
+    Message::from_words(&words).expect("a set fits a message")
+}
+
+/// The reverse of [`changes`].
+pub fn read_changes(message: &Message) -> Option<(Owner, Ids)> {
+    let (&owner, ids) = message.words().split_first()?;
+    Some((owner as Owner, Ids::from_words(ids)))
 }
 
 /// The labels of a blocking call, whose one word names a changed socket. They say when to reply.
@@ -52,51 +90,28 @@ pub enum Open {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Command {
-    /// Answered with [`Opened`].
-    Open(Open),
-    /// Answered with [`Status`].
-    Status,
-    Impair(Impairment),
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Opened {
     pub id: Id,
     pub port: u16,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Refusal {
+pub enum OpenError {
     PortInUse,
     OutOfSockets,
     Unaddressable,
-    Denied,
+    NotAttached,
 }
 
-impl Command {
-    pub async fn call<T: DeserializeOwned>(self, client: &Client) -> Result<T> {
-        let mut message = encode(&self);
-        message.label = label::COMMAND;
-        client.call(&mut message).await?;
-        let answer: Result<T, Refusal> = decode(&message)?;
-        answer.map_err(|refusal| match refusal {
-            Refusal::PortInUse => Error::PortInUse,
-            Refusal::OutOfSockets => Error::OutOfSockets,
-            Refusal::Unaddressable => Error::Unaddressable,
-            Refusal::Denied => rel4::Error::Denied.into(),
-        })
+impl From<OpenError> for Error {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::PortInUse => Self::PortInUse,
+            OpenError::OutOfSockets => Self::OutOfSockets,
+            OpenError::Unaddressable => Self::Unaddressable,
+            OpenError::NotAttached => rel4::Error::Denied.into(),
+        }
     }
-}
-
-pub fn encode(value: &impl Serialize) -> Message {
-    let mut bytes = [0; Message::MAX_BYTES];
-    let bytes = postcard::to_slice(value, &mut bytes).expect("commands and answers are short");
-    Message::from_bytes(bytes).expect("they fit in a message")
-}
-
-pub fn decode<T: DeserializeOwned>(message: &Message) -> rel4::Result<T> {
-    postcard::from_bytes(message.bytes()).map_err(|_| rel4::Error::Encoding)
 }
 
 /// The stack's state, and its counts since it started.

@@ -1,30 +1,30 @@
 //! The memory that one application shares with the stack: a pipe each way for every socket.
 //!
-//! It is two buffers of their channel. Each end writes in the one that it sent, and reads the other.
-//! An end keeps its own positions in private memory and bounds the peer's, so a peer that scribbles
-//! only garbles its own sockets.
-//!
-//! The broker unmaps a channel when its thread's runtime ends, but any thread may hold a [`Window`].
-//! So making one is `unsafe`: the caller sees to it that the [`Guard`] outlasts every use.
+//! Each end writes in one half, and reads the other. An end keeps its own positions in private memory
+//! and bounds the peer's, so a peer that scribbles only garbles its own sockets.
 #![allow(unsafe_code)]
 
 use crate::ids::Id;
-use crate::protocol::{Flags, MAX_SOCKETS, Record, SERVICE, VERSION};
-use crate::{Error, Result};
+use crate::protocol::{ControlClient, DataPath, Flags, MAX_SOCKETS, Record, SERVICE};
 use alloc::sync::Arc;
 use core::cell::{Cell, UnsafeCell};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use rel4::ipc::{Buffer, Client, Message, Request};
-use rel4::memory::Slot;
-use rel4::sync::oneshot;
+use rel4::ipc::{SharedMapping, SharedMemory};
+use rel4::{Error, Resource, Result};
 use zerocopy::IntoBytes;
 
 /// The bytes that a pipe holds in each direction.
 const CAPACITY: usize = 2016;
-/// The size of each buffer.
-pub const HALF_BYTES: usize = MAX_SOCKETS * size_of::<End>();
+/// The application's half, and then the stack's.
+const WINDOW_BYTES: usize = 2 * MAX_SOCKETS * size_of::<End>();
+
+/// A child's quota of shared memory and channels has room for this many windows.
+pub const MAX_WINDOWS: usize = 30;
+
+/// The windows that this process has mapped.
+static WINDOWS: AtomicUsize = AtomicUsize::new(0);
 
 /// What one end publishes about one socket. Each release store here pairs with an acquire load of
 /// the peer's `Pipe`.
@@ -41,84 +41,56 @@ struct End {
 pub struct Window {
     own: NonNull<End>,
     peers: NonNull<End>,
-    /// Dropping it ends [`Guard::hold`].
-    _in_use: oneshot::Sender<()>,
+    _mapping: SharedMapping,
 }
 
-// SAFETY: all threads of a process share its mappings, and the window's maker keeps it mapped for
-// any thread that uses it.
+// SAFETY: the pointers lead into the mapping, which is `Send` and stays while the window does.
 unsafe impl Send for Window {}
 // SAFETY: `Pipe` reaches the memory only by atomics and raw copies, and trusts nothing that it reads.
 unsafe impl Sync for Window {}
 
-/// Keeps a window mapped, until it is dropped or its thread's runtime ends.
-pub struct Guard {
-    /// A buffer keeps its whole channel mapped.
-    _peers: Buffer,
-    in_use: oneshot::Receiver<()>,
-}
-
-impl Guard {
-    /// Keeps the window mapped until it has been dropped.
-    pub async fn hold(mut self) {
-        _ = (&mut self.in_use).await;
-    }
-}
-
 impl Window {
-    /// Connects to the stack. Also returns the capability that its reply carried.
-    ///
-    /// # Safety
-    /// No thread uses the window once the guard has been dropped or this thread's runtime has ended.
-    pub async unsafe fn request(label: u32) -> Result<(Client, Arc<Self>, Guard, Option<Slot>)> {
-        let client = Client::connect_with(SERVICE, VERSION).await?;
-        let own = client.buffer(HALF_BYTES).await?;
-        let place = own.as_raw();
-        let mut message = Message::new();
-        (message.label, message.buffer) = (label, Some(own));
-        client.call(&mut message).await?;
-        // SAFETY: both buffers are of the client's one channel. The caller promises the rest.
-        let made = unsafe { Self::new(place, message.buffer.take()) };
-        let (window, guard) = made.ok_or(Error::invalid(
-            "a stack serves blocking sockets if it was started for them, and else async ones",
-        ))?;
-        Ok((client, window, guard, message.capability))
+    /// The application's end: connects to the stack, and attaches a new window.
+    pub async fn attach() -> Result<(ControlClient, Arc<Self>, DataPath)> {
+        let control = ControlClient::connect(SERVICE).await?;
+        let memory = match SharedMemory::new(WINDOW_BYTES).await {
+            // Programs know the limit on connections to the stack by this error.
+            Err(Error::OutOf(Resource::Memory)) if WINDOWS.load(Relaxed) >= MAX_WINDOWS => {
+                return Err(Error::OutOf(Resource::Channels));
+            }
+            memory => memory?,
+        };
+        let window = Self::map(&memory).await?;
+        let path = control.attach(memory).await??;
+        Ok((control, Arc::new(window), path))
     }
 
-    /// Swaps the buffer of a channel's first `message` for the one to reply with.
-    ///
-    /// # Safety
-    /// `message` came with `request`. No thread uses the window once the guard has been dropped or
-    /// this thread's runtime has ended.
-    pub async unsafe fn grant(
-        request: &Request,
-        message: &mut Message,
-    ) -> Option<(Arc<Self>, Guard)> {
-        let own = request.connection().buffer(HALF_BYTES).await.ok()?;
-        // SAFETY: the caller promises that the message is of the request's channel, and the rest.
-        let made = unsafe { Self::new(own.as_raw(), message.buffer.take()) }?;
-        message.buffer = Some(own);
-        Some(made)
+    /// The stack's end of what an application has sent.
+    pub async fn accept(memory: &SharedMemory) -> Result<Arc<Self>> {
+        let mut window = Self::map(memory).await?;
+        core::mem::swap(&mut window.own, &mut window.peers);
+        Ok(Arc::new(window))
     }
 
-    /// # Safety
-    /// `own` is a buffer of the channel that `peers` came on. No thread uses the window once the
-    /// guard has been dropped or this thread's runtime has ended.
-    unsafe fn new(own: NonNull<[u8]>, peers: Option<Buffer>) -> Option<(Arc<Self>, Guard)> {
-        let half = |bytes: NonNull<[u8]>| {
-            Some(bytes.cast::<End>()).filter(|ends| ends.is_aligned() && bytes.len() == HALF_BYTES)
-        };
-        let (peers, (sender, in_use)) = (peers?, oneshot::channel());
-        let window = Self {
-            own: half(own)?,
-            peers: half(peers.as_raw())?,
-            _in_use: sender,
-        };
-        let guard = Guard {
-            _peers: peers,
-            in_use,
-        };
-        Some((Arc::new(window), guard))
+    async fn map(memory: &SharedMemory) -> Result<Self> {
+        if memory.len() != WINDOW_BYTES || !memory.is_writable() {
+            return Err(Error::InvalidInput("a window is 2 MiB of writable memory"));
+        }
+        let mapping = memory.map().await?;
+        let own = mapping.as_raw().cast::<End>();
+        WINDOWS.fetch_add(1, Relaxed);
+        Ok(Self {
+            own,
+            // SAFETY: the mapping has the checked length, which is twice as many ends.
+            peers: unsafe { own.add(MAX_SOCKETS) },
+            _mapping: mapping,
+        })
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        WINDOWS.fetch_sub(1, Relaxed);
     }
 }
 
@@ -163,15 +135,15 @@ impl Pipe {
     }
 
     fn own(&self) -> &End {
-        // SAFETY: the window's maker keeps it mapped while it is used. `Window::new` has checked that
-        // the half is aligned and has `MAX_SOCKETS` ends, and `Pipe::new` keeps the id below that.
+        // SAFETY: the window keeps its pages mapped. `Window::map` has checked that they are writable and
+        // that each half has `MAX_SOCKETS` ends, and `Pipe::new` keeps the id below that.
         // Any bytes are a valid `End`, and each of its fields allows the peer to change it.
         unsafe { self.window.own.add(self.id).as_ref() }
     }
 
     fn peers(&self) -> &End {
-        // SAFETY: the window's maker keeps this half mapped too, `Window::new` has checked its size and
-        // alignment, and `Pipe::new` has bounded the id. Any bytes are a valid, shared `End`.
+        // SAFETY: the window keeps this half mapped too, `Window::map` has checked its size, and
+        // `Pipe::new` has bounded the id. Any bytes are a valid, shared `End`.
         unsafe { self.window.peers.add(self.id).as_ref() }
     }
 

@@ -2,6 +2,7 @@
 
 use super::frame::is_unicast;
 use super::nic;
+use crate::protocol::CHANGES;
 use crate::{Error, MAX_SOCKETS, Result, SERVICE};
 use alloc::format;
 use alloc::string::{String, ToString};
@@ -88,7 +89,7 @@ impl Builder {
         // It may fail at once.
         consume_budget().await;
         Settings::from_arguments(&self.arguments)?;
-        for device in device::find("virtio,mmio")? {
+        for device in device::find(rel4_sys::hardware::virtio::COMPATIBLE)? {
             let frame = device::frame(device.address)?;
             let registers = Mmio::map(frame).await?;
             let Some(irq) = device.irq.filter(|_| nic::is_network_card(&registers)) else {
@@ -98,6 +99,9 @@ impl Builder {
                 .core(self.core)
                 .memory(MEMORY)
                 .serves(SERVICE)
+                .serves(CHANGES)
+                // To pass the permission on to its applications.
+                .uses(CHANGES)
                 .grant(REGISTERS, frame, Rights::READ_WRITE)
                 .grant(IRQ, device::irq_handler(irq)?, Rights::all())
                 .reset_devices(move || nic::reset(&registers));

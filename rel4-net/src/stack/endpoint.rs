@@ -2,14 +2,13 @@
 //! endpoint, and gets the device's interrupt on its bound notification.
 //!
 //! A call that can be answered at once is, by `seL4_ReplyRecv`. Any other caller is saved in a slot.
-//! A control thread keeps the alarm and the applications' channels, and is not on a request's path.
+//! A control thread keeps the alarm and the control service, and is not on a request's path.
 
 use super::alarm::Alarm;
-use super::channels::{self, EngineHandle};
+use super::control::{self, EngineHandle};
 use super::engine::Engine;
-use super::table::Owner;
 use crate::ids::{Id, Ids};
-use crate::protocol::{label, until};
+use crate::protocol::{DataPath, Owner, until};
 use crate::{MAX_SOCKETS, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -42,20 +41,15 @@ struct Remote {
 }
 
 /// Dropping the future closes the applications' channels.
-#[expect(unsafe_code)]
 pub async fn serve(engine: Engine, handler: IrqHandler) -> Result<()> {
     let (_running, cancelled) = oneshot::channel();
-    // Not this thread, which could end and so unmap the windows under the serving one.
+    // Not this thread, which could end and leave the serving one without its alarm.
     let builder = thread::Builder::new().backend(Backend::Notify);
-    // SAFETY: the future is the new thread's main task.
-    let main = move || unsafe { control(engine, handler, cancelled) };
+    let main = move || run_control_thread(engine, handler, cancelled);
     builder.name("control").spawn(main).await?.await
 }
 
-/// # Safety
-/// It runs as a thread's main task.
-#[expect(unsafe_code)]
-async unsafe fn control(
+async fn run_control_thread(
     engine: Engine,
     handler: IrqHandler,
     cancelled: oneshot::Receiver<()>,
@@ -90,21 +84,17 @@ async unsafe fn control(
         wake,
         jobs,
     });
-    let channels = pin!(async {
-        // SAFETY: the runtime ends with this task, as the caller promises. This task ends only if it
-        // cannot listen, or once the serving thread has ended and dropped the engine.
-        match select(pin!(unsafe { channels::serve(remote) }), cancelled).await {
+    let service = pin!(async {
+        match select(pin!(control::serve(remote)), cancelled).await {
             Either::Left((served, _)) => served?,
             Either::Right(_) => {}
         }
         pending().await
     });
-    select(serving, channels).await.factor_first().0
+    select(serving, service).await.factor_first().0
 }
 
 impl EngineHandle for Remote {
-    const ATTACH: u32 = label::ATTACH_BLOCKING;
-
     async fn with<R: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Engine) -> R + Send + 'static,
@@ -116,10 +106,11 @@ impl EngineHandle for Remote {
         answered.await.expect("the serving thread runs")
     }
 
-    async fn capability(&self, owner: Owner) -> Option<Slot> {
+    async fn data_path(&self, owner: Owner) -> rel4::Result<DataPath> {
         let badge = (owner as usize + 1) << OWNER_SHIFT;
         let rights = Rights::WRITE | Rights::GRANT_REPLY;
-        Slot::mint(self.endpoint, rights, badge).await.ok()
+        let slot = Slot::mint(self.endpoint, rights, badge).await?;
+        Ok(DataPath::Endpoint(slot))
     }
 }
 

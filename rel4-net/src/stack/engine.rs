@@ -7,16 +7,17 @@ use super::frame::{self, Content, Flow};
 use super::link::Link;
 use super::nic::Nic;
 use super::stream::{Origin, Stream};
-use super::table::{Application, Kind, Listener, Owner, Port, Table};
+use super::table::{Application, Kind, Listener, Port, Table};
 use super::wire::{SingleSocket, Wire};
 use super::{NEVER, now};
 use crate::ids::{Id, Ids};
-use crate::protocol::{Flags, MAX_BACKLOG, Open, Opened, Record, Refusal, until};
+use crate::protocol::{Flags, MAX_BACKLOG, Open, OpenError, Opened, Owner, Record, until};
 use crate::window::Window;
 use crate::{Impairment, Status};
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use rel4::ipc::Caller;
 use smoltcp::iface::SocketSet;
 use smoltcp::socket::dhcpv4;
 use smoltcp::time::{Duration, Instant};
@@ -302,10 +303,17 @@ enum Admission {
 
 /// What applications ask for.
 impl Engine {
-    pub fn attach(&mut self, owner: Owner, window: Arc<Window>) {
-        let sockets = Ids::default();
-        let application = Application { window, sockets };
-        self.table.applications.insert(owner, application);
+    pub fn attach(&mut self, caller: Caller, window: Arc<Window>) {
+        let application = Application {
+            process: caller.process,
+            window,
+            sockets: Ids::default(),
+        };
+        (self.table.applications).insert(caller.connection, application);
+    }
+
+    pub fn is_attached(&self, owner: Owner) -> bool {
+        self.table.applications.contains_key(&owner)
     }
 
     /// Resets the sockets that a departed application has left open. Those it closed end as usual.
@@ -320,10 +328,22 @@ impl Engine {
         }
     }
 
-    /// Marks those of `ids` that are the owner's.
-    pub fn mark(&mut self, owner: Owner, mut ids: Ids) {
-        if let Some(application) = self.table.applications.get(&owner) {
-            (ids.take_common(&application.sockets)).for_each(|id| self.marks.add(id));
+    /// Marks those of `ids` that are the owner's. False if it is no application of `process`.
+    pub fn mark(&mut self, process: u64, owner: Owner, mut ids: Ids) -> bool {
+        let application = self.table.applications.get(&owner);
+        let Some(application) = application.filter(|of| of.process == process) else {
+            return false;
+        };
+        (ids.take_common(&application.sockets)).for_each(|id| self.marks.add(id));
+        true
+    }
+
+    /// Marks the sockets that the owner has closed, whether or not it has named them yet.
+    fn mark_closed(&mut self, owner: Owner) {
+        for socket in self.table.iter().filter(|socket| socket.owner == owner) {
+            if (socket.pipe.peer_flags() - socket.latched).contains(Flags::CLOSED) {
+                self.marks.add(socket.pipe.id());
+            }
         }
     }
 
@@ -352,8 +372,9 @@ impl Engine {
         })
     }
 
-    pub fn open(&mut self, owner: Owner, open: Open) -> Result<Opened, Refusal> {
+    pub fn open(&mut self, owner: Owner, open: Open) -> Result<Opened, OpenError> {
         // The sockets that were closed just before give up their ports and their room.
+        self.mark_closed(owner);
         self.poll();
         let (port, kind) = match open {
             Open::Listener { port, backlog } => {
@@ -370,10 +391,10 @@ impl Engine {
                 let mut stream = Stream::new(Flow::new(peer, port), None, self.timeout);
                 let context = self.wire.interface.context();
                 (stream.tcp.get().connect(context, peer, port))
-                    .map_err(|_| Refusal::Unaddressable)?;
+                    .map_err(|_| OpenError::Unaddressable)?;
                 (port, Kind::Stream(stream))
             }
-            Open::Stream { .. } => return Err(Refusal::Unaddressable),
+            Open::Stream { .. } => return Err(OpenError::Unaddressable),
             Open::Datagrams { port } => {
                 let port = self.table.free_port(port, Port::Udp)?;
                 (port, Kind::Datagrams(Datagrams::new(port)))
@@ -392,9 +413,9 @@ impl Engine {
         }
     }
 
-    pub fn impair(&mut self, impairment: Impairment) -> Result<(), Refusal> {
+    pub fn impair(&mut self, impairment: Impairment) -> rel4::Result<()> {
         if !self.allows_impairment {
-            return Err(Refusal::Denied);
+            return Err(rel4::Error::Denied);
         }
         self.wire.link.impairment = impairment;
         Ok(())

@@ -5,7 +5,7 @@
 
 mod alarm;
 mod builder;
-mod channels;
+mod control;
 mod datagrams;
 mod dma;
 mod endpoint;

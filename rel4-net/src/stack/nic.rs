@@ -13,6 +13,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::{Ordering::SeqCst, fence};
 use rel4::device::Mmio;
 use rel4::memory::PAGE_SIZE;
+use rel4_sys::hardware::virtio::{DEVICE_ID, INTERRUPT_ACK, STATUS};
 use virtio_drivers::device::common::Feature;
 use virtio_drivers::queue::VirtQueue;
 use virtio_drivers::transport::mmio::MmioTransport;
@@ -31,9 +32,6 @@ const RECEIVE: u16 = 0;
 const TRANSMIT: u16 = 1;
 const FEATURE_MAC: u64 = 1 << 5;
 
-const DEVICE_ID: usize = 0x08;
-const INTERRUPT_ACK: usize = 0x64;
-const STATUS: usize = 0x70;
 const ALL_INTERRUPTS: u32 = 0b11;
 
 pub fn is_network_card(registers: &Mmio) -> bool {

@@ -5,7 +5,7 @@ use super::datagrams::Datagrams;
 use super::frame::Flow;
 use super::stream::Stream;
 use crate::ids::{Id, Ids};
-use crate::protocol::{Flags, Refusal};
+use crate::protocol::{Flags, OpenError, Owner};
 use crate::window::{Pipe, Window};
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -15,9 +15,6 @@ use core::ops::RangeInclusive;
 use smoltcp::time::Instant;
 
 const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=u16::MAX;
-
-/// An application, by the number of its channel.
-pub type Owner = u64;
 
 pub struct Listener {
     pub port: u16,
@@ -70,6 +67,7 @@ impl Socket {
 }
 
 pub struct Application {
+    pub process: u64,
     pub window: Arc<Window>,
     pub sockets: Ids,
 }
@@ -102,12 +100,12 @@ impl Table {
     }
 
     /// `wanted` if it is free, or for 0 any port that is.
-    pub fn free_port(&mut self, wanted: u16, port: fn(u16) -> Port) -> Result<u16, Refusal> {
+    pub fn free_port(&mut self, wanted: u16, port: fn(u16) -> Port) -> Result<u16, OpenError> {
         let is_taken = |number| self.ports.contains_key(&port(number));
         if wanted != 0 {
             return (!is_taken(wanted))
                 .then_some(wanted)
-                .ok_or(Refusal::PortInUse);
+                .ok_or(OpenError::PortInUse);
         }
         // There are far more ports than sockets.
         loop {
@@ -119,18 +117,21 @@ impl Table {
     }
 
     /// Adds a socket. `kind` runs only if there is room for one.
-    pub fn add(&mut self, owner: Owner, kind: impl FnOnce() -> Kind) -> Result<Id, Refusal> {
+    pub fn add(&mut self, owner: Owner, kind: impl FnOnce() -> Kind) -> Result<Id, OpenError> {
         let id = match self.sockets.iter().position(Option::is_none) {
             Some(free) => free,
             None => {
                 let reclaimable = self.iter().filter(|socket| socket.is_reclaimable());
                 let oldest = reclaimable.min_by_key(|socket| socket.due);
-                let id = oldest.ok_or(Refusal::OutOfSockets)?.pipe.id();
+                let id = oldest.ok_or(OpenError::OutOfSockets)?.pipe.id();
                 self.remove(id);
                 id
             }
         };
-        let application = self.applications.get_mut(&owner).ok_or(Refusal::Denied)?;
+        let application = self
+            .applications
+            .get_mut(&owner)
+            .ok_or(OpenError::NotAttached)?;
         application.sockets.insert(id);
         let kind = kind();
         match &kind {

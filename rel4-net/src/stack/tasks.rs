@@ -1,11 +1,11 @@
 //! The async server: one thread, on which a task polls the engine whenever something has happened.
 
 use super::alarm::Alarm;
-use super::channels::{self, EngineHandle};
+use super::control::{self, EngineHandle};
 use super::engine::Engine;
 use crate::Result;
-use crate::ids::Ids;
-use crate::protocol::label;
+use crate::protocol::{CHANGES, DataPath, Owner, read_changes};
+use crate::protocol::{Permit, PermitClient, PermitServer};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -15,37 +15,82 @@ use core::task::{Poll, Waker};
 use futures_util::future::{Either, select};
 use rel4::cap::IrqHandler;
 use rel4::device::Irq;
-use rel4::ipc::{Message, Request};
-use rel4::task::yield_now;
+use rel4::ipc::{Message, Options, Request, Server};
+use rel4::memory::PAGE_SIZE;
+use rel4::task::{JoinHandle, yield_now};
 
 struct Tasks {
     engine: RefCell<Engine>,
-    /// The calls that wait for events. A channel's capacity bounds each application's share.
-    calls: RefCell<Vec<Request>>,
+    permit: PermitClient,
+    /// The calls that wait for events, one at most for each application.
+    calls: RefCell<Vec<(Owner, Request)>>,
     /// The polling task, while it waits.
     poller: Cell<Option<Waker>>,
     is_woken: Cell<bool>,
 }
 
+struct AbortOnDrop(JoinHandle<()>);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Dropping the future closes the applications' channels.
 pub async fn serve(engine: Engine, handler: IrqHandler) -> Result<()> {
     let tasks = Rc::new(Tasks {
         engine: RefCell::new(engine),
+        permit: make_permit().await?,
         calls: RefCell::default(),
         poller: Cell::new(None),
         is_woken: Cell::new(false),
     });
+    let options = Options::new().capacity(64).buffer_bytes(PAGE_SIZE);
+    let server = Server::listen_with(CHANGES, options)?;
     let polling = rel4::spawn(tasks.clone().poll(Irq::new(handler).await?));
-    #[expect(unsafe_code)]
-    // SAFETY: the engine is in an `Rc`, so only this thread's tasks use it. A runtime that shuts down
-    // polls none of them, and dropping the engine does not touch a window.
-    let channels = pin!(unsafe { channels::serve(tasks) });
-    match select(polling, channels).await {
+    // A task of its own, so that a message does not poll the control service.
+    let _receiving = AbortOnDrop(rel4::spawn(tasks.clone().receive_changes(server)));
+    match select(polling, pin!(control::serve(tasks))).await {
         Either::Left((polled, _)) => polled.map_err(rel4::Error::from)?,
         Either::Right((served, _)) => served,
     }
 }
 
+/// A client can only be made by connecting, so a service has the name until that is done.
+async fn make_permit() -> rel4::Result<PermitClient> {
+    struct Unused;
+    impl Permit for Unused {
+        async fn unused(&self) {}
+    }
+    let serving = pin!(PermitServer::serve(CHANGES, Unused));
+    match select(serving, pin!(PermitClient::connect(CHANGES))).await {
+        Either::Left((served, _)) => match served? {},
+        Either::Right((connected, _)) => connected,
+    }
+}
+
 impl Tasks {
+    async fn receive_changes(self: Rc<Self>, server: Server) {
+        let mut message = Message::new();
+        loop {
+            // A request that makes no sense is dropped, which tells its caller.
+            let request = server.recv(&mut message).await;
+            if let Some((owner, ids)) = read_changes(&message)
+                && (self.engine.borrow_mut()).mark(request.caller().process, owner, ids)
+            {
+                if request.expects_reply() {
+                    let mut calls = self.calls.borrow_mut();
+                    calls.retain(|(of, _)| *of != owner);
+                    calls.push((owner, request));
+                }
+                self.wake();
+            }
+            // An attachment would keep its channel's memory until the next request.
+            (message.buffer, message.capability, message.transfer) = (None, None, None);
+        }
+    }
+
     async fn poll(self: Rc<Self>, mut irq: Irq) -> Result<()> {
         let tasks = self.clone();
         let mut alarm = Alarm::new(move || tasks.wake());
@@ -71,10 +116,10 @@ impl Tasks {
         alarm.set(engine.deadline());
         let mut calls = self.calls.borrow_mut();
         for index in (0..calls.len()).rev() {
-            let events = engine.take_events(calls[index].caller().connection);
+            let events = engine.take_events(calls[index].0);
             if !events.is_empty() {
                 let mut reply = Message::from_words(events.words()).expect("a set fits a message");
-                _ = calls.swap_remove(index).reply(&mut reply);
+                _ = calls.swap_remove(index).1.reply(&mut reply);
             }
         }
         engine.prepare_wait()
@@ -97,20 +142,17 @@ impl Tasks {
 }
 
 impl EngineHandle for Tasks {
-    const ATTACH: u32 = label::ATTACH;
-
     async fn with<R>(&self, job: impl FnOnce(&mut Engine) -> R) -> R {
-        // The job may be to detach an application, whose calls would keep its channel's memory.
-        (self.calls.borrow_mut()).retain(|call| !call.connection().is_closed());
         self.wake();
-        job(&mut self.engine.borrow_mut())
+        let mut engine = self.engine.borrow_mut();
+        let result = job(&mut engine);
+        // The job may have detached an application, whose call would keep its channel's memory.
+        (self.calls.borrow_mut()).retain(|&(owner, _)| engine.is_attached(owner));
+        result
     }
 
-    fn note_changes(&self, ids: Ids, request: Request) {
-        (self.engine.borrow_mut()).mark(request.caller().connection, ids);
-        if request.expects_reply() && !request.connection().is_closed() {
-            self.calls.borrow_mut().push(request);
-        }
-        self.wake();
+    async fn data_path(&self, owner: Owner) -> rel4::Result<DataPath> {
+        let permit = self.permit.clone();
+        Ok(DataPath::Channel { owner, permit })
     }
 }

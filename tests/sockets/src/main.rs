@@ -3,23 +3,29 @@
 //! - `serve SOCKETS`, as the root: starts a stack, and serves the host's tests.
 //! - `hold ADDRESS`, as a child: listens on port 7, connects to the address, and waits to be killed.
 //! - `greet ADDRESS`, as a child: connects, writes, and exits at once.
+//! - `connect COUNT`, as a child: connects to the stack that often, and then fails to.
+//! - `overreach OWNER`, as a child: names that application's sockets, and attaches too many windows.
 //! - The stack's settings, as a child: runs a stack on a thread that ends once `end` has a server.
 #![no_std]
 #![no_main]
 
 extern crate alloc;
 
+mod protocol;
+
 use alloc::boxed::Box;
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use core::cell::Cell;
 use core::net::{Ipv4Addr, SocketAddrV4};
 use core::pin::pin;
 use futures_util::future::{select, try_join};
-use rel4::ipc::{Client, Message};
+use protocol::{CHANGES, CLOSED, ControlClient, END_BYTES, FLAGS, Open, WINDOW_BYTES};
+use rel4::ipc::{Client, Message, SharedMemory};
 use rel4::time::{Duration, sleep};
-use rel4::{Env, println, thread};
+use rel4::{Env, Resource, println, thread};
 use rel4_net::{Error, Impairment, Network, Result, TcpListener, TcpStream, UdpSocket, stack};
-use rel4_sys::bundle::GUEST_PORT;
+use rel4_sys::tool::bundle::GUEST_PORT;
 
 #[rel4::main]
 async fn main(env: Env) -> Result<()> {
@@ -35,6 +41,18 @@ async fn main(env: Env) -> Result<()> {
     if role == "blocking=true" {
         return run_stack_on_a_thread_that_ends(env).await;
     }
+    if role == "connect" {
+        let mut networks = Vec::new();
+        for _ in 0..argument.parse().unwrap() {
+            networks.push(Network::connect().await?);
+        }
+        let refused = Network::connect().await.err();
+        assert_eq!(refused, Some(rel4::Error::OutOf(Resource::Channels).into()));
+        return Ok(());
+    }
+    if role == "overreach" {
+        return overreach(argument.parse().unwrap()).await;
+    }
     let network = Network::connect().await?;
     let _listener = TcpListener::bind(&network, 7).await?;
     let _datagrams = UdpSocket::bind(&network, 7).await?;
@@ -44,6 +62,40 @@ async fn main(env: Env) -> Result<()> {
         core::future::pending::<()>().await;
     }
     Ok(())
+}
+
+async fn overreach(owner: usize) -> Result<()> {
+    let memory = SharedMemory::new(WINDOW_BYTES).await?;
+    leave_a_closed_socket(&memory).await?;
+    let mut attached = Vec::new();
+    for _ in 1..30 {
+        let control = ControlClient::connect(rel4_net::SERVICE).await?;
+        attached.push((control.attach(memory.clone()).await??, control));
+    }
+    let control = ControlClient::connect(rel4_net::SERVICE).await?;
+    let refused = control.attach(memory).await?.err();
+    assert_eq!(refused, Some(rel4::Error::OutOf(Resource::Channels)));
+
+    let mut words = [usize::MAX; 9];
+    words[0] = owner;
+    let client = Client::connect(CHANGES).await?;
+    let called = client.call(&mut Message::from_words(&words)?).await;
+    assert_eq!(called, Err(rel4::Error::Unanswered));
+    Ok(())
+}
+
+/// Connects to the stack's own port 7, closes the socket and goes. The socket keeps the window mapped.
+async fn leave_a_closed_socket(memory: &SharedMemory) -> Result<()> {
+    let control = ControlClient::connect(rel4_net::SERVICE).await?;
+    control.attach(memory.clone()).await??;
+    let peer = SocketAddrV4::new(control.status().await?.address.unwrap(), 7);
+    let id = control.open(Open::Stream { peer }).await?.unwrap().id;
+    let (window, flags, mut stacks) = (memory.map().await?, id * END_BYTES + FLAGS, [0]);
+    while stacks == [0] {
+        sleep(Duration::from_millis(2)).await;
+        window.read(WINDOW_BYTES / 2 + flags, &mut stacks)?;
+    }
+    Ok(window.write(flags, &[CLOSED])?)
 }
 
 /// Leaks the stack's future, so that no destructor can help, and calls `end` afterwards.

@@ -1,20 +1,22 @@
 //! Blocking sockets, and sockets of both kinds whose threads end.
 
-use crate::{ADDRESS, builder};
-use core::sync::atomic::{AtomicUsize, Ordering::Release};
+use crate::protocol::{ControlClient, DataPath, END_BYTES, Open, WINDOW_BYTES};
+use crate::{ADDRESS, builder, local};
+use core::sync::atomic::Ordering::Release;
 use rel4::cap::{Endpoint, Rights};
 use rel4::device::{self, Mmio};
-use rel4::ipc::{Buffer, Client, Message, Server};
+use rel4::ipc::{Message, Server, SharedMapping, SharedMemory};
 use rel4::memory::{self, Slot, Usage};
 use rel4::time::{Duration, sleep, timeout};
 use rel4::{process, sel4, thread};
 use rel4_net::blocking::{TcpListener, TcpStream};
 use rel4_net::{Error, Network, Result, SERVICE, UdpSocket};
+use rel4_sys::hardware::virtio;
 
 const PORT: u8 = 80;
 const PAUSE: Duration = Duration::from_millis(5);
 
-/// Async sockets must stay on the thread whose channel has their memory. For a type that is `Send`,
+/// Async sockets must stay on the thread that has their channels. For a type that is `Send`,
 /// the call is ambiguous and does not compile.
 const _: fn() = || {
     trait NotSend<Which> {
@@ -30,59 +32,45 @@ const _: fn() = || {
 
 /// A connection to [`PORT`], made by hand since blocking sockets only accept.
 struct Peer {
-    _client: Client,
+    _control: ControlClient,
     endpoint: Slot,
     id: usize,
-    own: *mut u8,
-    stacks: Buffer,
+    window: SharedMapping,
 }
 
 impl Peer {
-    /// The size of a socket's part of a window, and where its bytes start.
-    const END: usize = 2048;
+    /// Where the bytes start in a socket's part of a window.
     const BYTES: usize = 32;
 
     async fn connect() -> Result<Self> {
-        let (version, attach_blocking, command) = (1, 2, 3);
-        let client = Client::connect_with(SERVICE, version).await?;
-        let window = client.buffer(1 << 20).await?;
-        let own = window.as_raw().cast().as_ptr();
-        let mut attach = Message::new();
-        (attach.label, attach.buffer) = (attach_blocking, Some(window));
-        client.call(&mut attach).await?;
-        let [a, b, c, d] = ADDRESS.octets();
-        let mut open = Message::from_bytes(&[0, 1, a, b, c, d, PORT])?;
-        open.label = command;
-        client.call(&mut open).await?;
-        let &[0, id @ ..128, ..] = open.bytes() else {
-            panic!("the stack opened no socket");
+        let control = ControlClient::connect(SERVICE).await?;
+        let memory = SharedMemory::new(WINDOW_BYTES).await?;
+        let window = memory.map().await?;
+        let DataPath::Endpoint(endpoint) = control.attach(memory).await?? else {
+            panic!("the stack is not a blocking one");
         };
+        let peer = local(PORT.into());
         Ok(Self {
-            _client: client,
-            endpoint: attach.capability.unwrap(),
-            id: id.into(),
-            own,
-            stacks: attach.buffer.unwrap(),
+            id: control.open(Open::Stream { peer }).await?.unwrap().id,
+            _control: control,
+            endpoint,
+            window,
         })
     }
 
     /// Sends the first four bytes, and waits for four in return.
-    #[expect(unsafe_code)]
     fn ask(&self, mut bytes: [u8; 4]) -> Result<[u8; 4]> {
-        let start = self.id * Self::END;
-        // SAFETY: the client keeps the window mapped, and `connect` has bounded the id. The socket's
-        // part starts with its atomic count of bytes written.
-        unsafe {
-            let end = self.own.add(start);
-            end.add(Self::BYTES).cast::<[u8; 4]>().write(bytes);
-            AtomicUsize::from_ptr(end.cast()).store(bytes.len(), Release);
-        }
+        let start = self.id * END_BYTES;
+        self.window.write(start + Self::BYTES, &bytes)?;
+        // The socket's part starts with its count of bytes written.
+        self.window.words()?[start / size_of::<usize>()].store(bytes.len(), Release);
         let (mut message, until_readable) = (sel4::Message::new(), 1);
         message.label = until_readable;
         message.set_words(&[self.id])?;
         let endpoint = self.endpoint.get::<Endpoint>().unwrap();
         endpoint.call_blocking(&mut message);
-        self.stacks.read(start + Self::BYTES, &mut bytes)?;
+        let stacks = WINDOW_BYTES / 2 + start;
+        self.window.read(stacks + Self::BYTES, &mut bytes)?;
         Ok(bytes)
     }
 }
@@ -149,11 +137,11 @@ async fn blocking_sockets_outlive_the_thread_that_bound_and_then_free_everything
 
 /// Starts `net-peer` as `stack::Builder` would, but with permission to use the name `end`.
 async fn start_peer_as_stack() -> Result<process::Child> {
-    let (device_id, status, network_card) = (0x08, 0x70, 1);
-    for device in device::find("virtio,mmio")? {
+    let network_card = 1;
+    for device in device::find(virtio::COMPATIBLE)? {
         let frame = device::frame(device.address)?;
         let registers = Mmio::map(frame).await?;
-        if registers.read(device_id) == network_card {
+        if registers.read(virtio::DEVICE_ID) == network_card {
             let irq = device::irq_handler(device.irq.unwrap())?;
             let peer = process::Builder::new("net-peer")
                 .arg("blocking=true")
@@ -162,7 +150,7 @@ async fn start_peer_as_stack() -> Result<process::Child> {
                 .uses("end")
                 .grant("registers", frame, Rights::READ_WRITE)
                 .grant("irq", irq, Rights::all())
-                .reset_devices(move || registers.write(status, 0));
+                .reset_devices(move || registers.write(virtio::STATUS, 0));
             return Ok(peer.start().await?);
         }
     }

@@ -8,6 +8,8 @@ mod blocking;
 mod budget;
 mod limits;
 mod processes;
+#[path = "../../src/protocol.rs"]
+mod protocol;
 mod tcp;
 mod udp;
 

@@ -1,11 +1,13 @@
 //! Applications and the stack are apart: each outlives the other's end or misbehaviour.
 
+use crate::protocol::{CHANGES, CLOSED, END_BYTES, FLAGS, WINDOW_BYTES};
+use crate::protocol::{ControlClient, DataPath, Open, OpenError};
 use crate::{ADDRESS, Host, builder, ping};
 use futures_util::future::join;
-use rel4::ipc::{Client, Message};
+use rel4::ipc::{Client, Message, SharedMemory};
 use rel4::process::{self, Child};
 use rel4::time::{Duration, sleep};
-use rel4::{Error::Unanswered, memory};
+use rel4::{Error::InvalidInput, Error::Unanswered, memory};
 use rel4_net::{Error, Network, Result, SERVICE, TcpListener, TcpStream, stack};
 
 /// Starts `net-peer`, and accepts its connection.
@@ -55,25 +57,78 @@ async fn an_application_cannot_touch_the_sockets_of_another() -> Result<()> {
     let host = Host::start(builder()).await?;
     let (near, far) = host.pair().await?;
     // By hand: a window in which every flag of every socket is up, and a message that names them all.
-    let (version, attach, command, changed) = (1, 1, 3, 4);
-    let client = Client::connect_with(SERVICE, version).await?;
-    let mut window = client.buffer(1 << 20).await?;
-    (0..512).try_for_each(|socket| window.write(socket * 2048, &[0xff; 64]))?;
-    let mut message = Message::new();
-    (message.label, message.buffer) = (attach, Some(window));
-    client.call(&mut message).await?;
-    assert!(message.buffer.is_some());
-    for label in [changed, command, 99] {
-        let mut message = Message::from_words(&[usize::MAX; 8])?;
-        message.label = label;
-        match label == changed {
-            true => client.send(&mut message).await?,
-            false => assert_eq!(client.call(&mut message).await, Err(Unanswered)),
-        }
+    let control = ControlClient::connect(SERVICE).await?;
+    let memory = SharedMemory::new(WINDOW_BYTES).await?;
+    let window = memory.map().await?;
+    let mut ends = (0..WINDOW_BYTES).step_by(END_BYTES);
+    ends.try_for_each(|end| window.write(end, &[0xff; 64]))?;
+    let DataPath::Channel { owner, .. } = control.attach(memory).await?? else {
+        panic!("the stack is a blocking one");
+    };
+    let client = Client::connect(CHANGES).await?;
+    let mut words = [usize::MAX; 9];
+    for nonsense in [&words[..], &[]] {
+        let mut message = Message::from_words(nonsense)?;
+        assert_eq!(client.call(&mut message).await, Err(Unanswered));
     }
-    drop(client);
+    words[0] = owner as usize;
+    client.send(&mut Message::from_words(&words)?).await?;
+    ping(&near, &far).await?;
+    drop((client, control));
     ping(&near, &far).await?;
     ping(&far, &near).await
+}
+
+#[rel4::test]
+async fn a_child_has_a_limit_on_windows_and_cannot_speak_for_another_process() -> Result<()> {
+    let _stack = builder().start().await?;
+    let _listener = TcpListener::bind(&Network::connect().await?, 7).await?;
+    let control = ControlClient::connect(SERVICE).await?;
+    let memory = SharedMemory::new(WINDOW_BYTES).await?;
+    let DataPath::Channel { owner, .. } = control.attach(memory).await?? else {
+        panic!("the stack is a blocking one");
+    };
+    let peer = process::Builder::new("net-peer").uses(SERVICE);
+    let mut peer = peer.arg("overreach").arg(owner).start().await?;
+    assert!(peer.wait().await.success());
+    let peer = process::Builder::new("net-peer").uses(SERVICE);
+    let mut peer = peer.arg("connect").arg(30).start().await?;
+    assert!(peer.wait().await.success());
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_connection_needs_one_good_window() -> Result<()> {
+    let _stack = builder().start().await?;
+    let memory = SharedMemory::new(WINDOW_BYTES).await?;
+    for bad in [SharedMemory::new(1).await?, memory.read_only()] {
+        let control = ControlClient::connect(SERVICE).await?;
+        assert!(matches!(control.attach(bad).await?, Err(InvalidInput(_))));
+        let opened = control.open(Open::Datagrams { port: 0 }).await?;
+        assert_eq!(opened.err(), Some(OpenError::NotAttached));
+    }
+    let control = ControlClient::connect(SERVICE).await?;
+    control.attach(memory.clone()).await??;
+    assert!(matches!(
+        control.attach(memory).await?,
+        Err(InvalidInput(_))
+    ));
+    Ok(())
+}
+
+#[rel4::test]
+async fn an_open_finds_the_closed_sockets_that_no_message_has_named() -> Result<()> {
+    let _stack = builder().start().await?;
+    let control = ControlClient::connect(SERVICE).await?;
+    let memory = SharedMemory::new(WINDOW_BYTES).await?;
+    let window = memory.map().await?;
+    control.attach(memory).await??;
+    let open = Open::Datagrams { port: 80 };
+    let id = control.open(open).await?.unwrap().id;
+    assert_eq!(control.open(open).await?.err(), Some(OpenError::PortInUse));
+    window.write(id * END_BYTES + FLAGS, &[CLOSED])?;
+    assert_eq!(control.open(open).await?.unwrap().port, 80);
+    Ok(())
 }
 
 #[rel4::test]
