@@ -6,3 +6,5 @@ extern crate alloc;
 pub mod ipc;
 pub mod sdk;
 pub mod stress;
+pub mod trees;
+pub mod workshop;

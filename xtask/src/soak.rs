@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use anyhow::Result;
 use cargo_rel4::{Ending, Event, Job, Machine, Overrides, Workspace};
 use clap::Args;
-use rel4_sys::report::Report;
+use rel4_sys::tool::report::Report;
 
 /// How the program's last line starts. Its exit status alone could come from a stray halt.
 const VERDICT: &str = "soak passed";

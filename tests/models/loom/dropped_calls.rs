@@ -1,7 +1,9 @@
 //! A call that is dropped while a reply is on the way. Each model returns whether the reply came first.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
@@ -117,5 +119,30 @@ fn a_call_ends_once_when_its_channel_closes_beside_the_reply() {
             assert_eq!(waiting.finish().await.err(), Some(Error::Disconnected));
             was_answered
         })
+    });
+}
+
+#[test]
+fn a_server_that_waits_for_the_cancellation_is_woken() {
+    check(3, [false, true], || {
+        let had_to_wait = Rc::new(Cell::new(false));
+        let noted = had_to_wait.clone();
+        Shared::new(Cores::Different).run(
+            async move |inbox| {
+                let request = inbox.recv(&mut Message::new()).await;
+                let mut cancelled = Box::pin(request.cancelled());
+                let is_early = poll_fn(|task| Poll::Ready(cancelled.as_mut().poll(task))).await;
+                if is_early.is_pending() {
+                    noted.set(true);
+                    cancelled.await;
+                }
+            },
+            async |client| {
+                let dropped = Pending::start(client, 1).await;
+                next_turn().await;
+                drop(dropped);
+            },
+        );
+        had_to_wait.get()
     });
 }

@@ -29,6 +29,7 @@ pub fn boot() {
     MACHINE.call_once(|| Machine {
         cores: 2,
         extensions: true,
+        features: 0,
         decodes_dumps: false,
         clock: Clock::new(HERTZ),
     });

@@ -2,13 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
+use std::num::NonZeroU16;
 use std::rc::Rc;
 
 use loom::thread::{self, JoinHandle};
-use rel4::__models::channel::{Call, Calls, Channel, Inbox, Layout, Link, Memory, Role, Served};
+use rel4::__models::channel::{
+    Call, Calls, Channel, Inbox, Layout, Link, Memory, Role, Served, Side,
+};
 use rel4::__models::reactor::vectors;
 use rel4::ipc::{Caller, Message, Options};
 use rel4::memory::Slot;
+use rel4_sys::extension::ring::Word;
 
 use crate::kernel::Tcb;
 use crate::support::{RingMemory, Runtime};
@@ -31,6 +35,7 @@ pub struct Shared {
     layout: Layout,
     messages: [RingMemory<16>; 2],
     returns: [RingMemory<1>; 2],
+    cancellations: Vec<Word>,
     data: Vec<Cell<u8>>,
 }
 
@@ -56,6 +61,9 @@ impl Shared {
             layout,
             messages: [layout.capacity; 2].map(RingMemory::new),
             returns: [layout.blocks; 2].map(RingMemory::new),
+            cancellations: Vec::from_iter(
+                (0..layout.cancellation_words()).map(|_| Word::default()),
+            ),
             data: vec![Cell::new(0); layout.bytes() - layout.data_offset()],
         })
     }
@@ -72,12 +80,13 @@ impl Shared {
 
     fn open(self: &Rc<Self>, role: Role, peer: &Tcb) -> Rc<Channel> {
         let vectors = [vectors::WATCHED, vectors::of_parked_channel(self.id)];
-        // SAFETY: the link keeps `self`, which holds the rings, the data and the doorbells' slots.
+        // SAFETY: the link keeps `self`, which holds the rings, the words, the data and the doorbells' slots.
         unsafe {
             let memory = Memory {
                 layout: self.layout,
                 messages: (self.messages[0].ring(), self.messages[1].ring()),
                 returns: (self.returns[0].ring(), self.returns[1].ring()),
+                cancellations: &*std::ptr::from_ref(self.cancellations.as_slice()),
                 data: self.data.as_ptr().cast_mut().cast(),
                 doorbells: vectors.map(|vector| peer.doorbell(vector)),
                 peer_is_remote: self.cores == Cores::Different,
@@ -119,6 +128,10 @@ impl Shared {
 struct End(#[expect(dead_code, reason = "it keeps the memory")] Rc<Shared>);
 
 impl Link for End {
+    fn server(&self) -> &str {
+        "model"
+    }
+
     /// The peer is not told, since that signal could make up for a lost one.
     fn close(&self) {}
 
@@ -128,6 +141,10 @@ impl Link for End {
 
     fn receive_capability(&self, _: usize) -> Option<Slot> {
         unreachable!("the models send no capabilities")
+    }
+
+    fn discard(&self, _: Side, _: NonZeroU16) {
+        unreachable!("the models make no transfers")
     }
 }
 

@@ -12,7 +12,7 @@ use rel4::__models::channel::Channels;
 use rel4::__models::reactor::{self, Reactor, ThreadWaker, vectors};
 use rel4::__models::syscall::Queue;
 use rel4::__models::{DEFAULT_PRIORITY, Thread};
-use rel4_sys::ring::{Control, Ring, Word};
+use rel4_sys::extension::ring::{Control, Ring, Word};
 use uintr_rt::Backend;
 
 use crate::kernel::{self, Tcb};

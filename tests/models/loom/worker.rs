@@ -6,9 +6,9 @@ use std::rc::Rc;
 use loom::sync::Mutex;
 use rel4::__models::reactor::vectors;
 use rel4_sys::extension::SleepFlags;
+use rel4_sys::extension::ring::{Consumer, Producer, Ring};
+use rel4_sys::extension::syscall_buffer::{answer, request};
 use rel4_sys::message::MessageInfo;
-use rel4_sys::ring::{Consumer, Producer, Ring};
-use rel4_sys::syscall_buffer::{answer, request};
 
 use crate::kernel::Notification;
 

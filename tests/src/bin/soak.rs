@@ -11,7 +11,8 @@ use rel4::time::{Duration, Instant};
 use rel4::{Env, Error, Result, memory, println};
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, check_kernel, differential, long_work, restarts, wake_ups,
+    Counts, Trial, check_kernel, differential, long_work, nested_kills, restarts, sharing, streams,
+    wake_ups,
 };
 
 /// The heap and the page tables never shrink, so this much may stay in use. A leak of one page in
@@ -29,6 +30,9 @@ enum Scenario {
     Differential,
     Flood,
     Restarts,
+    NestedKills,
+    Streams,
+    Sharing,
     Hostile(Misdeed),
 }
 
@@ -40,6 +44,9 @@ impl Scenario {
             Self::Wakers,
             Self::Flood,
             Self::Restarts,
+            Self::NestedKills,
+            Self::Streams,
+            Self::Sharing,
         ];
         let on_ring = [Self::Syscalls, Self::Differential];
         let on_ring = on_ring.into_iter().filter(|_| env.has_extensions());
@@ -57,6 +64,9 @@ impl Scenario {
             Self::Differential => Ok(differential::compare(trial, 4).await?.0),
             Self::Flood => Ok(long_work::flood(trial, 3).await?.0),
             Self::Restarts => restarts::under_load(trial, 20).await,
+            Self::NestedKills => nested_kills::at_every_level(trial, 6).await,
+            Self::Streams => streams::with_kills(trial, 6).await,
+            Self::Sharing => sharing::with_kills(trial, 10).await,
             Self::Hostile(misdeed) => hostile::beside_neighbours(trial, misdeed, 5000).await,
         }
     }

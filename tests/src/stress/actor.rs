@@ -13,9 +13,9 @@ use fastrand::Rng;
 use rel4::cap::{Capability, Endpoint, Frame, ObjectType, Rights, Tcb, Untyped, UserContext};
 use rel4::memory::{self, Mapping, Owned, PAGE_SIZE, Slot};
 use rel4::{Env, Result, sel4, thread};
+use rel4_sys::extension::syscall_buffer::{self, MIN_CAPACITY};
 use rel4_sys::label::Label;
 use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
-use rel4_sys::syscall_buffer::{self, MIN_CAPACITY};
 use rel4_sys::trap::{self, Registers};
 
 /// The entries of an actor's syscall buffer.

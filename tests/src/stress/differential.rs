@@ -11,13 +11,13 @@ use alloc::vec::Vec;
 use fastrand::Rng;
 use rel4::thread::DEFAULT_PRIORITY;
 use rel4::{Env, KernelError, Result};
+use rel4_sys::extension::ring::{Consumer, Producer};
+use rel4_sys::extension::syscall_buffer::{Layout, answer, request};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::label::Label;
 use rel4_sys::message::{CONTEXT_WORDS, MessageInfo};
 use rel4_sys::object::CapKind;
-use rel4_sys::ring::{Consumer, Producer};
 use rel4_sys::syscall::Syscall;
-use rel4_sys::syscall_buffer::{Layout, answer, request};
 use rel4_sys::trap;
 use spin::Mutex;
 

@@ -33,6 +33,11 @@ pub async fn serve(name: &str) -> Result<u8> {
             spin_for(*pause % LONGEST_PAUSE);
             *value = answer(*value);
         }
+        if let Some(transfer) = message.transfer.take()
+            && let Ok(memory) = transfer.accept().await
+        {
+            message.transfer = request.connection().share(&memory).await.ok();
+        }
         // A client may go, or send what cannot be sent back.
         _ = request.reply(&mut message);
     }

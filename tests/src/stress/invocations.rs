@@ -6,10 +6,10 @@ use super::awkward_word;
 use super::sandbox::{DEPTH, ROOT, SLOTS, arena, slot};
 use fastrand::Rng;
 use rel4_sys::PAGE_SIZE;
+use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::label::Label::{self, *};
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
 use rel4_sys::object::{CapKind, ObjectType};
-use rel4_sys::syscall_buffer::request;
 use rel4_sys::trap::{self, Registers};
 
 /// The address space that [`opening`] makes.

@@ -6,11 +6,16 @@
 mod actor;
 pub mod differential;
 pub mod echo;
+pub mod feed;
 pub mod hostile;
 mod invocations;
 pub mod long_work;
+pub mod nested_kills;
 pub mod restarts;
 mod sandbox;
+pub mod sharing;
+pub mod streams;
+mod tally;
 pub mod wake_ups;
 
 use alloc::collections::BTreeMap;

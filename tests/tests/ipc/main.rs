@@ -9,10 +9,16 @@ mod calls;
 mod cancellation;
 mod clients;
 mod connections;
+mod dropped_calls;
+mod handles;
+mod overload;
 mod plain;
 mod processes;
 mod services;
+mod shared_memory;
+mod shared_names;
 mod signals;
+mod streams;
 mod support;
 
 /// With a heap that never has to grow, so that free memory changes only as the tests expect.

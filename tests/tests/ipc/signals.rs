@@ -12,6 +12,7 @@ use rel4::sel4::AsyncNotification;
 use rel4::thread::{self, Backend};
 use rel4::time::{Duration, Instant, sleep, sleep_until, timeout};
 use rel4::{Env, Error, Result};
+use rel4_sys::hardware::uart::{self, INTERRUPT_ENABLE, INTERRUPT_WHEN_EMPTY};
 
 #[rel4::test]
 async fn a_task_awaits_a_notification(env: Env) -> Result<()> {
@@ -85,14 +86,12 @@ struct Uart(Mmio);
 
 impl Uart {
     fn interrupt(&self, enabled: bool) {
-        const INTERRUPT_ENABLE: usize = 1;
-        const WHEN_EMPTY: u8 = 2;
         // SAFETY: the register is a byte of the mapped page.
         unsafe {
             self.0
                 .as_ptr()
                 .add(INTERRUPT_ENABLE)
-                .write_volatile(WHEN_EMPTY * u8::from(enabled))
+                .write_volatile(INTERRUPT_WHEN_EMPTY * u8::from(enabled))
         };
     }
 }
@@ -100,7 +99,7 @@ impl Uart {
 #[rel4::test]
 async fn a_task_awaits_an_interrupt() -> Result<()> {
     const ROUNDS: u64 = 50;
-    let found = device::find("ns16550a")?[0];
+    let found = device::find(uart::COMPATIBLE)?[0];
     let uart = Uart(Mmio::map(device::frame(found.address)?).await?);
     let mut irq = Irq::new(device::irq_handler(found.irq.expect("the UART has one"))?).await?;
     let quiet = Duration::from_millis(5);

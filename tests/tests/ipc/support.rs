@@ -9,6 +9,7 @@ use rel4::process::{Builder, Child};
 use rel4::time::{Duration, sleep};
 use rel4::{Env, Result};
 use rel4_tests::ipc::ECHO;
+use rel4_tests::workshop::{WORKSHOP, WorkshopClient};
 
 /// The peer in this role, on another core if there is one.
 pub fn peer(role: &str) -> Builder {
@@ -22,6 +23,23 @@ pub fn peer(role: &str) -> Builder {
 pub async fn echo(capacity: usize) -> Result<(Child, Client)> {
     let child = peer("echo").arg(capacity).serves(ECHO).start().await?;
     Ok((child, Client::connect(ECHO).await?))
+}
+
+/// The peer's workshop, and two clients of it. The second is for looking on.
+pub async fn workshop() -> Result<(Child, WorkshopClient, WorkshopClient)> {
+    let child = peer("workshop").serves(WORKSHOP).start().await?;
+    let connect = || WorkshopClient::connect(WORKSHOP);
+    Ok((child, connect().await?, connect().await?))
+}
+
+/// Waits until this many of the workshop's handlers and streams run.
+pub async fn until_running(workshop: &WorkshopClient, count: usize) {
+    until(async || workshop.counts().await.expect("it answers").running == count).await;
+}
+
+/// Waits until the workshop holds nearly as many calls of 60 kB as fit in one process's share of 1 MiB.
+pub async fn until_share_is_full(workshop: &WorkshopClient) {
+    until(async || workshop.counts().await.expect("it answers").running >= 16).await;
 }
 
 /// Both ends of a channel in this thread, for tests that decide the order of every step.

@@ -73,3 +73,30 @@ async fn a_map_among_holes() -> Result<()> {
     assert_flat(costs[1], costs[3]);
     Ok(())
 }
+
+#[rel4::test]
+async fn a_service_copies_a_byte_vector_in_bulk_at_any_depth() -> Result<()> {
+    const BYTES: usize = 32 << 10;
+    #[rel4::service]
+    trait Sink {
+        async fn take(&self, tagged: (u8, Option<Vec<u8>>)) -> usize;
+    }
+    impl Sink for () {
+        async fn take(&self, (_, bytes): (u8, Option<Vec<u8>>)) -> usize {
+            bytes.map_or(0, |bytes| bytes.len())
+        }
+    }
+    let server = rel4::spawn(SinkServer::serve("sink", ()));
+    let sink = SinkClient::connect("sink").await?;
+    let mut vectors = alloc::vec![alloc::vec![1; BYTES]; 20];
+    let call = async || {
+        sink.take((0, vectors.pop()))
+            .await
+            .map(|length| assert_eq!(length, BYTES))
+    };
+    let instructions = cost(10, call).await?;
+    rel4::println!("{instructions} instructions for {BYTES} bytes");
+    assert!(instructions <= 60_000 || cfg!(debug_assertions));
+    server.abort();
+    Ok(())
+}

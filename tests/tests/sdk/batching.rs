@@ -16,7 +16,7 @@ use rel4::memory::{self, Mapping, Owned, PAGE_SIZE, Slot, allocate};
 use rel4::syscall::{Policy, set_policy};
 use rel4::task::yield_now;
 use rel4::{Env, KernelError, Result, stats};
-use rel4_sys::syscall_buffer::MAX_CAPACITY;
+use rel4_sys::extension::syscall_buffer::MAX_CAPACITY;
 
 async fn frames(count: usize) -> Result<Vec<Owned<Frame>>> {
     try_join_all((0..count).map(|_| allocate())).await

@@ -6,6 +6,7 @@ extern crate alloc;
 
 mod arguments;
 mod batching;
+mod exits;
 mod faults;
 mod invocations;
 mod limits;

@@ -152,7 +152,7 @@ async fn bad_sizes_and_addresses_are_refused() {
 
 #[rel4::test]
 async fn only_device_memory_is_found_as_such() -> Result<()> {
-    let clock = device::find("google,goldfish-rtc")?[0];
+    let clock = device::find(rel4_sys::hardware::rtc::COMPATIBLE)?[0];
     let frame = device::frame(clock.address + 4)?;
     assert_eq!(frame.page_get_address().await?, clock.address);
     assert_eq!(device::frame(clock.address), Ok(frame));

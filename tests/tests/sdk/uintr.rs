@@ -20,7 +20,7 @@ use uintr_rt::{Doorbell, Receiver, Sleep, Vector};
 const VECTOR: Vector = Vector::new(63);
 const FILES_PER_CORE: usize = 7;
 
-/// A thread with a [`Receiver`], and the means to ring it.
+/// A thread with a [`Receiver`], and the means to signal it.
 struct Listener<T> {
     thread: JoinHandle<T>,
     doorbell: Doorbell,
@@ -37,12 +37,12 @@ impl<T: Send + 'static> Listener<T> {
             thread::tcb().tcb_bind_notification_blocking(own).unwrap();
             // SAFETY: the notification has just been bound, and outlives the thread.
             let receiver = unsafe { Receiver::new(own.cptr(), env.has_extensions()) };
-            if backend == Backend::Aia {
+            if backend.exports_doorbell() {
                 let control = env.uintr_control().unwrap();
                 control.uintr_attach_blocking(thread::tcb(), path).unwrap();
-                // SAFETY: the thread is attached, and `receiver` stays in this frame.
-                unsafe { receiver.enable_aia() };
             }
+            // SAFETY: the thread is attached if it has to be, and `receiver` stays in this frame.
+            unsafe { receiver.attach(backend) };
             ready.try_send(()).unwrap();
             body(&receiver)
         });
@@ -55,7 +55,7 @@ impl<T: Send + 'static> Listener<T> {
         if let Some(frame) = file.get() {
             let address = page.insert(Mmio::map(frame).await?).as_ptr().addr();
             // SAFETY: the page stays mapped for as long as the doorbell lives.
-            doorbell = unsafe { doorbell.with_page(address) };
+            doorbell = unsafe { doorbell.import(backend, address) };
         }
         Ok(Self {
             thread,
@@ -92,7 +92,7 @@ async fn a_handler_interrupts_a_busy_loop_with_no_kernel_entry(env: Env) -> Resu
     let busy = |receiver: &Receiver| {
         while !MEASURED.load(SeqCst) {
             // Only the handler changes what this reads.
-            if receiver.is_rung() && receiver.take() == VECTOR.bit() {
+            if receiver.has_pending() && receiver.take() == VECTOR.bit() {
                 RECEIVED.fetch_add(1, SeqCst);
             }
         }
@@ -102,7 +102,7 @@ async fn a_handler_interrupts_a_busy_loop_with_no_kernel_entry(env: Env) -> Resu
     // QEMU may skip the handler when a ring races with a tick, so this rings until it has run.
     let ring_until = |count| {
         while RECEIVED.load(SeqCst) < count {
-            listener.doorbell.ring();
+            listener.doorbell.send_signal();
         }
     };
     ring_until(1);
@@ -134,7 +134,7 @@ async fn a_storm_costs_one_interrupt_until_the_receiver_looks(env: Env) -> Resul
     let builder = Builder::new().core(env.cores() - 1);
     let listener = Listener::start(builder, Backend::Aia, look_late).await?;
     for _ in 0..100 {
-        listener.doorbell.ring();
+        listener.doorbell.send_signal();
         thread::yield_now();
     }
     STORM_OVER.store(true, SeqCst);
@@ -170,7 +170,7 @@ async fn a_receiver_that_is_off_its_core_is_woken(env: Env) -> Result<()> {
             sleep(Duration::from_millis(1)).await;
         }
         assert!(!WOKEN.load(SeqCst));
-        listener.doorbell.ring();
+        listener.doorbell.send_signal();
         busy.await;
         listener.join().await;
     }
@@ -269,18 +269,18 @@ async fn ringing_a_receiver_that_is_gone_does_nothing(env: Env) -> Result<()> {
     let mut gone = Listener::start(Builder::new(), Backend::Aia, |_| ()).await?;
     (&mut gone.thread).await;
     // This one gets the same file, which revokes the old doorbell.
-    static RUNG: AtomicBool = AtomicBool::new(false);
+    static SIGNALLED: AtomicBool = AtomicBool::new(false);
     let look_late = |receiver: &Receiver| {
-        while !RUNG.load(SeqCst) {
+        while !SIGNALLED.load(SeqCst) {
             thread::yield_now();
         }
         receiver.look();
         receiver.take()
     };
-    gone.doorbell.ring();
+    gone.doorbell.send_signal();
     let heir = Listener::start(Builder::new(), Backend::Aia, look_late).await?;
-    gone.doorbell.ring();
-    RUNG.store(true, SeqCst);
+    gone.doorbell.send_signal();
+    SIGNALLED.store(true, SeqCst);
     assert_eq!(heir.join().await, 0);
     Ok(())
 }

@@ -4,10 +4,15 @@
 #![no_std]
 #![no_main]
 
+extern crate alloc;
+
+use alloc::vec::Vec;
 use rel4::{Env, Result, memory, println, testing};
 use rel4_sys::label::Label;
 use rel4_tests::stress::hostile::{self, Misdeed};
-use rel4_tests::stress::{Counts, Trial, differential, long_work, restarts, wake_ups};
+use rel4_tests::stress::{
+    Counts, Trial, differential, long_work, nested_kills, restarts, sharing, streams, wake_ups,
+};
 
 const SEED: u64 = 0x5e14;
 const MILLION: u64 = 1_000_000;
@@ -161,6 +166,37 @@ async fn random_messages_do_not_harm_the_broker() -> Result<()> {
 }
 
 #[rel4::test]
+async fn random_requests_about_children_do_not_harm_the_broker() -> Result<()> {
+    neighbours_survive(Misdeed::Parent).await
+}
+
+/// The heap never shrinks, and the most that a scenario takes of it depends on how the cores interleave.
+fn grow_heap() {
+    let blocks = Vec::from_iter((0..256).map(|_| Vec::<u8>::with_capacity(4096)));
+    drop(core::hint::black_box(blocks));
+}
+
+async fn neighbours_survive_and_nothing_leaks(misdeed: Misdeed) -> Result<()> {
+    grow_heap();
+    // The page tables grow once, and stay.
+    hostile::beside_neighbours(Trial::new(SEED), misdeed, 500).await?;
+    let before = memory::usage();
+    neighbours_survive(misdeed).await?;
+    assert_eq!(memory::usage(), before);
+    Ok(())
+}
+
+#[rel4::test]
+async fn forged_requests_about_handles_are_refused_and_leak_nothing() -> Result<()> {
+    neighbours_survive_and_nothing_leaks(Misdeed::Handles).await
+}
+
+#[rel4::test]
+async fn forged_cancellations_and_tickets_harm_no_neighbour_and_leak_nothing() -> Result<()> {
+    neighbours_survive_and_nothing_leaks(Misdeed::Cancellations).await
+}
+
+#[rel4::test]
 async fn a_long_revoke_gives_way_to_a_higher_priority() -> Result<()> {
     let (counts, _) = long_work::flood(Trial::new(SEED), 3).await?;
     println!("{counts}");
@@ -188,4 +224,80 @@ async fn restarts_end_every_call_and_leak_nothing() -> Result<()> {
 #[ignore = "long"]
 async fn a_thousand_restarts_end_every_call_and_leak_nothing() -> Result<()> {
     restarts_leave_nothing(1000).await
+}
+
+async fn nested_kills_leave_nothing(kills: u64) -> Result<()> {
+    // The heap and the page tables grow once, and stay.
+    nested_kills::at_every_level(Trial::new(SEED), 3).await?;
+    let before = memory::usage();
+    let counts = nested_kills::at_every_level(Trial::new(SEED), kills).await?;
+    println!("{counts}");
+    assert_eq!(memory::usage(), before);
+    assert!(counts.of("of them with a server at the bottom") > 0);
+    Ok(())
+}
+
+#[rel4::test]
+async fn nested_kills_end_each_subtree_and_leak_nothing() -> Result<()> {
+    nested_kills_leave_nothing(5).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn three_hundred_nested_kills_end_each_subtree_and_leak_nothing() -> Result<()> {
+    nested_kills_leave_nothing(300).await
+}
+
+async fn streams_leave_nothing(rounds: usize) -> Result<()> {
+    grow_heap();
+    // The page tables grow once, and stay.
+    streams::with_kills(Trial::new(SEED), 2).await?;
+    let before = memory::usage();
+    let counts = streams::with_kills(Trial::new(SEED), rounds).await?;
+    println!("{counts}");
+    assert_eq!(memory::usage(), before);
+    for event in [
+        "streams read whole",
+        "streams dropped",
+        "calls cancelled",
+        "large calls",
+        "steps cut off",
+    ] {
+        assert!(counts.of(event) > 0, "no {event}");
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn streams_and_dropped_calls_all_end_and_leak_nothing() -> Result<()> {
+    streams_leave_nothing(3).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn three_hundred_rounds_of_streams_all_end_and_leak_nothing() -> Result<()> {
+    streams_leave_nothing(300).await
+}
+
+async fn sharing_leaves_nothing(kills: u64) -> Result<()> {
+    grow_heap();
+    // The page tables grow once, and stay.
+    sharing::with_kills(Trial::new(SEED), 2).await?;
+    let before = memory::usage();
+    let counts = sharing::with_kills(Trial::new(SEED), kills).await?;
+    println!("{counts}");
+    assert_eq!(memory::usage(), before);
+    assert!(counts.of("passes cut off") > 0);
+    Ok(())
+}
+
+#[rel4::test]
+async fn shared_memory_outlives_killed_holders_and_leaks_nothing() -> Result<()> {
+    sharing_leaves_nothing(8).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn shared_memory_outlives_five_hundred_killed_holders_and_leaks_nothing() -> Result<()> {
+    sharing_leaves_nothing(500).await
 }

@@ -9,6 +9,7 @@ use rel4::cap::Notification;
 use rel4::ipc::{Client, Message, Options, Server};
 use rel4::{Env, Error, Resource, Result};
 use rel4_tests::ipc::{DESK, DeskClient};
+use rel4_tests::workshop::{WORKSHOP, WorkshopClient};
 
 /// Makes all its calls at once, and expects each one's word doubled.
 pub async fn call(name: &str, calls: usize) -> Result<()> {
@@ -73,4 +74,13 @@ pub async fn hoard() -> Result<()> {
         Some(Error::OutOf(Resource::Channels))
     );
     Ok(())
+}
+
+/// Has the workshop hold as much as it will, over several connections.
+pub async fn fill_workshop() -> Result<()> {
+    let fill = async |_| {
+        let workshop = WorkshopClient::connect(WORKSHOP).await?;
+        try_join_all((0..20).map(|_| workshop.store(alloc::vec![1; 60_000]))).await
+    };
+    try_join_all((0..3).map(fill)).await.map(drop)
 }

@@ -7,11 +7,13 @@ extern crate alloc;
 mod clients;
 mod echo;
 mod ends;
+mod memory;
 mod plain;
 mod settings;
 
 use rel4::{Env, Result};
 use rel4_tests::ipc::{Clerk, DESK, DeskServer};
+use rel4_tests::workshop::{ARCHIVE, ArchiveServer, Bench, WORKSHOP, WorkshopServer};
 
 #[rel4::main]
 async fn main(env: Env) -> Result<u8> {
@@ -19,6 +21,8 @@ async fn main(env: Env) -> Result<u8> {
     match *env.args() {
         ["echo", capacity] => echo::serve(number(capacity)).await?,
         ["desk"] => match DeskServer::serve(DESK, Clerk::default()).await? {},
+        ["archive"] => match ArchiveServer::serve(ARCHIVE, ()).await? {},
+        ["workshop"] => match WorkshopServer::serve(WORKSHOP, Bench::new(0)).await? {},
 
         ["call", name, calls] => clients::call(name, number(calls)).await?,
         ["send", name, messages] => clients::send(name, number(messages)).await?,
@@ -26,6 +30,11 @@ async fn main(env: Env) -> Result<u8> {
         ["hoard"] => clients::hoard().await?,
         ["wait-at-desk"] => clients::wait_at_desk(env).await?,
         ["hog-desk"] => clients::hog_desk(env).await?,
+        ["fill-workshop"] => clients::fill_workshop().await?,
+        ["exhaust-shared-memory"] => memory::exhaust().await?,
+        ["take-no-transfers"] => memory::take_no_transfers().await?,
+        ["write-shared-memory"] => memory::write_through_read_only(env).await?,
+        ["use-granted-memory"] => memory::use_granted(env).await?,
 
         ["exit", status] => return Ok(number(status) as u8),
         ["fail"] => return Err(rel4::Error::Denied),

@@ -5,11 +5,11 @@ use crate::faults::read;
 use core::arch::asm;
 use rel4::Result;
 use rel4::memory::{self, PAGE_SIZE};
+use rel4_sys::hardware::csr::{HGATP, SV39};
 use rel4_tests::sdk::{SCRATCH, WINDOW};
 
 /// `sstatus`: user pages and executable pages are readable.
 const SUM_AND_MXR: usize = 3 << 18;
-const SV39: usize = 8 << 60;
 const GIGABYTE: usize = 1 << 30;
 
 /// With `satp` at Bare, a supervisor's addresses are physical.
@@ -43,6 +43,6 @@ pub async fn read_translated(target: usize) -> Result<()> {
 
 pub fn write_hypervisor_register() -> Result<()> {
     // SAFETY: the write to `hgatp` faults, which ends the process.
-    unsafe { asm!("csrw 0x680, zero") };
+    unsafe { asm!("csrw {}, zero", const HGATP) };
     Ok(())
 }

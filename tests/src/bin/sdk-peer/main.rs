@@ -6,6 +6,7 @@ extern crate alloc;
 
 mod escape;
 mod exhaustion;
+mod exits;
 mod faults;
 mod teardown;
 
@@ -42,6 +43,7 @@ async fn main(env: Env) -> Result<()> {
         "exhaust-with-threads" => exhaustion::with_threads().await,
         "delete-own-thread" => teardown::delete_own_thread(policy()).await,
         "revoke-own-buffer" => teardown::revoke_own_buffer(env).await,
+        "end-twice" => exits::overlap(env, env.args()[1], env.args()[2]).await,
         role => panic!("no role is named {role}"),
     }
 }

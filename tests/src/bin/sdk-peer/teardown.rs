@@ -9,10 +9,10 @@ use rel4::sel4::Message;
 use rel4::syscall::{Policy, set_policy};
 use rel4::time::{Duration, sleep};
 use rel4::{Env, Result, thread};
+use rel4_sys::extension::syscall_buffer::{MIN_CAPACITY, frames, request};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::label::Label;
 use rel4_sys::message::MessageInfo;
-use rel4_sys::syscall_buffer::{MIN_CAPACITY, frames, request};
 use rel4_sys::trap;
 use rel4_tests::sdk::SCRATCH;
 

@@ -10,8 +10,8 @@ use rel4::memory::{self, PAGE_SIZE, Slot};
 use rel4::{Result, sel4};
 
 /// The SDK keeps the protocol to itself. [`send`] fails if this description no longer opens channels.
-const ENDPOINT: usize = 12;
-const LABEL: usize = 0x100;
+pub const ENDPOINT: usize = 12;
+pub const LABEL: usize = 0x100;
 const REQUESTS: &[&[Field]] = {
     use Field::*;
     &[
@@ -19,10 +19,10 @@ const REQUESTS: &[&[Field]] = {
         &[Thread],
         &[Thread],
         &[Thread, Any],
-        &[Thread, Name, Capacity, Bytes, Zero],
+        &[Thread, Name, Capacity, Bytes, Zero, Zero],
         &[Listener],
         &[Thread, Name, Zero],
-        &[Id, Side, Address, Slots],
+        &[Id, Side, Address, EmptySlot, EmptySlot, EmptySlot],
         &[Id, Side],
         &[Id, Side],
     ]
@@ -52,7 +52,7 @@ enum Field {
     Zero,
     Side,
     Address,
-    Slots,
+    EmptySlot,
 }
 
 /// A name that the child may both serve and use.
@@ -94,7 +94,7 @@ impl Sender {
             Field::Doorbell | Field::Zero => 0,
             Field::Side => rng.usize(..2),
             Field::Address => ADDRESSES.0 + rng.usize(..ADDRESSES.1) / PAGE_SIZE * PAGE_SIZE,
-            Field::Slots => self.slots[rng.usize(..self.slots.len())].cptr(),
+            Field::EmptySlot => self.slots[rng.usize(..self.slots.len())].cptr(),
         };
         push_varint(bytes, value);
     }
@@ -135,12 +135,7 @@ pub async fn send(rng: &mut Rng, server: &str, messages: u64) -> Result<u64> {
             EXIT | 17.. => CONNECT,
             number => number,
         };
-        let bytes = sender.request(number, rng);
-        let words = bytes
-            .chunks(8)
-            .map(|chunk| (chunk.iter().rev()).fold(0, |word, &byte| word << 8 | usize::from(byte)));
-        let mut message = sel4::Message::new();
-        message.set_words(&Vec::from_iter(words))?;
+        let mut message = message_of(&sender.request(number, rng))?;
         // The labels below are those of faults, which end the sender.
         message.label = [LABEL, rng.usize(8..1 << 52)][rng.usize(..33) / 32];
         match rng.u8(..32) {
@@ -150,8 +145,7 @@ pub async fn send(rng: &mut Rng, server: &str, messages: u64) -> Result<u64> {
             _ => {}
         }
         broker.call_blocking(&mut message);
-        let reply = message.words().iter().flat_map(|word| word.to_le_bytes());
-        match (number, &Vec::from_iter(reply)[..]) {
+        match (number, &bytes_of(&message)[..]) {
             (REGISTER, [0, id @ ..]) => (sender.thread, sender.id) = (varint(id), varint(id)),
             (LISTEN, [0, id @ ..]) => sender.listener = varint(id),
             (CONNECT, [0, 1, id @ ..]) => sender.id = varint(id),
@@ -169,7 +163,18 @@ pub async fn send(rng: &mut Rng, server: &str, messages: u64) -> Result<u64> {
     Ok(messages)
 }
 
-fn push_varint(bytes: &mut Vec<u8>, mut value: usize) {
+pub fn message_of(bytes: &[u8]) -> Result<sel4::Message> {
+    let words = bytes
+        .chunks(8)
+        .map(|chunk| (chunk.iter().rev()).fold(0, |word, &byte| word << 8 | usize::from(byte)));
+    sel4::Message::from_words(&Vec::from_iter(words))
+}
+
+pub fn bytes_of(message: &sel4::Message) -> Vec<u8> {
+    Vec::from_iter(message.words().iter().flat_map(|word| word.to_le_bytes()))
+}
+
+pub fn push_varint(bytes: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         bytes.push(value as u8 | 0x80);
         value >>= 7;
@@ -177,7 +182,7 @@ fn push_varint(bytes: &mut Vec<u8>, mut value: usize) {
     bytes.push(value as u8);
 }
 
-fn varint(bytes: &[u8]) -> usize {
+pub fn varint(bytes: &[u8]) -> usize {
     let length = 1 + bytes.iter().take_while(|&&byte| byte >= 0x80).count();
     (bytes.iter().take(length).rev()).fold(0, |value, &byte| value << 7 | usize::from(byte & 0x7f))
 }

@@ -14,55 +14,78 @@ use rel4::Result;
 use rel4::cap::{CapKind, Capability, Notification};
 use rel4::ipc::{Client, Message};
 use rel4::time::{self, Duration};
-use rel4_sys::ring::PairLayout;
+use rel4_sys::extension::ring::PairLayout;
 use rel4_sys::{PAGE_SIZE, trap};
 
 /// The SDK keeps a channel's layout to itself. The last step of [`scribble`] stalls if this is wrong.
-const ENTRY_WORDS: usize = 16;
+pub(super) const ENTRY_WORDS: usize = 16;
 const RETURNS: usize = PairLayout::<ENTRY_WORDS, ENTRY_WORDS>::new(CAPACITY).bytes();
-const DATA: usize = RETURNS + PairLayout::<1, 1>::new(BUFFER_BYTES / 256).bytes();
+const DATA: usize = cancellations_offset(CAPACITY, BUFFER_BYTES) + PAGE_SIZE;
 const DOORBELL: usize = DATA + 2 * BUFFER_BYTES;
-const WORD: usize = size_of::<usize>();
+pub(super) const WORD: usize = size_of::<usize>();
 /// The slots that are searched for the server's notification.
 const SLOTS: usize = 2048;
 
-/// A client, and what its runtime would not let it touch.
-struct Exposed {
-    client: Client,
-    base: usize,
-    bell: Notification,
+pub(super) const fn cancellations_offset(capacity: usize, buffer_bytes: usize) -> usize {
+    PairLayout::<ENTRY_WORDS, ENTRY_WORDS>::new(capacity).bytes()
+        + PairLayout::<1, 1>::new(buffer_bytes / 256).bytes()
 }
 
 fn holds_notification(cptr: usize) -> bool {
     trap::identify(cptr) == CapKind::Notification as usize
 }
 
-impl Exposed {
-    async fn connect(server: &str) -> Result<Self> {
+/// The server's notification, as a client has it.
+pub(super) struct Bell(Notification);
+
+impl Bell {
+    /// Connects, and finds the notification that has come with the channel.
+    pub async fn find<T>(connect: impl Future<Output = Result<T>>) -> Result<(T, Self)> {
         let notifications = || {
             // Slots that were freed lately must be empty by now.
             rel4::memory::usage();
             Vec::from_iter((0..SLOTS).filter(|&cptr| holds_notification(cptr)))
         };
         let before = notifications();
-        let client = Client::connect(server).await?;
+        let client = connect.await?;
         let bell = (notifications().into_iter()).find(|cptr| !before.contains(cptr));
-        let base = client.buffer(1).await?.as_raw().addr().get() - DATA;
         // SAFETY: it is only signalled and copied.
         let bell = unsafe { Notification::from_cptr(bell.expect("a channel has a notification")) };
-        Ok(Self { client, base, bell })
+        Ok((client, Self(bell)))
+    }
+
+    pub fn signal(&self) {
+        self.0.signal();
     }
 
     /// Waits until the broker has taken the channel back. The next one may get the same slots, and
-    /// `connect` would then see nothing new in them.
-    async fn close(self) {
-        let bell = self.bell.cptr();
-        drop(self.client);
-        while holds_notification(bell) {
+    /// `find` would then see nothing new in them.
+    pub async fn close<T>(self, client: T) {
+        drop(client);
+        while holds_notification(self.0.cptr()) {
             time::sleep(Duration::from_micros(200)).await;
             // This empties the slots that have been freed.
             rel4::memory::usage();
         }
+    }
+}
+
+/// A client, and what its runtime would not let it touch.
+struct Exposed {
+    client: Client,
+    base: usize,
+    bell: Bell,
+}
+
+impl Exposed {
+    async fn connect(server: &str) -> Result<Self> {
+        let (client, bell) = Bell::find(Client::connect(server)).await?;
+        let base = client.buffer(1).await?.as_raw().addr().get() - DATA;
+        Ok(Self { client, base, bell })
+    }
+
+    async fn close(self) {
+        self.bell.close(self.client).await;
     }
 
     /// Everything before the data region.
@@ -126,7 +149,7 @@ pub async fn scribble(rng: &mut Rng, server: &str) -> Result<u64> {
 pub async fn ring(rng: &mut Rng, server: &str) -> Result<u64> {
     const STEPS: u64 = 2000;
     let (sandbox, exposed) = (Sandbox::new().await?, Exposed::connect(server).await?);
-    sandbox.put(slot::FIRST_FREE, exposed.bell).await?;
+    sandbox.put(slot::FIRST_FREE, exposed.bell.0).await?;
     let mut signaller = Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?;
     let mut storer = Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?;
     let page = (exposed.base + DOORBELL) as *mut u32;

@@ -1,20 +1,25 @@
 //! A child process that misbehaves, beside a client and a server that must not notice.
 //!
-//! The child has its memory, an ASID pool, leave to call the server, and nothing else.
+//! The child has its memory, an ASID pool, shared memory to read, permission to call the servers and
+//! to have a few children, and nothing else.
 
 mod broker;
 mod channel;
+mod handles;
+pub mod parent;
 mod registers;
+mod service;
 mod syscalls;
 
 use super::actor::Actor;
+use super::feed::{self, FeedClient};
 use super::sandbox::{FAULTS, Pool, Sandbox};
-use super::{Counts, Place, Trial, any_core, check_kernel, echo};
+use super::{Counts, Place, Trial, any_core, check_kernel, echo, streams};
 use alloc::vec::Vec;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use rel4::cap::Rights;
-use rel4::ipc::Client;
+use rel4::ipc::{Client, Message, SharedMapping, SharedMemory, Transfer};
 use rel4::process::ExitStatus;
 use rel4::time::{self, Duration};
 use rel4::{Env, Error, Result};
@@ -42,16 +47,25 @@ pub enum Misdeed {
     Doorbells,
     /// Sends the broker random messages.
     Broker,
+    /// Sends the broker random requests about children, and destroys what those are made of.
+    Parent,
+    /// Sends the broker requests about handles and transfers, most of them nearly valid.
+    Handles,
+    /// Rewrites the cancellation words and the transfer tickets of its channel to a service.
+    Cancellations,
 }
 
 impl Misdeed {
     /// Every one.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 8] = [
         Self::Syscalls,
         Self::Registers,
         Self::Scribbles,
         Self::Doorbells,
         Self::Broker,
+        Self::Parent,
+        Self::Handles,
+        Self::Cancellations,
     ];
 
     /// What its steps are counted as.
@@ -62,7 +76,50 @@ impl Misdeed {
             Self::Scribbles => "scribbles",
             Self::Doorbells => "stray doorbells",
             Self::Broker => "broker messages",
+            Self::Parent => "requests about children",
+            Self::Handles => "requests about handles",
+            Self::Cancellations => "steps with forged cancellations",
         }
+    }
+}
+
+/// What a neighbour holds while the child runs. The broker numbers it just before the child's own.
+struct Belongings {
+    memory: SharedMemory,
+    mapping: SharedMapping,
+    transfer: Transfer,
+}
+
+impl Belongings {
+    const CONTENT: [u8; 4] = *b"mine";
+
+    async fn new(client: &Client) -> Result<Self> {
+        let memory = SharedMemory::new(Self::CONTENT.len()).await?;
+        let (mapping, transfer) = (memory.map().await?, client.share(&memory).await?);
+        mapping.write(0, &Self::CONTENT)?;
+        Ok(Self {
+            memory,
+            mapping,
+            transfer,
+        })
+    }
+
+    /// The server takes the transfer, and sends the memory back.
+    async fn check(self, client: &Client) -> Result<()> {
+        let mut message = Message::new();
+        message.transfer = Some(self.transfer);
+        client.call(&mut message).await?;
+        let returned = message.transfer.expect("it came back").accept().await?;
+        for mapping in [
+            self.mapping,
+            self.memory.map().await?,
+            returned.map().await?,
+        ] {
+            let mut content = [0; Self::CONTENT.len()];
+            mapping.read(0, &mut content)?;
+            assert_eq!(content, Self::CONTENT);
+        }
+        Ok(())
     }
 }
 
@@ -71,7 +128,11 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
     let (name, pool) = (echo::new_name(), Pool::new().await?);
     let ([theirs, servers], clients) = (trial.two_places(), trial.place());
     let mut server = echo::server(servers, &name).start().await?;
-    let seed = trial.rng.u64(..);
+    let (feed_name, mut feed_server) = (service::name(&name), None);
+    if matches!(misdeed, Misdeed::Cancellations) {
+        feed_server = Some(feed::server(servers, &feed_name).start().await?);
+    }
+    let (seed, mut rng, has_feed) = (trial.rng.u64(..), trial.rng.fork(), feed_server.is_some());
     // The doorbell page of a server with a guest file is given only to a client on another core.
     let child = (theirs.peer("hostile").arg(misdeed.steps()))
         .arg(seed)
@@ -79,12 +140,20 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
         .arg(&name)
         .priority(PRIORITY)
         .memory(16 << 20)
+        .children(parent::CHILDREN)
         .grant(POOL, pool.cap, Rights::all())
         .uses(&name)
+        .uses(&feed_name)
         .serves(&broker::own_name(&name))
         .uses(&broker::own_name(&name));
     let neighbour = async move || {
         let client = Client::connect(&name).await?;
+        let feed = match has_feed {
+            true => Some(FeedClient::connect(&feed_name).await?),
+            false => None,
+        };
+        let belongings = Belongings::new(&client).await?;
+        let child = child.grant_memory(handles::GRANT, &belongings.memory.read_only());
         let mut child = child.start().await?;
         let mut counts = Counts::from([(misdeed.steps(), steps)]);
         for round in 0.. {
@@ -93,6 +162,9 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
             echo::call(&client, round, 0).await?;
             echo::call_with_buffer(&client, round).await?;
             counts.add("neighbour's calls", 2);
+            if let Some(feed) = &feed {
+                counts.add(streams::step(feed, &mut rng).await?, 1);
+            }
             if round % 64 == 0 || status.is_some() {
                 counts.merge(check_kernel());
             }
@@ -102,10 +174,16 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
             }
             time::sleep(Duration::from_millis(1)).await;
         }
-        Ok(counts)
+        if let Some(feed) = feed {
+            feed.until_idle(Some(child.id())).await?;
+        }
+        belongings.check(&client).await.map(|()| counts)
     };
     let counts = Place::run(clients, "neighbour", neighbour).await;
     assert_eq!(server.kill().await, ExitStatus::Killed);
+    if let Some(mut server) = feed_server {
+        assert_eq!(server.kill().await, ExitStatus::Killed);
+    }
     counts
 }
 
@@ -128,6 +206,9 @@ pub async fn main(arguments: &[&str]) -> Result<u8> {
             Misdeed::Scribbles => channel::scribble(rng, server).await?,
             Misdeed::Doorbells => channel::ring(rng, server).await?,
             Misdeed::Broker => broker::send(rng, server, steps).await?,
+            Misdeed::Parent => parent::episode(rng, server, steps / 4).await?,
+            Misdeed::Handles => handles::send(rng, server, steps).await?,
+            Misdeed::Cancellations => service::episode(rng, server).await?,
         };
     }
     Ok(FINISHED)

@@ -8,19 +8,16 @@ use crate::stress::{any_core, awkward_word};
 use alloc::vec::Vec;
 use fastrand::Rng;
 use rel4::{Env, Error, Resource, Result};
+use rel4_sys::hardware::csr::*;
 
 const STEPS: u64 = 300;
-const CSRS: usize = 4096;
-const STVEC: usize = 0x105;
-const SEPC: usize = 0x141;
-const SISELECT: usize = 0x150;
+const CSRS: u16 = 4096;
 /// Those that VS-mode may write: the FPU's, the supervisor's but for `satp`, and the AIA's.
-const WRITABLE: &[usize] = &[
-    0x001, 0x002, 0x003, 0x100, 0x104, STVEC, 0x106, 0x10a, 0x140, SEPC, 0x142, 0x143, 0x144,
-    0x14d, SISELECT, 0x151, 0x151, 0x15c,
+const WRITABLE: &[u16] = &[
+    0x001, 0x002, 0x003, SSTATUS, SIE, STVEC, SCOUNTEREN, SENVCFG, SSCRATCH, SEPC, SCAUSE, STVAL,
+    SIP, STIMECMP, SISELECT, SIREG, SIREG, STOPEI,
 ];
-const SATP: usize = 0x180;
-const INSTRUCTIONS: usize = 7;
+const INSTRUCTIONS: u16 = 7;
 
 // A table of functions of two instructions: one that writes each CSR, then the other instructions.
 #[cfg(target_arch = "riscv64")]
@@ -80,8 +77,8 @@ fn step(rng: &mut Rng) {
     // A page table of its own, or a fall to VU-mode, lasts for the episode, so those are rare.
     let function = match rng.u16(..1000) {
         0..2 => SATP,
-        2..20 => CSRS + rng.usize(..INSTRUCTIONS),
-        20..250 => rng.usize(..CSRS),
+        2..20 => CSRS + rng.u16(..INSTRUCTIONS),
+        20..250 => rng.u16(..CSRS),
         _ => WRITABLE[rng.usize(..WRITABLE.len())],
     };
     let value = match function {
@@ -91,7 +88,7 @@ fn step(rng: &mut Rng) {
         SATP => rng.usize(..16) << 60 | awkward_word(rng) >> 4,
         _ => awkward_word(rng),
     };
-    let address = privileged_table as *const () as usize + 8 * function;
+    let address = privileged_table as *const () as usize + 8 * usize::from(function);
     // SAFETY: the table has a function there. At worst it makes this actor fault.
     unsafe { core::mem::transmute::<usize, extern "C" fn(usize)>(address)(value) }
 }

@@ -12,11 +12,11 @@ use fastrand::Rng;
 use rel4::cap::AsidPool;
 use rel4::{Env, Result};
 use rel4_sys::extension::SleepFlags;
+use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::label::Label;
 use rel4_sys::message::MessageInfo;
 use rel4_sys::object::{CapKind, CopyFlags};
 use rel4_sys::syscall::Syscall::{self, *};
-use rel4_sys::syscall_buffer::request;
 use rel4_sys::{PAGE_SIZE, trap};
 
 const CALLERS: usize = 3;
