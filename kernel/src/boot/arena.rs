@@ -28,10 +28,10 @@ pub struct Arena(Range<usize>);
 impl Arena {
     /// The root task's file, the device tree's bytes, and RAM that holds neither and is not reserved.
     pub fn after_boot_image(
+        map: &MemoryMap,
         tree: &Fdt<'_>,
         tree_address: usize,
     ) -> Result<(&'static [u8], &'static [u8], Self), Error> {
-        let map = MemoryMap::read(tree).map_err(Error::TooManyRegions)?;
         let kernel = entry::kernel_memory();
         let tree_memory = tree_address..tree_address + tree.total_size();
         let bank = within(kernel.end..WINDOW_SIZE, map.ram.iter().cloned()).next();
@@ -61,7 +61,7 @@ impl Arena {
             unsafe { core::slice::from_raw_parts(pointer(tree_address), tree.total_size()) };
 
         let taken = [kernel.start..file_start + file.len(), tree_memory];
-        let free = (ordinary_ram(&map).into_iter())
+        let free = (ordinary_ram(map).into_iter())
             .flat_map(|bank| without(bank.start..bank.end.min(WINDOW_SIZE), taken.iter().cloned()))
             .map(|free| free.start.next_multiple_of(PAGE_SIZE)..free.end - free.end % PAGE_SIZE);
         let arena = large_enough(free, ENOUGH).ok_or(Error::OutOfMemory)?;

@@ -7,6 +7,7 @@ use super::arena::Arena;
 use super::error::Error;
 use super::image::{BadImage, Image};
 use super::untypeds::add_untypeds;
+use crate::arch::device_tree::memory::MemoryMap;
 use crate::arch::paging::{Entry, Level};
 use crate::arch::{cpu, entry};
 use crate::kernel::Kernel;
@@ -21,17 +22,16 @@ use crate::vspace::VSpace;
 use crate::{cspace, threads, uintr};
 use core::ops::Range;
 use fdt::Fdt;
-use rel4_sys::boot_info::{
-    BootInfo, CHUNK_DEVICE_TREE, CHUNK_EXTENSIONS, ChunkHeader, SlotRegion, slot,
-};
-use rel4_sys::extension::{Announcement, EXTENSION_VERSION, FEATURE_GUEST_FILES};
+use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, ChunkHeader, SlotRegion, slot};
+use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES};
 use rel4_sys::object::{ObjectType, Rights, cnode_guard};
 use rel4_sys::{PAGE_SIZE, USER_TOP};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Builds the root task, and makes it runnable on core 0.
 pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<(), Error> {
-    let (file, tree_bytes, mut arena) = Arena::after_boot_image(tree, tree_address)?;
+    let map = MemoryMap::read(tree).map_err(Error::TooManyRegions)?;
+    let (file, tree_bytes, mut arena) = Arena::after_boot_image(&map, tree, tree_address)?;
     let image = Image::parse(file).map_err(Error::Image)?;
     let objects_start = arena.position();
     let mut cspace = CSpace::new(kernel, &mut arena)?;
@@ -76,7 +76,7 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     let in_use = [entry::kernel_memory(), objects_start..arena.position()];
     info.untyped = add_untypeds(
         |caps| cspace.append(caps),
-        tree,
+        &map,
         &in_use,
         &mut info.untyped_list,
     )?;

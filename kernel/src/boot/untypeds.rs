@@ -8,7 +8,6 @@ use crate::arch::{console, entry};
 use crate::object::cap::{Cap, Untyped};
 use arrayvec::ArrayVec;
 use core::ops::Range;
-use fdt::Fdt;
 use rel4_sys::boot_info::{SlotRegion, UntypedInfo};
 
 /// As in seL4, device untypeds cover the physical addresses below this.
@@ -42,13 +41,12 @@ fn report_overlaps(map: &MemoryMap) {
 /// device: a driver can map it, but the kernel neither zeroes it nor puts objects in it.
 pub fn add_untypeds(
     append: impl FnOnce(&mut dyn Iterator<Item = Cap>) -> Result<SlotRegion, Error>,
-    tree: &Fdt<'_>,
+    map: &MemoryMap,
     in_use: &[Range<usize>],
     list: &mut [UntypedInfo],
 ) -> Result<SlotRegion, Error> {
-    let map = MemoryMap::read(tree).map_err(Error::TooManyRegions)?;
-    report_overlaps(&map);
-    let ram = ordinary_ram(&map);
+    report_overlaps(map);
+    let ram = ordinary_ram(map);
     // The kernel's own memory is among these holes even if a reservation covers it.
     let withheld = in_use.iter().chain(&map.private).cloned();
     let devices = without(0..DEVICE_TOP, withheld.clone().chain(ram.iter().cloned()));

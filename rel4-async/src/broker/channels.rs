@@ -138,7 +138,14 @@ impl Broker {
         let peer_is_remote = peer.is_some_and(|peer| peer.core != self.threads[&end.thread].core);
 
         // SAFETY: both ends reach a channel's memory only by atomics and raw copies.
-        end.mapped = Some(unsafe { channel.frames.share(owner.vspace, address) }.await?);
+        end.mapped = Some(
+            unsafe {
+                channel
+                    .frames
+                    .share(owner.vspace, address, Rights::READ_WRITE)
+            }
+            .await?,
+        );
         (owner
             .slot(transit)
             .cnode_copy(channel.transit.path(), Rights::all()))

@@ -31,6 +31,17 @@ pub struct Memory {
     prepaid: Cell<usize>,
 }
 
+impl Memory {
+    fn mapping_charge(&self, is_prepaid: bool) -> Charge {
+        match is_prepaid {
+            true => HANDLE,
+            false => Charge::Handle {
+                slots: self.bytes / PAGE_SIZE,
+            },
+        }
+    }
+}
+
 /// The right to connect to this name.
 pub struct Permit(pub String);
 
@@ -67,12 +78,8 @@ impl Right {
     fn charge(&self) -> Charge {
         match self {
             Self::Mapping {
-                memory,
-                is_prepaid: false,
-                ..
-            } => Charge::Handle {
-                slots: memory.bytes / PAGE_SIZE,
-            },
+                memory, is_prepaid, ..
+            } => memory.mapping_charge(*is_prepaid),
             _ => HANDLE,
         }
     }
@@ -266,15 +273,7 @@ impl Broker {
             return Err(Refusal::Denied);
         }
         let is_prepaid = memory.prepaid.get() != 0;
-        let slots = memory.bytes / PAGE_SIZE;
-        (self.accounts).check(
-            process,
-            if is_prepaid {
-                HANDLE
-            } else {
-                Charge::Handle { slots }
-            },
-        )?;
+        (self.accounts).check(process, memory.mapping_charge(is_prepaid))?;
         let rights = if is_writable {
             Rights::READ_WRITE
         } else {
@@ -282,7 +281,7 @@ impl Broker {
         };
         let vspace = self.processes[&process].vspace;
         // SAFETY: the SDK reaches shared memory only by atomics and raw copies.
-        let copies = unsafe { memory.frames.share_with(vspace, address, rights) }.await?;
+        let copies = unsafe { memory.frames.share(vspace, address, rights) }.await?;
         memory.prepaid.update(|left| left - usize::from(is_prepaid));
         Ok(self.add_handle(
             process,

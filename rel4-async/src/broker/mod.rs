@@ -104,12 +104,14 @@ async fn serve() {
             } else {
                 &[]
             };
-            if let Ok(Request::ServePage { thread }) = protocol::decode(words)
+            let request = protocol::decode(words);
+            // Not in `handle`, which `serve_page` calls.
+            if let Ok(Request::ServePage { thread }) = request
                 && broker.thread(process, thread).is_ok()
             {
                 broker.serve_page(thread).await;
             }
-            sel4::reply_blocking(&protocol::message(&broker.answer(process, words).await));
+            sel4::reply_blocking(&protocol::message(&broker.answer(process, request).await));
         }
         broker.drop_own_handles();
         // The runtime may have taken the RTC's signal while it served the request.
@@ -151,13 +153,13 @@ impl Broker {
             let Some((process, request)) = self.threads.get_mut(&id).and_then(next) else {
                 break;
             };
-            let answer = self.answer(process, &request).await;
+            let answer = self.answer(process, protocol::decode(&request)).await;
             (self.threads.get(&id)).inspect(|thread| thread.answer(answer));
         }
     }
 
-    async fn answer(&mut self, process: u64, request: &[usize]) -> Words {
-        let answer = match protocol::decode(request) {
+    async fn answer(&mut self, process: u64, request: Result<Request<'_>>) -> Words {
+        let answer = match request {
             Ok(request) => self.handle(process, request).await,
             Err(error) => encode(Reply::<()>::Err(error.into())),
         };

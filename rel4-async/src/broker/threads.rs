@@ -154,7 +154,10 @@ impl Broker {
         let mapping = memory::map(PAGE_SIZE).await?;
         // SAFETY: the thread's record keeps the mapping, which is used only as this page of atomics.
         let (shared, page) = unsafe {
-            let shared = mapping.frames().share(owner.vspace, address).await?;
+            let shared = mapping
+                .frames()
+                .share(owner.vspace, address, Rights::READ_WRITE)
+                .await?;
             (shared, Page::at(mapping.address()))
         };
         let thread = Thread {

@@ -11,8 +11,11 @@ use serde::{Deserialize, Serialize};
 const SMALLEST_BLOCK: usize = 256;
 /// Of each end, so that a block's number fits in 16 bits.
 const MOST_BLOCKS: usize = 1 << 14;
-pub const MAX_CAPACITY: usize = 4096;
 pub const MAX_BUFFER_BYTES: usize = 16 << 20;
+
+pub const fn is_valid_capacity(capacity: usize) -> bool {
+    capacity.is_power_of_two() && matches!(capacity, 2..=4096)
+}
 
 /// A server's settings for each of its channels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,7 +74,7 @@ impl Options {
     }
 
     pub(crate) fn check(self) -> Result<()> {
-        if !(self.capacity.is_power_of_two() && (2..=MAX_CAPACITY).contains(&self.capacity)) {
+        if !is_valid_capacity(self.capacity) {
             return Err(Error::InvalidInput(
                 "a channel's capacity is a power of two from 2 to 4096",
             ));

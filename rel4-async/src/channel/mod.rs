@@ -25,7 +25,7 @@ pub use calls::Calls;
 pub use cancellation::{Ended, OpenStream, Subject};
 pub use end::{Channel, Link, Memory, Role, Side};
 pub use inbox::{Inbox, Served};
-pub use layout::{Layout, MAX_BUFFER_BYTES, MAX_CAPACITY, Options};
+pub use layout::{Layout, MAX_BUFFER_BYTES, Options, is_valid_capacity};
 pub use message::Message;
 pub use request::{Caller, Connection, Request};
 pub use set::Channels;

@@ -4,7 +4,7 @@ use super::Mailbox;
 use crate::base::explain;
 use crate::channel::Inbox;
 use crate::protocol::handle::is_generated;
-use crate::protocol::{Id, MAX_NAME};
+use crate::protocol::{self, Id};
 use crate::sync::Permits;
 use crate::{Error, Resource, Result, reactor};
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -64,9 +64,7 @@ impl Names {
 /// The calling thread's mailbox, for a request about the server `name`.
 #[track_caller]
 pub fn mailbox_for(name: &str) -> Result<&'static Mailbox> {
-    if name.len() > MAX_NAME {
-        return Err(Error::InvalidInput("a server's name has at most 64 bytes"));
-    }
+    protocol::check_name(name)?;
     reactor::current();
     Mailbox::current().ok_or(Error::Denied)
 }

@@ -67,13 +67,13 @@ impl Server {
         .await
     }
 
-    /// The value that the thread's other servers of this type hold, or else `own`.
-    pub(crate) fn common<T: Any>(served: TypeId, own: T) -> Rc<T> {
+    /// The value that the thread's other servers of this type hold, or else a new one.
+    pub(crate) fn common<T: Any>(served: TypeId, make: impl FnOnce() -> T) -> Rc<T> {
         let mailbox = Mailbox::current().expect("a server listens through it");
         let mut common = mailbox.names.common.borrow_mut();
         let known = common.get(&served).and_then(Weak::upgrade);
         let known = known.and_then(|value| value.downcast().ok());
-        let value = known.unwrap_or_else(|| Rc::new(own));
+        let value = known.unwrap_or_else(|| Rc::new(make()));
         common.insert(served, Rc::<T>::downgrade(&value));
         value
     }

@@ -185,20 +185,11 @@ impl Frames {
         batch.into_ref().finish().await.map(drop)
     }
 
-    /// Maps copies of the frames as data, from `address` up.
+    /// Maps copies of the frames that have `rights` as data, from `address` up.
     ///
     /// # Safety
     /// In this process, nobody makes a reference to their bytes but for atomics.
-    pub async unsafe fn share(&self, vspace: VSpace, address: usize) -> Result<SharedFrames> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.share_with(vspace, address, Rights::READ_WRITE) }.await
-    }
-
-    /// Like [`share`](Self::share), with copies that have these rights.
-    ///
-    /// # Safety
-    /// The same.
-    pub async unsafe fn share_with(
+    pub async unsafe fn share(
         &self,
         vspace: VSpace,
         address: usize,

@@ -8,7 +8,7 @@ use crate::base::{explain, facts};
 use crate::broker::Running;
 use crate::cap::{Capability, Notification};
 use crate::memory::{self, RootTable, Slot, Typed};
-use crate::protocol::{self, ChildRequest, Ending, MAX_NAME, Permission, Request};
+use crate::protocol::{self, ChildRequest, Ending, Permission, Request};
 use crate::sync::Lock;
 use crate::syscall::blocking;
 use crate::thread::{self, helper_stack};
@@ -68,9 +68,8 @@ impl Reservation {
     }
 
     fn allow(&self, program: &str, permission: &Permission) -> Result<()> {
-        if matches!(permission, Permission::Serves(name) | Permission::Uses(name) if name.len() > MAX_NAME)
-        {
-            return Err(Error::InvalidInput("a server's name has at most 64 bytes"));
+        if let Permission::Serves(name) | Permission::Uses(name) = permission {
+            protocol::check_name(name)?;
         }
         let allowed = call(ChildRequest::Allow {
             process: self.process,

@@ -26,6 +26,14 @@ pub const LABEL: usize = 0x100;
 /// The most bytes in a server's name.
 pub const MAX_NAME: usize = 64;
 
+/// Refuses a server's name that is too long for a request.
+pub fn check_name(name: &str) -> Result<()> {
+    if name.len() > MAX_NAME {
+        return Err(Error::InvalidInput("a server's name has at most 64 bytes"));
+    }
+    Ok(())
+}
+
 /// Names a thread, a listener or a channel. None is used twice.
 pub type Id = u64;
 

@@ -228,7 +228,7 @@ pub async fn serve<D: Dispatch>(name: &str, is_shared: bool, service: D) -> Resu
 /// Serves until nobody can reach a server without a name any more.
 pub async fn serve_unnamed<D: Dispatch>(server: Server, service: Rc<D>) {
     // One budget for all of a type, or a client would get another with each that it is passed.
-    let supervisor = Server::common(TypeId::of::<D>(), supervisor_for::<D>(1));
+    let supervisor = Server::common(TypeId::of::<D>(), || supervisor_for::<D>(1));
     let serving = run(&server, &*service, Supervisor::clone(&supervisor));
     let unused = server.inbox.until_unused.take(&"a request");
     select(pin!(serving), pin!(unused)).await;

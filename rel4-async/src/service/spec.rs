@@ -1,6 +1,6 @@
 //! What both ends know of a service from its trait.
 
-use crate::channel::{MAX_BUFFER_BYTES, MAX_CAPACITY, Options};
+use crate::channel::{MAX_BUFFER_BYTES, Options, is_valid_capacity};
 use rel4_sys::PAGE_SIZE;
 
 /// How a method is served.
@@ -39,9 +39,8 @@ impl Spec {
 
     /// Sets how many calls a client can have unanswered.
     pub const fn capacity(self, capacity: usize) -> Self {
-        let is_valid = capacity.is_power_of_two() && 2 <= capacity && capacity <= MAX_CAPACITY;
         assert!(
-            is_valid,
+            is_valid_capacity(capacity),
             "a service's `capacity` is a power of two from 2 to 4096"
         );
         Self { capacity, ..self }

@@ -25,6 +25,9 @@ use rel4::thread::{self, Backend};
 use rel4::time::{Duration, Instant};
 use rel4::{Env, Result, process};
 
+/// The program that the scenarios start as children.
+const PEER: &str = "stress-peer";
+
 /// The source of a scenario's choices.
 pub struct Trial {
     rng: Rng,
@@ -94,7 +97,7 @@ impl Place {
     }
 
     fn peer(self, role: &str) -> process::Builder {
-        let builder = process::Builder::new("stress-peer").arg(role);
+        let builder = process::Builder::new(PEER).arg(role);
         builder.core(self.core).backend(self.backend)
     }
 }

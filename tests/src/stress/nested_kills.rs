@@ -1,12 +1,11 @@
 //! A chain of supervisors above a server. Each kills and restarts the one below, at random moments.
 
-use super::{Counts, Trial, echo};
+use super::{Counts, PEER, Trial, echo};
 use rel4::ipc::{Client, Server};
 use rel4::process::{Builder, ExitStatus};
 use rel4::time::{self, Duration};
 use rel4::{Env, Error, Result};
 
-const PEER: &str = "stress-peer";
 /// The supervisors between the root and the server.
 const SUPERVISORS: usize = 2;
 

@@ -4,7 +4,7 @@
 //! and no bit is ever cleared. So a holder can check what it was told, wherever a writer was killed.
 
 use super::tally::Tally;
-use super::{Counts, Trial, echo};
+use super::{Counts, PEER, Trial, echo};
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::rc::Rc;
@@ -22,7 +22,6 @@ use rel4::time::{self, Duration};
 use rel4::{Env, Error, Result, task};
 use serde::{Deserialize, Serialize};
 
-const PEER: &str = "stress-peer";
 const HOLDERS: usize = 3;
 /// How many pieces a holder keeps.
 const KEPT: usize = 6;

@@ -204,13 +204,23 @@ async fn a_long_revoke_gives_way_to_a_higher_priority() -> Result<()> {
     Ok(())
 }
 
-async fn restarts_leave_nothing(restarts: u64) -> Result<()> {
-    // The heap and the page tables grow once, and stay.
-    restarts::under_load(Trial::new(SEED), 5).await?;
+/// Runs a scenario with the size `warm_up` and then with `size`, and checks that the second run keeps
+/// nothing. The first grows the heap and the page tables, which stay.
+async fn without_leaks<N>(
+    scenario: impl AsyncFn(Trial, N) -> Result<Counts>,
+    warm_up: N,
+    size: N,
+) -> Result<Counts> {
+    scenario(Trial::new(SEED), warm_up).await?;
     let before = memory::usage();
-    let counts = restarts::under_load(Trial::new(SEED), restarts).await?;
+    let counts = scenario(Trial::new(SEED), size).await?;
     println!("{counts}");
     assert_eq!(memory::usage(), before);
+    Ok(counts)
+}
+
+async fn restarts_leave_nothing(restarts: u64) -> Result<()> {
+    let counts = without_leaks(restarts::under_load, 5, restarts).await?;
     assert!(counts.of("calls cut off") > counts.of("restarts"));
     Ok(())
 }
@@ -227,12 +237,7 @@ async fn a_thousand_restarts_end_every_call_and_leak_nothing() -> Result<()> {
 }
 
 async fn nested_kills_leave_nothing(kills: u64) -> Result<()> {
-    // The heap and the page tables grow once, and stay.
-    nested_kills::at_every_level(Trial::new(SEED), 3).await?;
-    let before = memory::usage();
-    let counts = nested_kills::at_every_level(Trial::new(SEED), kills).await?;
-    println!("{counts}");
-    assert_eq!(memory::usage(), before);
+    let counts = without_leaks(nested_kills::at_every_level, 3, kills).await?;
     assert!(counts.of("of them with a server at the bottom") > 0);
     Ok(())
 }
@@ -250,12 +255,7 @@ async fn three_hundred_nested_kills_end_each_subtree_and_leak_nothing() -> Resul
 
 async fn streams_leave_nothing(rounds: usize) -> Result<()> {
     grow_heap();
-    // The page tables grow once, and stay.
-    streams::with_kills(Trial::new(SEED), 2).await?;
-    let before = memory::usage();
-    let counts = streams::with_kills(Trial::new(SEED), rounds).await?;
-    println!("{counts}");
-    assert_eq!(memory::usage(), before);
+    let counts = without_leaks(streams::with_kills, 2, rounds).await?;
     for event in [
         "streams read whole",
         "streams dropped",
@@ -281,12 +281,7 @@ async fn three_hundred_rounds_of_streams_all_end_and_leak_nothing() -> Result<()
 
 async fn sharing_leaves_nothing(kills: u64) -> Result<()> {
     grow_heap();
-    // The page tables grow once, and stay.
-    sharing::with_kills(Trial::new(SEED), 2).await?;
-    let before = memory::usage();
-    let counts = sharing::with_kills(Trial::new(SEED), kills).await?;
-    println!("{counts}");
-    assert_eq!(memory::usage(), before);
+    let counts = without_leaks(sharing::with_kills, 2, kills).await?;
     assert!(counts.of("passes cut off") > 0);
     Ok(())
 }
