@@ -66,7 +66,7 @@ pub fn wait(
     }
 }
 
-/// Parts a thread from its notification, if it has one.
+/// Unbinds a thread from its notification, if it has one.
 pub fn unbind(thread: Ref<Thread>) {
     if let Some(notification) = thread.bound.take() {
         notification.bound.set(None);

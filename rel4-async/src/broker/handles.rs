@@ -191,7 +191,7 @@ impl Broker {
         self.release_right(right);
     }
 
-    /// Ends what this right was the last one to.
+    /// Drops a right. If it was the last to some memory or listener, that goes too.
     pub(super) fn release_right(&mut self, right: Right) {
         let memory = match right {
             Right::Memory { memory, .. } => memory,

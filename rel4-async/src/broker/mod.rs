@@ -105,7 +105,7 @@ async fn serve() {
                 &[]
             };
             let request = protocol::decode(words);
-            // Not in `handle`, which `serve_page` calls.
+            // This cannot be in `handle`, because `serve_page` calls that.
             if let Ok(Request::ServePage { thread }) = request
                 && broker.thread(process, thread).is_ok()
             {

@@ -81,7 +81,7 @@ impl Permissions {
 
 fn pass_name(name: &str, own: &Names, child: &mut Names) -> Reply<()> {
     let name = (own.iter().find(|own| ***own == *name)).ok_or(Refusal::Denied)?;
-    // Or repeated requests would fill the broker's heap.
+    // Duplicates from repeated requests would fill the broker's heap.
     if !child.contains(name) {
         child.push(name.clone());
     }

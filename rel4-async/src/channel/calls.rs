@@ -162,7 +162,7 @@ impl Calls {
 
 #[inline(never)]
 fn discard(channel: &Rc<Channel>, entry: &Entry, envelope: Envelope) -> Result<(), Corrupt> {
-    // Or the call would seem dropped when its token next comes round.
+    // Otherwise the call would seem dropped when its token next comes round.
     channel.cancellations.call(envelope.token).set(0);
     channel.attachments(entry, envelope).map(drop)
 }

@@ -185,7 +185,7 @@ impl Frames {
         batch.into_ref().finish().await.map(drop)
     }
 
-    /// Maps copies of the frames that have `rights` as data, from `address` up.
+    /// Copies the frames with `rights`, and maps the copies as data from `address` up.
     ///
     /// # Safety
     /// In this process, nobody makes a reference to their bytes but for atomics.

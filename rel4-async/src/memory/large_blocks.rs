@@ -49,7 +49,7 @@ impl Block {
 
     /// On an error the block is as it was.
     async fn grow(&mut self, pages: usize) -> Result<()> {
-        // Or a request that cannot be met would leave page tables behind.
+        // Otherwise a request that cannot be met would leave page tables behind.
         store::check_frames(pages - self.frames.len())?;
         let larger = match pages * PAGE_SIZE > self.region.len() {
             true => Some(Region::new(pages.saturating_mul(2 * PAGE_SIZE), 0).await?),

@@ -66,7 +66,7 @@ impl Budget {
         })
     }
 
-    /// If not, there is room for any process's call that fits in a message.
+    /// Whether over a quarter is in use. Until then, any process has room for a short call.
     #[inline(always)]
     pub fn is_tight(&self) -> bool {
         self.held.get() > self.limit / 4

@@ -120,7 +120,7 @@ impl Call {
             self.max_bytes,
             handles.as_deref_mut(),
         )?;
-        // Or a handler that waits would keep those that the value had no place for.
+        // Drop the handles that the value did not take, or a waiting handler would keep them.
         handles.into_iter().for_each(Handles::clear);
         charge.inspect(|charge| charge.grow(item_bytes));
         Ok(value)

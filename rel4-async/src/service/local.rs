@@ -115,7 +115,7 @@ impl Local {
         let (outlet, service, charge) = (call.outlet(), self.service.clone(), call.charge());
         let mut handler = boxed(|| async move {
             let mut future = service.dispatch_boxed(&mut call);
-            // Or a handler that reads this stream would lend it its own call.
+            // Otherwise `cancelled()` would find the call of a handler that reads this stream.
             poll_fn(|task| Current::Local(&OnceCell::new()).enter(|| future.as_mut().poll(task)))
                 .await
         });

@@ -54,7 +54,7 @@ impl Supervisor {
             | request.channel().has_many_buffers_wanted()
     }
 
-    /// Waits for room, and unpacks the request. Returns what its arguments are charged by.
+    /// Waits for room, and unpacks the request. Returns the charge for its arguments.
     pub async fn admit(&self, request: &Request, call: &mut Call) -> Result<Rc<Charge>> {
         let (channel, process) = (request.channel(), request.caller().process);
         let _paused = channel.pause();
@@ -120,7 +120,7 @@ impl Supervisor {
         .await
     }
 
-    /// Puts a result that is not in the reply yet there. It counts in the budget while it waits.
+    /// Moves a long result and its handles into the reply. They count in the budget while they wait.
     pub async fn finish_reply(&self, request: &Request, call: &mut Call) -> Result<()> {
         let bytes = call.long_bytes() + self.handler_bytes;
         let _charge = self.calls.charge(request.caller().process, bytes);

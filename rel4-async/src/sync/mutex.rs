@@ -191,7 +191,7 @@ impl Waiting<'_> {
                 self.ticket = state.waiters.join((thread.clone(), 0));
             }
             let priority = match &state.holder {
-                // Or a thread's tasks could keep lending each other what it has inherited.
+                // Otherwise a thread's tasks could keep lending each other what it has inherited.
                 Some(holder) if Arc::ptr_eq(holder, thread) => thread.own_priority(),
                 _ => priority::effective(thread),
             };

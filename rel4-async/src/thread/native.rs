@@ -136,7 +136,7 @@ impl Native {
     /// Blocks until the thread has ended. For a thread that has only its last steps left.
     pub fn wait_for_end(&self) {
         if !self.resources().has_ended() {
-            // Or any thread that runs in its place would hold this one up.
+            // Otherwise any thread that runs in its place would hold this one up.
             let _loan = Loan::new(self.record(), facts::priority_ceiling());
             self.resources().end.wait_blocking();
         }

@@ -69,9 +69,9 @@ trait Mirror {
 
 /// Counts its disconnects.
 #[derive(Default)]
-struct Glass(Rc<Cell<usize>>);
+struct Disconnects(Rc<Cell<usize>>);
 
-impl Mirror for Glass {
+impl Mirror for Disconnects {
     async fn join(&self, _: Caller, text: &str, bytes: Option<&[u8]>) -> Vec<u8> {
         [text.as_bytes(), bytes.unwrap_or_default()].concat()
     }
@@ -92,7 +92,7 @@ impl Mirror for Glass {
 
 #[test]
 fn arguments_can_be_borrowed() {
-    let mirror = MirrorClient::local(Glass::default());
+    let mirror = MirrorClient::local(Disconnects::default());
     for length in [0, 90, 30_000] {
         let (text, bytes) = ("x".repeat(length), vec![0xff; length]);
         assert_eq!(
@@ -104,7 +104,7 @@ fn arguments_can_be_borrowed() {
 
 #[test]
 fn an_error_arrives_as_it_was() {
-    let mirror = MirrorClient::local(Glass::default());
+    let mirror = MirrorClient::local(Disconnects::default());
     for error in [
         Error::Disconnected,
         Error::NotFound("key"),
@@ -119,7 +119,7 @@ fn an_error_arrives_as_it_was() {
 #[test]
 fn a_client_can_be_passed_but_not_written_to_another_format() {
     let (mirror, store) = (
-        MirrorClient::local(Glass::default()),
+        MirrorClient::local(Disconnects::default()),
         StoreClient::local(Memory::default()),
     );
     let returned = now(mirror.put_through(store.clone())).unwrap();
@@ -131,7 +131,7 @@ fn a_client_can_be_passed_but_not_written_to_another_format() {
 #[test]
 fn the_service_learns_when_the_last_clone_has_gone() {
     let disconnects = Rc::new(Cell::new(0));
-    let mirror = MirrorClient::local(Glass(disconnects.clone()));
+    let mirror = MirrorClient::local(Disconnects(disconnects.clone()));
     drop(mirror.clone());
     assert_eq!(disconnects.get(), 0);
     drop(mirror);

@@ -90,7 +90,7 @@ async fn the_interrupted_thread_keeps_its_registers() -> Result<()> {
 
 /// In how many rounds `watched` moved while a thread of this priority took an interrupt.
 async fn rounds_overtaken(waiter: &Waiter, priority: u8, watched: &Progress) -> Result<usize> {
-    const NAP_TICKS: u64 = 1000;
+    const SLEEP_TICKS: u64 = 1000;
     let (source, wakes) = (&waiter.source, &waiter.report().wakes);
     let overtaken = Progress::default();
     let body = |own: &Own| {
@@ -101,7 +101,7 @@ async fn rounds_overtaken(waiter: &Waiter, priority: u8, watched: &Progress) -> 
                 overtaken.step();
             }
             while wakes.get() < round {
-                trap::sleep(0, SleepFlags::WAIT, trap::ticks() + NAP_TICKS);
+                trap::sleep(0, SleepFlags::WAIT, trap::ticks() + SLEEP_TICKS);
             }
             source.finish();
         }

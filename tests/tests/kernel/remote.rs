@@ -116,14 +116,14 @@ async fn it_runs_only_on_the_core_that_it_was_moved_to(env: rel4::Env) -> Result
 
 #[rel4::test]
 async fn a_sleeper_keeps_its_deadline_when_it_is_moved() -> Result<()> {
-    const NAP_TICKS: u64 = 200_000;
+    const SLEEP_TICKS: u64 = 200_000;
     let Some(core) = other_core() else {
         return Ok(());
     };
     let (naps, early) = (Progress::default(), Progress::default());
     let sleeper = Bare::start(core, LOW, |_| {
         loop {
-            let deadline = trap::ticks() + NAP_TICKS;
+            let deadline = trap::ticks() + SLEEP_TICKS;
             trap::sleep(0, SleepFlags::WAIT, deadline);
             early.0.fetch_add((trap::ticks() < deadline).into(), SeqCst);
             naps.step();

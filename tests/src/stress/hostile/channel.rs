@@ -36,9 +36,9 @@ fn holds_notification(cptr: usize) -> bool {
 }
 
 /// The server's notification, as a client has it.
-pub(super) struct Bell(Notification);
+pub(super) struct ServerDoorbell(Notification);
 
-impl Bell {
+impl ServerDoorbell {
     /// Connects, and finds the notification that has come with the channel.
     pub async fn find<T>(connect: impl Future<Output = Result<T>>) -> Result<(T, Self)> {
         let notifications = || {
@@ -48,10 +48,11 @@ impl Bell {
         };
         let before = notifications();
         let client = connect.await?;
-        let bell = (notifications().into_iter()).find(|cptr| !before.contains(cptr));
+        let doorbell = (notifications().into_iter()).find(|cptr| !before.contains(cptr));
         // SAFETY: it is only signalled and copied.
-        let bell = unsafe { Notification::from_cptr(bell.expect("a channel has a notification")) };
-        Ok((client, Self(bell)))
+        let doorbell =
+            unsafe { Notification::from_cptr(doorbell.expect("a channel has a notification")) };
+        Ok((client, Self(doorbell)))
     }
 
     pub fn signal(&self) {
@@ -74,18 +75,22 @@ impl Bell {
 struct Exposed {
     client: Client,
     base: usize,
-    bell: Bell,
+    doorbell: ServerDoorbell,
 }
 
 impl Exposed {
     async fn connect(server: &str) -> Result<Self> {
-        let (client, bell) = Bell::find(Client::connect(server)).await?;
+        let (client, doorbell) = ServerDoorbell::find(Client::connect(server)).await?;
         let base = client.buffer(1).await?.as_raw().addr().get() - DATA;
-        Ok(Self { client, base, bell })
+        Ok(Self {
+            client,
+            base,
+            doorbell,
+        })
     }
 
     async fn close(self) {
-        self.bell.close(self.client).await;
+        self.doorbell.close(self.client).await;
     }
 
     /// Everything before the data region.
@@ -139,7 +144,7 @@ pub async fn scribble(rng: &mut Rng, server: &str) -> Result<u64> {
     drop(actor);
     while !exposed.client.is_closed() {
         rings[0].store(usize::MAX / 2, Relaxed);
-        exposed.bell.signal();
+        exposed.doorbell.signal();
         time::sleep(Duration::from_micros(200)).await;
     }
     exposed.close().await;
@@ -149,7 +154,7 @@ pub async fn scribble(rng: &mut Rng, server: &str) -> Result<u64> {
 pub async fn ring(rng: &mut Rng, server: &str) -> Result<u64> {
     const STEPS: u64 = 2000;
     let (sandbox, exposed) = (Sandbox::new().await?, Exposed::connect(server).await?);
-    sandbox.put(slot::FIRST_FREE, exposed.bell.0).await?;
+    sandbox.put(slot::FIRST_FREE, exposed.doorbell.0).await?;
     let mut signaller = Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?;
     let mut storer = Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?;
     let page = (exposed.base + DOORBELL) as *mut u32;

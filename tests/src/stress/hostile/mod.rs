@@ -84,13 +84,13 @@ impl Misdeed {
 }
 
 /// What a neighbour holds while the child runs. The broker numbers it just before the child's own.
-struct Belongings {
+struct NeighbourHandles {
     memory: SharedMemory,
     mapping: SharedMapping,
     transfer: Transfer,
 }
 
-impl Belongings {
+impl NeighbourHandles {
     const CONTENT: [u8; 4] = *b"mine";
 
     async fn new(client: &Client) -> Result<Self> {
@@ -152,8 +152,8 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
             true => Some(FeedClient::connect(&feed_name).await?),
             false => None,
         };
-        let belongings = Belongings::new(&client).await?;
-        let child = child.grant_memory(handles::GRANT, &belongings.memory.read_only());
+        let held = NeighbourHandles::new(&client).await?;
+        let child = child.grant_memory(handles::GRANT, &held.memory.read_only());
         let mut child = child.start().await?;
         let mut counts = Counts::from([(misdeed.steps(), steps)]);
         for round in 0.. {
@@ -177,7 +177,7 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
         if let Some(feed) = feed {
             feed.until_idle(Some(child.id())).await?;
         }
-        belongings.check(&client).await.map(|()| counts)
+        held.check(&client).await.map(|()| counts)
     };
     let counts = Place::run(clients, "neighbour", neighbour).await;
     assert_eq!(server.kill().await, ExitStatus::Killed);

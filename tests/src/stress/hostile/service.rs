@@ -1,7 +1,7 @@
 //! A service's client that rewrites its channel's cancellation words and forges transfer tickets.
 #![allow(unsafe_code)]
 
-use super::channel::{Bell, ENTRY_WORDS, WORD, cancellations_offset};
+use super::channel::{ENTRY_WORDS, ServerDoorbell, WORD, cancellations_offset};
 use crate::stress::actor::words_at;
 use crate::stress::feed::{CAPACITY, FeedClient, MAX_BYTES};
 use crate::stress::{awkward_word, feed, spin_for};
@@ -102,7 +102,7 @@ async fn any_call(client: &FeedClient, memory: &SharedMemory, mut rng: Rng) -> R
 pub(super) async fn episode(rng: &mut Rng, server: &str) -> Result<u64> {
     const STEPS: u64 = 500;
     let (memory, address) = (SharedMemory::new(1).await?, next_address().await?);
-    let (client, bell) = Bell::find(FeedClient::connect(&name(server))).await?;
+    let (client, doorbell) = ServerDoorbell::find(FeedClient::connect(&name(server))).await?;
     // SAFETY: the words are atomics, and are not used once the client is dropped.
     let words = Words(unsafe { words_at(address, CANCELLATIONS + PAGE_SIZE) });
 
@@ -127,7 +127,7 @@ pub(super) async fn episode(rng: &mut Rng, server: &str) -> Result<u64> {
                 }
             }
             3..5 if !calls.is_empty() => drop(calls.swap_remove(rng.usize(..calls.len()))),
-            5 => bell.signal(),
+            5 => doorbell.signal(),
             6 => time::sleep(Duration::from_micros(rng.u64(..200))).await,
             7..10 => {
                 task::yield_now().await;
@@ -147,6 +147,6 @@ pub(super) async fn episode(rng: &mut Rng, server: &str) -> Result<u64> {
         task::yield_now().await;
     }
     drop(calls);
-    bell.close(client).await;
+    doorbell.close(client).await;
     Ok(STEPS)
 }
