@@ -83,10 +83,10 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     info.extra_length = extra_length;
     info.node_count = kernel.cores().len();
     info.ipc_buffer = buffer_address;
-    info.cnode_bits = cspace.radix.into();
+    info.cnode_bits = cspace.slots.radix().into();
     info.empty = SlotRegion {
         start: cspace.next,
-        end: 1 << cspace.radix,
+        end: cspace.slots.count(),
     };
 
     cpu::sync_instructions();
@@ -99,7 +99,6 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
 /// The root CNode, filled from the bottom.
 struct CSpace {
     slots: Slots,
-    radix: u8,
     next: usize,
     /// The head of the derivation list.
     head: Ref<Slot>,
@@ -110,14 +109,10 @@ impl CSpace {
     fn new(kernel: &Kernel, arena: &mut Arena) -> Result<Self, Error> {
         let radix = kernel.options().cnode_bits;
         let guard = cnode_guard(0, usize::BITS as usize - usize::from(radix));
-        let Some(cap @ Cap::CNode { slots, .. }) =
-            arena.object(ObjectType::CNode, radix)?.mutated(guard)
-        else {
-            unreachable!("the guard fills the address exactly");
-        };
+        let cap = arena.object(ObjectType::CNode, radix)?.mutated(guard);
+        let cap = cap.expect("the guard fills the address exactly");
         let cspace = Self {
-            slots,
-            radix,
+            slots: cap.slots().expect("it is a CNode"),
             next: slot::FIRST_DYNAMIC,
             head: cspace::list_head(kernel),
         };
@@ -129,7 +124,7 @@ impl CSpace {
     }
 
     fn slot(&self, index: usize) -> Ref<Slot> {
-        self.slots.get(index, self.radix)
+        self.slots.get(index)
     }
 
     fn insert(&self, index: usize, cap: Cap) {
@@ -139,7 +134,7 @@ impl CSpace {
     fn append(&mut self, caps: impl IntoIterator<Item = Cap>) -> Result<SlotRegion, Error> {
         let start = self.next;
         for cap in caps {
-            if self.next == 1 << self.radix {
+            if self.next == self.slots.count() {
                 return Err(Error::OutOfSlots);
             }
             self.insert(self.next, cap);

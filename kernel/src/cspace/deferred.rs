@@ -7,7 +7,7 @@
 
 use crate::object::queue::WaitQueue;
 use crate::object::reference::{Link, Ref};
-use crate::object::slot::{Slot, Slots};
+use crate::object::slot::{Slot, Slots, SlotsStart};
 use crate::object::thread::Thread;
 use core::cell::Cell;
 use core::ops::Range;
@@ -24,7 +24,7 @@ pub enum Piece {
 pub struct Deferred {
     /// The newest array of slots. The `note` of its first slot is how far the next array lies from
     /// it, and that of its second is how many of its own slots are left.
-    top: Cell<Option<Slots>>,
+    top: Cell<Option<SlotsStart>>,
     depth: Cell<usize>,
     queues: Link<WaitQueue>,
     /// Physical bounds around everything added since this was last empty.
@@ -60,12 +60,14 @@ impl Deferred {
         !self.is_empty() && memory.start <= self.highest.get() && self.lowest.get() < memory.end
     }
 
-    /// Adds the `1 << radix` slots of a CNode or a thread. There are at least two.
-    pub fn add_slots(&self, slots: Slots, radix: u8) {
-        self.enclose(slots.physical());
-        let below = self.top.replace(Some(slots)).unwrap_or(slots);
-        slots.get(0, 1).note.set(slots.distance_to(below));
-        slots.get(1, 1).note.set(1 << radix);
+    /// Adds the slots of a CNode or a thread. There are at least two.
+    pub fn add_slots(&self, slots: Slots) {
+        assert!(slots.count() >= 2);
+        let start = slots.start();
+        self.enclose(start.physical());
+        let below = self.top.replace(Some(start)).unwrap_or(start);
+        slots.get(0).note.set(start.distance_to(below));
+        slots.get(1).note.set(slots.count() as u32);
         self.depth.update(|depth| depth + 1);
     }
 
@@ -86,17 +88,19 @@ impl Deferred {
                 None => self.queues.set(queue.next_deleted.take()),
             }
         }
-        let slots = self.top.get().filter(|_| self.depth() > floor)?;
-        let counter = slots.get(1, 1);
+        let start = self.top.get().filter(|_| self.depth() > floor)?;
+        // SAFETY: `add_slots` checked that the array has two slots.
+        let (link, counter) = unsafe { (start.at(0), start.at(1)) };
         let left = counter.note.get() - 1;
         counter.note.set(left);
         if left == 0 {
             // SAFETY: `add_slots` noted the distance to an array, which is still in the list.
-            let below = unsafe { slots.at_distance(slots.get(0, 1).note.get()) };
-            self.top.set((below != slots).then_some(below));
+            let below = unsafe { start.at_distance(link.note.get()) };
+            self.top.set((below != start).then_some(below));
             self.depth.update(|depth| depth - 1);
         }
-        Some(Piece::Slot(slots.get(left as usize, u32::BITS as u8)))
+        // SAFETY: the counter began at the number of slots, and only this function lowers it.
+        Some(Piece::Slot(unsafe { start.at(left as usize) }))
     }
 
     fn enclose(&self, address: usize) {
@@ -118,7 +122,7 @@ mod tests {
     /// Three CNodes of two slots, near each other as they are in the kernel's window.
     fn cnodes() -> [Slots; 3] {
         let slots: &[Slot; 6] = Box::leak(Box::default());
-        [2, 0, 4].map(|start| Slots::new(&slots[start..]))
+        [2, 0, 4].map(|start| Slots::new(&slots[start..][..2]))
     }
 
     fn next_slot(deferred: &Deferred, floor: usize) -> Option<Ref<Slot>> {
@@ -131,25 +135,26 @@ mod tests {
     #[test]
     fn a_cnode_added_midway_is_emptied_first() {
         let (deferred, [outer, inner, last]) = (Deferred::new(), cnodes());
-        deferred.add_slots(outer, 1);
-        assert_eq!(next_slot(&deferred, 0), Some(outer.get(1, 1)));
-        deferred.add_slots(inner, 1);
-        assert_eq!(next_slot(&deferred, 0), Some(inner.get(1, 1)));
-        assert_eq!(next_slot(&deferred, 0), Some(inner.get(0, 1)));
-        deferred.add_slots(last, 1);
+        deferred.add_slots(outer);
+        assert_eq!(next_slot(&deferred, 0), Some(outer.get(1)));
+        deferred.add_slots(inner);
+        assert_eq!(next_slot(&deferred, 0), Some(inner.get(1)));
+        assert_eq!(next_slot(&deferred, 0), Some(inner.get(0)));
+        deferred.add_slots(last);
         let rest: Vec<_> = core::iter::from_fn(|| next_slot(&deferred, 0)).collect();
-        assert_eq!(rest, [last.get(1, 1), last.get(0, 1), outer.get(0, 1)]);
+        assert_eq!(rest, [last.get(1), last.get(0), outer.get(0)]);
         assert!(deferred.is_empty());
     }
 
     #[test]
     fn older_deletions_are_left_and_keep_their_memory() {
         let (deferred, [theirs, ours, elsewhere]) = (Deferred::new(), cnodes());
-        deferred.add_slots(theirs, 1);
-        deferred.add_slots(ours, 1);
+        deferred.add_slots(theirs);
+        deferred.add_slots(ours);
         assert_eq!(core::iter::from_fn(|| next_slot(&deferred, 1)).count(), 2);
-        let occupied =
-            |slots: Slots| deferred.may_occupy(&(slots.physical()..slots.physical() + 1));
+        let occupied = |slots: Slots| {
+            deferred.may_occupy(&(slots.start().physical()..slots.start().physical() + 1))
+        };
         assert!(occupied(theirs));
         assert!(!occupied(elsewhere));
     }

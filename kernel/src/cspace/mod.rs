@@ -151,11 +151,10 @@ fn destroy(k: &impl CSpace, last: Cap) {
             }
             deferred.add_queue(notification.part(|notification| &notification.waiters));
         }
-        Cap::CNode { slots, radix, .. } => deferred.add_slots(slots, radix),
+        Cap::CNode { .. } => deferred.add_slots(last.slots().expect("it is a CNode")),
         Cap::Thread(thread) => {
             threads::destroy(k, thread);
-            let (slots, radix) = thread.slots();
-            deferred.add_slots(slots, radix);
+            deferred.add_slots(thread.slots());
         }
         Cap::Table { .. } => vspace::delete_table(k, last),
         Cap::AsidPool { index, .. } => vspace::delete_pool(k, index.into()),

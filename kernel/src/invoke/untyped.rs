@@ -23,7 +23,7 @@ pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let [kind, size, index, depth, offset, count] = call.words()?;
     let [root] = call.caps()?;
     let (kind, bits) = object_size(kind, size)?;
-    let (slots, radix) = destination(root.cap(), index, depth, offset, count)?;
+    let slots = destination(root.cap(), index, depth, offset, count)?;
 
     let mut untyped = call.slot.cap().untyped().ok_or(ILLEGAL)?;
     let is_unused = call.slot.first_child().is_none();
@@ -57,9 +57,7 @@ pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
         // SAFETY: the address is aligned, and was above the watermark, where no object lies. The
         // memory was just zeroed unless it is a device's or stays untyped.
         let cap = unsafe { memory::create(kind, address, bits as u8, untyped.device, core) };
-        slots
-            .get(offset + position, radix)
-            .insert_child(cap, call.slot);
+        slots.get(offset + position).insert_child(cap, call.slot);
     }
     DONE
 }
@@ -88,21 +86,21 @@ fn destination(
     depth: usize,
     offset: usize,
     count: usize,
-) -> Result<(Slots, u8), Failure> {
+) -> Result<Slots, Failure> {
     let node = match depth {
         0 => root,
         _ => End::Destination.find(root, index, depth)?.cap(),
     };
-    let Cap::CNode { slots, radix, .. } = node else {
+    let Some(slots) = node.slots() else {
         return Err(End::Destination.missing(depth).into());
     };
-    require_range(offset, 0, (1 << radix) - 1)?;
+    require_range(offset, 0, slots.count() - 1)?;
     require_range(count, 1, RETYPE_FAN_OUT)?;
-    require_range(count, 1, (1 << radix) - offset)?;
+    require_range(count, 1, slots.count() - offset)?;
     for index in offset..offset + count {
-        require_empty(slots.get(index, radix))?;
+        require_empty(slots.get(index))?;
     }
-    Ok((slots, radix))
+    Ok(slots)
 }
 
 /// Zeroes from the watermark to `end`. If preempted, records in the slot how far it got.

@@ -2,7 +2,7 @@
 
 use super::queue::{Notification, WaitQueue};
 use super::reference::Ref;
-use super::slot::Slots;
+use super::slot::{Slots, SlotsStart};
 use super::table::{AsidPool, Mapping, Space, Table};
 use super::thread::Thread;
 use crate::arch::paging::Level;
@@ -41,10 +41,11 @@ pub enum Cap {
         grant: bool,
         caller: Ref<Thread>,
     },
+    /// Made only by [`Cap::cnode`], which keeps `start` and `radix` together.
     CNode {
         radix: u8,
         guard_bits: u8,
-        slots: Slots,
+        start: SlotsStart,
         guard: usize,
     },
     Thread(Ref<Thread>),
@@ -167,6 +168,26 @@ impl Untyped {
 }
 
 impl Cap {
+    pub fn cnode(slots: Slots, guard: usize, guard_bits: u8) -> Self {
+        Self::CNode {
+            radix: slots.radix(),
+            guard_bits,
+            start: slots.start(),
+            guard,
+        }
+    }
+
+    /// The slots of a CNode.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    pub fn slots(self) -> Option<Slots> {
+        let Self::CNode { start, radix, .. } = self else {
+            return None;
+        };
+        // SAFETY: `cnode` took both from one array, and `mutated` changes only the guard.
+        Some(unsafe { Slots::from_parts(start, radix) })
+    }
+
     /// An unmapped frame with all rights.
     pub fn frame(address: usize, level: Level, device: bool) -> Self {
         Self::Frame {
@@ -250,8 +271,8 @@ impl Cap {
             Self::Untyped { .. } => return self.untyped().map(Untyped::range),
             Self::Endpoint { endpoint, .. } => of(endpoint),
             Self::Notification { notification, .. } => of(notification),
-            Self::CNode { slots, radix, .. } => {
-                (slots.physical(), 1 << (usize::from(radix) + SLOT_BITS))
+            Self::CNode { start, radix, .. } => {
+                (start.physical(), 1 << (usize::from(radix) + SLOT_BITS))
             }
             Self::Thread(thread) => of(thread),
             Self::Frame { page, level, .. } => ((page as usize) << PAGE_BITS, level.size()),
@@ -353,12 +374,7 @@ mod tests {
 
     #[test]
     fn a_guard_and_its_cnode_fit_in_an_address() {
-        let cnode = Cap::CNode {
-            radix: 4,
-            guard_bits: 0,
-            slots: leak_slots(4),
-            guard: 0,
-        };
+        let cnode = Cap::cnode(leak_slots(4), 0, 0);
         assert!(cnode.mutated(cnode_guard(0, 60)).is_some());
         assert_eq!(cnode.mutated(cnode_guard(0, 61)), None);
         assert!(matches!(

@@ -21,9 +21,10 @@ fn resolve(
     while let Cap::CNode {
         radix,
         guard_bits,
-        slots,
         guard,
+        ..
     } = node
+        && let Some(slots) = node.slots()
     {
         let guard_bits = usize::from(guard_bits);
         let after_guard = bits_left.wrapping_sub(guard_bits);
@@ -42,7 +43,7 @@ fn resolve(
             });
         }
         bits_left = after_guard - usize::from(radix);
-        let slot = slots.get(address >> bits_left, radix);
+        let slot = slots.get(address >> bits_left);
         if bits_left == 0 {
             return Ok((slot, 0));
         }
@@ -64,16 +65,18 @@ impl Thread {
     #[inline(always)]
     pub fn find(&self, cptr: usize) -> Option<Ref<Slot>> {
         // Most CSpaces are one CNode, whose guard takes up the rest of the address.
+        let root = self.cspace().cap();
         if let Cap::CNode {
             radix,
             guard_bits,
-            slots,
             guard,
-        } = self.cspace().cap()
+            ..
+        } = root
+            && let Some(slots) = root.slots()
             && usize::from(radix) + usize::from(guard_bits) == ADDRESS_BITS
             && cptr >> radix == guard
         {
-            return Some(slots.get(cptr, radix));
+            return Some(slots.get(cptr));
         }
         self.find_by_walking(cptr)
     }
@@ -196,22 +199,14 @@ mod tests {
 
     fn cnode(radix: u8, guard: usize, guard_bits: u8) -> (Cap, Slots) {
         let slots = leak_slots(radix);
-        (
-            Cap::CNode {
-                radix,
-                guard_bits,
-                slots,
-                guard,
-            },
-            slots,
-        )
+        (Cap::cnode(slots, guard, guard_bits), slots)
     }
 
     #[test]
     fn each_way_to_miss_has_its_error() {
         let (outer, outer_slots) = cnode(4, 0xa, 4);
         let (inner, inner_slots) = cnode(4, 0, 0);
-        outer_slots.get(3, 4).update(inner);
+        outer_slots.get(3).update(inner);
         let find = |index, depth| End::Source.find(outer, index, depth);
         let failed = |failure| Err(End::Source.failed(failure));
         let short = |bits_left, bits_found| {
@@ -221,8 +216,8 @@ mod tests {
             })
         };
 
-        assert_eq!(find(0xa3, 8), Ok(outer_slots.get(3, 4)));
-        assert_eq!(find(0xa37, 12), Ok(inner_slots.get(7, 4)));
+        assert_eq!(find(0xa3, 8), Ok(outer_slots.get(3)));
+        assert_eq!(find(0xa37, 12), Ok(inner_slots.get(7)));
         assert_eq!(find(0xa3 << 2, 10), short(2, 4));
         assert_eq!(find(0xa47, 12), short(4, 0));
         assert_eq!(
@@ -246,8 +241,8 @@ mod tests {
     #[test]
     fn a_cnode_that_holds_itself_ends_with_the_address() {
         let (cap, slots) = cnode(1, 0, 0);
-        slots.get(0, 1).update(cap);
-        assert_eq!(End::Source.find(cap, 1, 64), Ok(slots.get(1, 1)));
+        slots.get(0).update(cap);
+        assert_eq!(End::Source.find(cap, 1, 64), Ok(slots.get(1)));
     }
 
     proptest! {

@@ -65,12 +65,7 @@ pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, 
             ObjectType::CNode => {
                 let radix = bits - SLOT_BITS as u8;
                 let slots = core::slice::from_raw_parts(pointer::<Slot>(physical), 1 << radix);
-                Cap::CNode {
-                    radix,
-                    guard_bits: 0,
-                    slots: Slots::new(slots),
-                    guard: 0,
-                }
+                Cap::cnode(Slots::new(slots), 0, 0)
             }
             ObjectType::Page => Cap::frame(physical, Level::Page, device),
             ObjectType::MegaPage => Cap::frame(physical, Level::Mega, device),

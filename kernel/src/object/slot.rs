@@ -186,30 +186,78 @@ impl Ref<Slot> {
     }
 }
 
-/// An array of slots, whose length is kept by whoever holds this.
+/// An array of `1 << radix` slots.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slots(Ref<Slot>);
+pub struct Slots {
+    start: SlotsStart,
+    radix: u8,
+}
 
 #[allow(unsafe_code)]
 impl Slots {
     pub fn new(slots: &'static [Slot]) -> Self {
-        Self(Ref::to(&slots[0]))
+        Self {
+            start: SlotsStart(Ref::to(&slots[0])),
+            radix: slots.len().ilog2() as u8,
+        }
     }
 
     /// An array that is a part of an object.
-    pub fn within<T>(object: Ref<T>, select: impl FnOnce(&T) -> &[Slot]) -> Self {
-        Self(object.part(|object| &select(object)[0]))
+    pub fn within<T, const N: usize>(object: Ref<T>, select: fn(&T) -> &[Slot; N]) -> Self {
+        Self {
+            start: SlotsStart(object.part(|object| &select(object)[0])),
+            radix: N.ilog2() as u8,
+        }
     }
 
+    /// # Safety
+    /// The two come from one array.
+    #[inline(always)]
+    pub unsafe fn from_parts(start: SlotsStart, radix: u8) -> Self {
+        Self { start, radix }
+    }
+
+    pub fn start(self) -> SlotsStart {
+        self.start
+    }
+
+    #[inline(always)]
+    pub fn radix(self) -> u8 {
+        self.radix
+    }
+
+    #[inline(always)]
+    pub fn count(self) -> usize {
+        1 << self.radix
+    }
+
+    /// The slot that the low `radix` bits of `index` select.
+    #[inline]
+    pub fn get(self, index: usize) -> Ref<Slot> {
+        // SAFETY: the index is below the count, which the constructors take from the array itself.
+        unsafe { self.start.at(index & (self.count() - 1)) }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Ref<Slot>> {
+        (0..self.count()).map(move |index| self.get(index))
+    }
+}
+
+/// Where an array of slots starts, for places that have no room for a whole [`Slots`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SlotsStart(Ref<Slot>);
+
+#[allow(unsafe_code)]
+impl SlotsStart {
     pub fn physical(self) -> usize {
         self.0.physical()
     }
 
-    /// The slot that the low `radix` bits of `index` select, in a CNode of that radix.
-    #[inline]
-    pub fn get(self, index: usize, radix: u8) -> Ref<Slot> {
-        let index = index & ((1 << radix) - 1);
-        // SAFETY: a radix is stored beside its array when the array is made, and never changes.
+    /// # Safety
+    /// The array has more than `index` slots.
+    #[inline(always)]
+    pub unsafe fn at(self, index: usize) -> Ref<Slot> {
+        // SAFETY: by the caller's promise the address is that of a slot of the array.
         unsafe { Ref::at(self.0.address() + index * size_of::<Slot>()) }
     }
 

@@ -304,9 +304,9 @@ impl Ref<Thread> {
         }
     }
 
-    /// The slots other than the syscall frames, and their radix.
-    pub fn slots(self) -> (Slots, u8) {
-        (Slots::within(self, |thread| &thread.slots), SLOT_RADIX)
+    /// The slots other than the syscall frames.
+    pub fn slots(self) -> Slots {
+        Slots::within(self, |thread| &thread.slots)
     }
 
     /// The slots for the frames of the syscall buffer.

@@ -6,7 +6,7 @@ use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::queue::{Notification, WaitQueue};
 use crate::object::reference::Ref;
-use crate::object::slot::Slot;
+use crate::object::slot::{Slot, Slots};
 use crate::object::table::{Space, Table, next_table};
 use crate::object::thread::{Role, State, Thread, Worker};
 use crate::scheduler::Scheduling;
@@ -62,9 +62,11 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
         Cap::Thread(thread) => check_thread(k, thread, totals),
         Cap::Endpoint { endpoint, .. } => check_endpoint(endpoint),
         Cap::Notification { notification, .. } => check_notification(notification),
-        Cap::CNode { slots, radix, .. } => {
-            (0..1 << radix).for_each(|index| check_slot(slots.get(index, radix)));
-        }
+        cap @ Cap::CNode { .. } => cap
+            .slots()
+            .into_iter()
+            .flat_map(Slots::iter)
+            .for_each(check_slot),
         Cap::AsidPool { index, pool } => {
             assert_eq!(k.spaces().pools().nth(index.into()), Some(Some(pool)));
             totals.pools += 1;
@@ -121,8 +123,7 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         has_frame || thread.send_buffer.get().is_none(),
         "an IPC buffer without a frame"
     );
-    let (slots, radix) = thread.slots();
-    (0..1 << radix).for_each(|index| check_slot(slots.get(index, radix)));
+    thread.slots().iter().for_each(check_slot);
 }
 
 fn check_spaces(k: &Kernel, totals: &Totals) {

@@ -86,12 +86,7 @@ impl Machine {
     pub fn thread(&self, core: usize, priority: u8) -> Ref<Thread> {
         let thread = Ref::to(Box::leak(Box::new(Thread::new(core as u8))));
         thread.priority.set(priority);
-        thread.cspace().update(Cap::CNode {
-            radix: RADIX,
-            guard_bits: usize::BITS as u8 - RADIX,
-            slots: self.slots,
-            guard: 0,
-        });
+        (thread.cspace()).update(Cap::cnode(self.slots, 0, usize::BITS as u8 - RADIX));
         on(core, |k| scheduler::resume(k, thread));
         thread
     }
@@ -99,7 +94,7 @@ impl Machine {
     /// Returns the address of a new capability.
     pub fn insert(&self, cap: Cap) -> usize {
         self.used.update(|used| used + 1);
-        self.slots.get(self.used.get(), RADIX).update(cap);
+        self.slots.get(self.used.get()).update(cap);
         self.used.get()
     }
 
