@@ -2,12 +2,10 @@
 
 mod common;
 
-use std::fs;
 use std::ops::Range;
-use std::path::Path;
 
+use common::tree::write_tree;
 use common::{Outcome, build_guest, run, tool};
-use vm_fdt::{FdtReserveEntry, FdtWriter};
 
 /// How the kernel says that the survey has faulted.
 const STOPPED: &str = "stopped: illegal instruction";
@@ -39,133 +37,6 @@ fn bytes_within(regions: &[Range<u64>], whole: &Range<u64>) -> u64 {
             .saturating_sub(own.start.max(whole.start))
     };
     regions.iter().map(shared).sum()
-}
-
-/// Writes a node with its text properties, its numeric ones and its children.
-fn node(
-    tree: &mut FdtWriter,
-    name: &str,
-    texts: &[(&str, &str)],
-    numbers: &[(&str, &[u32])],
-    children: impl FnOnce(&mut FdtWriter),
-) {
-    let node = tree.begin_node(name).unwrap();
-    for (name, text) in texts {
-        tree.property(name, format!("{text}\0").as_bytes()).unwrap();
-    }
-    for (name, cells) in numbers {
-        tree.property_array_u32(name, cells).unwrap();
-    }
-    children(tree);
-    tree.end_node(node).unwrap();
-}
-
-/// The `plic` machine with 64 MiB, as another vendor might describe it: without `riscv,isa`, with its
-/// devices on a bus that moves their addresses, and with a first UART that is not the console.
-fn write_tree(file: &Path, in_block: &[Range<u64>], in_node: &[Range<u64>]) {
-    const CELLS: [(&str, &[u32]); 2] = [("#address-cells", &[1]), ("#size-cells", &[1])];
-    let device = |tree: &mut _, name, kind, reg: [u32; 2], more: &[(&str, &[u32])]| {
-        let numbers = [&[("reg", &reg[..])], more].concat();
-        node(tree, name, &[("compatible", kind)], &numbers, |_| {});
-    };
-    let devices = |tree: &mut _| {
-        let plic = [
-            ("riscv,ndev", &[64][..]),
-            ("interrupts-extended", &[1, 11, 1, 9]),
-        ];
-        let clint = [("interrupts-extended", &[1, 3, 1, 7][..])];
-        device(
-            tree,
-            "test@0",
-            "sifive,test1\0sifive,test0",
-            [0, 0x1000],
-            &[],
-        );
-        device(
-            tree,
-            "clint@1f00000",
-            "riscv,clint0",
-            [0x1f0_0000, 0x1_0000],
-            &clint,
-        );
-        device(
-            tree,
-            "plic@bf00000",
-            "riscv,plic0",
-            [0xbf0_0000, 0x60_0000],
-            &plic,
-        );
-        device(tree, "serial@1000000", "ns16550a", [0x100_0000, 0x100], &[]);
-        device(tree, "serial@ff00000", "ns16550a", [0xff0_0000, 0x100], &[]);
-    };
-    let hart = |tree: &mut _| {
-        let texts = [
-            ("device_type", "cpu"),
-            ("riscv,isa-base", "rv64i"),
-            ("riscv,isa-extensions", "i\0m\0a\0f\0d\0c"),
-            ("mmu-type", "riscv,sv39"),
-        ];
-        node(tree, "cpu@0", &texts, &[("reg", &[0])], |tree| {
-            let numbers = [("interrupt-controller", &[][..]), ("phandle", &[1])];
-            node(tree, "interrupt-controller", &[], &numbers, |_| {});
-        });
-    };
-    let reservations = |tree: &mut _| {
-        for Range { start, end } in in_node {
-            let reg = [*start as u32, (end - start) as u32];
-            node(
-                tree,
-                &format!("buffer@{start:x}"),
-                &[],
-                &[("reg", &reg)],
-                |_| {},
-            );
-        }
-    };
-
-    let entry = |own: &Range<u64>| FdtReserveEntry::new(own.start, own.end - own.start).unwrap();
-    let block = Vec::from_iter(in_block.iter().map(entry));
-    let mut tree = FdtWriter::new_with_mem_reserv(&block).unwrap();
-    node(&mut tree, "", &[], &CELLS, |tree| {
-        node(
-            tree,
-            "chosen",
-            &[("stdout-path", "serial1:115200n8")],
-            &[],
-            |_| {},
-        );
-        node(
-            tree,
-            "aliases",
-            &[("serial1", "/soc/serial@ff00000")],
-            &[],
-            |_| {},
-        );
-        let ram = [("reg", &[0x8000_0000, 64 << 20][..])];
-        node(
-            tree,
-            "memory@80000000",
-            &[("device_type", "memory")],
-            &ram,
-            |_| {},
-        );
-        let cpus = [
-            CELLS[0],
-            ("#size-cells", &[0]),
-            ("timebase-frequency", &[10_000_000]),
-        ];
-        node(tree, "cpus", &[], &cpus, hart);
-        let bus = |ranges| [CELLS[0], CELLS[1], ("ranges", ranges)];
-        node(tree, "reserved-memory", &[], &bus(&[]), reservations);
-        node(
-            tree,
-            "soc",
-            &[],
-            &bus(&[0, 0x10_0000, 0x2000_0000]),
-            devices,
-        );
-    });
-    fs::write(file, tree.finish().unwrap()).unwrap();
 }
 
 fn survey_with_tree(in_block: &[Range<u64>], in_node: &[Range<u64>]) -> Outcome {
@@ -261,9 +132,11 @@ mod slow {
     #[test]
     #[ignore = "needs QEMU 10: .ci/qemu-10 runs it"]
     fn with_smstateen_a_thread_has_its_file_but_not_sstateen0() {
-        let [qemu, firmware] =
-            ["REL4_QEMU", "REL4_FIRMWARE"].map(|name| std::env::var(name).unwrap());
-        let flags = ["--qemu", &qemu, "--firmware", &firmware, "--until", STOPPED];
+        let settings = [("--qemu", "REL4_QEMU"), ("--firmware", "REL4_FIRMWARE")];
+        let settings =
+            settings.map(|(flag, name)| Some(format!("{flag}={}", std::env::var(name).ok()?)));
+        let mut flags = vec!["--until", STOPPED];
+        flags.extend(settings.iter().flatten().map(String::as_str));
         let outcome = survey(&flags, &["-cpu", "rv64,smstateen=true"]);
         outcome.exits(0).prints(&["attached", STOPPED]);
     }

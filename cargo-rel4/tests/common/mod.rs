@@ -1,6 +1,8 @@
 //! Running the tool as a user would, and judging what it printed.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod tree;
+
 use std::env;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};

@@ -1,5 +1,5 @@
-//! Nothing of a project's own build reaches the kernel. Every project here has a feature that would
-//! break it: see `SHARED`.
+//! The kernel as the tool builds it. Nothing of a project's own build may reach it, and every project
+//! here has a feature that would break it: see `SHARED`.
 
 use std::fs;
 use std::path::Path;
@@ -37,6 +37,24 @@ fn no_variable_of_cargo_reaches_the_kernel() {
         kernel_of(&PROJECT, &target_folder(), &variables),
         kernel_of(&PROJECT, &target_folder(), &[])
     );
+}
+
+/// QEMU drops a reservation at every trap, so only the kernel's code can show this.
+#[test]
+fn every_return_to_a_thread_ends_the_reservation_of_the_last() {
+    kernel_of(&PROJECT, &target_folder(), &[]);
+    let mut disassemble = Command::new("riscv64-unknown-elf-objdump");
+    disassemble.current_dir(target_folder().join(TARGET));
+    let code = run(disassemble.args(["-d", "rel4-kernel/rel4-kernel"]));
+    let (before_last, _) = code.exits(0).stdout.rsplit_once("\tsret").unwrap();
+    for before in before_last.split("\tsret") {
+        let lines = before
+            .lines()
+            .rev()
+            .filter_map(|line| line.split('\t').nth(2));
+        let mut others = lines.filter(|name| !["ld", "csrw"].contains(name));
+        assert_eq!(others.next(), Some("sc.d"));
+    }
 }
 
 mod slow {

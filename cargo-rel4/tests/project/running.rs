@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
+use crate::common::tree::write_tree;
 use crate::common::{command, free_ports, run};
 use crate::{PROJECT, cargo};
 
@@ -13,6 +14,17 @@ fn a_program_gets_its_arguments_and_gives_its_status() {
         outcome.exits(7).stdout,
         "app on 2 cores with [\"exit\", \"--cores\", \"two words\"]\n"
     );
+}
+
+#[test]
+fn a_program_finds_its_exit_device_behind_a_bus_that_moves_addresses() {
+    let tree = tempfile::NamedTempFile::new().unwrap();
+    write_tree(tree.path(), &[], &[]);
+    let mut command = cargo("rel4 run --machine plic --cores 1 --memory 64M --timeout 60");
+    command
+        .args(["--qemu-arg=-dtb", "--qemu-arg"])
+        .arg(tree.path());
+    run(command.args(["--", "exit"])).exits(7);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::options::Options;
 use crate::smp::{self, Guard};
 use crate::{abi, cspace, trap, uintr};
 use fdt::Fdt;
+use rel4_sys::hardware::device_tree::remove_nops;
 
 /// Where each core comes from the entry code. The first to arrive is the one that the firmware
 /// started, and only it is given a device tree.
@@ -24,10 +25,8 @@ unsafe extern "C" fn rel4_start(id: usize, tree_address: usize, arrival: usize, 
         // SAFETY: by this function's contract, this is the core's only arrival, on its own stack.
         trap::schedule(unsafe { join(platform::wait(), id, stack) })
     }
-    // SAFETY: the firmware passes a device tree in RAM. It is left alone until the root task runs.
-    let tree =
-        (tree_address < WINDOW_SIZE).then(|| unsafe { Fdt::from_ptr(pointer(tree_address)) });
-    let Some(Ok(tree)) = tree else {
+    // SAFETY: by this function's contract the firmware passed the address, and only this core gets here.
+    let Some(tree) = (unsafe { read_tree(tree_address) }) else {
         fail(format_args!("the firmware passed no device tree"));
     };
     // SAFETY: the firmware's tree describes the machine. Only the first core to arrive gets here, it
@@ -50,6 +49,20 @@ unsafe extern "C" fn rel4_start(id: usize, tree_address: usize, arrival: usize, 
         setup::start(other);
     }
     trap::schedule(guard)
+}
+
+/// # Safety
+/// The firmware passed this address, and nothing else refers to the tree yet.
+unsafe fn read_tree(address: usize) -> Option<Fdt<'static>> {
+    let start = (address < WINDOW_SIZE).then(|| pointer(address))?;
+    // SAFETY: the firmware passes a device tree in RAM, which is the kernel's from then on. The first
+    // reference is used only for the size, and the bytes are left alone until the root task runs.
+    let bytes = unsafe {
+        let size = Fdt::from_ptr(start).ok()?.total_size();
+        core::slice::from_raw_parts_mut(start, size)
+    };
+    remove_nops(bytes);
+    Fdt::new(bytes).ok()
 }
 
 /// Prepares the core with this hardware ID, and takes the lock.

@@ -17,6 +17,7 @@ use crate::{Error, Result};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use fdt::Fdt;
+use rel4_sys::hardware::device_tree::node::{self, Node};
 use rel4_sys::{PAGE_BITS, PAGE_SIZE};
 
 /// Capabilities that the kernel gives out once, kept for every later request.
@@ -51,7 +52,7 @@ fn keep<T: Capability>(slot: Slot) -> Result<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Device {
-    /// The physical address of its first registers.
+    /// The physical address of its first registers. On a bus without sizes, such as I2C, its address there.
     pub address: usize,
     /// Their size in bytes.
     pub size: usize,
@@ -63,23 +64,26 @@ pub struct Device {
 pub fn find(compatible: &str) -> Result<Vec<Device>> {
     let root = facts::root_for(format_args!("find the device `{compatible}`"))?;
     let tree = Fdt::new(root.device_tree).map_err(|_| Error::NotFound("device tree"))?;
-    let nodes = tree.all_nodes().filter(|node| {
-        node.compatible()
-            .is_some_and(|names| names.all().any(|name| name == compatible))
+    let mut devices = Vec::new();
+    node::find(&tree, |node| {
+        if node::is_compatible(node.own, &[compatible]) {
+            devices.extend(describe(node));
+        }
+        None::<()>
     });
-    let devices = nodes.filter_map(|node| {
-        let registers = node.reg()?.next()?;
-        let first_cell = node
-            .property("interrupts")
-            .and_then(|property| property.value.first_chunk());
-        let irq = first_cell.map(|&cell| u32::from_be_bytes(cell) as usize);
-        Some(Device {
-            address: registers.starting_address.addr(),
-            size: registers.size.unwrap_or(0),
-            irq,
-        })
-    });
-    Ok(devices.collect())
+    Ok(devices)
+}
+
+fn describe(node: Node<'_>) -> Option<Device> {
+    let own = node.own.reg()?.next()?;
+    let size = own.size.unwrap_or(0);
+    let address = match size {
+        0 => own.starting_address.addr(),
+        _ => node.regions().next()?.start,
+    };
+    let first_cell = (node.own.property("interrupts")).and_then(|cells| cells.value.first_chunk());
+    let irq = first_cell.map(|&cell| u32::from_be_bytes(cell) as usize);
+    Some(Device { address, size, irq })
 }
 
 /// The 4 KiB frame of device memory that holds this physical address.

@@ -14,6 +14,7 @@ use crate::{Error, Result, broker, protocol, watchdog};
 use fdt::Fdt;
 use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, find_chunk};
 use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION};
+use rel4_sys::hardware::device_tree::remove_nops;
 use rel4_sys::hardware::finisher;
 use rel4_sys::tool::bundle::{Bundle, Locator, Uintr};
 use rel4_sys::trap;
@@ -26,14 +27,23 @@ static LOCATOR: Locator = Locator::EMPTY;
 /// # Safety
 /// `address` is that of the kernel's BootInfo.
 pub(super) unsafe fn start(address: usize) -> ! {
-    // SAFETY: BootInfo and the extra chunks a page after it are mapped for good, and never written.
+    // SAFETY: BootInfo and the extra chunks a page after it are mapped writable for good, and
+    // nothing else refers to them yet.
     let (boot_info, extra) = unsafe {
         let boot_info = &*(address as *const BootInfo);
         (
             boot_info,
-            core::slice::from_raw_parts((address + PAGE_SIZE) as *const u8, boot_info.extra_length),
+            core::slice::from_raw_parts_mut(
+                (address + PAGE_SIZE) as *mut u8,
+                boot_info.extra_length,
+            ),
         )
     };
+    // Our kernel has done this already, but seL4 passes the tree on as it got it.
+    if let Some(tree) = find_chunk(extra, CHUNK_DEVICE_TREE) {
+        let (start, length) = (tree.as_ptr().addr() - extra.as_ptr().addr(), tree.len());
+        remove_nops(&mut extra[start..][..length]);
+    }
     // SAFETY: the kernel says where this thread's buffer is.
     unsafe {
         Context::enter(boot_info.ipc_buffer, None, || {

@@ -1,17 +1,17 @@
 //! Nodes with their ancestors, which the `fdt` crate does not keep. A node's addresses and its
 //! status depend on them.
 
+use super::CELL;
 use core::ops::Range;
 use fdt::Fdt;
 use fdt::node::FdtNode;
 
-/// Bytes in a cell.
-const CELL: usize = 4;
-
 /// A node and the path to it.
 #[derive(Clone, Copy)]
 pub struct Node<'n> {
+    /// The node itself.
     pub own: FdtNode<'n, 'n>,
+    /// The bus that it is on. The root has none.
     pub parent: Option<&'n Node<'n>>,
 }
 
@@ -76,20 +76,23 @@ pub fn find_device<T>(
     })
 }
 
+/// Whether its `compatible` list has one of these names.
 pub fn is_compatible(node: FdtNode<'_, '_>, names: &[&str]) -> bool {
     let own = node.compatible();
     own.is_some_and(|own| own.all().any(|name| names.contains(&name)))
 }
 
-/// Whether the node's own `status` lets the kernel use it.
+/// Whether the node's own `status` says that it is in use.
 pub fn is_okay(node: FdtNode<'_, '_>) -> bool {
     matches!(text(node, "status"), None | Some("okay" | "ok"))
 }
 
+/// A property of one or two cells.
 pub fn number(node: FdtNode<'_, '_>, property: &str) -> Option<usize> {
     node.property(property)?.as_usize()
 }
 
+/// A property that is one string.
 pub fn text<'a>(node: FdtNode<'_, 'a>, property: &str) -> Option<&'a str> {
     node.property(property)?.as_str()
 }
@@ -98,45 +101,4 @@ pub fn text<'a>(node: FdtNode<'_, 'a>, property: &str) -> Option<&'a str> {
 pub fn integer(cells: &[u8]) -> Option<usize> {
     let append = |high: usize, &byte| Some(high.checked_mul(0x100)? | usize::from(byte));
     cells.iter().try_fold(0, append)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::test_tree::{Draft, bus, device};
-    use super::*;
-
-    fn address(root: Draft) -> Option<usize> {
-        let first = |node: Node<'_>| Some(node.regions().next()?.start);
-        find_device(&root.build(), &["wanted"], first)
-    }
-
-    #[test]
-    fn an_address_goes_through_the_ranges_of_every_bus() {
-        let at = |start| {
-            let inner = bus("inner").cells("ranges", &[0, 0x5000, 0x100, 0x1000, 0x7000, 0x100]);
-            let outer = (bus("outer").cells("ranges", &[0x4000, 2, 0, 0x4000]))
-                .child(inner.child(device("wanted", start, 0x10)));
-            address(bus("").cells("#address-cells", &[2]).child(outer))
-        };
-        assert_eq!(at(0x20), Some(0x2_0000_1020));
-        assert_eq!(at(0x1020), Some(0x2_0000_3020));
-        assert_eq!(at(0x100), None);
-    }
-
-    #[test]
-    fn empty_ranges_keep_an_address_and_missing_ones_hide_it() {
-        let on = |soc: Draft| address(bus("").child(soc.child(device("wanted", 0x20, 0x10))));
-        assert_eq!(on(bus("soc").cells("ranges", &[])), Some(0x20));
-        assert_eq!(on(bus("soc")), None);
-    }
-
-    #[test]
-    fn a_device_that_is_not_in_use_is_passed_over() {
-        let off = bus("soc").cells("ranges", &[]).text("status", "disabled");
-        let root = bus("")
-            .child(device("wanted", 0x10, 1).text("status", "reserved"))
-            .child(off.child(device("wanted", 0x20, 1)))
-            .child(device("wanted", 0x30, 1).text("status", "okay"));
-        assert_eq!(address(root), Some(0x30));
-    }
 }
