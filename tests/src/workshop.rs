@@ -2,6 +2,7 @@
 
 use crate::ipc::{Clerk, DeskClient};
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -25,6 +26,32 @@ pub enum Chain {
     End,
     /// Any other.
     Link(Box<Chain>),
+}
+
+/// Takes a byte or two in a call, and over 4 KiB once it is decoded.
+#[derive(Serialize, Deserialize)]
+pub struct Wide {
+    /// Left out of the call.
+    pub padding: Option<[[u64; 32]; 16]>,
+    /// Another, for nesting.
+    pub next: Option<Box<Wide>>,
+}
+
+impl Wide {
+    /// This many, each within the last.
+    pub fn nested(count: usize) -> Option<Box<Self>> {
+        let padding = None;
+        (0..count).fold(None, |next, _| Some(Box::new(Self { padding, next })))
+    }
+}
+
+/// Takes far more memory than its type shows.
+#[derive(Serialize, Deserialize)]
+pub enum Sparse {
+    /// Each map has a node with room for many entries.
+    Maps(Vec<BTreeMap<String, String>>),
+    /// Each box is large.
+    Boxes(Vec<Option<Box<Wide>>>),
 }
 
 /// What has happened in a [`Bench`].
@@ -54,6 +81,10 @@ pub trait Workshop {
 
     /// Is held, and returns the length.
     async fn store(&self, bytes: Vec<u8>) -> usize;
+    /// Is held.
+    async fn store_sparse(&self, value: Sparse);
+    /// Is held.
+    async fn store_memories(&self, memories: Vec<SharedMemory>);
     /// Is held, and returns this many bytes.
     async fn fetch(&self, length: usize) -> Vec<u8>;
     /// Is held, unless it is dropped with its call.
@@ -167,6 +198,14 @@ impl Workshop for Bench {
     async fn store(&self, bytes: Vec<u8>) -> usize {
         self.hold().await;
         bytes.len()
+    }
+
+    async fn store_sparse(&self, _value: Sparse) {
+        self.hold().await;
+    }
+
+    async fn store_memories(&self, _memories: Vec<SharedMemory>) {
+        self.hold().await;
     }
 
     async fn fetch(&self, length: usize) -> Vec<u8> {

@@ -6,6 +6,7 @@
 
 use super::Reply;
 use crate::memory::{self, PAGE_SIZE};
+use crate::protocol::handle::MAX_HANDLES;
 use crate::protocol::{MAX_MEMORY_GRANTS, ROOT};
 use crate::{Error, Resource};
 use alloc::collections::BTreeMap;
@@ -14,7 +15,6 @@ use alloc::collections::BTreeMap;
 const MAX_CHANNELS: usize = 256;
 const MAX_THREADS: usize = 256;
 const MAX_NAMES: usize = 64;
-const MAX_HANDLES: usize = 4096;
 /// The channels and the shared memory that count against one tree.
 const MAX_CHANNEL_BYTES: usize = 64 << 20;
 

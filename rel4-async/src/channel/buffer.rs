@@ -1,11 +1,13 @@
 //! Large payloads, in memory that both ends of a channel have mapped.
 #![allow(unsafe_code)]
 
+use super::copied::Copied;
 use super::end::Channel;
 use crate::Result;
 use crate::base::copy;
 use crate::base::error::check_size;
 use crate::base::task::consume_budget;
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -24,6 +26,8 @@ pub struct Buffer {
     /// 0 once the buffer has been sent.
     blocks: u16,
     length: u32,
+    /// What it held before [`move_to_heap`](Self::move_to_heap) emptied it.
+    copied: Option<Box<Copied>>,
 }
 
 impl Buffer {
@@ -54,6 +58,7 @@ impl Buffer {
             first_block: run.start as u16,
             blocks: run.len() as u16,
             length: length as u32,
+            copied: None,
         }
     }
 
@@ -70,6 +75,7 @@ impl Buffer {
             first_block,
             blocks,
             length,
+            copied: None,
         })
     }
 
@@ -133,10 +139,33 @@ impl Buffer {
     /// A copy of the bytes.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
+        self.append_to(&mut bytes);
+        bytes
+    }
+
+    pub(super) fn append_to(&self, bytes: &mut Vec<u8>) {
         // SAFETY: the buffer has this many bytes. Any are valid, so a peer that writes meanwhile only garbles them.
-        unsafe { copy::append_raw(&mut bytes, self.start(), self.len()) };
+        unsafe { copy::append_raw(bytes, self.start(), self.len()) };
         // As in `read`.
-        core::hint::black_box(bytes)
+        core::hint::black_box(bytes);
+    }
+
+    /// Frees its blocks, if a [copy](Copied::new) is allowed. Only [`into_vec`](Self::into_vec) has
+    /// the bytes then.
+    pub(super) fn move_to_heap(&mut self, limit: usize) {
+        if let Some(copied) = Copied::new(self, limit) {
+            *self = Self {
+                channel: self.channel.clone(),
+                first_block: 0,
+                blocks: 0,
+                length: 0,
+                copied: Some(Box::new(copied)),
+            };
+        }
+    }
+
+    pub(crate) fn into_vec(mut self) -> Vec<u8> {
+        (self.copied.take()).map_or_else(|| self.to_vec(), |copied| copied.into_vec())
     }
 
     /// The bytes in place, for a caller that trusts the peer to keep off them.

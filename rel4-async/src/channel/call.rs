@@ -99,7 +99,12 @@ impl Waiter {
         Ok(match channel.attachments(entry, envelope)? {
             None => Stage::Failed(Failure::OutOfSlots),
             Some(_) if envelope.header.is_unanswered() => Stage::Failed(Failure::Unanswered),
-            Some(attachments) => {
+            Some(mut attachments) => {
+                if let Some(limit) = channel.calls().copy_limit.get()
+                    && let Some(buffer) = &mut attachments.buffer
+                {
+                    buffer.move_to_heap(limit);
+                }
                 self.held.set(Some(Held::Attachments(attachments)));
                 Stage::AnsweredWithMore(envelope.header)
             }

@@ -73,6 +73,8 @@ pub struct Calls {
     first_free: Cell<usize>,
     /// One for each free record.
     pub(super) room: Permits,
+    /// See [`Channel::copy_replies`].
+    pub(super) copy_limit: Cell<Option<usize>>,
 }
 
 impl Calls {
@@ -86,6 +88,7 @@ impl Calls {
             records: (0..capacity).map(record).collect(),
             first_free: Cell::new(0),
             room: Permits::new(capacity),
+            copy_limit: Cell::new(None),
         }
     }
 

@@ -355,6 +355,20 @@ impl Channel {
         }
     }
 
+    /// Has the buffer of each reply moved to the heap as it arrives, while the process has at most
+    /// `limit` bytes of such copies. The client must read its replies' buffers with `into_vec`.
+    pub fn copy_replies(&self, limit: usize) {
+        self.calls().copy_limit.set(Some(limit));
+    }
+
+    /// The process at the other end, if this end serves it.
+    pub fn client_process(&self) -> Option<u64> {
+        match &self.role {
+            Role::Server(served) => Some(served.caller.process),
+            Role::Client(_) => None,
+        }
+    }
+
     /// Whether calls that were dropped keep new ones from the server.
     pub fn is_blocked_by_dropped_calls(&self) -> bool {
         let calls = self.calls();

@@ -8,6 +8,7 @@ mod buffer;
 mod call;
 mod calls;
 mod cancellation;
+mod copied;
 mod end;
 mod inbox;
 mod layout;

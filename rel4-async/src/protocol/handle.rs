@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 /// The most items in one transfer.
 pub const MAX_TRANSFER: usize = 16;
+/// The most handles that one process can have.
+pub const MAX_HANDLES: usize = 4096;
 
 /// Each is answered with the type in its comment, or with `()`. `side` is the sender of a transfer.
 #[derive(Serialize, Deserialize)]

@@ -7,6 +7,7 @@ use super::spec::Spec;
 use crate::base::{explain, facts, identity};
 use crate::channel::Options;
 use crate::memory;
+use crate::protocol::handle::MAX_HANDLES;
 use crate::sync::Permits;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
@@ -38,6 +39,18 @@ pub fn limit_for(spec: &Spec, servers: usize, handler_bytes: usize) -> usize {
     const FOR_LONG_CALLS: usize = 4 * Options::new().buffer_bytes;
     let least = FOR_LONG_CALLS + 2 * spec.capacity * handler_bytes;
     (spec.memory).unwrap_or_else(|| (process_memory() / 4 / servers).max(least))
+}
+
+/// What a client may hold of results that its tasks have not yet taken.
+pub fn for_replies() -> usize {
+    process_memory() / 4
+}
+
+/// What a handle counts as in a budget of `limit` bytes, so that the budgets of all `servers` hold at
+/// most half of the handles that the process may have.
+pub fn handle_bytes(limit: usize, servers: usize) -> usize {
+    const LEAST: usize = 256;
+    (limit / (MAX_HANDLES / 2) * servers).max(LEAST)
 }
 
 /// Logs a warning if clients could ask more of the service than its process has.

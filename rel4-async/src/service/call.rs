@@ -27,9 +27,6 @@ pub mod label {
     pub const ITEMS: u32 = 2;
 }
 
-/// What a handle counts as in a server's budget.
-const HANDLE_BYTES: usize = 256;
-
 /// A call's encoded arguments, and then its result. It is changed in place, since it is large.
 pub struct Call {
     pub(super) caller: Caller,
@@ -122,7 +119,14 @@ impl Call {
         )?;
         // Drop the handles that the value did not take, or a waiting handler would keep them.
         handles.into_iter().for_each(Handles::clear);
-        charge.inspect(|charge| charge.grow(item_bytes));
+        match charge {
+            Some(charge) => charge.grow(item_bytes),
+            // Only a server's calls have a connection.
+            None if item_bytes != 0 && self.caller.connection != 0 => {
+                current::note_arguments(item_bytes);
+            }
+            None => {}
+        }
         Ok(value)
     }
 
@@ -262,17 +266,17 @@ impl Call {
     }
 
     /// The memory that the content takes outside of the message, or will take once it is unpacked.
-    pub(super) fn long_bytes(&self) -> usize {
+    pub(super) fn long_bytes(&self, handle_bytes: usize) -> usize {
         let unpacked = self.more.as_ref().map_or(0, |more| {
             more.bytes.as_ref().map_or(0, Vec::len)
                 + more.unwritten.map_or(0, |written| written.length)
-                + more.handles.len() * HANDLE_BYTES
+                + more.handles.len() * handle_bytes
         });
         let handles = self
             .message
             .transfer
             .as_ref()
-            .map_or(0, |_| MAX_TRANSFER * HANDLE_BYTES);
+            .map_or(0, |_| MAX_TRANSFER * handle_bytes);
         unpacked + handles + self.message.buffer.as_ref().map_or(0, Buffer::len)
     }
 
@@ -309,13 +313,14 @@ impl Call {
     pub(super) fn unpack_bytes(&mut self) -> Result<()> {
         self.message.capability = None;
         if let Some(buffer) = self.message.buffer.take() {
-            check_size(buffer.len(), self.max_bytes)?;
+            let bytes = buffer.into_vec();
+            check_size(bytes.len(), self.max_bytes)?;
             let padding = self
                 .message
                 .words()
                 .first()
-                .map_or(0, |&padding| buffer.len().min(padding));
-            (self.more().bytes, self.more().padding) = (Some(buffer.to_vec()), padding);
+                .map_or(0, |&padding| bytes.len().min(padding));
+            (self.more().bytes, self.more().padding) = (Some(bytes), padding);
         }
         Ok(())
     }

@@ -5,12 +5,13 @@ use crate::base::{LocalKey, Scoped};
 use crate::channel::{Channel, Request};
 use crate::sync::Permits;
 use alloc::rc::Rc;
-use core::cell::OnceCell;
+use core::cell::{Cell, OnceCell};
 use core::future::pending;
 use futures_util::future::Either;
 
 pub enum Current<'a> {
-    Remote(&'a Request),
+    /// The cell gets the memory of arguments that were too short to be admitted with a charge.
+    Remote(&'a Request, &'a Cell<usize>),
     /// The handler makes the permits if it waits for the call to be dropped, which closes them.
     Local(&'a OnceCell<Rc<Permits>>),
 }
@@ -31,11 +32,22 @@ impl Current<'_> {
 /// The channel that the result will go through.
 pub fn channel() -> Option<Rc<Channel>> {
     let channel = |current: Option<&Current>| match current? {
-        Current::Remote(request) => Some(request.channel().clone()),
+        Current::Remote(request, _) => Some(request.channel().clone()),
         Current::Local(_) => None,
     };
     // SAFETY: the result borrows nothing.
     unsafe { key().with(channel) }
+}
+
+/// Tells the server how much memory the handler's decoded arguments take.
+pub fn note_arguments(bytes: usize) {
+    let note = |current: Option<&Current>| {
+        if let Some(Current::Remote(_, arguments)) = current {
+            arguments.set(bytes);
+        }
+    };
+    // SAFETY: only a number is stored.
+    unsafe { key().with(note) }
 }
 
 /// Waits until the client drops the call that is being handled, for instance at a time-out, or until
@@ -56,7 +68,7 @@ pub fn channel() -> Option<Rc<Channel>> {
 pub fn cancelled() -> impl Future<Output = ()> + 'static {
     let capture = |current: Option<&Current>| {
         Some(match current? {
-            Current::Remote(request) => Either::Left(request.cancelled()),
+            Current::Remote(request, _) => Either::Left(request.cancelled()),
             Current::Local(cell) => {
                 Either::Right(cell.get_or_init(|| Rc::new(Permits::new(0))).clone())
             }

@@ -42,7 +42,8 @@ pub enum Route {
 }
 
 pub trait Passable: Any {
-    fn route(&self) -> LocalBoxFuture<'_, Result<Route>>;
+    /// `client` is the process that gets it as a result, and so pays for it.
+    fn route(&self, client: Option<u64>) -> LocalBoxFuture<'_, Result<Route>>;
 }
 
 enum Place<'a> {
@@ -167,7 +168,7 @@ pub async fn send(channel: &Rc<Channel>, handles: Handles) -> Result<Option<Tran
                 transfer = Some(Transfer::put(channel, transfer, memory.source(), memory).await?);
                 continue;
             }
-            Handle::Client(client) => client.route().await?,
+            Handle::Client(client) => client.route(channel.client_process()).await?,
             Handle::Permit(permit) => Route::Permit(Rc::new(permit)),
         };
         transfer = Some(match route {

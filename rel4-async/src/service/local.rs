@@ -11,12 +11,11 @@ use super::spec::{Kind, Spec};
 use crate::base::OnDrop;
 use crate::base::task::boxed;
 use crate::channel::Caller;
-use crate::ipc::Server;
 use crate::ipc::handle::Permit;
 use crate::sync::Permits;
-use crate::{Error, Resource, Result, task};
+use crate::{Error, Resource, Result};
 use alloc::rc::Rc;
-use core::cell::OnceCell;
+use core::cell::{Cell, OnceCell};
 use core::future::poll_fn;
 use core::task::{Context, Waker};
 use futures_util::StreamExt;
@@ -26,7 +25,7 @@ use futures_util::stream::{LocalBoxStream, try_unfold};
 /// [`Dispatch`], as a trait object.
 trait Service {
     fn dispatch_boxed<'a>(&'a self, call: &'a mut Call) -> LocalBoxFuture<'a, Result<()>>;
-    fn spawn_server(self: Rc<Self>, server: Server);
+    fn export(self: Rc<Self>, client: Option<u64>) -> LocalBoxFuture<'static, Result<Permit>>;
     fn note_disconnect(&self);
 }
 
@@ -35,8 +34,8 @@ impl<D: Dispatch> Service for D {
         boxed(|| self.dispatch(call))
     }
 
-    fn spawn_server(self: Rc<Self>, server: Server) {
-        task::spawn(serve_unnamed(server, self));
+    fn export(self: Rc<Self>, client: Option<u64>) -> LocalBoxFuture<'static, Result<Permit>> {
+        boxed(|| serve_unnamed(self, client))
     }
 
     fn note_disconnect(&self) {
@@ -52,25 +51,33 @@ pub struct Local {
     /// Held by a call that waits for memory, so that no later one passes it.
     turn: Permits,
     budget: Rc<Budget>,
+    handle_bytes: usize,
+    was_called: Cell<bool>,
+    was_passed: Cell<bool>,
 }
 
 impl Local {
     pub fn new<D: Dispatch>(service: D) -> Self {
+        let limit = budget::limit_for(D::SPEC, 1, 0);
         Self {
             service: Rc::new(service),
             spec: D::SPEC,
             calls: Permits::new(D::SPEC.capacity),
             streams: Permits::new(D::SPEC.capacity),
             turn: Permits::new(1),
-            budget: Budget::new(budget::limit_for(D::SPEC, 1, 0)),
+            budget: Budget::new(limit),
+            handle_bytes: budget::handle_bytes(limit, 1),
+            was_called: Cell::new(false),
+            was_passed: Cell::new(false),
         }
     }
 
     /// Waits as a call on a channel would. The result holds its place.
     async fn admit(&self, call: &mut Call) -> Result<impl Drop + use<'_>> {
+        self.was_called.set(true);
         let place = self.calls.hold(&"room in a channel").await?;
         let _turn = self.turn.hold(&"memory for a call").await?;
-        if let bytes @ 1.. = call.long_bytes() {
+        if let bytes @ 1.. = call.long_bytes(self.handle_bytes) {
             self.budget.until_room(0, bytes).await;
             call.set_charge(Rc::new(self.budget.charge(0, bytes)));
         }
@@ -131,17 +138,19 @@ impl Local {
         Ok(batches.boxed_local())
     }
 
-    /// Serves the holders of the permit, in a task of this thread, until the last has gone.
-    pub async fn export(&self) -> Result<Permit> {
-        let (server, permit) = Server::unnamed(self.spec.options()).await?;
-        self.service.clone().spawn_server(server);
-        Ok(permit)
+    /// See [`serve_unnamed`].
+    pub async fn export(&self, client: Option<u64>) -> Result<Permit> {
+        self.was_passed.set(true);
+        self.service.clone().export(client).await
     }
 }
 
 impl Drop for Local {
     fn drop(&mut self) {
-        self.service.note_disconnect();
+        // One that was made only to be passed on was never a client, and its service lives on.
+        if self.was_called.get() || !self.was_passed.get() {
+            self.service.note_disconnect();
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A client whose server is behind a channel.
 
+use super::budget;
 use super::call::{Call, label};
 use super::handle::Route;
 use super::outlet::Batch;
@@ -58,7 +59,15 @@ impl Remote {
             return Ok(client);
         }
         let client = Client::connect_with(&self.name, self.spec.protocol).await?;
+        client.channel().copy_replies(budget::for_replies());
         Ok(self.client.get_or_init(|| client))
+    }
+
+    pub async fn reconnect(&self) -> Result<()> {
+        let client = self.connect().await?;
+        client.reconnect().await?;
+        client.channel().copy_replies(budget::for_replies());
+        Ok(())
     }
 
     pub fn route(&self) -> Route {

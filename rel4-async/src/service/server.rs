@@ -10,8 +10,9 @@ use crate::base::task::boxed;
 use crate::base::{OnDrop, facts};
 use crate::channel::{Ended, Request, Subject};
 use crate::ipc::Server;
+use crate::ipc::handle::Permit;
 use crate::sync::WakerCell;
-use crate::{Error, Resource, Result};
+use crate::{Error, Resource, Result, task};
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
 use core::any::TypeId;
@@ -21,7 +22,7 @@ use core::future::poll_fn;
 use core::pin::{Pin, pin};
 use core::task::Poll;
 use futures_util::StreamExt;
-use futures_util::future::{Either, poll_immediate, select};
+use futures_util::future::{Either, select};
 use futures_util::stream::FuturesUnordered;
 
 /// A server whose requests are taken by one worker at a time, the *receiver*. While handlers finish
@@ -96,11 +97,17 @@ impl<D: Dispatch> Workers<'_, D> {
         }
         {
             let mut handler = pin!(self.service.dispatch(call));
-            let first_poll =
-                poll_fn(|task| Current::Remote(request).enter(|| handler.as_mut().poll(task)));
-            match poll_immediate(first_poll).await {
-                Some(outcome) => outcome?,
-                None => boxed(|| self.wait(request, method, handler)).await?,
+            let first_poll = poll_fn(|task| {
+                let arguments = Cell::new(0);
+                let poll =
+                    Current::Remote(request, &arguments).enter(|| handler.as_mut().poll(task));
+                Poll::Ready((poll, arguments.get()))
+            });
+            match first_poll.await {
+                (Poll::Ready(outcome), _) => outcome?,
+                (Poll::Pending, arguments) => {
+                    boxed(|| self.wait(request, method, arguments, handler)).await?;
+                }
             }
         }
         if call.has_more() {
@@ -115,10 +122,12 @@ impl<D: Dispatch> Workers<'_, D> {
         &self,
         request: &Request,
         method: u32,
+        argument_bytes: usize,
         handler: Pin<&mut (dyn Future<Output = Result<()>> + '_)>,
     ) -> Result<()> {
         let supervisor = &self.supervisor;
-        let _charge = (supervisor.calls).charge(request.caller().process, supervisor.handler_bytes);
+        let bytes = supervisor.handler_bytes + argument_bytes;
+        let _charge = supervisor.calls.charge(request.caller().process, bytes);
         let mut ended = match D::SPEC.kind(method) {
             Kind::DropWithCall => request.ended(),
             // A handler that waited for ever would keep a dead client's channel, and its memory.
@@ -225,13 +234,28 @@ pub async fn serve<D: Dispatch>(name: &str, is_shared: bool, service: D) -> Resu
     Ok(run(&server, &service, supervisor_for::<D>(servers)).await)
 }
 
-/// Serves until nobody can reach a server without a name any more.
-pub async fn serve_unnamed<D: Dispatch>(server: Server, service: Rc<D>) {
+/// Serves the holders of the permit, in a task of this thread, until the last has gone. That task
+/// counts against `client`, if the permit is for one.
+pub async fn serve_unnamed<D: Dispatch>(service: Rc<D>, client: Option<u64>) -> Result<Permit> {
+    /// The task, and the server's inbox and name.
+    const BESIDE_HANDLER: usize = 1024;
+    let (server, permit) = Server::unnamed(D::SPEC.options()).await?;
     // One budget for all of a type, or a client would get another with each that it is passed.
     let supervisor = Server::common(TypeId::of::<D>(), || supervisor_for::<D>(1));
-    let serving = run(&server, &*service, Supervisor::clone(&supervisor));
-    let unused = server.inbox.until_unused.take(&"a request");
-    select(pin!(serving), pin!(unused)).await;
+    let bytes = (supervisor.handler_bytes + BESIDE_HANDLER).max(supervisor.handle_bytes);
+    let charge = match client {
+        Some(process) if !supervisor.streams.has_room(process, bytes) => {
+            return Err(Error::OutOf(Resource::Memory));
+        }
+        _ => client.map(|process| supervisor.streams.charge(process, bytes)),
+    };
+    task::spawn(async move {
+        let _charge = charge;
+        let serving = run(&server, &*service, Supervisor::clone(&supervisor));
+        let unused = server.inbox.until_unused.take(&"a request");
+        select(pin!(serving), pin!(unused)).await;
+    });
+    Ok(permit)
 }
 
 fn supervisor_for<D: Dispatch>(servers: usize) -> Supervisor {

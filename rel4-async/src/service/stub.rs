@@ -44,7 +44,7 @@ impl Stub {
     /// See [`Client::reconnect`](crate::ipc::Client::reconnect).
     pub async fn reconnect(&self) -> Result<()> {
         match &self.0 {
-            Target::Remote(remote) => remote.connect().await?.reconnect().await,
+            Target::Remote(remote) => remote.reconnect().await,
             Target::Local(_) => {
                 consume_budget().await;
                 Ok(())
@@ -157,11 +157,11 @@ async fn finish(client: &Client, call: &mut Call, arguments: &impl Serialize) ->
 }
 
 impl Passable for Stub {
-    fn route(&self) -> LocalBoxFuture<'_, Result<Route>> {
-        Box::pin(async {
+    fn route(&self, client: Option<u64>) -> LocalBoxFuture<'_, Result<Route>> {
+        Box::pin(async move {
             match &self.0 {
                 Target::Remote(remote) => Ok(remote.route()),
-                Target::Local(local) => Ok(Route::Permit(Rc::new(local.export().await?))),
+                Target::Local(local) => Ok(Route::Permit(Rc::new(local.export(client).await?))),
             }
         })
     }

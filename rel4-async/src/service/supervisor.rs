@@ -13,6 +13,7 @@ use crate::channel::{Ended, Request, Subject};
 use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
+use core::cell::Cell;
 use core::future::poll_fn;
 use core::pin::{Pin, pin};
 use core::task::Poll;
@@ -24,17 +25,20 @@ use futures_util::future::select;
 pub struct Supervisor {
     spec: &'static Spec,
     pub calls: Rc<Budget>,
-    /// Apart from the calls, since a stream can stay for ever.
+    /// Apart from the calls, since a stream, or a client that was passed, can stay for ever.
     pub streams: Rc<Budget>,
     /// The memory of a handler that waits.
     pub handler_bytes: usize,
+    /// What a handle counts as.
+    pub handle_bytes: usize,
     /// One result may be too much for the budget, however little that holds.
     has_large_results: bool,
 }
 
 impl Supervisor {
     pub fn new(spec: &'static Spec, servers: usize, handler_bytes: usize) -> Self {
-        let calls = Budget::new(budget::limit_for(spec, servers, handler_bytes));
+        let limit = budget::limit_for(spec, servers, handler_bytes);
+        let calls = Budget::new(limit);
         Self {
             spec,
             has_large_results: !calls.is_large_enough_for(spec.max_bytes),
@@ -42,6 +46,7 @@ impl Supervisor {
             // A stream takes about as much as four handlers.
             streams: Budget::new(budget::limit_for(spec, servers, 4 * handler_bytes)),
             handler_bytes,
+            handle_bytes: budget::handle_bytes(limit, servers),
         }
     }
 
@@ -58,7 +63,7 @@ impl Supervisor {
     pub async fn admit(&self, request: &Request, call: &mut Call) -> Result<Rc<Charge>> {
         let (channel, process) = (request.channel(), request.caller().process);
         let _paused = channel.pause();
-        let bytes = call.long_bytes();
+        let bytes = call.long_bytes(self.handle_bytes);
         let needed = bytes + self.handler_bytes;
         // So no client is shut out altogether by the others.
         let is_only_call = bytes == 0 && channel.unanswered() == 1;
@@ -71,6 +76,8 @@ impl Supervisor {
         let charge = Rc::new(self.calls.charge(process, bytes));
         call.set_charge(charge.clone());
         call.unpack().await?;
+        // The number of handles is known only now.
+        charge.resize(call.long_bytes(self.handle_bytes));
         if self.lacks_room_for_result(request) {
             self.until_result_fits(request).await;
         }
@@ -108,8 +115,8 @@ impl Supervisor {
                     .is_none_or(|gate| gate.poll_unpin(task).is_ready())
                 {
                     gate = None;
-                    if let done @ Poll::Ready(_) =
-                        Current::Remote(request).enter(|| handler.as_mut().poll(task))
+                    if let done @ Poll::Ready(_) = Current::Remote(request, &Cell::new(0))
+                        .enter(|| handler.as_mut().poll(task))
                     {
                         return done;
                     }
@@ -122,7 +129,7 @@ impl Supervisor {
 
     /// Moves a long result and its handles into the reply. They count in the budget while they wait.
     pub async fn finish_reply(&self, request: &Request, call: &mut Call) -> Result<()> {
-        let bytes = call.long_bytes() + self.handler_bytes;
+        let bytes = call.long_bytes(self.handle_bytes) + self.handler_bytes;
         let _charge = self.calls.charge(request.caller().process, bytes);
         call.finish_message(request.channel()).await
     }

@@ -2,16 +2,19 @@
 
 use crate::support::{pause, peer, until, until_running, until_share_is_full, workshop};
 use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use alloc::string::ToString;
+use alloc::string::{String, ToString};
 use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::Cell;
-use futures_util::FutureExt;
 use futures_util::future::{join, join_all, pending, select, try_join_all};
-use rel4::{Error, Result};
+use futures_util::{FutureExt, StreamExt, stream};
+use rel4::ipc::{Caller, SharedMemory};
+use rel4::sync::Mutex;
+use rel4::{Error, Resource, Result};
 use rel4_tests::workshop::{
-    ARCHIVE, ArchiveClient, Bench, Chain, WORKSHOP, WorkshopClient, WorkshopServer,
+    ARCHIVE, ArchiveClient, Bench, Chain, Sparse, WORKSHOP, Wide, WorkshopClient, WorkshopServer,
 };
 
 /// A default child's server has 2 MiB, of which one process gets half.
@@ -245,5 +248,166 @@ async fn calls_that_wait_hold_no_copy_of_their_arguments() -> Result<()> {
     for result in try_join_all(calls).await? {
         assert_eq!(result.as_ref(), Ok(&text));
     }
+    Ok(())
+}
+
+#[rel4::test]
+async fn the_nodes_of_maps_and_the_contents_of_boxes_count() -> Result<()> {
+    let (_child, client, _) = workshop().await?;
+    client.release().await?;
+    let maps = |count| Sparse::Maps(vec![BTreeMap::from([<(String, String)>::default()]); count]);
+    let boxes = |count| Sparse::Boxes(Vec::from_iter((0..count).map(|_| Wide::nested(1))));
+    for (small, large) in [(maps(3000), maps(21_000)), (boxes(400), boxes(2500))] {
+        assert_eq!(client.store_sparse(small).await, Ok(()));
+        let error = client.store_sparse(large).await.unwrap_err();
+        assert!(error.to_string().contains("32 times"), "{error}");
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn nesting_stops_before_the_end_of_the_stack() -> Result<()> {
+    let (_child, client, _) = workshop().await?;
+    client.release().await?;
+    let nested = |count| client.store_sparse(Sparse::Boxes(vec![Wide::nested(count)]));
+    assert_eq!(nested(2).await, Ok(()));
+    let error = nested(120).await.unwrap_err();
+    assert!(error.to_string().contains("for the stack"), "{error}");
+    Ok(())
+}
+
+/// Starts the calls, and returns how many the workshop holds once it has taken `least`. Then it lets them finish.
+async fn held_of(
+    observer: &WorkshopClient,
+    least: usize,
+    calls: impl Iterator<Item: Future<Output = Result<()>>>,
+) -> Result<usize> {
+    let look = async {
+        until(async || {
+            observer
+                .counts()
+                .await
+                .is_ok_and(|now| now.running >= least)
+        })
+        .await;
+        for _ in 0..20 {
+            pause().await;
+        }
+        let held = observer.counts().await?.running;
+        observer.release().await.map(|()| held)
+    };
+    let (outcome, held) = join(try_join_all(calls), look).await;
+    outcome.and(held)
+}
+
+#[rel4::test]
+async fn short_arguments_count_with_their_decoded_size() -> Result<()> {
+    const BOXES: usize = 16;
+    let (_child, client, observer) = workshop().await?;
+    let value = || Sparse::Boxes(Vec::from_iter((0..BOXES).map(|_| Wide::nested(1))));
+    let calls = (0..200).map(|_| client.store_sparse(value()));
+    let held = held_of(&observer, 14, calls).await?;
+    assert!(held <= SHARE / (BOXES * size_of::<Wide>()) + 1, "{held}");
+    Ok(())
+}
+
+#[rel4::test]
+async fn waiting_calls_hold_at_most_a_quarter_of_the_servers_handles() -> Result<()> {
+    let (_child, client, observer) = workshop().await?;
+    let memory = SharedMemory::new(1).await?;
+    let calls = (0..80).map(|_| client.store_memories(vec![memory.clone(); 16]));
+    let held = held_of(&observer, 50, calls).await?;
+    assert!(held * 16 <= 1024, "{held}");
+    Ok(())
+}
+
+#[rel4::test]
+async fn sessions_count_against_the_client_that_holds_them() -> Result<()> {
+    let (_child, client, _) = workshop().await?;
+    let mut desks = Vec::new();
+    let error = loop {
+        match client.new_desk().await {
+            Ok(desk) => desks.push(desk),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!(error, Error::OutOf(Resource::Memory));
+    assert!((256..=1024).contains(&desks.len()), "{}", desks.len());
+    assert_eq!(desks[0].add(2).await, Ok(2));
+    client.release().await?;
+    assert_eq!(client.store(vec![1; LARGE]).await, Ok(LARGE));
+    assert!(client.counts().await?.peak_heap < (SHARE + SHARE / 2) as i64);
+    drop(desks);
+    until(async || client.new_desk().await.is_ok()).await;
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_session_is_not_told_of_a_disconnect_when_it_is_handed_out() -> Result<()> {
+    #[rel4::service]
+    trait Door {
+        async fn open(&self) -> DoorClient;
+        async fn departures(&self) -> usize;
+        fn disconnected(&self, caller: Caller);
+    }
+    impl Door for Rc<Cell<usize>> {
+        async fn open(&self) -> DoorClient {
+            DoorClient::local(self.clone())
+        }
+
+        async fn departures(&self) -> usize {
+            self.get()
+        }
+
+        fn disconnected(&self, _: Caller) {
+            self.update(|count| count + 1);
+        }
+    }
+    let departures = Rc::new(Cell::new(0));
+    let server = rel4::spawn(DoorServer::serve("door", departures.clone()));
+    let door = DoorClient::connect("door").await?;
+    let session = door.open().await?;
+    assert_eq!(session.departures().await, Ok(0));
+    drop(session);
+    until(async || departures.get() == 1).await;
+    server.abort();
+    Ok(())
+}
+
+#[rel4::test]
+async fn results_that_nobody_polls_for_hold_up_no_other_call() -> Result<()> {
+    let _child = peer("archive").serves(ARCHIVE).start().await?;
+    let archive = ArchiveClient::connect(ARCHIVE).await?;
+    let loads = stream::iter(0..8).map(|_| archive.load(1 << 20, false));
+    let mut loads = loads.buffered(4);
+    while let Some(bytes) = loads.next().await {
+        assert_eq!(bytes?.len(), 1 << 20);
+        assert_eq!(archive.store(&[1]).await, Ok(1));
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn nor_do_they_keep_a_lock_from_other_clients() -> Result<()> {
+    #[rel4::service]
+    trait Locked {
+        async fn get(&self, length: usize) -> Vec<u8>;
+    }
+    impl Locked for Mutex<()> {
+        async fn get(&self, length: usize) -> Vec<u8> {
+            let _guard = self.lock().await;
+            pause().await;
+            vec![1; length]
+        }
+    }
+    let server = rel4::spawn(LockedServer::serve("locked", Mutex::new(())));
+    let connect = || LockedClient::connect("locked");
+    let (idle, other) = (connect().await?, connect().await?);
+    let mut calls = Vec::from_iter((0..20).map(|_| Box::pin(idle.get(LARGE))));
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    pause().await;
+    assert_eq!(other.get(1).await, Ok(vec![1]));
+    assert!((try_join_all(calls).await?.iter()).all(|bytes| *bytes == [1; LARGE]));
+    server.abort();
     Ok(())
 }

@@ -1,7 +1,8 @@
 //! From a peer's bytes and handles to a value.
 
-use super::{EXPANSION, MAX_DEPTH, TOO_DEEP, TOO_MANY_ITEMS};
+use super::{EXPANSION, MAX_DEPTH, TOO_DEEP, TOO_DEEP_FOR_STACK, TOO_MANY_ITEMS};
 use crate::base::copy::append;
+use crate::base::{context, thread};
 use crate::service::handle::{self, Handles, MARKER};
 use crate::{Error, Result};
 use alloc::vec::Vec;
@@ -12,11 +13,15 @@ use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IntoDeserializ
 
 type Step<T> = postcard::Result<T>;
 
+/// Up to this depth nothing is measured, which keeps flat arguments fast. Only a list, a map or a
+/// recursive type can be much larger than its type shows, and those are measured.
+const SHALLOW: usize = 3;
+
 pub struct Decoded<'de, T> {
     pub value: T,
     /// The bytes after it.
     pub rest: &'de [u8],
-    /// The memory that the items of its lists and maps take.
+    /// The memory that it takes on the heap, beside the bytes of its strings.
     pub item_bytes: usize,
 }
 
@@ -31,15 +36,23 @@ pub fn decode<'de, T: Deserialize<'de>>(
         length: bytes.len(),
         depth: 0,
         room: EXPANSION * max_bytes,
+        heap_limit: heap_bytes() + (EXPANSION * max_bytes + bytes.len()) as i64,
         handles,
         failure: &Error::Encoding,
     };
     let value = T::deserialize(&mut decoder).map_err(|_| *decoder.failure)?;
+    let measured_room = usize::try_from(decoder.heap_limit - heap_bytes()).unwrap_or(0);
     Ok(Decoded {
         value,
-        item_bytes: EXPANSION * max_bytes - decoder.room,
+        item_bytes: EXPANSION * max_bytes - decoder.room.min(measured_room),
         rest: decoder.inner.finalize().unwrap_or_default(),
     })
+}
+
+/// What this thread has allocated. It stays 0 on the host.
+#[inline(always)]
+fn heap_bytes() -> i64 {
+    context().heap_bytes.get()
 }
 
 struct Decoder<'a, 'de> {
@@ -48,6 +61,8 @@ struct Decoder<'a, 'de> {
     depth: usize,
     /// The memory that the items of further lists and maps may take.
     room: usize,
+    /// The most that [`heap_bytes`] may reach. No type shows what a box or a map's nodes take.
+    heap_limit: i64,
     handles: Option<&'a mut Handles>,
     /// What postcard's error stands for.
     failure: &'static Error,
@@ -67,13 +82,37 @@ impl<'de> Decoder<'_, 'de> {
 
     #[inline(always)]
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
-        if self.depth == MAX_DEPTH {
-            return Err(self.fail(&TOO_DEEP));
+        if self.depth >= SHALLOW {
+            self.check_level()?;
         }
         self.depth += 1;
         let value = read(self);
         self.depth -= 1;
         value
+    }
+
+    /// Whether there is room for one more level.
+    #[inline(never)]
+    fn check_level(&mut self) -> Step<()> {
+        if self.depth == MAX_DEPTH {
+            return Err(self.fail(&TOO_DEEP));
+        }
+        // The decoder lies in the first level's frame. One item of a recursive type spans a few levels.
+        let (stack, here) = (&thread::current().stack, 0u8);
+        let here = (&raw const here).addr();
+        let per_level = (&raw const *self).addr().saturating_sub(here) / self.depth;
+        if stack.contains(&here) && here - stack.start < 4 * per_level + stack.len() / 16 {
+            return Err(self.fail(&TOO_DEEP_FOR_STACK));
+        }
+        self.check_heap()
+    }
+
+    #[inline(always)]
+    fn check_heap(&mut self) -> Step<()> {
+        if heap_bytes() > self.heap_limit {
+            return Err(self.fail(&TOO_MANY_ITEMS));
+        }
+        Ok(())
     }
 
     /// Counts the memory of `count` items. One of no size still takes time, and counts as `EXPANSION`.
@@ -196,6 +235,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
                 decoder,
                 left,
                 uncounted: left,
+                is_tuple: false,
             })
         })
     }
@@ -208,6 +248,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
                 decoder,
                 left,
                 uncounted: left,
+                is_tuple: false,
             })
         })
     }
@@ -219,6 +260,7 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
                 decoder,
                 left,
                 uncounted: 0,
+                is_tuple: true,
             })
         })
     }
@@ -260,6 +302,7 @@ struct Items<'b, 'a, 'de> {
     left: usize,
     /// Only the first item shows the type, and so how much memory they all take.
     uncounted: usize,
+    is_tuple: bool,
 }
 
 impl<'de> Items<'_, '_, 'de> {
@@ -272,6 +315,9 @@ impl<'de> Items<'_, '_, 'de> {
         if self.uncounted != 0 {
             self.decoder
                 .reserve::<T::Value>(mem::take(&mut self.uncounted))?;
+        }
+        if !self.is_tuple {
+            self.decoder.check_heap()?;
         }
         seed.deserialize(&mut *self.decoder).map(Some)
     }

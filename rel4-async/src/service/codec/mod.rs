@@ -13,12 +13,14 @@ use crate::Error;
 
 /// The most levels of lists, maps, tuples, structs, enums and options within each other.
 const MAX_DEPTH: usize = 256;
-/// A decoded value's lists and maps may take this many times the service's `max_bytes`.
+/// A decoded value's lists, maps and boxes may take this many times the service's `max_bytes`.
 const EXPANSION: usize = 32;
 
 const TOO_DEEP: Error = Error::InvalidInput("a value is nested more than 256 levels deep");
+const TOO_DEEP_FOR_STACK: Error =
+    Error::InvalidInput("a value is nested too deep for the stack of the thread that receives it");
 const TOO_MANY_ITEMS: Error = Error::InvalidInput(
-    "the lists and maps of a value would take over 32 times the service's `max_bytes` in memory",
+    "the lists, maps and boxes of a value would take over 32 times the service's `max_bytes` in memory",
 );
 
 #[cfg(test)]
