@@ -29,7 +29,7 @@ pub enum Resource {
     Names,
     /// The threads with a runtime that one process may have.
     Threads,
-    /// Address spaces.
+    /// Processes: the descendants that a parent allows, or the kernel's address spaces.
     Processes,
     /// The room for buffers at one end of a channel.
     Buffers,
@@ -57,7 +57,7 @@ pub enum Error {
     Denied,
     /// Another server already listens under this name.
     NameInUse,
-    /// Client and server were built from different versions of the service.
+    /// Client and server were built for different services, or from different versions of one.
     VersionMismatch,
     /// The peer has exited, closed the channel, or broken its rules.
     Disconnected,
@@ -115,7 +115,7 @@ impl fmt::Display for Resource {
             Self::Buffers => "channel buffers",
             Self::Names => "service names",
             Self::Threads => "threads",
-            Self::Processes => "address spaces",
+            Self::Processes => "processes",
             Self::GuestFiles => "guest interrupt files",
             Self::Streams => "streams",
             Self::Handles => "handles for shared memory and for what messages carry",
@@ -136,7 +136,7 @@ impl fmt::Display for Error {
             Self::Denied => f.write_str("permission denied"),
             Self::NameInUse => f.write_str("another server listens under this name"),
             Self::VersionMismatch => {
-                f.write_str("client and server were built from different versions of the service")
+                f.write_str("client and server were built for different services, or from different versions of the service")
             }
             Self::Disconnected => f.write_str("the peer is gone"),
             Self::Unanswered => f.write_str("the server dropped the request"),

@@ -161,11 +161,16 @@ pub struct OpenStream {
     token: usize,
 }
 
+/// Each stream can have a request waiting for ever, so one place is left for other calls.
+pub const fn max_streams(capacity: usize) -> usize {
+    capacity - 1
+}
+
 impl OpenStream {
     /// The request that names its token makes the word visible to the server.
     pub fn new(channel: Rc<Channel>) -> Result<Self> {
         let own = &channel.cancellations;
-        if own.streams.borrow().len() == own.capacity() {
+        if own.streams.borrow().len() == max_streams(own.capacity()) {
             return Err(Error::OutOf(Resource::Streams));
         }
         own.opened.update(|opened| opened + 1);

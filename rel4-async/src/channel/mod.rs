@@ -23,7 +23,7 @@ mod writer;
 pub use buffer::Buffer;
 pub use call::{Call, send};
 pub use calls::Calls;
-pub use cancellation::{Ended, OpenStream, Subject};
+pub use cancellation::{Ended, OpenStream, Subject, max_streams};
 pub use end::{Channel, Link, Memory, Role, Side};
 pub use inbox::{Inbox, Served};
 pub use layout::{Layout, MAX_BUFFER_BYTES, Options, is_valid_capacity};

@@ -10,7 +10,7 @@ use super::server::serve_unnamed;
 use super::spec::{Kind, Spec};
 use crate::base::OnDrop;
 use crate::base::task::boxed;
-use crate::channel::Caller;
+use crate::channel::{Caller, max_streams};
 use crate::ipc::handle::Permit;
 use crate::sync::Permits;
 use crate::{Error, Resource, Result};
@@ -63,7 +63,7 @@ impl Local {
             service: Rc::new(service),
             spec: D::SPEC,
             calls: Permits::new(D::SPEC.capacity),
-            streams: Permits::new(D::SPEC.capacity),
+            streams: Permits::new(max_streams(D::SPEC.capacity)),
             turn: Permits::new(1),
             budget: Budget::new(limit),
             handle_bytes: budget::handle_bytes(limit, 1),

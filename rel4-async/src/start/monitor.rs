@@ -47,7 +47,8 @@ pub fn run() -> ! {
             Fault::Memory { address, .. } if is_in_guard(thread, address) => {
                 dump.line(format_args!(
                     "{process}, thread '{name}': stack overflow past its {} bytes\n\
-                     note: `#[rel4::main(stack = BYTES)]` and `thread::Builder::stack` set the size",
+                     note: `#[rel4::main(stack = BYTES)]` and `thread::Builder::stack` set the size. \
+                     Without optimisation, `Box::pin` around an awaited call saves much stack",
                     thread.stack.len()
                 ));
             }

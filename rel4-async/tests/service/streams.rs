@@ -65,9 +65,9 @@ fn the_server_is_at_most_a_batch_ahead_and_its_stream_goes_with_the_clients() {
 }
 
 #[test]
-fn a_client_has_as_many_streams_as_its_capacity() {
+fn a_client_has_one_stream_fewer_than_its_capacity() {
     let source = SourceClient::local(Rc::default());
-    let mut open = Vec::from_iter((0..4).map(|_| now(source.repeat("")).unwrap()));
+    let mut open = Vec::from_iter((0..3).map(|_| now(source.repeat("")).unwrap()));
     assert_eq!(
         now(source.repeat("")).err(),
         Some(Error::OutOf(Resource::Streams))

@@ -64,10 +64,10 @@ async fn a_dropped_next_loses_no_item_and_holds_no_buffer() -> Result<()> {
 }
 
 #[rel4::test]
-async fn waiting_streams_can_fill_a_channel_and_dropping_them_frees_it() -> Result<()> {
-    let (_child, client, observer) = workshop().await?;
+async fn waiting_streams_leave_room_for_a_call_and_dropping_them_frees_theirs() -> Result<()> {
+    let (_child, client, _) = workshop().await?;
     for _ in 0..2 {
-        let mut streams = try_join_all((0..256).map(|_| client.later())).await?;
+        let mut streams = try_join_all((0..255).map(|_| client.later())).await?;
         assert_eq!(
             client.later().await.err(),
             Some(Error::OutOf(Resource::Streams))
@@ -76,7 +76,7 @@ async fn waiting_streams_can_fill_a_channel_and_dropping_them_frees_it() -> Resu
             rel4::task::yield_now().await;
             assert_eq!(stream.next().now_or_never(), None);
         }
-        until_running(&observer, 256).await;
+        until_running(&client, 255).await;
         drop(streams);
         until_running(&client, 0).await;
     }
