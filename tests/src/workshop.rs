@@ -52,6 +52,8 @@ pub enum Sparse {
     Maps(Vec<BTreeMap<String, String>>),
     /// Each box is large.
     Boxes(Vec<Option<Box<Wide>>>),
+    /// A level that takes little stack.
+    Within(Box<Sparse>),
 }
 
 /// What has happened in a [`Bench`].

@@ -8,7 +8,7 @@ use super::outlet::{BATCH_ITEMS, Batch, Outlet};
 use crate::base::error::check_size;
 use crate::channel::{Buffer, Caller, Channel, Message, Writer, Written};
 use crate::protocol::handle::MAX_TRANSFER;
-use crate::{Error, Result};
+use crate::{Error, Resource, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -26,6 +26,9 @@ pub mod label {
     /// A reply that ends a stream. One with items has their number added.
     pub const ITEMS: u32 = 2;
 }
+
+/// What the decoded arguments may take of a call that was admitted without room.
+const SMALL_BYTES: usize = 4 << 10;
 
 /// A call's encoded arguments, and then its result. It is changed in place, since it is large.
 pub struct Call {
@@ -47,6 +50,8 @@ struct More {
     handles: Handles,
     /// For the arguments, as long as the handler has them.
     charge: Option<Rc<Charge>>,
+    /// See [`Call::keep_small`].
+    must_be_small: bool,
     outlet: Option<Rc<Outlet>>,
 }
 
@@ -102,6 +107,7 @@ impl Call {
     /// The same, for arguments that borrow from the content.
     #[inline(always)]
     pub fn decode_borrowed<'a, T: Deserialize<'a>>(&'a mut self) -> Result<T> {
+        let must_be_small = self.more.as_ref().is_some_and(|more| more.must_be_small);
         let (long, mut handles, charge) = match self.more.as_deref_mut() {
             Some(more) => (
                 more.bytes.as_ref().map(|bytes| &bytes[more.padding..]),
@@ -120,6 +126,9 @@ impl Call {
         // Drop the handles that the value did not take, or a waiting handler would keep them.
         handles.into_iter().for_each(Handles::clear);
         match charge {
+            Some(_) if must_be_small && item_bytes > SMALL_BYTES => {
+                return Err(Error::OutOf(Resource::Memory));
+            }
             Some(charge) => charge.grow(item_bytes),
             // Only a server's calls have a connection.
             None if item_bytes != 0 && self.caller.connection != 0 => {
@@ -253,6 +262,11 @@ impl Call {
 
     pub(super) fn set_charge(&mut self, charge: Rc<Charge>) {
         self.more().charge = Some(charge);
+    }
+
+    /// Has decoding fail if the arguments take more than a little memory.
+    pub(super) fn keep_small(&mut self) {
+        self.more().must_be_small = true;
     }
 
     pub(super) fn charge(&self) -> Option<Rc<Charge>> {

@@ -242,7 +242,8 @@ pub async fn serve_unnamed<D: Dispatch>(service: Rc<D>, client: Option<u64>) -> 
     let (server, permit) = Server::unnamed(D::SPEC.options()).await?;
     // One budget for all of a type, or a client would get another with each that it is passed.
     let supervisor = Server::common(TypeId::of::<D>(), || supervisor_for::<D>(1));
-    let bytes = (supervisor.handler_bytes + BESIDE_HANDLER).max(supervisor.handle_bytes);
+    let bytes =
+        (size_of::<D>() + supervisor.handler_bytes + BESIDE_HANDLER).max(supervisor.handle_bytes);
     let charge = match client {
         Some(process) if !supervisor.streams.has_room(process, bytes) => {
             return Err(Error::OutOf(Resource::Memory));

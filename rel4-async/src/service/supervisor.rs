@@ -67,7 +67,10 @@ impl Supervisor {
         let needed = bytes + self.handler_bytes;
         // So no client is shut out altogether by the others.
         let is_only_call = bytes == 0 && channel.unanswered() == 1;
-        if !is_only_call && !self.calls.has_room(process, needed) {
+        let has_room = self.calls.has_room(process, needed);
+        if !has_room && is_only_call {
+            call.keep_small();
+        } else if !has_room {
             let _shown = channel.show_pause();
             // A closed channel's handlers end at their first wait, so they need no room.
             let closed = Ended::new(channel, Subject::Connection);

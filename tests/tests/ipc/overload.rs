@@ -269,10 +269,13 @@ async fn the_nodes_of_maps_and_the_contents_of_boxes_count() -> Result<()> {
 async fn nesting_stops_before_the_end_of_the_stack() -> Result<()> {
     let (_child, client, _) = workshop().await?;
     client.release().await?;
-    let nested = |count| client.store_sparse(Sparse::Boxes(vec![Wide::nested(count)]));
-    assert_eq!(nested(2).await, Ok(()));
-    let error = nested(120).await.unwrap_err();
-    assert!(error.to_string().contains("for the stack"), "{error}");
+    let wide = |count| Sparse::Boxes(vec![Wide::nested(count)]);
+    assert_eq!(client.store_sparse(wide(2)).await, Ok(()));
+    let small_then_wide = (0..110).fold(wide(70), |inner, _| Sparse::Within(Box::new(inner)));
+    for value in [wide(120), small_then_wide] {
+        let error = client.store_sparse(value).await.unwrap_err();
+        assert!(error.to_string().contains("for the stack"), "{error}");
+    }
     Ok(())
 }
 
@@ -308,6 +311,35 @@ async fn short_arguments_count_with_their_decoded_size() -> Result<()> {
     let calls = (0..200).map(|_| client.store_sparse(value()));
     let held = held_of(&observer, 14, calls).await?;
     assert!(held <= SHARE / (BOXES * size_of::<Wide>()) + 1, "{held}");
+    Ok(())
+}
+
+#[rel4::test]
+async fn more_connections_give_short_arguments_no_more_memory() -> Result<()> {
+    const BOXES: usize = 30;
+    let (_child, _, observer) = workshop().await?;
+    let clients = try_join_all((0..40).map(|_| WorkshopClient::connect(WORKSHOP))).await?;
+    let refused = Cell::new(0);
+    let call = async |client: &WorkshopClient| {
+        let value = Sparse::Boxes(Vec::from_iter((0..BOXES).map(|_| Wide::nested(1))));
+        match client.store_sparse(value).await {
+            Err(Error::OutOf(Resource::Memory)) => refused.update(|count| count + 1),
+            outcome => outcome?,
+        }
+        Ok::<_, Error>(())
+    };
+    let release = async {
+        let running = async || observer.counts().await.expect("it answers").running;
+        until(async || running().await + refused.get() == clients.len()).await;
+        observer.release().await
+    };
+    let (outcome, released) = join(try_join_all(clients.iter().map(call)), release).await;
+    released.and(outcome)?;
+    let held = clients.len() - refused.get();
+    assert!(
+        (1..=SHARE / (BOXES * size_of::<Wide>()) + 1).contains(&held),
+        "{held}"
+    );
     Ok(())
 }
 

@@ -35,6 +35,8 @@ pub fn decode<'de, T: Deserialize<'de>>(
         inner: postcard::Deserializer::from_bytes(bytes),
         length: bytes.len(),
         depth: 0,
+        last_frame: 0,
+        largest_frame: 0,
         room: EXPANSION * max_bytes,
         heap_limit: heap_bytes() + (EXPANSION * max_bytes + bytes.len()) as i64,
         handles,
@@ -59,6 +61,9 @@ struct Decoder<'a, 'de> {
     inner: postcard::Deserializer<'de, Slice<'de>>,
     length: usize,
     depth: usize,
+    /// Where the stack was at the last check, and the most that it has grown between two.
+    last_frame: usize,
+    largest_frame: usize,
     /// The memory that the items of further lists and maps may take.
     room: usize,
     /// The most that [`heap_bytes`] may reach. No type shows what a box or a map's nodes take.
@@ -83,7 +88,7 @@ impl<'de> Decoder<'_, 'de> {
     #[inline(always)]
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
         if self.depth >= SHALLOW {
-            self.check_level()?;
+            self.check_level(size_of::<T>())?;
         }
         self.depth += 1;
         let value = read(self);
@@ -91,17 +96,19 @@ impl<'de> Decoder<'_, 'de> {
         value
     }
 
-    /// Whether there is room for one more level.
+    /// Whether there is room for one more level, whose value has this size.
     #[inline(never)]
-    fn check_level(&mut self) -> Step<()> {
+    fn check_level(&mut self, value_bytes: usize) -> Step<()> {
         if self.depth == MAX_DEPTH {
             return Err(self.fail(&TOO_DEEP));
         }
-        // The decoder lies in the first level's frame. One item of a recursive type spans a few levels.
         let (stack, here) = (&thread::current().stack, 0u8);
         let here = (&raw const here).addr();
-        let per_level = (&raw const *self).addr().saturating_sub(here) / self.depth;
-        if stack.contains(&here) && here - stack.start < 4 * per_level + stack.len() / 16 {
+        let frame = mem::replace(&mut self.last_frame, here).saturating_sub(here);
+        self.largest_frame = self.largest_frame.max(frame);
+        // The eighth is for a level that is larger than all before it, and for the heap's own calls.
+        let needed = self.largest_frame.max(3 * value_bytes) + stack.len() / 8;
+        if stack.contains(&here) && here - stack.start < needed {
             return Err(self.fail(&TOO_DEEP_FOR_STACK));
         }
         self.check_heap()
