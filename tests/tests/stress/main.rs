@@ -170,15 +170,22 @@ async fn random_requests_about_children_do_not_harm_the_broker() -> Result<()> {
     neighbours_survive(Misdeed::Parent).await
 }
 
-/// The heap never shrinks, and the most that a scenario takes of it depends on how the cores interleave.
-fn grow_heap() {
+/// The heap and the page tables never shrink, and the most that a scenario takes of them depends on how
+/// the cores interleave. So this makes more of both than any needs.
+async fn grow_heap_and_tables() -> Result<()> {
+    /// Where the SDK starts to place mappings and stacks, and what one page table covers.
+    const MAPPINGS: usize = 64 << 30;
+    const TABLE_SPAN: usize = 2 << 20;
     let blocks = Vec::from_iter((0..256).map(|_| Vec::<u8>::with_capacity(4096)));
     drop(core::hint::black_box(blocks));
+    for table in 0..1024 {
+        memory::map_tables(MAPPINGS + table * TABLE_SPAN, memory::PAGE_SIZE).await?;
+    }
+    Ok(())
 }
 
 async fn neighbours_survive_and_nothing_leaks(misdeed: Misdeed) -> Result<()> {
-    grow_heap();
-    // The page tables grow once, and stay.
+    grow_heap_and_tables().await?;
     hostile::beside_neighbours(Trial::new(SEED), misdeed, 500).await?;
     let before = memory::usage();
     neighbours_survive(misdeed).await?;
@@ -205,12 +212,13 @@ async fn a_long_revoke_gives_way_to_a_higher_priority() -> Result<()> {
 }
 
 /// Runs a scenario with the size `warm_up` and then with `size`, and checks that the second run keeps
-/// nothing. The first grows the heap and the page tables, which stay.
+/// nothing. The first makes whatever else is made once and stays.
 async fn without_leaks<N>(
     scenario: impl AsyncFn(Trial, N) -> Result<Counts>,
     warm_up: N,
     size: N,
 ) -> Result<Counts> {
+    grow_heap_and_tables().await?;
     scenario(Trial::new(SEED), warm_up).await?;
     let before = memory::usage();
     let counts = scenario(Trial::new(SEED), size).await?;
@@ -254,7 +262,6 @@ async fn three_hundred_nested_kills_end_each_subtree_and_leak_nothing() -> Resul
 }
 
 async fn streams_leave_nothing(rounds: usize) -> Result<()> {
-    grow_heap();
     let counts = without_leaks(streams::with_kills, 2, rounds).await?;
     for event in [
         "streams read whole",
@@ -280,7 +287,6 @@ async fn three_hundred_rounds_of_streams_all_end_and_leak_nothing() -> Result<()
 }
 
 async fn sharing_leaves_nothing(kills: u64) -> Result<()> {
-    grow_heap();
     let counts = without_leaks(sharing::with_kills, 2, kills).await?;
     assert!(counts.of("passes cut off") > 0);
     Ok(())
