@@ -164,8 +164,11 @@ impl Buffer {
         }
     }
 
-    pub(crate) fn into_vec(mut self) -> Vec<u8> {
-        (self.copied.take()).map_or_else(|| self.to_vec(), |copied| copied.into_vec())
+    /// Its bytes, if there are at most `max_bytes`. A longer buffer is refused before it is copied.
+    pub(crate) fn into_vec(mut self, max_bytes: usize) -> Result<Vec<u8>> {
+        let copied = self.copied.take().map(|copied| copied.into_vec());
+        check_size(copied.as_ref().map_or(self.len(), Vec::len), max_bytes)?;
+        Ok(copied.unwrap_or_else(|| self.to_vec()))
     }
 
     /// The bytes in place, for a caller that trusts the peer to keep off them.

@@ -42,7 +42,7 @@ pub fn limit_for(spec: &Spec, servers: usize, handler_bytes: usize) -> usize {
 }
 
 /// What a client may hold of results that its tasks have not yet taken.
-pub fn for_replies() -> usize {
+pub fn reply_copy_limit() -> usize {
     process_memory() / 4
 }
 

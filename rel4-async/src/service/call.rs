@@ -27,7 +27,7 @@ pub mod label {
     pub const ITEMS: u32 = 2;
 }
 
-/// What the decoded arguments may take of a call that was admitted without room.
+/// The most memory for the decoded arguments of a call that was admitted without room.
 const SMALL_BYTES: usize = 4 << 10;
 
 /// A call's encoded arguments, and then its result. It is changed in place, since it is large.
@@ -327,8 +327,7 @@ impl Call {
     pub(super) fn unpack_bytes(&mut self) -> Result<()> {
         self.message.capability = None;
         if let Some(buffer) = self.message.buffer.take() {
-            let bytes = buffer.into_vec();
-            check_size(bytes.len(), self.max_bytes)?;
+            let bytes = buffer.into_vec(self.max_bytes)?;
             let padding = self
                 .message
                 .words()

@@ -59,14 +59,14 @@ impl Remote {
             return Ok(client);
         }
         let client = Client::connect_with(&self.name, self.spec.protocol).await?;
-        client.channel().copy_replies(budget::for_replies());
+        client.channel().copy_replies(budget::reply_copy_limit());
         Ok(self.client.get_or_init(|| client))
     }
 
     pub async fn reconnect(&self) -> Result<()> {
         let client = self.connect().await?;
         client.reconnect().await?;
-        client.channel().copy_replies(budget::for_replies());
+        client.channel().copy_replies(budget::reply_copy_limit());
         Ok(())
     }
 

@@ -251,12 +251,15 @@ async fn calls_that_wait_hold_no_copy_of_their_arguments() -> Result<()> {
     Ok(())
 }
 
+fn boxes(count: usize) -> Sparse {
+    Sparse::Boxes(Vec::from_iter((0..count).map(|_| Wide::nested(1))))
+}
+
 #[rel4::test]
 async fn the_nodes_of_maps_and_the_contents_of_boxes_count() -> Result<()> {
     let (_child, client, _) = workshop().await?;
     client.release().await?;
     let maps = |count| Sparse::Maps(vec![BTreeMap::from([<(String, String)>::default()]); count]);
-    let boxes = |count| Sparse::Boxes(Vec::from_iter((0..count).map(|_| Wide::nested(1))));
     for (small, large) in [(maps(3000), maps(21_000)), (boxes(400), boxes(2500))] {
         assert_eq!(client.store_sparse(small).await, Ok(()));
         let error = client.store_sparse(large).await.unwrap_err();
@@ -280,7 +283,7 @@ async fn nesting_stops_before_the_end_of_the_stack() -> Result<()> {
 }
 
 /// Starts the calls, and returns how many the workshop holds once it has taken `least`. Then it lets them finish.
-async fn held_of(
+async fn count_held_calls(
     observer: &WorkshopClient,
     least: usize,
     calls: impl Iterator<Item: Future<Output = Result<()>>>,
@@ -307,9 +310,8 @@ async fn held_of(
 async fn short_arguments_count_with_their_decoded_size() -> Result<()> {
     const BOXES: usize = 16;
     let (_child, client, observer) = workshop().await?;
-    let value = || Sparse::Boxes(Vec::from_iter((0..BOXES).map(|_| Wide::nested(1))));
-    let calls = (0..200).map(|_| client.store_sparse(value()));
-    let held = held_of(&observer, 14, calls).await?;
+    let calls = (0..200).map(|_| client.store_sparse(boxes(BOXES)));
+    let held = count_held_calls(&observer, 14, calls).await?;
     assert!(held <= SHARE / (BOXES * size_of::<Wide>()) + 1, "{held}");
     Ok(())
 }
@@ -321,8 +323,7 @@ async fn more_connections_give_short_arguments_no_more_memory() -> Result<()> {
     let clients = try_join_all((0..40).map(|_| WorkshopClient::connect(WORKSHOP))).await?;
     let refused = Cell::new(0);
     let call = async |client: &WorkshopClient| {
-        let value = Sparse::Boxes(Vec::from_iter((0..BOXES).map(|_| Wide::nested(1))));
-        match client.store_sparse(value).await {
+        match client.store_sparse(boxes(BOXES)).await {
             Err(Error::OutOf(Resource::Memory)) => refused.update(|count| count + 1),
             outcome => outcome?,
         }
@@ -348,7 +349,7 @@ async fn waiting_calls_hold_at_most_a_quarter_of_the_servers_handles() -> Result
     let (_child, client, observer) = workshop().await?;
     let memory = SharedMemory::new(1).await?;
     let calls = (0..80).map(|_| client.store_memories(vec![memory.clone(); 16]));
-    let held = held_of(&observer, 50, calls).await?;
+    let held = count_held_calls(&observer, 50, calls).await?;
     assert!(held * 16 <= 1024, "{held}");
     Ok(())
 }
@@ -420,7 +421,7 @@ async fn results_that_nobody_polls_for_hold_up_no_other_call() -> Result<()> {
 }
 
 #[rel4::test]
-async fn nor_do_they_keep_a_lock_from_other_clients() -> Result<()> {
+async fn results_that_nobody_polls_for_keep_no_lock_from_other_clients() -> Result<()> {
     #[rel4::service]
     trait Locked {
         async fn get(&self, length: usize) -> Vec<u8>;
