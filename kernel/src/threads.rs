@@ -5,9 +5,11 @@ use crate::irq::{self, Irq};
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread, Worker};
+use crate::object::waiter::{Object, Waiter};
 use crate::scheduler::preemption::{self, Step, Work};
 use crate::scheduler::{self, Scheduling, sleep, worker};
 use crate::uintr;
+use rel4_sys::extension::operation::Status;
 
 /// Stops a thread. If it was blocked, it will repeat the instruction that blocked it.
 pub fn suspend(k: &impl Ipc, thread: Ref<Thread>) {
@@ -29,7 +31,15 @@ pub fn restart(k: &impl Ipc, thread: Ref<Thread>) {
     }
 }
 
-/// Restarts the senders with this badge that wait on the endpoint. Someone else's preempted request
+/// Ends a wait whose endpoint or notification has dismissed it.
+pub fn interrupt(k: &impl Ipc, waiter: Ref<Waiter>) {
+    match waiter.object() {
+        Object::Thread(thread) => restart(k, thread),
+        Object::Operation(operation) => ipc::cancel(k, operation, Status::Interrupted),
+    }
+}
+
+/// Interrupts the senders with this badge that wait on the endpoint. Someone else's preempted request
 /// of this kind is finished first.
 pub fn cancel_badged_sends(
     k: &impl Ipc,
@@ -48,7 +58,7 @@ fn finish_cancellation(k: &impl Ipc) -> Step {
     while let Some((sender, has_badge)) = k.cancellation().advance() {
         let mut work = Work::SKIP;
         if has_badge {
-            restart(k, sender);
+            interrupt(k, sender);
             work = Work::OBJECT;
         }
         if !k.cancellation().is_finished() {
@@ -71,21 +81,21 @@ pub fn detach(k: &impl Irq, thread: Ref<Thread>) {
     uintr::release(k, thread);
 }
 
-/// Ends the thread's syscall buffer, if it has one.
+/// Ends the thread's syscall buffer, if it has one. The caller sees to the thread's operations.
 pub fn remove_buffer(k: &impl Scheduling, owner: Ref<Thread>) {
     worker::unqueue(k, owner);
     owner.buffer.worker.set(Worker::Unqueued);
     if let Some(rings) = owner.buffer.rings.take() {
         rings.requests.step_down();
     }
+    owner.buffer.completions.set(None);
     // These are plain copies that were never mapped, so there is nothing more to undo.
     owner.buffer_frames().for_each(Ref::clear);
 }
 
-/// Takes a thread whose last capability is gone out of every subsystem.
+/// Takes a thread whose last capability is gone out of every subsystem but that of its buffer.
 pub fn destroy(k: &(impl Ipc + Irq), thread: Ref<Thread>) {
     suspend(k, thread);
     ipc::unbind(thread);
     detach(k, thread);
-    remove_buffer(k, thread);
 }

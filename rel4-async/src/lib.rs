@@ -48,6 +48,8 @@ pub mod cap;
 
 pub mod memory;
 
+mod operation;
+
 pub mod device;
 
 mod channel;

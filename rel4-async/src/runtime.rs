@@ -7,18 +7,20 @@ use crate::cap::{Capability, Frame, Notification, OWN_VSPACE, Rights, Tcb, proce
 use crate::channel::Channels;
 use crate::ipc::{Mailbox, Registration};
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Region, Slot, Typed};
+use crate::operation::Operations;
 use crate::reactor::{self, Reactor, ThreadWaker, vectors};
 use crate::report::stall;
 use crate::syscall::{Actions, Invocation, Queue};
 use crate::{Error, Resource, Result};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use rel4_sys::extension::operation::COMPLETIONS_OFFSET;
 use rel4_sys::extension::syscall_buffer::frames;
 use rel4_sys::label::Label;
 use uintr_rt::{Backend, Doorbell};
 
 /// There is no queue on stock seL4, and no mailbox for the broker itself. Each may use those before it.
-type Sources = (Option<Queue>, (Option<Mailbox>, Channels));
+type Sources = (Option<(Queue, Operations)>, (Option<Mailbox>, Channels));
 
 /// More than a runtime allocates as it starts, apart from the main future and the queue's table.
 const SMALL_BLOCKS: usize = 4 << 10;
@@ -113,7 +115,11 @@ impl Parts {
         let (reactor, queue) = unsafe {
             let queue = self.buffer.as_ref().zip(actions).map(|(buffer, actions)| {
                 let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
-                Queue::new(requests, answers, actions)
+                let completions = (buffer.address() + COMPLETIONS_OFFSET) as *const _;
+                (
+                    Queue::new(requests, answers, actions),
+                    Operations::new(completions),
+                )
             });
             let notification = self.notification.cptr();
             (Reactor::new(notification, self.backend, self.waker), queue)

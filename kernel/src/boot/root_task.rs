@@ -23,7 +23,9 @@ use crate::{cspace, threads, uintr};
 use core::ops::Range;
 use fdt::Fdt;
 use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, ChunkHeader, SlotRegion, slot};
-use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES};
+use rel4_sys::extension::{
+    Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES, LATEST_VERSION,
+};
 use rel4_sys::object::{ObjectType, Rights, cnode_guard};
 use rel4_sys::{PAGE_SIZE, USER_TOP};
 use zerocopy::{FromBytes, IntoBytes};
@@ -147,7 +149,7 @@ impl CSpace {
     }
 }
 
-fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<Announcement>, Error> {
+fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<[usize; 4]>, Error> {
     if !kernel.options().extensions {
         return Ok(None);
     }
@@ -158,11 +160,12 @@ fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<Announcement>
         ),
         false => (0, 0),
     };
-    Ok(Some(Announcement {
+    let [version, features, control] = zerocopy::transmute!(Announcement {
         version: EXTENSION_VERSION,
         features,
         uintr_control,
-    }))
+    });
+    Ok(Some([version, features, control, LATEST_VERSION]))
 }
 
 fn chunk_length(content: &[u8]) -> usize {

@@ -2,6 +2,7 @@
 
 use crate::abi;
 use crate::arch::console;
+use crate::cspace;
 use crate::invoke::{self, Failure, Invocation, Outcome, Reply};
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
@@ -10,7 +11,6 @@ use crate::object::reference::Ref;
 use crate::object::thread::{Rings, Thread};
 use crate::scheduler::preemption::{self, Preempted, Work};
 use crate::smp::Smp;
-use crate::threads;
 use crate::vspace;
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::Counter;
@@ -25,16 +25,26 @@ const SHORT_WORDS: usize = 3;
 /// What became of a batch.
 pub struct Batch {
     pub answered: usize,
+    /// How many of those only started an operation. They do not wake the owner.
+    started: usize,
     /// False if requests that were published at its start are left.
     pub finished: bool,
     /// Whether the owner was offline when the answers were published.
     pub must_wake_owner: bool,
 }
 
+impl Batch {
+    #[inline]
+    pub fn has_awaited_answers(&self) -> bool {
+        self.answered > self.started
+    }
+}
+
 /// Puts the worker online, and answers the requests published so far, unless preempted.
 pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
     let mut batch = Batch {
         answered: 0,
+        started: 0,
         finished: true,
         must_wake_owner: false,
     };
@@ -43,15 +53,23 @@ pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
     };
     rings.requests.go_online();
     match rings.requests.refresh() {
-        Ok(_) => batch.finished = answer_requests(k, owner, &rings).is_ok(),
-        Err(_) => threads::remove_buffer(k, owner),
+        Ok(_) => batch.finished = answer_requests(k, owner, &rings, &mut batch.started).is_ok(),
+        Err(_) => {
+            cspace::remove_buffer(k, owner);
+            // If it is preempted, anyone's next deletion ends the rest.
+            let _ = cspace::end_deferred_waits(k);
+        }
     }
     vspace::finish_shootdown(k);
 
     // A request may have removed the buffer, but then was the last: its memory is not reused.
     batch.answered = rings.answers.unpublished();
     if batch.answered != 0 {
-        batch.must_wake_owner = rings.answers.publish();
+        if batch.has_awaited_answers() {
+            batch.must_wake_owner = rings.answers.publish();
+        } else {
+            rings.answers.publish_quietly();
+        }
         k.count(Counter::RingBatches, 1);
         k.count(Counter::RingRequests, batch.answered);
         if owner.core() != k.index() {
@@ -67,12 +85,21 @@ pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
 }
 
 #[inline]
-fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Result<(), Preempted> {
+fn answer_requests(
+    k: &Kernel,
+    owner: Ref<Thread>,
+    rings: &Rings,
+    started: &mut usize,
+) -> Result<(), Preempted> {
     while let Some(entry) = rings.requests.peek() {
         let token = entry[request::TOKEN].get();
         match perform_request(k, owner, entry) {
             Err(Failure::Preempted) => return Err(Preempted),
             Ok(Reply::Empty) => write_answer(rings, token, 0, []),
+            Ok(Reply::Started) => {
+                *started += 1;
+                write_answer(rings, token, 0, []);
+            }
             Ok(Reply::Word(word)) => write_answer(rings, token, 0, [word]),
             Ok(reply) => write_answer(rings, token, 0, reply.words()),
             Err(Failure::Error(error)) => {

@@ -43,7 +43,7 @@ pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step 
         worker::unqueue(k, owner);
     }
     let batch = batch::run(k, owner);
-    if batch.answered != 0 {
+    if batch.has_awaited_answers() {
         owner.buffer.answered.set(true);
     }
     // A worker on another core goes offline by itself.

@@ -5,10 +5,12 @@
 //! content is then deleted one piece at a time. The list is a stack threaded through the deleted
 //! objects themselves, so it takes no memory, and the work can stop after any piece.
 
+use crate::object::operation::Operation;
 use crate::object::queue::WaitQueue;
 use crate::object::reference::{Link, Ref};
 use crate::object::slot::{Slot, Slots, SlotsStart};
 use crate::object::thread::Thread;
+use crate::object::waiter::Waiter;
 use core::cell::Cell;
 use core::ops::Range;
 
@@ -16,8 +18,10 @@ use core::ops::Range;
 pub enum Piece {
     /// A slot to empty.
     Slot(Ref<Slot>),
-    /// A thread to take out of the deleted queue that it waits in.
-    Waiter(Ref<Thread>),
+    /// A thread or an operation to take out of the deleted queue that it waits in.
+    Waiter(Ref<Waiter>),
+    /// An operation whose owner has lost its syscall buffer.
+    Operation(Ref<Operation>),
 }
 
 /// The deleted objects.
@@ -27,6 +31,8 @@ pub struct Deferred {
     top: Cell<Option<SlotsStart>>,
     depth: Cell<usize>,
     queues: Link<WaitQueue>,
+    /// Threads, alive or not, that have operations and no syscall buffer.
+    owners: Link<Thread>,
     /// Physical bounds around everything added since this was last empty.
     lowest: Cell<usize>,
     highest: Cell<usize>,
@@ -38,6 +44,7 @@ impl Deferred {
             top: Cell::new(None),
             depth: Cell::new(0),
             queues: Cell::new(None),
+            owners: Cell::new(None),
             lowest: Cell::new(0),
             highest: Cell::new(0),
         }
@@ -51,7 +58,7 @@ impl Deferred {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.depth() == 0 && self.queues.get().is_none()
+        self.depth() == 0 && self.queues.get().is_none() && self.owners.get().is_none()
     }
 
     /// Whether a deleted object may still lie in this physical memory.
@@ -71,11 +78,21 @@ impl Deferred {
         self.depth.update(|depth| depth + 1);
     }
 
-    /// Adds an endpoint or a notification, if any thread waits on it.
+    /// Adds an endpoint or a notification, if anything waits on it.
     pub fn add_queue(&self, queue: Ref<WaitQueue>) {
-        if queue.threads.first().is_some() {
+        if queue.waiters.first().is_some() {
             self.enclose(queue.physical());
             queue.next_deleted.set(self.queues.replace(Some(queue)));
+        }
+    }
+
+    /// Adds a thread whose syscall buffer is gone, if it has operations and is not here yet.
+    pub fn add_owner(&self, owner: Ref<Thread>) {
+        let buffer = &owner.buffer;
+        if buffer.operations.first().is_some() && buffer.next_removed.get().is_none() {
+            self.enclose(owner.physical());
+            let next = self.owners.replace(Some(owner));
+            buffer.next_removed.set(next.or(Some(owner)));
         }
     }
 
@@ -83,10 +100,17 @@ impl Deferred {
     #[allow(unsafe_code)]
     pub fn next(&self, floor: usize) -> Option<Piece> {
         while let Some(queue) = self.queues.get() {
-            match queue.threads.first() {
-                Some(thread) => return Some(Piece::Waiter(thread)),
+            match queue.waiters.first() {
+                Some(waiter) => return Some(Piece::Waiter(waiter)),
                 None => self.queues.set(queue.next_deleted.take()),
             }
+        }
+        while let Some(owner) = self.owners.get() {
+            if let Some(operation) = owner.buffer.operations.first() {
+                return Some(Piece::Operation(operation));
+            }
+            let next = owner.buffer.next_removed.take();
+            self.owners.set(next.filter(|&next| next != owner));
         }
         let start = self.top.get().filter(|_| self.depth() > floor)?;
         // SAFETY: `add_slots` checked that the array has two slots.
@@ -128,7 +152,7 @@ mod tests {
     fn next_slot(deferred: &Deferred, floor: usize) -> Option<Ref<Slot>> {
         match deferred.next(floor)? {
             Piece::Slot(slot) => Some(slot),
-            Piece::Waiter(thread) => panic!("{thread:?} is no slot"),
+            _ => panic!("the next piece is no slot"),
         }
     }
 
@@ -161,11 +185,11 @@ mod tests {
 
     #[test]
     fn a_deleted_queue_yields_its_waiters_whatever_the_floor() {
-        let (deferred, queue, thread) = (Deferred::new(), leak::<WaitQueue>(), leak());
-        queue.threads.push_back(thread);
+        let (deferred, queue, thread) = (Deferred::new(), leak::<WaitQueue>(), leak::<Thread>());
+        queue.waiters.push_back(thread.waiter());
         deferred.add_queue(queue);
-        assert!(matches!(deferred.next(9), Some(Piece::Waiter(found)) if found == thread));
-        queue.threads.remove(thread);
+        assert!(matches!(deferred.next(9), Some(Piece::Waiter(found)) if found == thread.waiter()));
+        queue.waiters.remove(thread.waiter());
         assert!(deferred.next(9).is_none() && deferred.is_empty());
     }
 }

@@ -5,6 +5,7 @@ mod deferred;
 use crate::ipc::{self, Ipc};
 use crate::irq::{self, Irq};
 use crate::object::cap::Cap;
+use crate::object::operation::Operation;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::{Role, Thread};
@@ -55,10 +56,7 @@ pub fn delete(k: &impl CSpace, slot: Ref<Slot>) {
     let cap = slot.cap();
     match cap {
         Cap::Null => return,
-        Cap::Reply { .. } => {
-            ipc::take_reply(slot);
-            return;
-        }
+        Cap::Reply { .. } => return ipc::drop_reply(k, slot),
         Cap::Frame { .. } => vspace::unmap(k, cap),
         _ => {}
     }
@@ -66,6 +64,8 @@ pub fn delete(k: &impl CSpace, slot: Ref<Slot>) {
     slot.clear();
     if let Some((thread, role)) = slot.holder() {
         slot_lost(k, thread, role);
+    } else if let Some(operation) = slot.operation() {
+        unbind(k, operation);
     }
     if was_final {
         destroy(k, cap);
@@ -112,13 +112,25 @@ pub fn clear_irq(k: &impl CSpace, irq: u8) {
     delete(k, irq::disconnect(k, irq));
 }
 
+/// Ends the thread's syscall buffer, if it has one. The end of its operations is deferred.
+pub fn remove_buffer(k: &impl CSpace, owner: Ref<Thread>) {
+    threads::remove_buffer(k, owner);
+    k.capabilities().deferred.add_owner(owner);
+}
+
+/// Ends the waits that anyone's deletions have deferred. It deletes no capability.
+pub fn end_deferred_waits(k: &impl CSpace) -> Step {
+    finish_deferred(k, usize::MAX)
+}
+
 fn finish_deferred(k: &impl CSpace, floor: usize) -> Step {
     while let Some(piece) = k.capabilities().deferred.next(floor) {
         let mut work = Work::OBJECT;
         match piece {
             Piece::Slot(slot) if slot.is_empty() => work = Work::SKIP,
             Piece::Slot(slot) => delete(k, slot),
-            Piece::Waiter(thread) => threads::restart(k, thread),
+            Piece::Waiter(waiter) => threads::interrupt(k, waiter),
+            Piece::Operation(operation) => ipc::disown(k, operation),
         }
         preemption::point(k, work)?;
     }
@@ -137,8 +149,16 @@ fn slot_lost(k: &impl CSpace, thread: Ref<Thread>, role: Role) {
             thread.send_buffer.set(None);
             thread.receive_buffer.set(None);
         }
-        Role::SyscallFrame => threads::remove_buffer(k, thread),
+        Role::SyscallFrame => remove_buffer(k, thread),
     }
+}
+
+/// Cancels an operation, and takes its owner and its buffer away.
+fn unbind(k: &impl CSpace, operation: Ref<Operation>) {
+    ipc::disown(k, operation);
+    operation.buffer.set(None);
+    // A plain copy that was never mapped, so there is nothing more to undo.
+    operation.frame_slot().clear();
 }
 
 fn destroy(k: &impl CSpace, last: Cap) {
@@ -149,12 +169,17 @@ fn destroy(k: &impl CSpace, last: Cap) {
             if let Some(thread) = notification.bound.get() {
                 ipc::unbind(thread);
             }
-            deferred.add_queue(notification.part(|notification| &notification.waiters));
+            deferred.add_queue(notification.part(|notification| &notification.queue));
         }
         Cap::CNode { .. } => deferred.add_slots(last.slots().expect("it is a CNode")),
         Cap::Thread(thread) => {
             threads::destroy(k, thread);
+            remove_buffer(k, thread);
             deferred.add_slots(thread.slots());
+        }
+        Cap::Operation(operation) => {
+            unbind(k, operation);
+            ipc::drop_reply(k, operation.reply_slot());
         }
         Cap::Table { .. } => vspace::delete_table(k, last),
         Cap::AsidPool { index, .. } => vspace::delete_pool(k, index.into()),

@@ -1,15 +1,16 @@
 //! Registering a syscall buffer.
 
 use super::{Failure, Invocation, invalid_argument, require};
-use crate::arch::paging::{Level, pointer};
+use crate::arch::paging::{Level, WINDOW, pointer};
+use crate::cspace;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::{Rings, Thread};
-use crate::threads;
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::error::KernelError;
+use rel4_sys::extension::operation::COMPLETIONS_OFFSET;
 use rel4_sys::extension::syscall_buffer::{self, Layout, MAX_CAPACITY, MAX_FRAMES, MIN_CAPACITY};
 use rel4_sys::object::Rights;
 
@@ -20,8 +21,8 @@ const HEAD_WORDS: usize = 2;
 pub fn set(k: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result<(), Failure> {
     let [capacity] = call.words()?;
     if capacity == 0 {
-        threads::remove_buffer(k, owner);
-        return Ok(());
+        cspace::remove_buffer(k, owner);
+        return Ok(cspace::end_deferred_waits(k)?);
     }
     let (min, max) = (MIN_CAPACITY, MAX_CAPACITY);
     let is_valid = capacity.is_power_of_two() && (min..=max).contains(&capacity);
@@ -39,12 +40,19 @@ pub fn set(k: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result<(), 
     }
     let base = base.ok_or(KernelError::TruncatedMessage)?;
 
+    // Operations of an earlier buffer must not pass for this one's.
+    cspace::end_deferred_waits(k)?;
+
     for (slot, source) in owner.buffer_frames().zip(sources.into_iter().flatten()) {
         slot.insert_copy(source.cap().with_mapping(None), source);
     }
     // SAFETY: the frames are consecutive pages of RAM, as many as the layout takes. The thread now
     // has a capability to each, and drops the rings when it loses one.
     let (requests, answers) = unsafe { Layout::new(capacity).rings(pointer(base)) };
+    // SAFETY: the set lies in the first frame, is aligned, and consists of atomics. The thread
+    // forgets it together with the rings.
+    let completions = unsafe { Ref::at(WINDOW + base + COMPLETIONS_OFFSET) };
+    owner.buffer.completions.set(Some(completions));
     owner.buffer.badge.set(badge);
     owner.buffer.rings.set(Some(Rings {
         requests: requests.consumer(),

@@ -7,6 +7,7 @@ mod asid;
 mod buffer;
 mod cnode;
 mod irq;
+mod operation;
 mod paging;
 mod registers;
 mod thread;
@@ -42,6 +43,8 @@ pub struct Invocation<'a> {
 #[derive(Clone, Copy)]
 pub enum Reply {
     Empty,
+    /// Empty too, but nobody waits for it: an operation reports its end by itself.
+    Started,
     Word(usize),
     /// The first words of a thread's `seL4_UserContext`.
     Registers {
@@ -94,6 +97,7 @@ fn perform_on_other(k: &Kernel, call: &Invocation<'_>) -> Outcome {
             DONE
         }
         (Cap::Null | Cap::Endpoint { .. } | Cap::Notification { .. }, _) => Err(invalid_cap(0)),
+        (Cap::Operation(operation), _) => operation::invoke(k, call, operation),
         (Cap::Untyped { .. }, Some(Label::UntypedRetype)) => untyped::retype(k, call),
         (Cap::CNode { .. }, Some(label)) => cnode::invoke(k, call, label),
         (Cap::Thread(target), Some(label)) => thread::invoke(k, call, label, target),

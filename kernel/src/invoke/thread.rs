@@ -6,7 +6,6 @@ use super::{
 };
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
-use crate::object::ipc_buffer::SharedBuffer;
 use crate::object::memory;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
@@ -14,7 +13,9 @@ use crate::object::thread::{Role, Thread};
 use crate::smp::Smp;
 use crate::{cspace, ipc, scheduler, threads};
 use rel4_sys::error::KernelError;
+use rel4_sys::extension::operation::SharedIpcBuffer;
 use rel4_sys::label::Label;
+use rel4_sys::message::IpcBuffer;
 use rel4_sys::object::{Rights, TcbFlags};
 
 pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Thread>) -> Outcome {
@@ -98,7 +99,7 @@ fn bind(call: &Invocation<'_>, thread: Ref<Thread>) -> Result<(), Failure> {
         return Err(ILLEGAL);
     };
     let is_free =
-        notification.bound.get().is_none() && notification.waiters.threads.first().is_none();
+        notification.bound.get().is_none() && notification.queue.waiters.first().is_none();
     require(
         thread.bound.get().is_none() && rights.allow(Rights::READ) && is_free,
         ILLEGAL,
@@ -175,7 +176,7 @@ impl Spaces {
 }
 
 /// What SetIPCBuffer sets: a frame and the buffer in it, or none.
-struct IpcFrame(Option<(Grant, Ref<SharedBuffer>)>);
+struct IpcFrame(Option<(Grant, Ref<SharedIpcBuffer>)>);
 
 impl IpcFrame {
     fn decode(address: usize, frame: Ref<Slot>) -> Result<Self, Failure> {
@@ -184,7 +185,7 @@ impl IpcFrame {
         }
         let frame = Grant::of(frame)?;
         let buffer = memory::ipc_buffer(frame.cap, address).ok_or(ILLEGAL)?;
-        let is_aligned = address.is_multiple_of(align_of::<SharedBuffer>());
+        let is_aligned = address.is_multiple_of(align_of::<IpcBuffer>());
         require(is_aligned, KernelError::AlignmentError)?;
         Ok(Self(Some((frame, buffer))))
     }

@@ -14,6 +14,7 @@ use crate::object::memory;
 use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::scheduler::preemption::{self, Step, Work};
+use crate::smp::Smp;
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::error::KernelError;
 use rel4_sys::object::{MAX_UNTYPED_BITS, MIN_UNTYPED_BITS, ObjectType, RETYPE_FAN_OUT};
@@ -22,7 +23,7 @@ use rel4_sys::object::{MAX_UNTYPED_BITS, MIN_UNTYPED_BITS, ObjectType, RETYPE_FA
 pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let [kind, size, index, depth, offset, count] = call.words()?;
     let [root] = call.caps()?;
-    let (kind, bits) = object_size(kind, size)?;
+    let (kind, bits) = object_size(k, kind, size)?;
     let slots = destination(root.cap(), index, depth, offset, count)?;
 
     let mut untyped = call.slot.cap().untyped().ok_or(ILLEGAL)?;
@@ -63,8 +64,10 @@ pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
 }
 
 /// The kind of object that is asked for, and its size in bits.
-fn object_size(kind: usize, size: usize) -> Result<(ObjectType, usize), Failure> {
-    let kind = ObjectType::from_raw(kind).ok_or(invalid_argument(0))?;
+fn object_size(k: &Kernel, kind: usize, size: usize) -> Result<(ObjectType, usize), Failure> {
+    let kind = ObjectType::from_raw(kind)
+        .filter(|&kind| kind != ObjectType::Operation || k.options().extensions)
+        .ok_or(invalid_argument(0))?;
     let bits = kind.size_bits(size);
     let too_large = KernelError::RangeError {
         min: 0,

@@ -5,6 +5,7 @@
 use crate::object::queue::WaitQueue;
 use crate::object::reference::{Link, Ref};
 use crate::object::thread::{State, Thread};
+use crate::object::waiter::Waiter;
 use core::cell::Cell;
 
 /// The walk in progress. There is one at most.
@@ -13,9 +14,9 @@ pub struct Cancellation {
     caller: Link<Thread>,
     badge: Cell<usize>,
     /// The sender to look at next.
-    next: Link<Thread>,
+    next: Link<Waiter>,
     /// Where the walk ends. Restarted senders may queue up again behind it, without end.
-    last: Link<Thread>,
+    last: Link<Waiter>,
 }
 
 impl Cancellation {
@@ -45,13 +46,13 @@ impl Cancellation {
     pub fn start(&self, caller: Ref<Thread>, endpoint: Ref<WaitQueue>, badge: usize) {
         self.caller.set(Some(caller));
         self.badge.set(badge);
-        self.last.set(endpoint.threads.last());
+        self.last.set(endpoint.waiters.last());
         self.next
-            .set(endpoint.threads.first().filter(|first| first.is_sending()));
+            .set(endpoint.waiters.first().filter(|first| first.is_sending()));
     }
 
     /// Moves past the next sender. Returns it, and whether it has the badge.
-    pub fn advance(&self) -> Option<(Ref<Thread>, bool)> {
+    pub fn advance(&self) -> Option<(Ref<Waiter>, bool)> {
         let (sender, endpoint, badge) = self.position()?;
         self.pass(endpoint, sender);
         Some((sender, badge == self.badge.get()))
@@ -59,19 +60,19 @@ impl Cancellation {
 
     /// Takes a sender out of its endpoint's queue, and out of the walk's way.
     #[inline]
-    pub(super) fn remove_sender(&self, endpoint: Ref<WaitQueue>, sender: Ref<Thread>) {
+    pub(super) fn remove_sender(&self, endpoint: Ref<WaitQueue>, sender: Ref<Waiter>) {
         if self.next.get() == Some(sender) {
             self.pass(endpoint, sender);
         } else if self.last.get() == Some(sender) {
-            self.last.set(endpoint.threads.before(sender));
+            self.last.set(endpoint.waiters.before(sender));
         }
-        endpoint.threads.remove(sender);
+        endpoint.waiters.remove(sender);
     }
 
     /// The next sender, its endpoint and its badge.
-    fn position(&self) -> Option<(Ref<Thread>, Ref<WaitQueue>, usize)> {
+    fn position(&self) -> Option<(Ref<Waiter>, Ref<WaitQueue>, usize)> {
         let sender = self.next.get()?;
-        match sender.state.get() {
+        match sender.state() {
             State::Sending {
                 endpoint, badge, ..
             } => Some((sender, endpoint, badge)),
@@ -79,9 +80,9 @@ impl Cancellation {
         }
     }
 
-    fn pass(&self, endpoint: Ref<WaitQueue>, sender: Ref<Thread>) {
+    fn pass(&self, endpoint: Ref<WaitQueue>, sender: Ref<Waiter>) {
         let is_last = self.last.get() == Some(sender);
         self.next
-            .set(endpoint.threads.after(sender).filter(|_| !is_last));
+            .set(endpoint.waiters.after(sender).filter(|_| !is_last));
     }
 }

@@ -21,13 +21,14 @@ pub fn require(condition: bool) -> Option<()> {
 pub fn call(k: &impl Scheduling, client: Ref<Thread>) -> Option<HandOver> {
     let (endpoint, rights, badge) = named_endpoint(client)?;
     require(rights.allow(Rights::WRITE) && rights.allow_reply())?;
-    let server = endpoint.threads.first()?;
+    let first = endpoint.waiters.first()?;
+    let server = first.thread()?;
     let State::Receiving { grant, .. } = server.state.get() else {
         return None;
     };
     let hand_over = scheduler::may_hand_over(k, server)?;
 
-    endpoint.threads.remove_first(server);
+    endpoint.waiters.remove_first(first);
     grant_reply(client, server, grant);
     deliver(client, server, badge);
     Some(hand_over)
@@ -37,22 +38,18 @@ pub fn call(k: &impl Scheduling, client: Ref<Thread>) -> Option<HandOver> {
 pub fn reply_receive(k: &impl Scheduling, server: Ref<Thread>) -> Option<HandOver> {
     let (endpoint, rights, _) = named_endpoint(server)?;
     let reply = server.own_slot(Role::Reply);
-    let Cap::Reply { caller: client, .. } = reply.cap() else {
+    let Cap::Reply { caller, .. } = reply.cap() else {
         return None;
     };
+    let client = caller.thread()?;
     require(rights.allow(Rights::READ) && client.fault.get().is_none())?;
-    require(
-        !endpoint
-            .threads
-            .first()
-            .is_some_and(|first| first.is_sending()),
-    )?;
+    require(!endpoint.has_sender())?;
     require(!server.has_signal())?;
     let hand_over = scheduler::may_hand_over(k, client)?;
 
-    endpoint.threads.push_back(server);
+    endpoint.waiters.push_back(server.waiter());
     reply.update(Cap::Null);
-    client.reply_slot.set(None);
+    caller.reply_slot.set(None);
     let grant = rights.allow(Rights::GRANT);
     server.state.set(State::Receiving { grant, endpoint });
     deliver(server, client, 0);
@@ -78,5 +75,5 @@ fn deliver(sender: Ref<Thread>, receiver: Ref<Thread>, badge: usize) {
     receiver.state.set(State::Runnable);
     receiver
         .context
-        .receive(badge, copy_message(sender, receiver));
+        .receive(badge, copy_message(sender, receiver, sender.context.info()));
 }

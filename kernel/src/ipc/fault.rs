@@ -1,7 +1,8 @@
 //! Faults: a call on the thread's behalf to its handler, and what the reply does.
 
 use super::endpoint::{self, SendMode};
-use super::transfer::fault_registers;
+use super::party::Party;
+use super::transfer::{self, fault_registers};
 use crate::arch::console;
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
@@ -55,18 +56,19 @@ pub fn raise_for_cap(
 
 /// Applies the message of `handler` to the thread that faulted.
 #[cold]
-pub(super) fn answer(k: &impl Scheduling, handler: Ref<Thread>, thread: Ref<Thread>) {
+pub(super) fn answer(k: &impl Scheduling, handler: impl Party, thread: Ref<Thread>) {
     if let Some(fault @ (Fault::UnknownSyscall { .. } | Fault::UserException { .. })) =
         thread.fault.take()
     {
-        let mut words = handler.message();
+        let info = handler.info();
+        let mut words = transfer::words(handler, info);
         if let Some(pc) = words.next() {
             thread.context.jump(pc);
         }
         for (register, word) in fault_registers(&thread, fault).zip(words) {
             register.set(word);
         }
-        if handler.context.info().label() != 0 {
+        if info.label() != 0 {
             return thread.state.set(State::Inactive);
         }
     }

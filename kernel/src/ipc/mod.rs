@@ -1,19 +1,27 @@
-//! Endpoints, replies, notifications and faults.
+//! Endpoints, replies, notifications, faults and operations.
 
 pub mod cancellation;
 mod endpoint;
 pub mod fastpath;
 pub mod fault;
 mod notification;
+mod operation;
+mod party;
 mod transfer;
 
-pub use endpoint::{SendMode, receive, reply, send, take_reply};
-pub use notification::{signal, unbind, wait};
+pub use endpoint::{SendMode, drop_reply, receive, reply, send, take_or_wait};
+pub use notification::{signal, unbind, wait, wait_as_operation};
+pub use operation::Bound;
+pub use party::Party;
+pub use transfer::{store_message, words};
 
+use crate::object::operation::Operation;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
+use crate::object::waiter::Waiter;
 use crate::scheduler::{Scheduling, sleep};
 use cancellation::Cancellation;
+use rel4_sys::extension::operation::Status;
 
 /// Access to the state of IPC that lies in no object.
 pub trait Ipc: Scheduling {
@@ -23,13 +31,33 @@ pub trait Ipc: Scheduling {
 /// Takes a blocked thread out of whatever it waits in. The caller gives it its next state.
 pub fn stop_waiting(k: &impl Ipc, thread: Ref<Thread>) {
     match thread.state.get() {
-        State::Inactive | State::Runnable => {}
-        State::Sending { endpoint, .. } => k.cancellation().remove_sender(endpoint, thread),
-        State::Receiving { endpoint, .. } => endpoint.threads.remove(thread),
-        State::Waiting(notification) => notification.waiters.threads.remove(thread),
-        State::AwaitingReply => {
-            thread.reply_slot.get().and_then(take_reply);
-        }
         State::Sleeping | State::AwaitingInterrupt => sleep::cancel(k, thread),
+        state => leave_queue(k, thread.waiter(), state),
+    }
+}
+
+/// Ends an operation with this status, if it waits.
+pub fn cancel(k: &impl Ipc, operation: Ref<Operation>, status: Status) {
+    if operation.is_waiting() {
+        leave_queue(k, operation.waiter(), operation.state.get());
+        Bound::waiting(operation).end(k, status);
+    }
+}
+
+/// Cancels an operation, and parts it from its owner.
+pub fn disown(k: &impl Ipc, operation: Ref<Operation>) {
+    cancel(k, operation, Status::Cancelled);
+    operation.set_owner(None);
+}
+
+fn leave_queue(k: &impl Ipc, waiter: Ref<Waiter>, state: State) {
+    match state {
+        State::Sending { endpoint, .. } => k.cancellation().remove_sender(endpoint, waiter),
+        State::Receiving { endpoint, .. } => endpoint.waiters.remove(waiter),
+        State::Waiting(notification) => notification.queue.waiters.remove(waiter),
+        State::AwaitingReply => {
+            waiter.reply_slot.get().and_then(endpoint::take_reply);
+        }
+        _ => {}
     }
 }

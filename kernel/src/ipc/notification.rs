@@ -1,8 +1,12 @@
 //! Signals.
 
+use super::operation::Bound;
+use super::party::Party;
+use crate::object::operation::Operation;
 use crate::object::queue::Notification;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
+use crate::object::waiter::Object;
 use crate::scheduler::{self, Scheduling, sleep};
 use crate::uintr;
 
@@ -10,9 +14,12 @@ use crate::uintr;
 pub fn signal(k: &impl Scheduling, notification: Ref<Notification>, badge: usize) {
     if let Some(thread) = notification.bound.get() {
         signal_bound(k, notification, thread, badge);
-    } else if let Some(waiter) = notification.waiters.threads.first() {
-        notification.waiters.threads.remove(waiter);
-        deliver(k, waiter, badge);
+    } else if let Some(waiter) = notification.queue.waiters.first() {
+        notification.queue.waiters.remove_first(waiter);
+        match waiter.object() {
+            Object::Thread(thread) => deliver(k, thread, badge),
+            Object::Operation(operation) => deliver_to_operation(k, operation, badge),
+        }
     } else {
         notification.post(badge);
     }
@@ -31,12 +38,12 @@ fn signal_bound(
     }
     match thread.state.get() {
         State::Sleeping => sleep::cancel(k, thread),
-        State::Waiting(own) if own == notification => own.waiters.threads.remove(thread),
+        State::Waiting(own) if own == notification => own.queue.waiters.remove(thread.waiter()),
         // As in seL4, a signal to a notification that already holds one only adds its badge.
         State::Receiving { endpoint, .. }
             if !notification.is_signalled() || thread.is_attached() =>
         {
-            endpoint.threads.remove(thread);
+            endpoint.waiters.remove(thread.waiter());
         }
         _ if thread.is_attached() => return,
         _ => return notification.post(badge),
@@ -50,6 +57,27 @@ fn deliver(k: &impl Scheduling, thread: Ref<Thread>, badge: usize) {
     scheduler::wake(k, thread);
 }
 
+/// The signal to its owner goes to a bound notification, on which no operation waits. So this
+/// recurses no further.
+#[inline(never)]
+fn deliver_to_operation(k: &impl Scheduling, operation: Ref<Operation>, badge: usize) {
+    let operation = Bound::waiting(operation);
+    operation.set_badge(badge);
+    operation.succeed(k);
+}
+
+/// Starts an operation's Wait on a notification that is bound to no thread.
+#[inline(never)]
+pub fn wait_as_operation(k: &impl Scheduling, operation: Bound, notification: Ref<Notification>) {
+    if let Some(bits) = notification.take() {
+        operation.set_badge(bits);
+        operation.succeed_at_once(k);
+    } else {
+        notification.queue.waiters.push_back(operation.as_waiter());
+        operation.set_state(State::Waiting(notification));
+    }
+}
+
 #[inline]
 pub fn wait(
     k: &impl Scheduling,
@@ -59,7 +87,7 @@ pub fn wait(
 ) {
     match notification.take() {
         None if blocking => {
-            notification.waiters.threads.push_back(thread);
+            notification.queue.waiters.push_back(thread.waiter());
             scheduler::block(k, thread, State::Waiting(notification));
         }
         bits => thread.context.set_result(bits.unwrap_or(0)),

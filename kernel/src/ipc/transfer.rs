@@ -1,49 +1,49 @@
-//! Copying a message from one thread to another.
+//! Copying a message from one side to the other.
 
+use super::party::Party;
 use crate::object::cap::Cap;
-use crate::object::ipc_buffer::SharedBuffer;
 use crate::object::lookup::{ExtraCaps, find_empty};
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::Thread;
 use core::cell::Cell;
+use rel4_sys::extension::operation::SharedIpcBuffer;
 use rel4_sys::fault::{Access, Fault, FaultLabel};
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::object::Rights;
 
 /// Delivers the sender's message, or its fault.
+#[inline(always)]
 pub fn transfer(
-    sender: Ref<Thread>,
-    receiver: Ref<Thread>,
+    sender: impl Party,
+    receiver: impl Party,
     endpoint: Option<Ref<WaitQueue>>,
     badge: usize,
     rights: Rights,
 ) {
-    let info = if let Some(fault) = sender.fault.get() {
-        store_report(sender, fault, receiver)
-    } else if rights.contains(Rights::GRANT) && sender.context.info().caps() != 0 {
-        let caps = ExtraCaps::of_message(sender);
-        let slots = caps.as_ref().map_or(&[][..], ExtraCaps::slots);
-        transfer_caps(slots, receiver, endpoint, copy_message(sender, receiver))
+    let sent = sender.info();
+    let info = if sender.fault().is_some() {
+        store_report(sender.thread(), receiver)
+    } else if rights.contains(Rights::GRANT) && sent.caps() != 0 {
+        copy_with_caps(sender, receiver, endpoint, sent)
     } else {
-        copy_message(sender, receiver)
+        copy_message(sender, receiver, sent)
     };
-    receiver.context.receive(badge, info);
+    receiver.set_received(badge, info);
 }
 
-/// Copies the words of a message, and describes what arrived.
+/// Copies the words of the message that `info` describes, and describes what arrived.
 #[inline(always)]
-pub fn copy_message(sender: Ref<Thread>, receiver: Ref<Thread>) -> MessageInfo {
-    let info = sender.context.info();
+pub fn copy_message(sender: impl Party, receiver: impl Party, info: MessageInfo) -> MessageInfo {
     let mut length = info.length();
     for index in 0..REGISTER_WORDS {
         if index < length {
-            receiver.context.words()[index].set(sender.context.words()[index].get());
+            receiver.set_first_word(index, sender.first_word(index));
         }
     }
     if length > REGISTER_WORDS {
-        match (sender.send_buffer.get(), receiver.receive_buffer.get()) {
+        match (sender.send_buffer(), receiver.receive_buffer()) {
             (Some(from), Some(to)) => {
                 for index in REGISTER_WORDS..length {
                     to.words[index].set(from.words[index].get());
@@ -55,18 +55,55 @@ pub fn copy_message(sender: Ref<Thread>, receiver: Ref<Thread>) -> MessageInfo {
     MessageInfo::new(info.label(), 0, length)
 }
 
+#[inline(never)]
+fn copy_with_caps(
+    sender: impl Party,
+    receiver: impl Party,
+    through: Option<Ref<WaitQueue>>,
+    sent: MessageInfo,
+) -> MessageInfo {
+    let caps = ExtraCaps::in_buffer(sender.thread(), sender.send_buffer(), sent.caps());
+    let slots = caps.as_ref().map_or(&[][..], ExtraCaps::slots);
+    let info = copy_message(sender, receiver, sent);
+    match receiver.receive_buffer() {
+        Some(buffer) => transfer_caps(slots, receiver.thread(), &buffer, through, info),
+        None => info,
+    }
+}
+
+/// The words of the message that `info` describes, as far as they can be read.
+pub fn words(sender: impl Party, info: MessageInfo) -> impl Iterator<Item = usize> {
+    (0..info.length()).map_while(move |index| match index {
+        ..REGISTER_WORDS => Some(sender.first_word(index)),
+        _ => Some(sender.send_buffer()?.words[index].get()),
+    })
+}
+
+/// Stores the words of a message, and returns how many there was room for.
+#[inline]
+pub fn store_message(receiver: impl Party, words: impl IntoIterator<Item = usize>) -> usize {
+    let mut length = 0;
+    for word in words {
+        match (length, receiver.receive_buffer()) {
+            (..REGISTER_WORDS, _) => receiver.set_first_word(length, word),
+            (_, Some(buffer)) => buffer.words[length].set(word),
+            (_, None) => break,
+        }
+        length += 1;
+    }
+    length
+}
+
 /// Delivers capabilities until one cannot be, and adds those that arrived to `info`.
 #[inline(never)]
 fn transfer_caps(
     slots: &[Ref<Slot>],
     receiver: Ref<Thread>,
+    buffer: &SharedIpcBuffer,
     through: Option<Ref<WaitQueue>>,
     info: MessageInfo,
 ) -> MessageInfo {
-    let Some(buffer) = receiver.receive_buffer.get() else {
-        return info;
-    };
-    let mut destination = receive_slot(receiver, &buffer);
+    let mut destination = receive_slot(receiver, buffer);
     let (mut arrived, mut unwrapped) = (0, 0);
     for &source in slots {
         if let Cap::Endpoint {
@@ -86,7 +123,7 @@ fn transfer_caps(
     MessageInfo::new(info.label(), arrived, info.length()).with_unwrapped(unwrapped)
 }
 
-fn receive_slot(receiver: Ref<Thread>, buffer: &SharedBuffer) -> Option<Ref<Slot>> {
+fn receive_slot(receiver: Ref<Thread>, buffer: &SharedIpcBuffer) -> Option<Ref<Slot>> {
     let root = receiver.find(buffer.receive_cnode.get())?.cap();
     find_empty(root, buffer.receive_index.get(), buffer.receive_depth.get()).ok()
 }
@@ -99,8 +136,9 @@ pub fn fault_registers(thread: &Thread, fault: Fault) -> impl Iterator<Item = &C
 }
 
 /// Gives `handler` the words that describe the fault of `thread`.
-#[cold]
-fn store_report(thread: Ref<Thread>, fault: Fault, handler: Ref<Thread>) -> MessageInfo {
+#[inline(never)]
+fn store_report(thread: Ref<Thread>, handler: impl Party) -> MessageInfo {
+    let fault = thread.fault.get().expect("the thread has faulted");
     let pc = thread.context.pc();
     let exposed = fault_registers(&thread, fault).map(Cell::get);
     let registers = [pc].into_iter().chain(exposed);
@@ -114,15 +152,15 @@ fn store_report(thread: Ref<Thread>, fault: Fault, handler: Ref<Thread>) -> Mess
             let (details, count) = failure.encode();
             let words = [pc, cptr, receiving.into()].into_iter();
             let words = words.chain(details.into_iter().take(count));
-            (FaultLabel::Capability, handler.store_message(words))
+            (FaultLabel::Capability, store_message(handler, words))
         }
         Fault::UnknownSyscall { number, .. } => {
             let words = registers.chain([number.cast_unsigned()]);
-            (FaultLabel::UnknownSyscall, handler.store_message(words))
+            (FaultLabel::UnknownSyscall, store_message(handler, words))
         }
         Fault::UserException { cause, .. } => {
             let words = registers.chain([cause, 0]);
-            (FaultLabel::UserException, handler.store_message(words))
+            (FaultLabel::UserException, store_message(handler, words))
         }
         Fault::Memory {
             address, access, ..
@@ -133,7 +171,7 @@ fn store_report(thread: Ref<Thread>, fault: Fault, handler: Ref<Thread>) -> Mess
                 (access == Access::Fetch).into(),
                 access as usize,
             ];
-            (FaultLabel::Memory, handler.store_message(words))
+            (FaultLabel::Memory, store_message(handler, words))
         }
         _ => unreachable!("the kernel raises no {fault:?}"),
     };

@@ -1,10 +1,12 @@
 //! Capabilities: what they name, and how one is made from another.
 
+use super::operation::Operation;
 use super::queue::{Notification, WaitQueue};
 use super::reference::Ref;
 use super::slot::{Slots, SlotsStart};
 use super::table::{AsidPool, Mapping, Space, Table};
 use super::thread::Thread;
+use super::waiter::Waiter;
 use crate::arch::paging::Level;
 use core::ops::Range;
 use rel4_sys::PAGE_BITS;
@@ -39,7 +41,7 @@ pub enum Cap {
     },
     Reply {
         grant: bool,
-        caller: Ref<Thread>,
+        caller: Ref<Waiter>,
     },
     /// Made only by [`Cap::cnode`], which keeps `start` and `radix` together.
     CNode {
@@ -69,6 +71,7 @@ pub enum Cap {
     IrqHandler(u8),
     Domain,
     UintrControl,
+    Operation(Ref<Operation>),
 }
 
 /// [`Rights`] in one byte.
@@ -258,6 +261,7 @@ impl Cap {
             Self::IrqHandler(_) => CapKind::IrqHandler,
             Self::Domain => CapKind::Domain,
             Self::UintrControl => CapKind::UintrControl,
+            Self::Operation(_) => CapKind::Operation,
         }
     }
 
@@ -275,6 +279,7 @@ impl Cap {
                 (start.physical(), 1 << (usize::from(radix) + SLOT_BITS))
             }
             Self::Thread(thread) => of(thread),
+            Self::Operation(operation) => of(operation),
             Self::Frame { page, level, .. } => ((page as usize) << PAGE_BITS, level.size()),
             Self::Table { table, .. } => of(table),
             Self::AsidPool { pool, .. } => of(pool),

@@ -5,6 +5,7 @@ use super::reference::Ref;
 use super::slot::Slot;
 use super::thread::{Role, Thread};
 use rel4_sys::error::{KernelError, LookupFailure};
+use rel4_sys::extension::operation::SharedIpcBuffer;
 use rel4_sys::message::MAX_CAPS;
 
 const ADDRESS_BITS: usize = usize::BITS as usize;
@@ -120,9 +121,19 @@ impl ExtraCaps {
     /// Looks up those of the message that the thread is sending.
     #[inline(always)]
     pub fn of_message(thread: Ref<Thread>) -> Result<Self, (usize, LookupFailure)> {
-        let buffer = thread.send_buffer.get();
+        let count = thread.context.info().caps();
+        Self::in_buffer(thread, thread.send_buffer.get(), count)
+    }
+
+    /// Looks up the first `count` addresses of an IPC buffer.
+    #[inline(always)]
+    pub fn in_buffer(
+        thread: Ref<Thread>,
+        buffer: Option<Ref<SharedIpcBuffer>>,
+        count: usize,
+    ) -> Result<Self, (usize, LookupFailure)> {
         let cptrs = match &buffer {
-            Some(buffer) => &buffer.caps_or_badges[..thread.context.info().caps()],
+            Some(buffer) => &buffer.caps_or_badges[..count],
             None => &[],
         };
         Self::find(thread, cptrs.iter().map(|cptr| cptr.get()))

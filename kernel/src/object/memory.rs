@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::cap::{Cap, CapRights, Untyped};
-use super::ipc_buffer::SharedBuffer;
+use super::operation::Operation;
 use super::queue::{Notification, WaitQueue};
 use super::reference::Ref;
 use super::slot::{Slot, Slots};
@@ -10,6 +10,8 @@ use super::table::AsidPool;
 use super::thread::Thread;
 use crate::arch::paging::{Level, WINDOW, pointer};
 use core::ops::Range;
+use rel4_sys::extension::operation::{Buffer, SharedIpcBuffer};
+use rel4_sys::message::IpcBuffer;
 use rel4_sys::object::{ObjectType, SLOT_BITS};
 
 #[cfg(not(test))]
@@ -47,11 +49,15 @@ pub unsafe fn zero(memory: Range<usize>) {
 #[inline]
 pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, core: u8) -> Cap {
     let (rights, address) = (CapRights::ALL, WINDOW.wrapping_add(physical));
-    // SAFETY: the caller's promise. A thread is written first; for the rest, zeroes are valid.
+    // SAFETY: the caller's promise. A thread or an operation is written first; for the rest, zeroes are valid.
     unsafe {
         match kind {
             ObjectType::Untyped => Untyped::new(physical, bits, device).pack(),
             ObjectType::Tcb => Cap::Thread(create_thread(physical, core)),
+            ObjectType::Operation => {
+                pointer::<Operation>(physical).write(Operation::new());
+                Cap::Operation(Ref::at(address))
+            }
             ObjectType::Endpoint => Cap::Endpoint {
                 rights,
                 endpoint: Ref::at(address),
@@ -105,13 +111,26 @@ pub unsafe fn create_pool(physical: usize) -> Ref<AsidPool> {
 }
 
 /// The IPC buffer that a frame has at this user address, unless it is not a frame of RAM.
-pub fn ipc_buffer(frame: Cap, address: usize) -> Option<Ref<SharedBuffer>> {
+pub fn ipc_buffer(frame: Cap, address: usize) -> Option<Ref<SharedIpcBuffer>> {
     let Cap::Frame { device: false, .. } = frame else {
         return None;
     };
     let memory = frame.memory()?;
-    let offset = (address % memory.len()) & !(align_of::<SharedBuffer>() - 1);
+    let offset = (address % memory.len()) & !(align_of::<IpcBuffer>() - 1);
     // SAFETY: the buffer is aligned, lies in the frame, and consists of atomics. The thread
     // forgets it when its capability to the frame goes.
     Some(unsafe { Ref::at(WINDOW + memory.start + offset) })
+}
+
+/// The operation's buffer at this offset of a frame of RAM, if it is aligned and fits.
+pub fn operation_buffer(frame: Cap, offset: usize) -> Option<Ref<Buffer>> {
+    let Cap::Frame { device: false, .. } = frame else {
+        return None;
+    };
+    let memory = frame.memory()?;
+    let fits = offset <= memory.len() - size_of::<Buffer>();
+    // SAFETY: the buffer is aligned, lies in the frame, and consists of atomics. The operation
+    // forgets it when its capability to the frame goes.
+    (fits && offset.is_multiple_of(align_of::<Buffer>()))
+        .then(|| unsafe { Ref::at(WINDOW + memory.start + offset) })
 }

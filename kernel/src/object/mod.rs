@@ -4,11 +4,12 @@
 //! by a [`Ref`](reference::Ref), which comes from state behind the kernel lock and cannot be sent.
 
 pub mod cap;
-pub mod ipc_buffer;
 pub mod lookup;
 pub mod memory;
+pub mod operation;
 pub mod queue;
 pub mod reference;
 pub mod slot;
 pub mod table;
 pub mod thread;
+pub mod waiter;

@@ -1,29 +1,52 @@
-//! Queues of threads, and the two objects that threads wait on.
+//! Queues, and the two objects that threads and operations wait on.
 
 use super::reference::{Link, Ref};
 use super::thread::Thread;
+use super::waiter::Waiter;
 use core::cell::Cell;
 
-/// Selects the links by which a thread is ready or waits. It never does both.
+/// Selects the links by which a thread is ready.
 pub const AS_THREAD: usize = 0;
 /// Selects the links by which the worker of a thread's syscall buffer is ready.
 pub const AS_WORKER: usize = 1;
+/// Selects the links by which a thread or an operation waits.
+pub const AS_WAITER: usize = 2;
+/// Selects the links by which an operation is among those of its owner.
+pub const AS_OWNED: usize = 3;
 
-/// A thread's place in a queue.
-#[derive(Default)]
-pub struct Links {
-    previous: Link<Thread>,
-    next: Link<Thread>,
+/// A place in a queue.
+pub struct Links<T> {
+    previous: Link<T>,
+    next: Link<T>,
+}
+
+impl<T> Default for Links<T> {
+    fn default() -> Self {
+        Self {
+            previous: Cell::new(None),
+            next: Cell::new(None),
+        }
+    }
+}
+
+/// What can be in one queue of this role at a time.
+pub trait Member<const ROLE: usize>: Sized {
+    fn links(&self) -> &Links<Self>;
 }
 
 /// A doubly linked queue. Zeroed memory is an empty one.
-#[derive(Default)]
-pub struct Queue<const ROLE: usize> {
-    first: Link<Thread>,
-    last: Link<Thread>,
+pub struct Queue<T, const ROLE: usize> {
+    first: Link<T>,
+    last: Link<T>,
 }
 
-impl<const ROLE: usize> Queue<ROLE> {
+impl<T: Member<ROLE>, const ROLE: usize> Default for Queue<T, ROLE> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Member<ROLE>, const ROLE: usize> Queue<T, ROLE> {
     pub const fn new() -> Self {
         Self {
             first: Cell::new(None),
@@ -32,83 +55,90 @@ impl<const ROLE: usize> Queue<ROLE> {
     }
 
     #[inline]
-    pub fn first(&self) -> Option<Ref<Thread>> {
+    pub fn first(&self) -> Option<Ref<T>> {
         self.first.get()
     }
 
-    pub fn last(&self) -> Option<Ref<Thread>> {
+    pub fn last(&self) -> Option<Ref<T>> {
         self.last.get()
     }
 
-    /// The threads in order.
-    pub fn iter(&self) -> impl Iterator<Item = Ref<Thread>> {
-        core::iter::successors(self.first(), |&thread| self.after(thread))
+    /// The members in order.
+    pub fn iter(&self) -> impl Iterator<Item = Ref<T>> {
+        core::iter::successors(self.first(), |&member| self.after(member))
     }
 
-    /// The thread ahead of this one.
-    pub fn before(&self, thread: Ref<Thread>) -> Option<Ref<Thread>> {
-        thread.links[ROLE].previous.get()
+    /// The member ahead of this one.
+    pub fn before(&self, member: Ref<T>) -> Option<Ref<T>> {
+        member.links().previous.get()
     }
 
-    /// The thread behind this one.
+    /// The member behind this one.
     #[inline]
-    pub fn after(&self, thread: Ref<Thread>) -> Option<Ref<Thread>> {
-        thread.links[ROLE].next.get()
+    pub fn after(&self, member: Ref<T>) -> Option<Ref<T>> {
+        member.links().next.get()
     }
 
     #[inline]
-    pub fn push_front(&self, thread: Ref<Thread>) {
+    pub fn push_front(&self, member: Ref<T>) {
         let next = self.first();
-        self.join(None, Some(thread));
-        self.join(Some(thread), next);
+        self.join(None, Some(member));
+        self.join(Some(member), next);
     }
 
     #[inline]
-    pub fn push_back(&self, thread: Ref<Thread>) {
-        self.join(self.last.get(), Some(thread));
-        self.join(Some(thread), None);
+    pub fn push_back(&self, member: Ref<T>) {
+        self.join(self.last.get(), Some(member));
+        self.join(Some(member), None);
     }
 
     #[inline]
-    pub fn remove(&self, thread: Ref<Thread>) {
-        let links = &thread.links[ROLE];
+    pub fn remove(&self, member: Ref<T>) {
+        let links = member.links();
         self.join(links.previous.get(), links.next.get());
     }
 
-    /// Like [`remove`](Self::remove), for the thread that is known to be first.
+    /// Like [`remove`](Self::remove), for the member that is known to be first.
     #[inline(always)]
-    pub fn remove_first(&self, thread: Ref<Thread>) {
-        self.join(None, self.after(thread));
+    pub fn remove_first(&self, member: Ref<T>) {
+        self.join(None, self.after(member));
     }
 
-    /// Makes two threads neighbours. `None` stands for an end of the queue.
+    /// Makes two members neighbours. `None` stands for an end of the queue.
     #[inline(always)]
-    fn join(&self, earlier: Option<Ref<Thread>>, later: Option<Ref<Thread>>) {
+    fn join(&self, earlier: Option<Ref<T>>, later: Option<Ref<T>>) {
         match earlier {
-            Some(earlier) => earlier.links[ROLE].next.set(later),
+            Some(earlier) => earlier.links().next.set(later),
             None => self.first.set(later),
         }
         match later {
-            Some(later) => later.links[ROLE].previous.set(earlier),
+            Some(later) => later.links().previous.set(earlier),
             None => self.last.set(earlier),
         }
     }
 }
 
-/// Blocked threads. An endpoint is no more than this: its threads all send or all receive.
+/// An endpoint is no more than this: its waiters all send or all receive.
 #[derive(Default)]
 #[repr(align(16))]
 pub struct WaitQueue {
-    pub threads: Queue<AS_THREAD>,
+    pub waiters: Queue<Waiter, AS_WAITER>,
     /// Belongs to the deferred deletions, once the object is deleted.
     pub next_deleted: Link<WaitQueue>,
+}
+
+impl WaitQueue {
+    #[inline(always)]
+    pub fn has_sender(&self) -> bool {
+        self.waiters.first().is_some_and(Ref::is_sending)
+    }
 }
 
 /// A word of signal bits. Zeroed memory is an idle one.
 #[derive(Default)]
 #[repr(C)]
 pub struct Notification {
-    pub waiters: WaitQueue,
+    pub queue: WaitQueue,
     bits: Cell<usize>,
     pub bound: Link<Thread>,
     /// A signal without a badge sets this and no bit.

@@ -55,6 +55,36 @@ impl<T> Ref<T> {
         unsafe { Ref::at(core::ptr::from_ref(select(&self)).expose_provenance()) }
     }
 
+    /// Like [`part`](Self::part), with no need to unpack the pointer.
+    ///
+    /// # Safety
+    /// The object has a field of type `U` at `OFFSET`.
+    #[inline(always)]
+    pub unsafe fn field<U, const OFFSET: usize>(self) -> Ref<U> {
+        // SAFETY: the field lies in the object.
+        unsafe { self.moved((OFFSET >> ALIGN_BITS) as Packed) }
+    }
+
+    /// Points at the object that this is a field of.
+    ///
+    /// # Safety
+    /// This is the field at `OFFSET` of a `U`.
+    #[inline(always)]
+    pub unsafe fn whole<U, const OFFSET: usize>(self) -> Ref<U> {
+        // SAFETY: the caller's promise puts a `U` there.
+        unsafe { self.moved(-((OFFSET >> ALIGN_BITS) as Packed)) }
+    }
+
+    /// # Safety
+    /// A `U` that is a part of the same object lies `distance` units of 16 bytes further on.
+    #[inline(always)]
+    unsafe fn moved<U>(self, distance: Packed) -> Ref<U> {
+        const { assert!(align_of::<U>() >= 1 << ALIGN_BITS) };
+        // SAFETY: no object lies at address 0.
+        let packed = unsafe { core::num::NonZero::new_unchecked(self.0.get() + distance) };
+        Ref(packed, PhantomData)
+    }
+
     /// The object's virtual address.
     #[inline]
     #[cfg_attr(not(target_os = "none"), allow(clippy::unnecessary_cast))]

@@ -23,8 +23,17 @@ pub struct Slot {
     original: Cell<bool>,
     /// Starts a family of badged capabilities, apart from an earlier one with the same badge.
     first_badged: Cell<bool>,
-    /// Whether the slot is a field of a thread.
-    pub(super) in_thread: Cell<bool>,
+    pub(super) held_by: Cell<Holder>,
+}
+
+/// The kind of object that uses what a slot holds, and must be told when it goes.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(u8)]
+pub(super) enum Holder {
+    #[default]
+    None = 0,
+    Thread,
+    Operation,
 }
 
 #[cfg(target_os = "none")]
@@ -39,7 +48,7 @@ impl Slot {
             note: Cell::new(0),
             original: Cell::new(false),
             first_badged: Cell::new(false),
-            in_thread: Cell::new(false),
+            held_by: Cell::new(Holder::None),
         }
     }
 

@@ -1,21 +1,23 @@
 //! The thread control block.
 
 use super::cap::{Cap, CapRights};
-use super::ipc_buffer::SharedBuffer;
-use super::queue::{Links, Notification, WaitQueue};
+use super::operation::Operation;
+use super::queue::{AS_OWNED, Links, Member, Notification, Queue, WaitQueue};
 use super::reference::{Link, Ref};
-use super::slot::{Slot, Slots};
+use super::slot::{Holder, Slot, Slots};
+use super::waiter::Waiter;
 use crate::arch::File;
 use crate::arch::context::{Context, FloatContext, GuestContext};
 use crate::arch::paging::Translation;
 use core::cell::Cell;
 use core::fmt;
+use rel4_sys::extension::operation::{Completions, SharedIpcBuffer};
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{MAX_FRAMES, answer, request};
 use rel4_sys::fault::Fault;
 use rel4_sys::object::Rights;
 
-/// What a thread is doing.
+/// What a thread or an operation is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(u8)]
 pub enum State {
@@ -73,6 +75,11 @@ pub struct SyscallBuffer {
     pub worker: Cell<Worker>,
     /// Whether the Sleep call in progress, perhaps preempted since, has answered a request.
     pub answered: Cell<bool>,
+    pub completions: Link<Completions>,
+    /// Those that the thread owns. Once the buffer is gone, the deferred deletions end them.
+    pub operations: Queue<Operation, AS_OWNED>,
+    /// Belongs to the deferred deletions. The last of their list points at itself.
+    pub next_removed: Link<Thread>,
     pub frames: [Slot; MAX_FRAMES],
 }
 
@@ -150,14 +157,13 @@ pub struct Thread {
     /// The interrupt file of a thread that is attached.
     pub file: Cell<Option<File>>,
     pub space: CheckedSpace,
-    pub links: [Links; 2],
+    links: [Links<Self>; 2],
+    pub(super) waiter: Waiter,
     pub bound: Link<Notification>,
-    /// The slot that holds the reply capability to this thread.
-    pub reply_slot: Link<Slot>,
     /// The IPC buffer, if its frame may be read.
-    pub send_buffer: Link<SharedBuffer>,
+    pub send_buffer: Link<SharedIpcBuffer>,
     /// The IPC buffer, if its frame may be written.
-    pub receive_buffer: Link<SharedBuffer>,
+    pub receive_buffer: Link<SharedIpcBuffer>,
     /// The fault that the thread is reporting.
     pub fault: Cell<Option<Fault>>,
     pub fault_handler: Cell<usize>,
@@ -180,7 +186,7 @@ impl Thread {
         let thread = Self::default();
         thread.core.set(core);
         for slot in thread.slots.iter().chain(&thread.buffer.frames) {
-            slot.in_thread.set(true);
+            slot.held_by.set(Holder::Thread);
         }
         thread
     }
@@ -227,11 +233,6 @@ impl Thread {
         !self.is_runnable() && !self.is_inactive()
     }
 
-    #[inline]
-    pub fn is_sending(&self) -> bool {
-        matches!(self.state.get(), State::Sending { .. })
-    }
-
     /// Whether the thread takes interrupts without the kernel.
     #[inline]
     pub fn is_attached(&self) -> bool {
@@ -249,19 +250,6 @@ impl Thread {
         self.context.user_word(position, self.is_blocked())
     }
 
-    /// The words of the message that the thread is sending, as far as they can be read.
-    pub fn message(&self) -> impl Iterator<Item = usize> {
-        (0..self.context.info().length()).map_while(|index| self.word(index))
-    }
-
-    #[inline(always)]
-    fn word(&self, index: usize) -> Option<usize> {
-        match self.context.words().get(index) {
-            Some(register) => Some(register.get()),
-            None => Some(self.send_buffer.get()?.words[index].get()),
-        }
-    }
-
     /// The first `N` words of the thread's registers and IPC buffer, whatever its message's length.
     #[inline(always)]
     pub fn first_words<const N: usize>(&self) -> [usize; N] {
@@ -271,19 +259,12 @@ impl Thread {
             None => buffer.map_or(0, |buffer| buffer.words[index].get()),
         })
     }
+}
 
-    /// Stores the words of a message for the thread, and returns how many there was room for.
-    pub fn store_message(&self, words: impl IntoIterator<Item = usize>) -> usize {
-        let mut length = 0;
-        for word in words {
-            match (self.context.words().get(length), self.receive_buffer.get()) {
-                (Some(register), _) => register.set(word),
-                (None, Some(buffer)) => buffer.words[length].set(word),
-                (None, None) => break,
-            }
-            length += 1;
-        }
-        length
+impl<const ROLE: usize> Member<ROLE> for Thread {
+    #[inline(always)]
+    fn links(&self) -> &Links<Self> {
+        &self.links[ROLE]
     }
 }
 
@@ -295,7 +276,7 @@ impl Ref<Thread> {
     }
 
     /// Starts using an IPC buffer, as far as the rights of its frame's slot allow.
-    pub fn use_ipc_buffer(self, buffer: Ref<SharedBuffer>) {
+    pub fn use_ipc_buffer(self, buffer: Ref<SharedIpcBuffer>) {
         if let Cap::Frame { rights, .. } = self.slot(Role::IpcFrame).cap() {
             self.send_buffer
                 .set(rights.allow(Rights::READ).then_some(buffer));
@@ -331,10 +312,10 @@ impl Ref<Slot> {
     #[allow(unsafe_code)]
     #[inline]
     pub fn holder(self) -> Option<(Ref<Thread>, Role)> {
-        if !self.in_thread.get() {
+        if self.held_by.get() != Holder::Thread {
             return None;
         }
-        // SAFETY: only `Thread::new` sets the flag, and a thread is aligned to its size.
+        // SAFETY: only `Thread::new` sets this holder, and a thread is aligned to its size.
         let thread: Ref<Thread> = unsafe { Ref::at(self.address() & !(align_of::<Thread>() - 1)) };
         let role = [Role::CSpace, Role::VSpace, Role::IpcFrame, Role::Reply]
             .into_iter()

@@ -70,8 +70,8 @@ impl Rank {
 pub struct Ready {
     top: [Cell<Rank>; 2],
     occupied: [[Cell<u64>; PRIORITIES / GROUP]; 2],
-    threads: [Queue<AS_THREAD>; PRIORITIES],
-    workers: [Queue<AS_WORKER>; PRIORITIES],
+    threads: [Queue<Thread, AS_THREAD>; PRIORITIES],
+    workers: [Queue<Thread, AS_WORKER>; PRIORITIES],
 }
 
 impl Ready {

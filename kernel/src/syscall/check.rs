@@ -4,11 +4,13 @@ use crate::cspace;
 use crate::irq;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
+use crate::object::operation::Operation;
 use crate::object::queue::{Notification, WaitQueue};
 use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::object::table::{Space, Table, next_table};
 use crate::object::thread::{Role, State, Thread, Worker};
+use crate::object::waiter::Waiter;
 use crate::scheduler::Scheduling;
 use crate::smp::Smp;
 use crate::uintr::UserInterrupts;
@@ -60,6 +62,7 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
     totals.objects += 1;
     match slot.cap() {
         Cap::Thread(thread) => check_thread(k, thread, totals),
+        Cap::Operation(operation) => check_operation(operation),
         Cap::Endpoint { endpoint, .. } => check_endpoint(endpoint),
         Cap::Notification { notification, .. } => check_notification(notification),
         cap @ Cap::CNode { .. } => cap
@@ -78,13 +81,11 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
 
 fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
     let core = thread.core();
-    let waits_in = |queue: &WaitQueue| queue.threads.iter().any(|other| other == thread);
+    check_waiter(thread.waiter());
     let is_in_place = match thread.state.get() {
         State::Runnable => k.scheduler_at(core).threads().any(|other| other == thread),
-        State::Sending { endpoint, .. } | State::Receiving { endpoint, .. } => waits_in(&endpoint),
-        State::Waiting(notification) => waits_in(&notification.waiters),
         State::AwaitingInterrupt => thread.is_attached(),
-        State::Inactive | State::AwaitingReply | State::Sleeping => true,
+        _ => true,
     };
     assert!(
         is_in_place,
@@ -102,10 +103,12 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
     }
     totals.runnable += usize::from(thread.is_runnable());
 
-    if let Some(slot) = thread.reply_slot.get() {
-        assert!(matches!(slot.cap(), Cap::Reply { caller, .. } if caller == thread));
-        assert_eq!(thread.state.get(), State::AwaitingReply);
-    }
+    let mut owned = thread.buffer.operations.iter();
+    assert!(owned.all(|operation| operation.owner.get() == Some(thread)));
+    assert_eq!(
+        thread.buffer.exists(),
+        thread.buffer.completions.get().is_some()
+    );
     if let Some(notification) = thread.bound.get() {
         assert_eq!(notification.bound.get(), Some(thread));
     }
@@ -124,6 +127,47 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         "an IPC buffer without a frame"
     );
     thread.slots().iter().for_each(check_slot);
+}
+
+fn check_operation(operation: Ref<Operation>) {
+    check_waiter(operation.waiter());
+    [operation.frame_slot(), operation.reply_slot()]
+        .into_iter()
+        .for_each(check_slot);
+    assert_eq!(
+        operation.frame_slot().is_empty(),
+        operation.buffer.get().is_none()
+    );
+    if operation.state.get() == State::AwaitingReply {
+        let has_replier = operation.waiter().reply_slot.get().is_some();
+        assert!(
+            has_replier,
+            "{operation:?} waits for a reply that cannot come"
+        );
+    }
+    match operation.owner.get() {
+        Some(owner) => {
+            let buffer = &owner.buffer;
+            assert!(buffer.exists() || buffer.next_removed.get().is_some());
+            assert!(buffer.operations.iter().any(|other| other == operation));
+            assert!(operation.buffer.get().is_some());
+        }
+        None => assert!(!operation.is_waiting(), "{operation:?} waits for nobody"),
+    }
+}
+
+fn check_waiter(waiter: Ref<Waiter>) {
+    let waits_in = |queue: &WaitQueue| queue.waiters.iter().any(|other| other == waiter);
+    let is_in_place = match waiter.state() {
+        State::Sending { endpoint, .. } | State::Receiving { endpoint, .. } => waits_in(&endpoint),
+        State::Waiting(notification) => waits_in(&notification.queue),
+        _ => true,
+    };
+    assert!(is_in_place, "{waiter:?} is lost in {:?}", waiter.state());
+    if let Some(slot) = waiter.reply_slot.get() {
+        assert!(matches!(slot.cap(), Cap::Reply { caller, .. } if caller == waiter));
+        assert_eq!(waiter.state(), State::AwaitingReply);
+    }
 }
 
 fn check_spaces(k: &Kernel, totals: &Totals) {
@@ -185,12 +229,12 @@ fn check_slot(slot: Ref<Slot>) {
 }
 
 fn check_endpoint(endpoint: Ref<WaitQueue>) {
-    let is_sending = |thread: Ref<Thread>| match thread.state.get() {
+    let is_sending = |waiter: Ref<Waiter>| match waiter.state() {
         State::Sending { endpoint: own, .. } if own == endpoint => true,
         State::Receiving { endpoint: own, .. } if own == endpoint => false,
-        state => panic!("{thread:?} waits on {endpoint:?} in {state:?}"),
+        state => panic!("{waiter:?} waits on {endpoint:?} in {state:?}"),
     };
-    let mut directions = endpoint.threads.iter().map(is_sending);
+    let mut directions = endpoint.waiters.iter().map(is_sending);
     let first = directions.next();
     assert!(
         directions.all(|sending| Some(sending) == first),
@@ -199,9 +243,9 @@ fn check_endpoint(endpoint: Ref<WaitQueue>) {
 }
 
 fn check_notification(notification: Ref<Notification>) {
-    for thread in notification.waiters.threads.iter() {
-        assert_eq!(thread.state.get(), State::Waiting(notification));
-        assert!(!notification.is_signalled(), "{thread:?} missed a signal");
+    for waiter in notification.queue.waiters.iter() {
+        assert_eq!(waiter.state(), State::Waiting(notification));
+        assert!(!notification.is_signalled(), "{waiter:?} missed a signal");
     }
     if let Some(thread) = notification.bound.get() {
         assert_eq!(thread.bound.get(), Some(notification));

@@ -2,6 +2,7 @@
 
 use super::check;
 use crate::arch::{console, power};
+use crate::ipc;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
@@ -28,7 +29,7 @@ pub fn syscall(k: &Kernel, thread: Ref<Thread>, syscall: Syscall) -> bool {
         Syscall::DebugSnapshot | Syscall::DebugSendIpi => {}
         Syscall::ReadCounters if extensions => read_counters(k, thread, argument),
         Syscall::ConsoleWrite if extensions => {
-            console::put_packed(thread.message(), context.info().label());
+            console::put_packed(ipc::words(thread, context.info()), context.info().label());
         }
         Syscall::CheckInvariants if extensions && k.options().check => {
             context.set_result(check::invariants(k))
@@ -47,7 +48,7 @@ fn read_counters(k: &Kernel, thread: Ref<Thread>, wanted: usize) {
                 total.wrapping_add(k.core_at(core).counter(counter))
             })
     });
-    let length = thread.store_message(totals);
+    let length = ipc::store_message(thread, totals);
     thread.context.set_info(MessageInfo::new(0, 0, length));
 }
 

@@ -1,6 +1,7 @@
 //! An invocation by trap: from the caller's registers to the decoder, and back.
 
 use crate::invoke::{self, Failure, Invocation, Reply};
+use crate::ipc::store_message;
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
@@ -47,15 +48,15 @@ pub fn perform(k: &Kernel, caller: Ref<Thread>, slot: Ref<Slot>, caps: &[Ref<Slo
         _ if caller.is_inactive() => return caller.context.rewind(),
         Err(Failure::Preempted) => return caller.context.rewind(),
         _ if !call => return,
-        Ok(Reply::Empty) => MessageInfo::default(),
-        Ok(Reply::Word(word)) => MessageInfo::new(0, 0, caller.store_message([word])),
-        Ok(reply) => MessageInfo::new(0, 0, caller.store_message(reply.words())),
+        Ok(Reply::Empty | Reply::Started) => MessageInfo::default(),
+        Ok(Reply::Word(word)) => MessageInfo::new(0, 0, store_message(caller, [word])),
+        Ok(reply) => MessageInfo::new(0, 0, store_message(caller, reply.words())),
         Err(Failure::Error(error)) => {
             let (label, words, length) = error.encode();
             MessageInfo::new(
                 label,
                 0,
-                caller.store_message(words.into_iter().take(length)),
+                store_message(caller, words.into_iter().take(length)),
             )
         }
     };

@@ -40,7 +40,7 @@ fn senders_are_received_in_order_except_those_that_left_or_did_not_wait() {
         trap(receiver, Syscall::Recv, &[machine.endpoint(endpoint, 0)]);
         assert_eq!(received(receiver), (badge, vec![10 * badge]));
     }
-    assert_eq!(endpoint.threads.first(), None);
+    assert_eq!(endpoint.waiters.first(), None);
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn cancelling_a_badge_restarts_only_its_senders() {
         [true, false, true]
     );
     assert_eq!(senders[0].context.pc(), 0, "it makes its call again");
-    assert!(endpoint.threads.iter().eq([senders[1]]));
+    assert!(endpoint.waiters.iter().eq([senders[1].waiter()]));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::object::thread::Thread;
 use crate::options::Options;
 use crate::scheduler::{self, Job, Next, Scheduling};
 use crate::smp::{self, Smp};
-use crate::{buffer, syscall};
+use crate::{buffer, ipc, syscall};
 use rel4_sys::message::MessageInfo;
 use rel4_sys::syscall::Syscall;
 use std::cell::{Cell, RefCell};
@@ -146,5 +146,8 @@ pub fn send(thread: Ref<Thread>, number: Syscall, cptr: usize, word: usize) {
 
 /// The badge and the words that the thread's last syscall returned.
 pub fn received(thread: Ref<Thread>) -> (usize, Vec<usize>) {
-    (thread.context.argument(0), thread.message().collect())
+    (
+        thread.context.argument(0),
+        ipc::words(thread, thread.context.info()).collect(),
+    )
 }

@@ -95,6 +95,7 @@ pub enum LocalKey {
     Reactor,
     Queue,
     ActiveQueue,
+    Operations,
     Channels,
     Mailbox,
     Handler,

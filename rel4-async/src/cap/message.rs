@@ -6,6 +6,7 @@ use crate::base::error::check_size;
 use crate::base::slots::{Filling, Handle, Pinned};
 use crate::syscall::{self, direct};
 use core::mem::MaybeUninit;
+use rel4_sys::extension::operation::Buffer;
 use rel4_sys::fault::Fault;
 use rel4_sys::message::{MAX_WORDS, MessageInfo};
 use rel4_sys::syscall::Syscall;
@@ -145,7 +146,7 @@ impl Message {
         let has_transfer = self.outgoing.is_some() | incoming.is_some();
         let (mut transfer, mut caps) = (MaybeUninit::uninit(), 0);
         if has_transfer {
-            caps = transfer.write(Transfer::new(self.outgoing, incoming)).caps;
+            caps = transfer.write(Named::new(self.outgoing, incoming)).caps();
         }
         let info = MessageInfo::new(self.label, caps, self.length());
         // SAFETY: the caller has ruled out an invocation.
@@ -166,8 +167,7 @@ impl Message {
         // SAFETY: the caller's promise is the same.
         let (reply, had_transfer) = unsafe { self.trap(number, cptr, self.incoming) };
         if had_transfer && self.incoming.is_some() {
-            self.received_capability =
-                reply.info.caps() > reply.info.unwrapped().count_ones() as usize;
+            self.received_capability = fills_slot(reply.info);
         }
         (self.label, self.length, self.outgoing) = (reply.info.label(), reply.info.length(), None);
         direct::received(&reply, &mut self.words);
@@ -190,40 +190,136 @@ impl Message {
 
     /// Empties the message, but keeps its slot for a capability.
     #[inline]
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         (self.label, self.length, self.outgoing) = (0, 0, None);
     }
 }
 
-/// The capabilities of one syscall, pinned and named in the IPC buffer.
-struct Transfer {
-    /// How many are sent.
-    caps: usize,
-    _outgoing: Option<Pinned>,
-    _incoming: Option<(Pinned, Filling)>,
+/// The same message in the buffer of an operation.
+impl Message {
+    #[inline(always)]
+    pub(crate) fn has_attachment(&self) -> bool {
+        self.outgoing.is_some()
+    }
+
+    /// Pins the capability that goes out and the slot for one that comes in, if there is either.
+    #[inline(always)]
+    pub(crate) fn pin_capabilities(&self) -> Result<Option<Transfer>> {
+        if self.outgoing.is_none() && self.incoming.is_none() {
+            return Ok(None);
+        }
+        self.check()?;
+        Ok(Some(Transfer::new(self.outgoing, self.incoming)))
+    }
+
+    pub(crate) fn pin_attachment(&self) -> Transfer {
+        Transfer::new(self.outgoing, None)
+    }
+
+    /// Writes the message, with the capabilities of `transfer`.
+    #[inline(always)]
+    pub(crate) fn store(&self, buffer: &Buffer, transfer: Option<&Transfer>) {
+        self.store_words(buffer);
+        let shared = &buffer.message;
+        let Some(transfer) = transfer else {
+            return shared.receive_cnode.set(0);
+        };
+        let info = MessageInfo::new(self.label, transfer.caps(), self.length());
+        shared.tag.set(info.0);
+        shared.caps_or_badges[0].set(transfer.outgoing_cptr());
+        let [cnode, index, depth] = transfer.receive_path();
+        shared.receive_cnode.set(cnode);
+        shared.receive_index.set(index);
+        shared.receive_depth.set(depth);
+    }
+
+    /// Writes the label and the words, and leaves the buffer's slot for a capability as it is.
+    #[inline(always)]
+    pub(crate) fn store_words(&self, buffer: &Buffer) {
+        let shared = &buffer.message;
+        (shared.tag).set(MessageInfo::new(self.label, 0, self.length()).0);
+        for (place, &word) in shared.words.iter().zip(self.words()) {
+            place.set(word);
+        }
+    }
+
+    /// Reads what has arrived.
+    #[inline(always)]
+    pub(crate) fn load(&mut self, buffer: &Buffer) {
+        let info = MessageInfo(buffer.message.tag.get());
+        (self.label, self.length, self.outgoing) = (info.label(), info.length(), None);
+        self.received_capability = info.caps() != 0 && fills_slot(info);
+        for (word, place) in self.words_mut().iter_mut().zip(&buffer.message.words) {
+            *word = place.get();
+        }
+    }
+
+    /// Like [`load`](Self::load), where the slot for a capability was not this message's. Returns
+    /// whether one came.
+    #[inline(always)]
+    pub(crate) fn load_request(&mut self, buffer: &Buffer) -> bool {
+        self.load(buffer);
+        self.forget_receive_slot();
+        self.received_capability
+    }
+}
+
+/// Whether a message that has arrived put a capability in the receiver's slot.
+#[inline]
+fn fills_slot(info: MessageInfo) -> bool {
+    info.caps() > info.unwrapped().count_ones() as usize
+}
+
+/// The capabilities of one message, pinned.
+pub(crate) struct Transfer {
+    outgoing: Option<(usize, Pinned)>,
+    incoming: Option<(Path, Pinned, Filling)>,
 }
 
 impl Transfer {
     /// It leaves out a capability that is stale, and a slot that cannot be filled.
     #[inline(never)]
-    fn new(outgoing: Option<Handle>, incoming: Option<Path>) -> Self {
-        let fill = |slot: Path| Some((slot.root.key().pin().ok()?, slot.fill().begin().ok()?));
-        let filling = incoming.and_then(fill);
-        let pinned = outgoing.and_then(|cap| cap.key().pin().ok());
-        if let Some(slot) = incoming.filter(|_| filling.is_some()) {
-            set_receive_path([slot.root.cptr(), slot.index, slot.depth]);
-        }
-        // SAFETY: it is used only for this store.
-        unsafe { direct::ipc_buffer() }.caps_or_badges[0] = outgoing.map_or(0, Handle::cptr);
+    pub(crate) fn new(outgoing: Option<Handle>, incoming: Option<Path>) -> Self {
+        let fill = |to: Path| Some((to, to.root.key().pin().ok()?, to.fill().begin().ok()?));
         Self {
-            caps: pinned.is_some().into(),
-            _outgoing: pinned,
-            _incoming: filling,
+            incoming: incoming.and_then(fill),
+            outgoing: outgoing.and_then(|cap| Some((cap.cptr(), cap.key().pin().ok()?))),
         }
+    }
+
+    /// How many are sent.
+    fn caps(&self) -> usize {
+        self.outgoing.is_some().into()
+    }
+
+    fn outgoing_cptr(&self) -> usize {
+        self.outgoing.as_ref().map_or(0, |&(cptr, _)| cptr)
+    }
+
+    fn receive_path(&self) -> [usize; 3] {
+        (self.incoming.as_ref()).map_or([0; 3], |(to, ..)| [to.root.cptr(), to.index, to.depth])
     }
 }
 
-impl Drop for Transfer {
+/// A [`Transfer`] that is named in the thread's IPC buffer.
+struct Named(Transfer);
+
+impl Named {
+    #[inline(never)]
+    fn new(outgoing: Option<Handle>, incoming: Option<Path>) -> Self {
+        let transfer = Transfer::new(outgoing, incoming);
+        set_receive_path(transfer.receive_path());
+        // SAFETY: it is used only for this store.
+        unsafe { direct::ipc_buffer() }.caps_or_badges[0] = transfer.outgoing_cptr();
+        Self(transfer)
+    }
+
+    fn caps(&self) -> usize {
+        self.0.caps()
+    }
+}
+
+impl Drop for Named {
     fn drop(&mut self) {
         set_receive_path([0; 3]);
     }

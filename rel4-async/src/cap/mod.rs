@@ -152,6 +152,17 @@ capabilities! {
     UintrControl: UintrControl;
 }
 
+#[allow(dead_code)]
+mod private {
+    use super::{CapKind, Capability, Handle, Key, Object, ObjectType, sealed};
+
+    capabilities! {
+        /// What waits on an endpoint in a thread's place.
+        OperationObject: Operation, Operation;
+    }
+}
+pub(crate) use private::OperationObject;
+
 // Safe code can empty none of these slots. All but the first three are empty in a child.
 pub(crate) const OWN_CNODE: CNode = CNode(Handle::fixed(slot::CNODE));
 pub(crate) const OWN_VSPACE: VSpace = VSpace(Handle::fixed(slot::VSPACE));

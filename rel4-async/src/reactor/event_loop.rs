@@ -166,6 +166,7 @@ impl<S: Source> EventLoop<S> {
 
     #[inline(never)]
     fn poll_then_sleep(&self, deadline: u64) -> bool {
+        self.sources.before_polling();
         let has_events = |now| {
             self.check_signals_if_due(now);
             self.sources.has_events()

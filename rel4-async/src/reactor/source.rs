@@ -52,6 +52,10 @@ pub trait Source {
         false
     }
 
+    /// Does what it has left for the sleep, since the thread is going to poll first.
+    #[inline(always)]
+    fn before_polling(&self) {}
+
     /// Called now and then while the thread does not sleep. Returns whether a signal is known to be
     /// waiting in the kernel.
     #[inline(always)]
@@ -113,6 +117,12 @@ impl<A: Source, B: Source> Source for (A, B) {
     #[inline(always)]
     fn expects_remote(&self) -> bool {
         self.0.expects_remote() || self.1.expects_remote()
+    }
+
+    #[inline(always)]
+    fn before_polling(&self) {
+        self.0.before_polling();
+        self.1.before_polling();
     }
 
     #[inline(always)]
@@ -179,6 +189,11 @@ impl<S: Source> Source for Option<S> {
     #[inline(always)]
     fn expects_remote(&self) -> bool {
         self.as_ref().is_some_and(S::expects_remote)
+    }
+
+    #[inline(always)]
+    fn before_polling(&self) {
+        self.iter().for_each(S::before_polling);
     }
 
     #[inline(always)]

@@ -1,18 +1,81 @@
 //! Async calls on a plain endpoint.
+#![allow(unsafe_code)]
 
 use super::Message;
+use crate::Error;
 use crate::Result;
 use crate::base::task::budget_failure;
-use crate::cap::Endpoint;
+use crate::cap::endpoint::GONE;
+use crate::cap::message::Transfer;
+use crate::cap::{Capability, Endpoint};
+use crate::operation::{InFlight, Operations, Start, Status};
 use crate::thread::{Kind, run_on_helper};
+use alloc::boxed::Box;
 
 impl Endpoint {
-    /// `seL4_Call` on a helper thread, while this thread's tasks go on. The reply overwrites `message`.
+    /// `seL4_Call`, while this thread's tasks go on. The reply overwrites `message`. If the capability
+    /// is revoked, the reply has the label of `seL4_InvalidCapability`.
+    ///
+    /// It gives [`Error::Disconnected`] if the call was received and can never be answered: the server
+    /// has ended or dropped its right to reply, or the capability has neither Grant nor GrantReply.
     ///
     /// # Dropping the future
-    /// Nothing can wake a thread inside `seL4_Call`: once started, the call goes on, and its reply
-    /// is dropped.
+    /// A message that no server has received is withdrawn. Otherwise the reply is discarded. On stock
+    /// seL4 a helper thread makes the call, which then goes on.
     pub async fn call(self, message: &mut Message) -> Result<()> {
+        if Operations::current().is_none() {
+            return Box::pin(self.call_on_helper(message)).await;
+        }
+        loop {
+            let started = self.start(Start::Call, message);
+            let mut call = match started {
+                Ok(call) => call,
+                Err(error) => return budget_failure(Err(error)).await,
+            };
+            match call.end(&"a reply on an endpoint").await? {
+                Status::Done => message.load(call.buffer()),
+                Status::Unanswered => return Err(Error::Disconnected),
+                // As a thread does, and then the capability may turn out to be gone.
+                Status::Interrupted | Status::Cancelled if self.check(message).is_ok() => continue,
+                _ => {
+                    message.clear();
+                    message.label = GONE;
+                }
+            }
+            return Ok(());
+        }
+    }
+
+    /// `seL4_Send`: waits until a server has received the message. It does nothing if the capability
+    /// is revoked.
+    ///
+    /// # Dropping the future
+    /// As for [`call`](Self::call).
+    pub async fn send(self, message: &Message) -> Result<()> {
+        if Operations::current().is_none() {
+            return Box::pin(self.send_on_helper(message)).await;
+        }
+        loop {
+            let mut send = budget_failure(self.start(Start::Send, message)).await?;
+            match send.end(&"a receiver on an endpoint").await? {
+                Status::Interrupted | Status::Cancelled if self.check(message).is_ok() => {}
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn start(self, start: Start, message: &Message) -> Result<InFlight<impl Send + Sync + use<>>> {
+        let endpoint = self.key().pin()?;
+        let transfer: Option<Transfer> = message.pin_capabilities()?;
+        let mut operation = InFlight::new((endpoint, transfer))?;
+        message.store(operation.buffer(), operation.guard().1.as_ref());
+        // SAFETY: the guard pins the endpoint and what the buffer names, until the operation has ended.
+        unsafe { operation.start(start, self.cptr()) }?;
+        Ok(operation)
+    }
+
+    async fn call_on_helper(self, message: &mut Message) -> Result<()> {
         budget_failure(self.check(message)).await?;
         let mut copy = message.clone();
         let call = move || {
@@ -23,8 +86,7 @@ impl Endpoint {
         Ok(())
     }
 
-    /// `seL4_Send` on a helper thread. Like [`call`](Self::call), it cannot be cancelled.
-    pub async fn send(self, message: &Message) -> Result<()> {
+    async fn send_on_helper(self, message: &Message) -> Result<()> {
         budget_failure(self.check(message)).await?;
         let copy = message.clone();
         run_on_helper(Kind::Syscall, move || self.send_blocking(&copy)).await

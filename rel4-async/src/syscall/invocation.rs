@@ -68,6 +68,18 @@ impl<const CAPS: usize, const WORDS: usize> Invocation<CAPS, WORDS> {
     }
 }
 
+impl<const WORDS: usize> Invocation<0, WORDS> {
+    /// Like [`detach`](Self::detach), for the start or the reply of an operation. The kernel wakes
+    /// nobody for its answer, so it can go along with the thread's next sleep.
+    #[inline(always)]
+    pub fn start(&self, release: Release) {
+        match Queue::active() {
+            Some(queue) => queue.push_start(self, release),
+            None => self.detach(release),
+        }
+    }
+}
+
 /// Gives something back to an allocator, once the kernel has answered its clean-up.
 pub struct Release {
     give_back: unsafe fn([usize; 2]),

@@ -55,6 +55,8 @@ pub(super) enum Action {
     Complete(NonNull<Batch>, Pinned),
     Unpin(Option<NonNull<Batch>>, Pins),
     Release(Release),
+    /// The same for a request that counts in `Queue::starts`.
+    Started(Release),
 }
 
 /// A queue's table of actions, before its first use.
@@ -80,6 +82,8 @@ pub struct Queue {
     actions: Box<[Cell<Action>; Self::CAPACITY]>,
     /// Requests pushed and not yet completed.
     outstanding: Cell<usize>,
+    /// Those of them that start an operation or reply through one. Nobody waits for their answers.
+    starts: Cell<usize>,
     policy: Cell<Policy>,
     /// Busy turns since the last submission, and how much was queued after the last of them.
     turns_waited: Cell<usize>,
@@ -106,6 +110,7 @@ impl Queue {
             answers: answers.consumer(),
             actions: actions.0,
             outstanding: Cell::new(0),
+            starts: Cell::new(0),
             policy: Cell::default(),
             turns_waited: Cell::new(0),
             queued_before: Cell::new(0),
@@ -183,6 +188,21 @@ impl Queue {
     }
 
     #[inline(always)]
+    pub(super) fn push_start<const WORDS: usize>(
+        &self,
+        invocation: &Invocation<0, WORDS>,
+        release: Release,
+    ) {
+        self.push(invocation, Action::Started(release));
+        self.starts.set(self.starts.get() + 1);
+    }
+
+    #[inline(always)]
+    fn has_only_starts(&self) -> bool {
+        self.starts.get() == self.outstanding.get()
+    }
+
+    #[inline(always)]
     fn action(&self, position: usize) -> &Cell<Action> {
         &self.actions[position % Self::CAPACITY]
     }
@@ -219,10 +239,21 @@ impl Queue {
         let queued = self.requests.unpublished();
         if busy {
             self.advance_while_busy(queued);
+        } else if self.has_only_starts() {
+            self.leave_to_sleep();
         } else if queued == 1 && self.outstanding.get() == 1 && self.policy() == Policy::Adaptive {
             self.trap_for_lone_request();
         } else if queued != 0 {
             self.submit(self.policy() == Policy::IdleCore);
+        }
+    }
+
+    /// Lets the requests run in the Sleep call that is about to come, unless that is slow to.
+    #[inline]
+    fn leave_to_sleep(&self) {
+        self.publish();
+        if self.turns_waited.replace(self.turns_waited.get() + 1) >= MAX_WAIT_TURNS {
+            self.submit(false);
         }
     }
 
@@ -320,6 +351,7 @@ impl Queue {
                 Action::Release(release) if release.needs_heap => {
                     action.set(Action::Release(release));
                 }
+                Action::Started(release) => action.set(Action::Started(release)),
                 Action::Release(release) => release.run(),
                 Action::Unpin(None, _) | Action::Nothing => {}
             }
@@ -378,7 +410,7 @@ impl Queue {
         let waker = match self.action(position).take() {
             // SAFETY: the batch is pinned, and its `Drop` would have taken it out of the action.
             Action::Complete(batch, _) => unsafe { batch.as_ref() }.complete(outcome),
-            other => Self::complete_other(other, outcome),
+            other => self.complete_other(other, outcome),
         };
         if let Some(waker) = waker {
             waker.wake();
@@ -386,11 +418,15 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn complete_other(action: Action, outcome: Result<usize, KernelError>) -> Option<Waker> {
+    fn complete_other(&self, action: Action, outcome: Result<usize, KernelError>) -> Option<Waker> {
         match action {
             // SAFETY: the batch is pinned, and its `Drop` would have taken it out of the action.
             Action::Unpin(Some(batch), _) => return unsafe { batch.as_ref() }.complete(outcome),
             Action::Release(release) => release.run(),
+            Action::Started(release) => {
+                self.starts.set(self.starts.get() - 1);
+                release.run();
+            }
             _ => {}
         }
         None
@@ -423,10 +459,14 @@ impl Source for Queue {
 
     #[inline(always)]
     fn poll(&self, _: usize) -> usize {
-        if self.has_events() {
-            vectors::ANSWERS.bit()
-        } else {
+        if !self.has_events() {
             0
+        } else if self.has_only_starts() {
+            self.turns_waited.set(0);
+            self.reap();
+            0
+        } else {
+            vectors::ANSWERS.bit()
         }
     }
 
@@ -437,7 +477,14 @@ impl Source for Queue {
 
     #[inline(always)]
     fn expects_remote(&self) -> bool {
-        !self.is_empty()
+        !self.has_only_starts()
+    }
+
+    #[inline(always)]
+    fn before_polling(&self) {
+        if self.starts.get() != 0 && !self.requests.peer_online() {
+            self.drain();
+        }
     }
 
     #[inline(always)]

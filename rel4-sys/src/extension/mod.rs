@@ -1,19 +1,23 @@
-//! What our kernel adds to seL4: syscall buffers, user interrupts, the Sleep call and counters.
+//! What our kernel adds to seL4: syscall buffers, operations, user interrupts, the Sleep call and counters.
 
+pub mod operation;
 pub mod ring;
 pub mod syscall_buffer;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The version of the extensions that this crate describes.
+/// The oldest version of the extensions that the kernel serves. Programs for it expect this very number.
 pub const EXTENSION_VERSION: usize = 1;
+/// The version that this crate describes. It adds [operations](operation).
+pub const LATEST_VERSION: usize = 2;
 /// The feature bit that says guest interrupt files are usable.
 pub const FEATURE_GUEST_FILES: usize = 1;
 
 /// The ID of the BootInfo chunk that holds an [`Announcement`].
 pub const CHUNK_EXTENSIONS: usize = 0x7265_6c34;
 
-/// How the kernel tells the root task which extensions it has.
+/// How the kernel tells the root task which extensions it has. From version 2 on, its
+/// [`LATEST_VERSION`] follows in the next word.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Announcement {

@@ -35,7 +35,7 @@ const PARKED: usize = 1 << (usize::BITS - 1);
 /// A word of shared memory.
 #[derive(Debug, Default)]
 #[repr(transparent)]
-pub struct Word(AtomicUsize);
+pub struct Word(pub(super) AtomicUsize);
 
 impl Word {
     /// Loads the word. The ring's index orders the access.
@@ -164,6 +164,16 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
     #[inline]
     #[must_use]
     pub fn publish(&self) -> bool {
+        self.publish_quietly();
+        // Pairs with the fence in `Consumer::go_offline`.
+        fence(SeqCst);
+        let flag = self.ring.control.flag.0.get();
+        !is_online(flag) && self.signalled_for.replace(flag) != flag
+    }
+
+    /// Shows entries that are no reason to wake the consumer.
+    #[inline]
+    pub fn publish_quietly(&self) {
         self.published.set(self.pushed.get());
         // Pairs with the Acquire in `Consumer::look`: the entries are seen before the index.
         self.ring
@@ -172,10 +182,6 @@ impl<'m, const WORDS: usize> Producer<'m, WORDS> {
             .0
             .0
             .store(self.pushed.get(), Release);
-        // Pairs with the fence in `Consumer::go_offline`.
-        fence(SeqCst);
-        let flag = self.ring.control.flag.0.get();
-        !is_online(flag) && self.signalled_for.replace(flag) != flag
     }
 
     /// Whether the consumer was [parked](Consumer::park) when [`publish`](Self::publish) last

@@ -93,6 +93,20 @@ crate::numbered! {
         TcbDetachUintr = 0x102,
         /// Extension: send an interrupt straight to a guest interrupt file.
         IrqHandlerRoute = 0x103,
+        /// Extension: give an operation its buffer, and the caller as its owner.
+        OperationBind = 0x104,
+        /// Extension: start a Call.
+        OperationCall = 0x105,
+        /// Extension: start a Send.
+        OperationSend = 0x106,
+        /// Extension: start a Recv, or a Wait on a notification.
+        OperationRecv = 0x107,
+        /// Extension: answer the call that the operation has received.
+        OperationReply = 0x108,
+        /// Extension: answer it, and start a Recv.
+        OperationReplyRecv = 0x109,
+        /// Extension: end an operation that waits.
+        OperationCancel = 0x10a,
         /// Extension: print bytes. Valid in a syscall buffer only.
         ConsoleWrite = 0x1ff,
     }

@@ -34,6 +34,8 @@ crate::numbered! {
         MegaPage = 7,
         /// A page table of any level.
         PageTable = 8,
+        /// Extension: waits on an endpoint or a notification in a thread's place.
+        Operation = 0x100,
     }
 }
 
@@ -50,6 +52,7 @@ impl ObjectType {
             Self::GigaPage => 30,
             Self::Page | Self::PageTable => crate::PAGE_BITS,
             Self::MegaPage => 21,
+            Self::Operation => 7,
         }
     }
 }
@@ -89,6 +92,8 @@ crate::numbered! {
         Domain = 20,
         /// Extension: the right to hand out guest interrupt files.
         UintrControl = 22,
+        /// Extension: an operation.
+        Operation = 24,
     }
 }
 

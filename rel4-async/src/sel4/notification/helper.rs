@@ -1,8 +1,7 @@
-//! Awaiting a plain notification.
-#![allow(unsafe_code)]
+//! Awaiting a plain notification on stock seL4.
 
 use crate::Result;
-use crate::base::task::{budget_failure, consume_budget};
+use crate::base::task::budget_failure;
 use crate::cap::{Capability, Notification, Rights, process};
 use crate::memory::Typed;
 use crate::reactor::{self, vectors::Claim};
@@ -19,10 +18,8 @@ struct Signals {
     unbadged: AtomicBool,
 }
 
-/// Takes every signal of a notification, for a task to await.
-///
 /// A thread can wait on only its own notification, so a small helper thread waits on this one.
-pub struct AsyncNotification {
+pub struct Helper {
     // First, so that the helper is stopped before what it uses goes.
     _helper: Native,
     /// A slot of its own, which no other object can come to fill while the helper waits on it.
@@ -32,8 +29,7 @@ pub struct AsyncNotification {
     claim: Claim,
 }
 
-impl AsyncNotification {
-    /// Starts to take the signals, until this or the notification is dropped.
+impl Helper {
     pub async fn new(notification: Notification) -> Result<Self> {
         let claim = budget_failure(reactor::current().vectors.claim()).await?;
         let bound = process::bound_notification();
@@ -67,12 +63,7 @@ impl AsyncNotification {
         })
     }
 
-    /// `seL4_Wait`: waits for a signal, and returns the badge bits of all that have come.
-    ///
-    /// # Dropping the future
-    /// No signal is lost: the next wait gets it.
     pub async fn wait(&mut self) -> usize {
-        consume_budget().await;
         loop {
             let (unbadged, badges) = (
                 self.signals.unbadged.swap(false, SeqCst),

@@ -1,9 +1,8 @@
-//! An async server for clients that use `seL4_Call`.
+//! A server's receives on stock seL4.
 //!
 //! A helper thread receives, saves each caller's reply capability in a slot, and queues the message.
 
-use super::Message;
-use crate::base::task::consume_budget;
+use super::{BACKLOG, Message, Request};
 use crate::cap::endpoint::GONE;
 use crate::cap::{CapKind, Capability, Endpoint, Notification, Rights, process};
 use crate::memory::{self, Owned, Slot, Typed};
@@ -17,10 +16,6 @@ use core::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
 use rel4_sys::syscall::Syscall;
 use rtrb::{Consumer, Producer, RingBuffer};
 
-/// The label of the empty reply that a caller gets if the server drops its request.
-pub const UNANSWERED: usize = usize::MAX >> 12;
-/// Further callers wait in the kernel.
-const BACKLOG: usize = 16;
 /// No client may have this badge.
 const STOP: usize = usize::MAX;
 /// The badge of a signal that the queue has room. No client may have it either.
@@ -38,25 +33,14 @@ struct Shared {
 
 type Incoming = Result<(Message, Request)>;
 
-/// Receives from an endpoint for a task, which may answer in any order.
-///
-/// Dropping it answers the callers that it had taken in with [`UNANSWERED`]. Later ones wait in the
-/// kernel, for the next server.
-pub struct Server {
+pub struct Helper {
     helper: Native,
     queue: Consumer<Incoming>,
     shared: Arc<Shared>,
 }
 
-impl Server {
-    /// Starts to receive, until this is dropped. No client may have one of the two highest badges.
-    pub async fn new(endpoint: Endpoint) -> Result<Self> {
-        Self::with_label(endpoint, UNANSWERED).await
-    }
-
-    /// Like [`new`](Self::new), with another label for the reply to a request that is dropped.
-    pub(crate) async fn with_label(endpoint: Endpoint, unanswered: usize) -> Result<Self> {
-        let endpoint = Typed::copy(endpoint, Rights::all()).await?;
+impl Helper {
+    pub async fn new(endpoint: Typed<Endpoint>, unanswered: usize) -> Result<Self> {
         let bound = memory::allocate::<Notification>().await?;
         let (stop, room) = (
             Typed::mint(*bound, Rights::WRITE, STOP).await?,
@@ -92,13 +76,7 @@ impl Server {
         })
     }
 
-    /// Waits for the next message, and puts it in `message`. Once the endpoint has been destroyed or
-    /// revoked, this gives [`Error::Disconnected`].
-    ///
-    /// # Dropping the future
-    /// No message is lost.
     pub async fn recv(&mut self, message: &mut Message) -> Result<Request> {
-        consume_budget().await;
         let incoming = loop {
             let has_ended = self.queue.is_abandoned();
             match self.queue.pop() {
@@ -123,7 +101,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for Helper {
     fn drop(&mut self) {
         self.shared.stop.signal();
         // Callers that come from now on must find no receiver.
@@ -158,15 +136,16 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
                     _ => message.forget_receive_slot(),
                 }
                 spare = Some(capability);
-                let request = Request {
-                    capability: spare.take_if(|_| message.received_capability()),
-                    badge,
-                    caller: None,
-                    unanswered: shared.unanswered,
-                };
-                request
-                    .save_caller(caller)
-                    .map(|request| (message, request))
+                let capability = spare.take_if(|_| message.received_capability());
+                caller.path().cnode_save_caller_blocking().map(|()| {
+                    let request = Request {
+                        caller: Some(super::Caller::Saved(Caller(caller))),
+                        badge,
+                        capability,
+                        unanswered: shared.unanswered,
+                    };
+                    (message, request)
+                })
             }
             Err(error) => Err(error),
         };
@@ -175,54 +154,14 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
     }
 }
 
-/// A caller that waits for its reply. Dropping this replies with the label [`UNANSWERED`].
-#[derive(Debug)]
-pub struct Request {
-    caller: Option<Slot>,
-    badge: usize,
-    capability: Option<Slot>,
-    unanswered: usize,
-}
+/// The slot that a reply capability was saved in.
+pub struct Caller(Slot);
 
-impl Request {
-    fn save_caller(mut self, slot: Slot) -> Result<Self> {
-        slot.path().cnode_save_caller_blocking()?;
-        self.caller = Some(slot);
-        Ok(self)
-    }
-
-    /// The capability that came with the message, if one did.
-    pub fn take_capability(&mut self) -> Option<Slot> {
-        self.capability.take()
-    }
-
-    /// The badge of the caller's endpoint capability.
-    pub fn badge(&self) -> usize {
-        self.badge
-    }
-
-    /// Replies, without blocking. Nothing happens if the sender did not call, or is gone.
-    pub fn reply(mut self, message: &Message) {
-        self.send(message);
-    }
-
-    fn send(&mut self, message: &Message) {
-        if let Some(caller) = self.caller.take() {
-            #[allow(unsafe_code)]
-            // SAFETY: the slot is private, and `save_caller` has left a reply capability there, or nothing.
-            unsafe {
-                message.send(Syscall::Send, caller.cptr());
-            }
-        }
-    }
-}
-
-impl Drop for Request {
-    fn drop(&mut self) {
-        if self.caller.is_some() {
-            let mut message = Message::new();
-            message.label = self.unanswered;
-            self.send(&message);
-        }
+impl Caller {
+    #[allow(unsafe_code)]
+    #[inline(never)]
+    pub fn reply(self, message: &Message) {
+        // SAFETY: the slot is private, and SaveCaller has left a reply capability there, or nothing.
+        unsafe { message.send(Syscall::Send, self.0.cptr()) };
     }
 }

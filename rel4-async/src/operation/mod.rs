@@ -1,0 +1,224 @@
+//! Operations: kernel objects that wait on an endpoint or a notification, so that no thread has to.
+//!
+//! An operation's status in its buffer says whether it has ended. The kernel also reports its token to
+//! the thread that owns it, which only serves to wake a task. An operation may move between threads:
+//! the one that next starts or awaits it becomes its owner.
+#![allow(unsafe_code)]
+
+mod in_flight;
+mod source;
+
+pub use in_flight::InFlight;
+pub use rel4_sys::extension::operation::{Buffer, Status};
+pub use source::Operations;
+
+use crate::base::task::NO_RUNTIME;
+use crate::cap::{Capability, OperationObject};
+use crate::memory::{self, Mapping, Owned, PAGE_SIZE};
+use crate::reactor::vectors;
+use crate::sync::Lock;
+use crate::syscall::{Invocation, Release, blocking};
+use crate::{Error, Result};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ptr;
+use core::task::{Poll, Waker};
+use rel4_sys::extension::operation::TOKENS;
+use rel4_sys::label::Label;
+use slab::Slab;
+
+const PER_PAGE: usize = PAGE_SIZE / size_of::<Buffer>();
+
+/// The numbers of the pages. They are dense, since each thread has a table of wakers by number.
+static PAGES: Lock<Slab<()>> = Lock::new(Slab::new());
+
+/// The buffers of several operations.
+struct Page {
+    mapping: Mapping,
+    number: usize,
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        PAGES.with(|pages| pages.remove(self.number));
+    }
+}
+
+/// What the kernel uses. A queued request keeps it alive too.
+struct Object {
+    // First, so that the kernel has stopped writing to the page before that goes.
+    cap: Owned<OperationObject>,
+    page: Arc<Page>,
+    buffer: usize,
+    number: usize,
+}
+
+/// What an operation can be started to do.
+#[derive(Clone, Copy)]
+pub enum Start {
+    Call,
+    Send,
+    Recv,
+    ReplyRecv,
+}
+
+/// An operation. Give it back with [`Operations::recycle`]; dropping it destroys it.
+pub struct Operation {
+    object: Arc<Object>,
+    /// The [ids](Operations::id) of the thread that owns it, and of the one that started it last.
+    owner: u64,
+    starter: u64,
+}
+
+impl Operation {
+    /// Makes a page of them for this thread, by traps, so that tasks that run out together share it.
+    #[cold]
+    fn make_page(home: &Operations) -> Result<Vec<Self>> {
+        let mapping = blocking(memory::map(PAGE_SIZE))?;
+        let number = PAGES.with(|pages| pages.insert(()));
+        let page = Arc::new(Page { mapping, number });
+        let make = |index| {
+            let object = Arc::new(Object {
+                cap: blocking(memory::allocate())?,
+                page: page.clone(),
+                buffer: page.mapping.address() + index * size_of::<Buffer>(),
+                number: number * PER_PAGE + index,
+            });
+            let mut operation = Self {
+                object,
+                owner: 0,
+                starter: home.id,
+            };
+            operation.buffer().set_status(Status::Cancelled);
+            operation.bind(home).map(|()| operation)
+        };
+        (0..PER_PAGE).map(make).collect()
+    }
+
+    #[inline(always)]
+    pub fn buffer(&self) -> &Buffer {
+        // SAFETY: the buffer lies in the page, which `self` keeps mapped, and consists of atomics.
+        // The page is never borrowed as bytes.
+        unsafe { &*ptr::with_exposed_provenance(self.object.buffer) }
+    }
+
+    /// Whether this thread started it last, so that no other has a request for it queued.
+    #[inline(always)]
+    pub fn was_started_by(&self, home: &Operations) -> bool {
+        self.starter == home.id
+    }
+
+    /// Makes the calling thread its owner.
+    #[inline(always)]
+    fn adopt(&mut self, home: &Operations) -> Result<()> {
+        match self.owner == home.id {
+            true => Ok(()),
+            false => self.bind(home),
+        }
+    }
+
+    #[cold]
+    fn bind(&mut self, home: &Operations) -> Result<()> {
+        let Object { page, number, .. } = &*self.object;
+        home.make_room(*number)?;
+        // SAFETY: only its address is used, in the trap below.
+        let frame = unsafe { page.mapping.frames().get(0) }.cptr();
+        let offset = self.object.buffer % PAGE_SIZE;
+        let words = [number % TOKENS, vectors::WAKE.bit(), offset];
+        // SAFETY: the kernel writes only to this operation's buffer, which consists of atomics.
+        unsafe { Invocation::new(self.cptr(), Label::OperationBind, [frame], words) }.trap()?;
+        self.owner = home.id;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn cptr(&self) -> usize {
+        self.object.cap.cptr()
+    }
+
+    /// Queues the start of an operation that does not wait now.
+    ///
+    /// # Safety
+    /// Until the operation has ended or been [cancelled](Self::cancel), the slot `target` and those
+    /// that the buffer names are pinned, and one that receives a capability may be filled.
+    #[inline(always)]
+    pub unsafe fn start(&mut self, home: &Operations, start: Start, target: usize) -> Result<()> {
+        self.adopt(home)?;
+        self.starter = home.id;
+        self.buffer().set_status(Status::Pending);
+        let label = match start {
+            Start::Call => Label::OperationCall,
+            Start::Send => Label::OperationSend,
+            Start::Recv => Label::OperationRecv,
+            Start::ReplyRecv => Label::OperationReplyRecv,
+        };
+        // SAFETY: the caller vouches for the slots. A reply can redirect only a thread whose fault
+        // the operation has received, and safe code cannot receive those of this process's threads.
+        unsafe { Invocation::new(self.cptr(), label, [], [target]) }.start(self.keep_alive());
+        Ok(())
+    }
+
+    /// Queues the answer to the call that it has received. This thread started it last, and the buffer
+    /// names no capability. The buffer is in use until the operation is taken again.
+    #[inline]
+    pub fn reply(&self) {
+        self.reply_invocation().start(self.keep_alive());
+    }
+
+    /// Answers that call now, on any thread.
+    pub fn reply_by_trap(&self) {
+        // It fails only if the program has deleted the operation, and the right to reply with it.
+        let _ = self.reply_invocation().trap();
+    }
+
+    #[inline(always)]
+    fn reply_invocation(&self) -> Invocation<0, 0> {
+        // SAFETY: a reply redirects no thread of this process, as `start` argues.
+        unsafe { Invocation::new(self.cptr(), Label::OperationReply, [], []) }
+    }
+
+    #[inline(always)]
+    fn keep_alive(&self) -> Release {
+        unsafe fn let_go([object, _]: [usize; 2]) {
+            // SAFETY: it is the pointer from `into_raw` below, which is given back once.
+            drop(unsafe { Arc::<Object>::from_raw(ptr::with_exposed_provenance(object)) });
+        }
+        let object = Arc::into_raw(self.object.clone()).expose_provenance();
+        // SAFETY: `let_go` takes back exactly this count.
+        unsafe { Release::new(let_go, [object, 0], true) }
+    }
+
+    /// Its status once it has ended. Until then, `task` is to be woken by that.
+    #[inline(always)]
+    pub fn poll(&mut self, task: &Waker, label: &'static &'static str) -> Poll<Result<Status>> {
+        if self.buffer().is_pending() {
+            let home = Operations::current().ok_or(Error::InvalidInput(NO_RUNTIME))?;
+            let was_here = self.owner == home.id;
+            self.adopt(home)?;
+            // It may have ended just before it came here, and told only the thread that it left.
+            if was_here || self.buffer().is_pending() {
+                home.register(self.object.number, task, label);
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(Ok(self.status()))
+    }
+
+    #[inline(always)]
+    fn status(&self) -> Status {
+        self.buffer().status().unwrap_or(Status::Refused)
+    }
+
+    /// Ends it now, on any thread, and returns how it ended. If its start is still queued, that does
+    /// nothing but the reply of a [`Start::ReplyRecv`].
+    pub fn cancel(&mut self) -> Status {
+        if self.buffer().is_pending() {
+            self.buffer().withdraw();
+            // SAFETY: it only takes the operation out of a queue.
+            let cancel = unsafe { Invocation::new(self.cptr(), Label::OperationCancel, [], []) };
+            // It fails only if the program has deleted the operation, which ends it too.
+            let _ = cancel.trap();
+        }
+        self.status()
+    }
+}

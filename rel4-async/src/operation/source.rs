@@ -1,0 +1,199 @@
+//! A thread's side of its operations: the tasks that wait for them, and those that are not in use.
+
+use super::Operation;
+use crate::Result;
+use crate::base::error::no_heap;
+use crate::base::task::{executor, note_wait};
+use crate::base::{Local, LocalKey};
+use crate::reactor::{Reactor, Source};
+use crate::{syscall, time};
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use core::fmt::Arguments;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::task::Waker;
+use core::time::Duration;
+use rel4_executor::Priority;
+use rel4_sys::extension::operation::{Completions, TOKENS};
+use uintr_rt::Sleep;
+
+/// An operation is destroyed when it has not been needed for between one and two of these.
+const IDLE_TIME: Duration = Duration::from_millis(250);
+
+// SAFETY: the key is used only here, and the type has cells.
+const OPERATIONS: Local<Operations> = unsafe { Local::new(LocalKey::Operations) };
+
+pub struct Operations {
+    /// Tells this runtime from every other of the process, past ones too. It is not 0.
+    pub(super) id: u64,
+    completions: &'static Completions,
+    /// Until then the loop leaves the completions' page alone, which saves it a TLB miss.
+    is_used: Cell<bool>,
+    /// By the operation's number.
+    wakers: RefCell<Vec<Option<Waker>>>,
+    idle: RefCell<VecDeque<Operation>>,
+    /// The least length of `idle` since the last look. `None` while no task looks.
+    unneeded: Cell<Option<usize>>,
+}
+
+impl Operations {
+    /// # Safety
+    /// The completions are those of the calling thread's syscall buffer, and outlive the result.
+    pub unsafe fn new(completions: *const Completions) -> Self {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: LAST_ID.fetch_add(1, Relaxed) + 1,
+            // SAFETY: the caller's promise. They consist of atomics.
+            completions: unsafe { &*completions },
+            is_used: Cell::new(false),
+            wakers: RefCell::default(),
+            idle: RefCell::default(),
+            unneeded: Cell::new(None),
+        }
+    }
+
+    /// The calling thread's. There are none on stock seL4, or without a runtime.
+    #[inline(always)]
+    pub fn current() -> Option<&'static Self> {
+        OPERATIONS.get()
+    }
+
+    #[inline(always)]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// An operation that does not wait, and that no queued request refers to.
+    #[inline(always)]
+    pub fn take(&self) -> Result<Operation> {
+        let mut idle = self.idle.borrow_mut();
+        let (first, left) = (idle.pop_front(), idle.len());
+        drop(idle);
+        self.unneeded.update(|least| Some(least?.min(left)));
+        let Some(operation) = first else {
+            return self.take_new();
+        };
+        if Arc::strong_count(&operation.object) != 1 {
+            syscall::drain();
+        }
+        Ok(operation)
+    }
+
+    #[cold]
+    fn take_new(&self) -> Result<Operation> {
+        let mut operations = Operation::make_page(self)?;
+        let first = operations.pop().expect("a page holds several");
+        operations.into_iter().for_each(|rest| self.recycle(rest));
+        Ok(first)
+    }
+
+    /// Keeps an operation that has ended for the next [`take`](Self::take).
+    #[inline(always)]
+    pub fn recycle(&self, operation: Operation) {
+        let waker = (self.wakers.borrow_mut())
+            .get_mut(operation.object.number)
+            .and_then(Option::take);
+        drop(waker);
+        if operation.was_started_by(self) {
+            self.idle.borrow_mut().push_back(operation);
+            if self.unneeded.get().is_none() {
+                self.start_shrinking();
+            }
+        }
+    }
+
+    #[cold]
+    fn start_shrinking(&self) {
+        self.unneeded.set(Some(0));
+        executor().spawn(Priority::HIGHEST, shrink());
+    }
+
+    /// Prepares for [`register`](Self::register) with this number.
+    pub(super) fn make_room(&self, number: usize) -> Result<()> {
+        self.is_used.set(true);
+        let mut wakers = self.wakers.borrow_mut();
+        let missing = (number + 1).saturating_sub(wakers.len());
+        wakers.try_reserve(missing).map_err(no_heap)?;
+        wakers.extend((0..missing).map(|_| None));
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn register(&self, number: usize, task: &Waker, label: &'static &'static str) {
+        note_wait(label);
+        let task = task.clone();
+        let earlier = self.wakers.borrow_mut()[number].replace(task);
+        drop(earlier);
+    }
+
+    #[inline(never)]
+    fn wake_tasks(&self) {
+        self.completions.take(|mut number| {
+            // Operations share a token if the process has more of them than there are tokens.
+            while let Some(waker) = { self.wakers.borrow_mut().get_mut(number).map(Option::take) } {
+                waker.into_iter().for_each(Waker::wake);
+                number += TOKENS;
+            }
+        });
+    }
+}
+
+/// Destroys the operations that are not needed, for as long as any is idle.
+async fn shrink() {
+    while let Some(home) = Operations::current() {
+        let idle = home.idle.borrow().len();
+        home.unneeded.set(Some(idle).filter(|&idle| idle != 0));
+        if idle == 0 {
+            return home.idle.borrow_mut().shrink_to_fit();
+        }
+        time::sleep(IDLE_TIME).await;
+        for _ in 0..home.unneeded.get().unwrap_or(0) {
+            let oldest = home.idle.borrow_mut().pop_front();
+            drop(oldest);
+        }
+    }
+}
+
+impl Source for Operations {
+    unsafe fn start(&self, _: &Reactor) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { OPERATIONS.set(Some(self)) };
+    }
+
+    fn stop(&self) {
+        // SAFETY: it only takes the reference back.
+        unsafe { OPERATIONS.set(None) };
+        drop((self.idle.take(), self.wakers.take()));
+    }
+
+    #[inline(always)]
+    fn poll(&self, _: usize) -> usize {
+        if self.has_events() {
+            self.wake_tasks();
+        }
+        0
+    }
+
+    #[inline(always)]
+    fn has_events(&self) -> bool {
+        self.is_used.get() && !self.completions.is_empty()
+    }
+
+    /// The kernel signals the thread when it adds a token to an empty set.
+    #[inline(always)]
+    fn prepare_sleep(&self, _: &mut Sleep) -> bool {
+        !self.has_events()
+    }
+
+    fn describe(&self, line: &mut dyn FnMut(Arguments)) {
+        if self.is_used.get() {
+            line(format_args!(
+                "operations: {} awaited, ends waiting: {}",
+                self.wakers.borrow().iter().flatten().count(),
+                self.has_events(),
+            ));
+        }
+    }
+}
