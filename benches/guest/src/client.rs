@@ -31,6 +31,11 @@ pub async fn measure(case: Case, text: &str) -> Result<Sample> {
             work_micros: 0,
         } => call::<10, false>(case, *endpoint).await,
         Operation::Call { words: 1, .. } => call::<1, true>(case, *endpoint).await,
+        Operation::EndpointServer => call_blocking::<1>(case, *endpoint).await,
+        Operation::EndpointClient => {
+            let endpoint = *endpoint;
+            crate::on_runtime(case, move || call_endpoint(case, endpoint)).await
+        }
         operation => panic!("there is no benchmark for {operation:?}"),
     };
     server.kill().await;
@@ -44,6 +49,10 @@ async fn call<const WORDS: usize, const PACED: bool>(
     if case.way != Way::Sync {
         return crate::on_runtime(case, move || call_async::<WORDS, PACED>(case)).await;
     }
+    call_blocking::<WORDS>(case, endpoint).await
+}
+
+async fn call_blocking<const WORDS: usize>(case: Case, endpoint: Endpoint) -> Result<Sample> {
     crate::on_plain_thread(move || {
         let (mut message, mut number) = (sel4::Message::new(), 0);
         // Waits for the server to start.
@@ -54,6 +63,22 @@ async fn call<const WORDS: usize, const PACED: bool>(
             check::<WORDS>(message.words(), number);
             Ok(())
         })
+    })
+    .await
+}
+
+async fn call_endpoint(case: Case, endpoint: Endpoint) -> Result<Sample> {
+    // Waits for the server to start.
+    endpoint.call(&mut sel4::Message::new()).await?;
+    Meter::run_tasks(case, |index, meter| async move {
+        let (mut message, mut number) = (sel4::Message::new(), index << 32);
+        while meter.is_running() {
+            message.set_words(&request::<1>(&mut number))?;
+            endpoint.call(&mut message).await?;
+            check::<1>(message.words(), number);
+            meter.count();
+        }
+        Ok(())
     })
     .await
 }

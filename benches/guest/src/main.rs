@@ -29,7 +29,9 @@ async fn main(env: Env) -> Result<()> {
         let case = parse(text);
         let sample = match case.operation {
             Operation::MapUnmap => syscalls::measure(case).await?,
-            Operation::Call { .. } => client::measure(case, text).await?,
+            Operation::Call { .. } | Operation::EndpointServer | Operation::EndpointClient => {
+                client::measure(case, text).await?
+            }
             Operation::Switch { spaces } | Operation::Irq { spaces } => {
                 kernel::measure(case.operation, spaces, text).await?
             }

@@ -12,11 +12,12 @@ pub const NAME: &str = "increment";
 pub const COUNTS_LABEL: u32 = 1;
 
 pub async fn serve(case: Case) -> Result<()> {
-    let Operation::Call { work_micros, .. } = case.operation else {
-        panic!("only calls need a server");
+    let work_micros = match case.operation {
+        Operation::Call { work_micros, .. } => work_micros,
+        _ => 0,
     };
-    if case.way == Way::Sync {
-        let endpoint = Env::get().granted::<Endpoint>(NAME)?;
+    let endpoint = Env::get().granted::<Endpoint>(NAME)?;
+    if case.way == Way::Sync || case.operation == Operation::EndpointClient {
         return crate::on_plain_thread(move || {
             let mut message = sel4::Message::new();
             endpoint.recv_blocking(&mut message);
@@ -28,7 +29,20 @@ pub async fn serve(case: Case) -> Result<()> {
         .await;
     }
     assert_eq!(rel4::thread::backend(), crate::backend(case));
-    rel4::spawn(serve_async(work_micros)).await?
+    match case.operation {
+        Operation::EndpointServer => rel4::spawn(serve_endpoint(endpoint)).await?,
+        _ => rel4::spawn(serve_async(work_micros)).await?,
+    }
+}
+
+async fn serve_endpoint(endpoint: Endpoint) -> Result<()> {
+    let mut server = sel4::Server::new(endpoint).await?;
+    let mut message = sel4::Message::new();
+    loop {
+        let request = server.recv(&mut message).await?;
+        increment(message.words_mut(), 0);
+        request.reply(&message);
+    }
 }
 
 async fn serve_async(work_micros: u64) -> Result<()> {

@@ -60,7 +60,12 @@ pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<R
                 false => sample.is_default,
             };
             let figures = figures(case, &sample, settings);
-            samples.add(key(bench, case, settings), is_default, figures);
+            let key = key(bench, case, settings);
+            if !matches!(key.mode, Mode::EndpointServer | Mode::EndpointClient) {
+                samples.add(key, is_default, figures);
+            } else if is_default {
+                samples.add(key, false, figures);
+            }
         }
     }
     progress.finish_and_clear();
@@ -91,6 +96,10 @@ fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
     let call = |words, work_micros| Operation::Call { words, work_micros };
     (powers(256).chain(CROWDS)).for_each(|tasks| add(call(1, 0), tasks, &all));
     powers(256).for_each(|tasks| add(call(10, 0), tasks, &all));
+    add(Operation::EndpointServer, 1, &backends);
+    for tasks in [1, 32, 1000] {
+        add(Operation::EndpointClient, tasks, &backends);
+    }
     // On one core the server cannot run while the client does, so every batch needs a doorbell.
     if cores > 1 {
         for share in SWEEP {
@@ -141,9 +150,12 @@ pub fn boot(
 fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
     let (words, server_work) = match case.operation {
         Operation::Call { words, work_micros } => (Some(words), Some(work_micros)),
+        Operation::EndpointServer | Operation::EndpointClient => (Some(1), Some(0)),
         _ => (None, None),
     };
     let mode = match case.way {
+        _ if case.operation == Operation::EndpointServer => Mode::EndpointServer,
+        _ if case.operation == Operation::EndpointClient => Mode::EndpointClient,
         Way::Sync if settings.fastpath => Mode::Sync,
         Way::Sync => Mode::SyncSlowpath,
         Way::Notify => Mode::AsyncNotify,
@@ -165,7 +177,7 @@ pub fn figures(case: &Case, sample: &Sample, settings: &Settings) -> Figures {
         };
     }
     let is_async = case.way != Way::Sync;
-    let has_channel = is_async && case.operation != Operation::MapUnmap;
+    let has_channel = is_async && matches!(case.operation, Operation::Call { .. });
     Figures {
         ns_per_op: per_op(sample.nanos),
         kernel_entries_per_op: per_op(sample.kernel_entries),

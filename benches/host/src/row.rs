@@ -59,6 +59,9 @@ pub enum Mode {
     Async,
     AsyncNotify,
     AsyncAia,
+    /// These two have the default backend too.
+    EndpointServer,
+    EndpointClient,
 }
 
 impl Mode {
@@ -69,6 +72,8 @@ impl Mode {
             Self::Async => "async",
             Self::AsyncNotify => "async-notify",
             Self::AsyncAia => "async-aia",
+            Self::EndpointServer => "endpoint-server",
+            Self::EndpointClient => "endpoint-client",
         }
     }
 }

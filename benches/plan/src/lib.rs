@@ -20,6 +20,10 @@ pub enum Operation {
         /// How long the server computes for each. Unless this is 0, the client keeps its own pace.
         work_micros: u64,
     },
+    /// A `seL4_Call` of one word from a plain thread to an async server in another process.
+    EndpointServer,
+    /// An async call of one word to a `seL4_ReplyRecv` loop in another process.
+    EndpointClient,
     /// An empty `seL4_Call` and its reply. The sample is one median round, and needs `icount`.
     Switch {
         /// Whether the two threads have 1 address space or 2.
