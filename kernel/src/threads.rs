@@ -85,9 +85,7 @@ pub fn detach(k: &impl Irq, thread: Ref<Thread>) {
 pub fn remove_buffer(k: &impl Scheduling, owner: Ref<Thread>) {
     worker::unqueue(k, owner);
     owner.buffer.worker.set(Worker::Unqueued);
-    if let Some(rings) = owner.buffer.rings.take() {
-        rings.requests.step_down();
-    }
+    owner.buffer.drop_rings();
     owner.buffer.completions.set(None);
     // These are plain copies that were never mapped, so there is nothing more to undo.
     owner.buffer_frames().for_each(Ref::clear);

@@ -6,7 +6,7 @@
 use crate::arch::entry;
 use crate::arch::trap::{Cause, Exception};
 use crate::dispatch;
-use crate::ipc::fault;
+use crate::ipc::{fastpath, fault};
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
@@ -44,7 +44,11 @@ unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Caus
     match syscall::fast(&guard, thread) {
         Some(hand_over) => finish_hand_over(guard, hand_over),
         None => {
-            syscall::general(&guard, thread);
+            if !syscall::general(&guard, thread) {
+                thread.context.rewind();
+                let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
+                raise(guard, thread, Fault::UnknownSyscall { pc, number });
+            }
             leave(guard)
         }
     }
@@ -93,15 +97,12 @@ fn handle_exception(guard: Guard<Kernel>, exception: Exception) -> ! {
                 by_page_table,
             } => {
                 if !(by_page_table && vspace::is_spurious_fault(k, thread, address, access)) {
-                    fault::raise(
-                        k,
-                        thread,
-                        Fault::Memory {
-                            pc,
-                            address,
-                            access,
-                        },
-                    );
+                    let fault = Fault::Memory {
+                        pc,
+                        address,
+                        access,
+                    };
+                    raise(guard, thread, fault);
                 }
             }
             Exception::Other {
@@ -109,11 +110,21 @@ fn handle_exception(guard: Guard<Kernel>, exception: Exception) -> ! {
                 may_need_fpu,
             } => {
                 if !(may_need_fpu && scheduler::grant_fpu(k, thread)) {
-                    fault::raise(k, thread, Fault::UserException { pc, cause });
+                    raise(guard, thread, Fault::UserException { pc, cause });
                 }
             }
         }
     }
+    leave(guard)
+}
+
+/// Reports a fault of the current thread, whose pc is at the faulting instruction.
+#[inline(never)]
+fn raise(guard: Guard<Kernel>, thread: Ref<Thread>, fault: Fault) -> ! {
+    if let Some(hand_over) = fastpath::raise(&*guard, thread, fault) {
+        finish_hand_over(guard, hand_over);
+    }
+    fault::raise(&*guard, thread, fault);
     leave(guard)
 }
 

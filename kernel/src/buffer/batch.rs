@@ -41,6 +41,7 @@ impl Batch {
 }
 
 /// Puts the worker online, and answers the requests published so far, unless preempted.
+#[inline(always)]
 pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
     let mut batch = Batch {
         answered: 0,
@@ -48,12 +49,21 @@ pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
         finished: true,
         must_wake_owner: false,
     };
-    let Some(rings) = owner.buffer.rings.take() else {
-        return batch;
-    };
+    (owner.buffer).with_rings(
+        #[inline(always)]
+        |rings| run_on(k, owner, rings, &mut batch),
+    );
+    if !owner.buffer.exists() {
+        owner.buffer.drop_rings();
+    }
+    batch
+}
+
+#[inline(always)]
+fn run_on(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) {
     rings.requests.go_online();
     match rings.requests.refresh() {
-        Ok(_) => batch.finished = answer_requests(k, owner, &rings, &mut batch.started).is_ok(),
+        Ok(_) => batch.finished = answer_requests(k, owner, rings, &mut batch.started).is_ok(),
         Err(_) => {
             cspace::remove_buffer(k, owner);
             // If it is preempted, anyone's next deletion ends the rest.
@@ -76,15 +86,9 @@ pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
             k.count(Counter::RemoteRequests, batch.answered);
         }
     }
-    if owner.buffer.exists() {
-        owner.buffer.rings.set(Some(rings));
-    } else {
-        rings.requests.step_down();
-    }
-    batch
 }
 
-#[inline]
+#[inline(always)]
 fn answer_requests(
     k: &Kernel,
     owner: Ref<Thread>,
@@ -122,7 +126,7 @@ fn answer_requests(
 }
 
 /// Reads each word of the request once, and hands it to the decoder that a trap uses.
-#[inline]
+#[inline(always)]
 fn perform_request(k: &Kernel, caller: Ref<Thread>, entry: &[Word; request::SIZE]) -> Outcome {
     let info = MessageInfo(entry[request::INFO].get());
     let word = |index| Word::get(&entry[request::WORDS..][index]);

@@ -19,7 +19,7 @@ use rel4_sys::extension::syscall_buffer::request;
 const POLL_MICROSECONDS: u64 = 100;
 
 /// Does what a Sleep call asks of the caller's buffer.
-#[inline(never)]
+#[inline(always)]
 pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step {
     if !owner.buffer.exists() {
         return Ok(());

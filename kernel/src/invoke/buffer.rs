@@ -54,7 +54,7 @@ pub fn set(k: &Kernel, call: &Invocation<'_>, owner: Ref<Thread>) -> Result<(), 
     let completions = unsafe { Ref::at(WINDOW + base + COMPLETIONS_OFFSET) };
     owner.buffer.completions.set(Some(completions));
     owner.buffer.badge.set(badge);
-    owner.buffer.rings.set(Some(Rings {
+    owner.buffer.rings.replace(Some(Rings {
         requests: requests.consumer(),
         answers: answers.producer(),
     }));

@@ -70,6 +70,7 @@ const ILLEGAL: Failure = Failure::Error(KernelError::IllegalOperation);
 pub fn perform(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     match call.slot.cap() {
         Cap::Frame { .. } => paging::invoke_frame(k, call),
+        Cap::Operation(operation) => operation::invoke(k, call, operation),
         // Copies go in and out, so that only this arm keeps the call and its outcome in memory.
         _ => match perform_on_other(k, &Invocation { ..*call }) {
             Ok(Reply::Empty) => DONE,
@@ -97,7 +98,6 @@ fn perform_on_other(k: &Kernel, call: &Invocation<'_>) -> Outcome {
             DONE
         }
         (Cap::Null | Cap::Endpoint { .. } | Cap::Notification { .. }, _) => Err(invalid_cap(0)),
-        (Cap::Operation(operation), _) => operation::invoke(k, call, operation),
         (Cap::Untyped { .. }, Some(Label::UntypedRetype)) => untyped::retype(k, call),
         (Cap::CNode { .. }, Some(label)) => cnode::invoke(k, call, label),
         (Cap::Thread(target), Some(label)) => thread::invoke(k, call, label, target),

@@ -12,6 +12,7 @@ use crate::object::lookup::ExtraCaps;
 use crate::object::memory;
 use crate::object::operation::Operation;
 use crate::object::reference::Ref;
+use crate::object::thread::Thread;
 use rel4_sys::extension::operation::{Status, TOKENS};
 use rel4_sys::label::Label;
 use rel4_sys::object::Rights;
@@ -24,48 +25,73 @@ const REPLY: usize = abi::number(Label::OperationReply);
 const REPLY_RECV: usize = abi::number(Label::OperationReplyRecv);
 const CANCEL: usize = abi::number(Label::OperationCancel);
 
-#[inline(never)]
+#[inline(always)]
 pub fn invoke(k: &Kernel, call: &Invocation<'_>, operation: Ref<Operation>) -> Outcome {
     match call.label {
         CALL | SEND | RECV | REPLY_RECV => {
             let [target] = call.words()?;
-            let bound = Bound::for_owner(operation).filter(|_| !operation.is_waiting());
-            let bound = bound.ok_or(ILLEGAL)?;
-            if call.label == REPLY_RECV {
-                reply(k, call, operation);
-            }
-            // Another thread may have withdrawn the request while it was in a syscall buffer.
-            require(bound.is_pending(), ILLEGAL)?;
-            let target = call
-                .caller
-                .find(target)
-                .map_or(Cap::Null, |slot| slot.cap());
-            match call.label {
-                CALL => send(k, bound, target, SendMode::Call),
-                SEND => send(k, bound, target, SendMode::Blocking),
-                _ => receive(k, bound, target),
-            }
+            require(start(k, call.caller, operation, call.label, target), ILLEGAL)?;
+            Ok(Reply::Started)
         }
+        // A copy goes in, for the reason given in `perform`.
+        _ => invoke_other(k, &Invocation { ..*call }, operation),
+    }
+}
+
+#[inline(never)]
+fn invoke_other(k: &Kernel, call: &Invocation<'_>, operation: Ref<Operation>) -> Outcome {
+    match call.label {
         REPLY => {
-            require(
-                operation.buffer.get().is_some() && !operation.is_waiting(),
-                ILLEGAL,
-            )?;
-            reply(k, call, operation);
+            let is_ready = operation.buffer.get().is_some() && !operation.is_waiting();
+            require(is_ready, ILLEGAL)?;
+            reply(k, call.caller, operation);
+            Ok(Reply::Started)
         }
-        BIND => return bind(call, operation),
+        BIND => bind(call, operation),
         CANCEL => {
             ipc::cancel(k, operation, Status::Cancelled);
-            return DONE;
+            DONE
         }
-        _ => return Err(ILLEGAL),
+        _ => Err(ILLEGAL),
     }
-    Ok(Reply::Started)
+}
+
+/// False if the operation cannot be started.
+#[inline(never)]
+fn start(
+    k: &Kernel,
+    caller: Ref<Thread>,
+    operation: Ref<Operation>,
+    label: usize,
+    target: usize,
+) -> bool {
+    if operation.is_waiting() {
+        return false;
+    }
+    if label == REPLY_RECV {
+        reply(k, caller, operation);
+    }
+    let Some(bound) = Bound::for_owner(operation) else {
+        // Its owner may have ended while the request was in another thread's syscall buffer.
+        operation.buffer.get().inspect(|buffer| buffer.withdraw());
+        return false;
+    };
+    // Another thread may have withdrawn the request while it was in a syscall buffer.
+    if !bound.is_pending() {
+        return false;
+    }
+    match caller.find(target) {
+        None => refuse(k, bound),
+        Some(slot) if label == CALL => send(k, bound, slot.cap(), SendMode::Call),
+        Some(slot) if label == SEND => send(k, bound, slot.cap(), SendMode::Blocking),
+        Some(slot) => receive(k, bound, slot.cap()),
+    }
+    true
 }
 
 #[inline(always)]
-fn reply(k: &Kernel, call: &Invocation<'_>, operation: Ref<Operation>) {
-    if let Some(sender) = Bound::for_thread(operation, call.caller) {
+fn reply(k: &Kernel, caller: Ref<Thread>, operation: Ref<Operation>) {
+    if let Some(sender) = Bound::for_thread(operation, caller) {
         ipc::reply(k, sender, operation.reply_slot());
     }
 }
@@ -115,7 +141,6 @@ fn refuse(k: &Kernel, operation: Bound) {
 }
 
 /// Makes the caller the owner. An operation that waits keeps its place.
-#[inline(never)]
 fn bind(call: &Invocation<'_>, operation: Ref<Operation>) -> Outcome {
     let [token, badge, offset] = call.words()?;
     let [source] = call.caps()?;

@@ -42,7 +42,7 @@ macro_rules! as_party {
 }
 
 /// Sends the message of the current thread or of an operation, or the thread's fault.
-#[inline]
+#[inline(always)]
 pub fn send(
     k: &impl Scheduling,
     sender: impl Party,
@@ -84,6 +84,7 @@ pub fn send(
 }
 
 /// The current thread's Recv. `grant` is whether the reply to what arrives may carry capabilities.
+#[inline(always)]
 pub fn receive(
     k: &impl Ipc,
     receiver: Ref<Thread>,
@@ -102,7 +103,7 @@ pub fn receive(
 }
 
 /// Receives the first message, or else waits for one. The receiver holds no reply capability.
-#[inline]
+#[inline(always)]
 pub fn take_or_wait(k: &impl Ipc, receiver: impl Party, endpoint: Ref<WaitQueue>, grant: bool) {
     if let Some(first) = endpoint.waiters.first()
         && let State::Sending {
@@ -132,7 +133,7 @@ pub fn take_or_wait(k: &impl Ipc, receiver: impl Party, endpoint: Ref<WaitQueue>
 }
 
 /// Answers the call whose reply capability is in `slot`, if there is one.
-#[inline]
+#[inline(always)]
 pub fn reply(k: &impl Scheduling, sender: impl Party, slot: Ref<Slot>) {
     let Some((caller, grant)) = take_reply(slot) else {
         return;

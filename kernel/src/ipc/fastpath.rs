@@ -1,16 +1,59 @@
-//! A call and its reply, when the core can go straight to the thread that waits.
+//! A call or a fault, and its reply, when the core can go straight to the thread that waits, itself or
+//! through an operation.
 //!
 //! Each function gives up with `None` before it changes anything. Otherwise it has the effect that
 //! the general path would have had, once the caller finishes the hand-over.
 
 use super::endpoint::grant_reply;
-use super::transfer::copy_message;
+use super::fault;
+use super::operation::Bound;
+use super::party::Party;
+use super::transfer::{copy_message, store_report};
 use crate::object::cap::{Cap, CapRights};
+use crate::object::operation::Operation;
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::{Role, State, Thread};
-use crate::scheduler::{self, HandOver, Scheduling};
+use crate::object::waiter::Object;
+use crate::scheduler::{self, HandOver, Scheduling, sleep};
+use rel4_sys::extension::operation::Status;
+use rel4_sys::fault::Fault;
 use rel4_sys::object::Rights;
+
+/// A party that waits, and for which a thread runs once the wait ends.
+trait Waiting: Party {
+    fn may_hand_over(self, k: &impl Scheduling) -> Option<HandOver>;
+    /// Ends the wait, and leaves that thread runnable but in no queue.
+    fn end_wait(self, k: &impl Scheduling);
+}
+
+impl Waiting for Ref<Thread> {
+    #[inline(always)]
+    fn may_hand_over(self, k: &impl Scheduling) -> Option<HandOver> {
+        scheduler::may_hand_over(k, self)
+    }
+
+    #[inline(always)]
+    fn end_wait(self, _: &impl Scheduling) {
+        self.state.set(State::Runnable);
+    }
+}
+
+impl Waiting for Bound {
+    #[inline(always)]
+    fn may_hand_over(self, k: &impl Scheduling) -> Option<HandOver> {
+        let owner = self.thread();
+        require(owner.bound.get().is_some())?;
+        require(owner.buffer.completions.get()?.is_empty())?;
+        sleep::may_hand_over(k, owner)
+    }
+
+    #[inline(always)]
+    fn end_wait(self, k: &impl Scheduling) {
+        self.report(Status::Done);
+        sleep::end_for_hand_over(k, self.thread(), self.operation.badge.get());
+    }
+}
 
 #[inline(always)]
 pub fn require(condition: bool) -> Option<()> {
@@ -19,40 +62,144 @@ pub fn require(condition: bool) -> Option<()> {
 
 #[inline(always)]
 pub fn call(k: &impl Scheduling, client: Ref<Thread>) -> Option<HandOver> {
+    // Apart, so that a call between two threads keeps its few registers.
+    #[inline(never)]
+    fn call_operation(
+        k: &impl Scheduling,
+        client: Ref<Thread>,
+        server: Ref<Operation>,
+        badge: usize,
+    ) -> Option<HandOver> {
+        let state = server.state.get();
+        let server = Bound::waiting(server);
+        let hand_over = take_receiver(k, client, server, state)?;
+        deliver(k, client, server, badge);
+        Some(hand_over)
+    }
+
     let (endpoint, rights, badge) = named_endpoint(client)?;
     require(rights.allow(Rights::WRITE) && rights.allow_reply())?;
+    match endpoint.waiters.first()?.object() {
+        Object::Thread(server) => {
+            let hand_over = take_receiver(k, client, server, server.state.get())?;
+            deliver(k, client, server, badge);
+            Some(hand_over)
+        }
+        Object::Operation(server) => call_operation(k, client, server, badge),
+    }
+}
+
+/// Reports a fault of the current thread, whose pc is at the faulting instruction.
+#[inline(always)]
+pub fn raise(k: &impl Scheduling, thread: Ref<Thread>, fault: Fault) -> Option<HandOver> {
+    #[inline(always)]
+    fn report(
+        k: &impl Scheduling,
+        thread: Ref<Thread>,
+        fault: Fault,
+        (handler, state): (impl Waiting, State),
+        badge: usize,
+    ) -> Option<HandOver> {
+        let hand_over = take_receiver(k, thread, handler, state)?;
+        fault::record(thread, fault);
+        handler.set_received(badge, store_report(thread, handler));
+        handler.end_wait(k);
+        Some(hand_over)
+    }
+
+    require(k.options().fastpath)?;
+    let (endpoint, _, badge) = fault::handler(thread)?;
     let first = endpoint.waiters.first()?;
-    let server = first.thread()?;
-    let State::Receiving { grant, .. } = server.state.get() else {
+    match first.object() {
+        Object::Thread(handler) => report(k, thread, fault, (handler, first.state()), badge),
+        Object::Operation(handler) => {
+            let handler = (Bound::waiting(handler), first.state());
+            report(k, thread, fault, handler, badge)
+        }
+    }
+}
+
+/// Takes the first of an endpoint's queue out of it, if that receives, and makes `client` wait for
+/// its reply.
+#[inline(always)]
+fn take_receiver(
+    k: &impl Scheduling,
+    client: Ref<Thread>,
+    first: impl Waiting,
+    state: State,
+) -> Option<HandOver> {
+    let State::Receiving { grant, endpoint } = state else {
         return None;
     };
-    let hand_over = scheduler::may_hand_over(k, server)?;
-
-    endpoint.waiters.remove_first(first);
-    grant_reply(client, server, grant);
-    deliver(client, server, badge);
+    let hand_over = first.may_hand_over(k)?;
+    endpoint.waiters.remove_first(first.as_waiter());
+    grant_reply(client, first, grant);
     Some(hand_over)
 }
 
 #[inline(always)]
 pub fn reply_receive(k: &impl Scheduling, server: Ref<Thread>) -> Option<HandOver> {
+    #[inline(never)]
+    fn answer_operation(
+        k: &impl Scheduling,
+        server: Ref<Thread>,
+        client: Ref<Operation>,
+        endpoint: Ref<WaitQueue>,
+        grant: bool,
+    ) -> Option<HandOver> {
+        let client = Bound::waiting(client);
+        let hand_over = wait_again(k, server, client, endpoint, grant)?;
+        deliver(k, server, client, 0);
+        Some(hand_over)
+    }
+
+    #[inline(never)]
+    fn answer_fault(
+        k: &impl Scheduling,
+        server: Ref<Thread>,
+        client: Ref<Thread>,
+        endpoint: Ref<WaitQueue>,
+        grant: bool,
+    ) -> Option<HandOver> {
+        let info = server.info();
+        require(fault::is_resumed_by(client, info))?;
+        let hand_over = wait_again(k, server, client, endpoint, grant)?;
+        fault::apply_reply(server, info, client);
+        client.end_wait(k);
+        Some(hand_over)
+    }
+
     let (endpoint, rights, _) = named_endpoint(server)?;
-    let reply = server.own_slot(Role::Reply);
-    let Cap::Reply { caller, .. } = reply.cap() else {
+    let Cap::Reply { caller, .. } = server.own_slot(Role::Reply).cap() else {
         return None;
     };
-    let client = caller.thread()?;
-    require(rights.allow(Rights::READ) && client.fault.get().is_none())?;
-    require(!endpoint.has_sender())?;
-    require(!server.has_signal())?;
-    let hand_over = scheduler::may_hand_over(k, client)?;
-
-    endpoint.waiters.push_back(server.waiter());
-    reply.update(Cap::Null);
-    caller.reply_slot.set(None);
+    require(rights.allow(Rights::READ) && !endpoint.has_sender() && !server.has_signal())?;
     let grant = rights.allow(Rights::GRANT);
+    match caller.object() {
+        Object::Thread(client) if client.fault.get().is_none() => {
+            let hand_over = wait_again(k, server, client, endpoint, grant)?;
+            deliver(k, server, client, 0);
+            Some(hand_over)
+        }
+        Object::Thread(client) => answer_fault(k, server, client, endpoint, grant),
+        Object::Operation(client) => answer_operation(k, server, client, endpoint, grant),
+    }
+}
+
+/// Uses up the server's right to answer `client`, and makes it wait on the endpoint.
+#[inline(always)]
+fn wait_again(
+    k: &impl Scheduling,
+    server: Ref<Thread>,
+    client: impl Waiting,
+    endpoint: Ref<WaitQueue>,
+    grant: bool,
+) -> Option<HandOver> {
+    let hand_over = client.may_hand_over(k)?;
+    endpoint.waiters.push_back(server.waiter());
+    server.own_slot(Role::Reply).update(Cap::Null);
+    client.as_waiter().reply_slot.set(None);
     server.state.set(State::Receiving { grant, endpoint });
-    deliver(server, client, 0);
     Some(hand_over)
 }
 
@@ -71,9 +218,7 @@ fn named_endpoint(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights, usi
 }
 
 #[inline(always)]
-fn deliver(sender: Ref<Thread>, receiver: Ref<Thread>, badge: usize) {
-    receiver.state.set(State::Runnable);
-    receiver
-        .context
-        .receive(badge, copy_message(sender, receiver, sender.context.info()));
+fn deliver(k: &impl Scheduling, sender: Ref<Thread>, receiver: impl Waiting, badge: usize) {
+    receiver.set_received(badge, copy_message(sender, receiver, sender.info()));
+    receiver.end_wait(k);
 }

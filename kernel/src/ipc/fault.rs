@@ -4,35 +4,47 @@ use super::endpoint::{self, SendMode};
 use super::party::Party;
 use super::transfer::{self, fault_registers};
 use crate::arch::console;
-use crate::object::cap::Cap;
+use crate::object::cap::{Cap, CapRights};
+use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
 use crate::scheduler::{self, Scheduling};
 use rel4_sys::error::LookupFailure;
 use rel4_sys::fault::Fault;
+use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
 
 /// Reports a fault of the current thread, whose pc is at the faulting instruction.
 #[cold]
 pub fn raise(k: &impl Scheduling, thread: Ref<Thread>, fault: Fault) {
-    thread.context.jump(thread.context.pc());
-    match thread
-        .lookup(thread.fault_handler.get())
-        .map(|slot| slot.cap())
-    {
-        Ok(Cap::Endpoint {
+    if let Some((endpoint, rights, badge)) = handler(thread) {
+        record(thread, fault);
+        endpoint::send(k, thread, endpoint, badge, rights, SendMode::Call);
+    } else {
+        thread.context.jump(thread.context.pc());
+        console::report(format_args!("{} stopped: {fault}", thread.display()));
+        scheduler::block(k, thread, State::Inactive);
+    }
+}
+
+/// The endpoint for the thread's faults, with its rights and badge, if it can call that.
+#[inline(always)]
+pub(super) fn handler(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights, usize)> {
+    match thread.find(thread.fault_handler.get())?.cap() {
+        Cap::Endpoint {
             rights,
             endpoint,
             badge,
-        }) if rights.allow(Rights::WRITE) && rights.allow_reply() => {
-            thread.fault.set(Some(fault));
-            endpoint::send(k, thread, endpoint, badge, rights, SendMode::Call);
-        }
-        _ => {
-            console::report(format_args!("{} stopped: {fault}", thread.display()));
-            scheduler::block(k, thread, State::Inactive);
-        }
+        } if rights.allow(Rights::WRITE) && rights.allow_reply() => Some((endpoint, rights, badge)),
+        _ => None,
     }
+}
+
+/// Makes the fault the thread's message.
+#[inline(always)]
+pub(super) fn record(thread: Ref<Thread>, fault: Fault) {
+    thread.context.jump(thread.context.pc());
+    thread.fault.set(Some(fault));
 }
 
 /// Reports that a capability address in the current thread's syscall did not resolve.
@@ -55,22 +67,40 @@ pub fn raise_for_cap(
 }
 
 /// Applies the message of `handler` to the thread that faulted.
-#[cold]
+#[inline(never)]
 pub(super) fn answer(k: &impl Scheduling, handler: impl Party, thread: Ref<Thread>) {
-    if let Some(fault @ (Fault::UnknownSyscall { .. } | Fault::UserException { .. })) =
-        thread.fault.take()
-    {
-        let info = handler.info();
-        let mut words = transfer::words(handler, info);
+    let info = handler.info();
+    let is_resumed = is_resumed_by(thread, info);
+    apply_reply(handler, info, thread);
+    match is_resumed {
+        true => scheduler::wake(k, thread),
+        false => thread.state.set(State::Inactive),
+    }
+}
+
+/// Whether this reply lets a thread that has faulted run again.
+#[inline(always)]
+pub(super) fn is_resumed_by(thread: Ref<Thread>, reply: MessageInfo) -> bool {
+    reply.label() == 0 || thread.fault.get().filter(takes_registers).is_none()
+}
+
+/// Ends the thread's fault, and gives it the registers in the reply.
+#[inline(always)]
+pub(super) fn apply_reply(handler: impl Party, reply: MessageInfo, thread: Ref<Thread>) {
+    if let Some(fault) = thread.fault.take().filter(takes_registers) {
+        let mut words = transfer::words(handler, reply);
         if let Some(pc) = words.next() {
             thread.context.jump(pc);
         }
         for (register, word) in fault_registers(&thread, fault).zip(words) {
             register.set(word);
         }
-        if info.label() != 0 {
-            return thread.state.set(State::Inactive);
-        }
     }
-    scheduler::wake(k, thread);
+}
+
+fn takes_registers(fault: &Fault) -> bool {
+    matches!(
+        fault,
+        Fault::UnknownSyscall { .. } | Fault::UserException { .. }
+    )
 }

@@ -137,7 +137,7 @@ pub fn fault_registers(thread: &Thread, fault: Fault) -> impl Iterator<Item = &C
 
 /// Gives `handler` the words that describe the fault of `thread`.
 #[inline(never)]
-fn store_report(thread: Ref<Thread>, handler: impl Party) -> MessageInfo {
+pub(super) fn store_report(thread: Ref<Thread>, handler: impl Party) -> MessageInfo {
     let fault = thread.fault.get().expect("the thread has faulted");
     let pc = thread.context.pc();
     let exposed = fault_registers(&thread, fault).map(Cell::get);

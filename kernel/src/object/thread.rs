@@ -9,7 +9,7 @@ use super::waiter::Waiter;
 use crate::arch::File;
 use crate::arch::context::{Context, FloatContext, GuestContext};
 use crate::arch::paging::Translation;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::fmt;
 use rel4_sys::extension::operation::{Completions, SharedIpcBuffer};
 use rel4_sys::extension::ring::{Consumer, Producer};
@@ -69,8 +69,8 @@ pub struct Rings {
 /// A thread's syscall buffer, which exists while its first frame slot is full.
 #[derive(Default)]
 pub struct SyscallBuffer {
-    /// Taken out for the length of a batch, whose requests may remove the buffer.
-    pub rings: Cell<Option<Rings>>,
+    /// Borrowed for the length of a batch, whose requests may remove the buffer.
+    pub rings: RefCell<Option<Rings>>,
     pub badge: Cell<usize>,
     pub worker: Cell<Worker>,
     /// Whether the Sleep call in progress, perhaps preempted since, has answered a request.
@@ -90,14 +90,20 @@ impl SyscallBuffer {
     }
 
     /// Works on the rings, if the buffer exists and is not in the middle of a batch.
+    #[inline]
     pub fn with_rings<T>(&self, work: impl FnOnce(&Rings) -> T) -> Option<T> {
-        let rings = self.rings.take()?;
-        let result = work(&rings);
-        self.rings.set(Some(rings));
-        Some(result)
+        self.rings.try_borrow_mut().ok()?.as_ref().map(work)
+    }
+
+    /// Lets go of the rings. In the middle of a batch it does nothing, and the batch calls it again.
+    pub fn drop_rings(&self) {
+        if let Ok(Some(rings)) = self.rings.try_borrow_mut().map(|mut rings| rings.take()) {
+            rings.requests.step_down();
+        }
     }
 
     /// Marks the worker offline. False if requests came in meanwhile, and it is still online.
+    #[inline]
     pub fn go_offline(&self) -> bool {
         self.with_rings(|rings| rings.requests.go_offline())
             .unwrap_or(true)

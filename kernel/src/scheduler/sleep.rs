@@ -1,7 +1,7 @@
 //! Threads that wait for a deadline or for a vector: in the Sleep syscall, or in a trapped
 //! instruction that waits for an interrupt.
 
-use super::{Scheduling, block, timer, wake};
+use super::{HandOver, Scheduling, block, switch, timer, wake};
 use crate::arch::cpu;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
@@ -37,6 +37,22 @@ pub fn end(k: &impl Scheduling, thread: Ref<Thread>) {
     }
     cancel(k, thread);
     wake(k, thread);
+}
+
+/// Succeeds if a signal would wake this thread from the Sleep syscall and no more, and it would run
+/// next when the current one blocks.
+#[inline(always)]
+pub fn may_hand_over(k: &impl Scheduling, thread: Ref<Thread>) -> Option<HandOver> {
+    let is_asleep = matches!(thread.state.get(), State::Sleeping) && !thread.is_attached();
+    is_asleep.then(|| switch::may_hand_over(k, thread))?
+}
+
+/// Ends that sleep as a signal does, but puts the thread in no queue.
+#[inline(always)]
+pub fn end_for_hand_over(k: &impl Scheduling, thread: Ref<Thread>, badge: usize) {
+    cancel(k, thread);
+    thread.context.set_result(badge);
+    thread.state.set(State::Runnable);
 }
 
 /// Stops a sleeper's deadline and its file from waking it.

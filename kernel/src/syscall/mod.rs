@@ -14,7 +14,6 @@ use crate::object::thread::{Role, Thread};
 use crate::scheduler::{self, HandOver};
 use crate::smp::Smp;
 use rel4_sys::error::LookupFailure;
-use rel4_sys::fault::Fault;
 use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
 use rel4_sys::syscall::Syscall;
@@ -37,38 +36,43 @@ pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
     }
 }
 
-/// Carries out any syscall of the current thread.
+/// Carries out any syscall of the current thread. False if there is none of that number.
 #[inline(always)]
-pub fn general(k: &Kernel, thread: Ref<Thread>) {
+#[must_use]
+pub fn general(k: &Kernel, thread: Ref<Thread>) -> bool {
     let number = thread.context.syscall_number();
     if number == Syscall::Call as isize {
         send(k, thread, SendMode::Call);
+    } else if number == Syscall::Sleep as isize && k.options().extensions {
+        sleep::general(k, thread);
+    } else if number == Syscall::ReplyRecv as isize {
+        reply_receive(k, thread);
     } else {
-        other(k, thread, number);
+        return other(k, thread, number);
     }
+    true
 }
 
 #[inline(never)]
-fn other(k: &Kernel, thread: Ref<Thread>, number: isize) {
+fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
     match Syscall::from_raw(number) {
-        Some(Syscall::Sleep) if k.options().extensions => sleep::general(k, thread),
         Some(Syscall::Send) => send(k, thread, SendMode::Blocking),
         Some(Syscall::NBSend) => send(k, thread, SendMode::NonBlocking),
-        Some(Syscall::Recv) => receive(k, thread, true),
-        Some(Syscall::NBRecv) => receive(k, thread, false),
-        Some(Syscall::Reply) => ipc::reply(k, thread, thread.slot(Role::Reply)),
-        Some(Syscall::ReplyRecv) => {
-            ipc::reply(k, thread, thread.slot(Role::Reply));
-            receive(k, thread, true);
+        Some(syscall @ (Syscall::Recv | Syscall::NBRecv)) => {
+            receive(k, thread, syscall == Syscall::Recv);
         }
+        Some(Syscall::Reply) => ipc::reply(k, thread, thread.slot(Role::Reply)),
         Some(Syscall::Yield) => scheduler::end_turn(k),
         Some(syscall) if debug::syscall(k, thread, syscall) => {}
-        _ => {
-            thread.context.rewind();
-            let pc = thread.context.pc();
-            fault::raise(k, thread, Fault::UnknownSyscall { pc, number });
-        }
+        _ => return false,
     }
+    true
+}
+
+#[inline(never)]
+fn reply_receive(k: &Kernel, thread: Ref<Thread>) {
+    ipc::reply(k, thread, thread.slot(Role::Reply));
+    receive(k, thread, true);
 }
 
 #[inline(never)]
@@ -102,7 +106,7 @@ fn send(k: &Kernel, thread: Ref<Thread>, mode: SendMode) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn receive(k: &Kernel, thread: Ref<Thread>, blocking: bool) {
     let cptr = thread.context.argument(0);
     let failure = match thread.lookup(cptr).map(|slot| slot.cap()) {

@@ -8,7 +8,7 @@ use crate::object::cap::Cap;
 use crate::object::queue::Notification;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread, Worker};
-use crate::scheduler::{self, HandOver, sleep, timer};
+use crate::scheduler::{HandOver, sleep, timer};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::object::Rights;
 
@@ -54,9 +54,7 @@ pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
     require(buffer.worker.get() == Worker::Unqueued && !buffer.answered.get())?;
     require(!thread.has_signal() && !thread.is_attached())?;
     let (notification, badge) = peer_of(thread)?;
-    let peer = notification.bound.get()?;
-    require(matches!(peer.state.get(), State::Sleeping) && !peer.is_attached())?;
-    let hand_over = scheduler::may_hand_over(k, peer)?;
+    let hand_over = sleep::may_hand_over(k, notification.bound.get()?)?;
 
     let deadline = context.argument(DEADLINE) as u64;
     if deadline != NO_DEADLINE {
@@ -64,9 +62,7 @@ pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
         timer::set_deadline(k, thread, deadline);
     }
     thread.state.set(State::Sleeping);
-    sleep::cancel(k, peer);
-    peer.context.set_result(badge);
-    peer.state.set(State::Runnable);
+    sleep::end_for_hand_over(k, hand_over.thread, badge);
     Some(hand_over)
 }
 

@@ -32,7 +32,7 @@ impl Owner {
         let (thread, requests, answers) = (machine.thread(0, priority), ring(), ring());
         thread.buffer.frames[0].update(Cap::Domain);
         thread.buffer.badge.set(BADGE);
-        thread.buffer.rings.set(Some(Rings {
+        thread.buffer.rings.replace(Some(Rings {
             requests: requests.consumer(),
             answers: answers.producer(),
         }));

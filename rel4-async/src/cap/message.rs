@@ -204,12 +204,12 @@ impl Message {
 
     /// Pins the capability that goes out and the slot for one that comes in, if there is either.
     #[inline(always)]
-    pub(crate) fn pin_capabilities(&self) -> Result<Option<Transfer>> {
-        if self.outgoing.is_none() && self.incoming.is_none() {
-            return Ok(None);
+    pub(crate) fn pin_capabilities(&self, transfer: &mut Option<Transfer>) -> Result<()> {
+        if self.outgoing.is_some() || self.incoming.is_some() {
+            self.check()?;
+            *transfer = Some(Transfer::new(self.outgoing, self.incoming));
         }
-        self.check()?;
-        Ok(Some(Transfer::new(self.outgoing, self.incoming)))
+        Ok(())
     }
 
     pub(crate) fn pin_attachment(&self) -> Transfer {

@@ -1,8 +1,7 @@
 //! An operation together with what must last until it has ended.
 
 use super::{Buffer, Operation, Operations, Start, Status};
-use crate::base::task::NO_RUNTIME;
-use crate::{Error, Result};
+use crate::Result;
 use core::future::poll_fn;
 use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
@@ -14,15 +13,10 @@ pub struct InFlight<G> {
     guard: G,
 }
 
-#[inline(always)]
-fn home() -> Result<&'static Operations> {
-    Operations::current().ok_or(Error::InvalidInput(NO_RUNTIME))
-}
-
 impl<G> InFlight<G> {
     #[inline(always)]
     pub fn new(guard: G) -> Result<Self> {
-        let operation = ManuallyDrop::new(home()?.take()?);
+        let operation = ManuallyDrop::new(Operations::home()?.take()?);
         Ok(Self { operation, guard })
     }
 
@@ -41,7 +35,7 @@ impl<G> InFlight<G> {
     #[inline(always)]
     pub unsafe fn start(&mut self, start: Start, target: usize) -> Result<()> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.operation.start(home()?, start, target) }
+        unsafe { self.operation.start(Operations::home()?, start, target) }
     }
 
     /// Waits for its end.

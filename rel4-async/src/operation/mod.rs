@@ -12,13 +12,12 @@ pub use in_flight::InFlight;
 pub use rel4_sys::extension::operation::{Buffer, Status};
 pub use source::Operations;
 
-use crate::base::task::NO_RUNTIME;
 use crate::cap::{Capability, OperationObject};
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE};
 use crate::reactor::vectors;
 use crate::sync::Lock;
 use crate::syscall::{Invocation, Release, blocking};
-use crate::{Error, Result};
+use crate::Result;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ptr;
@@ -59,7 +58,6 @@ pub enum Start {
     Call,
     Send,
     Recv,
-    ReplyRecv,
 }
 
 /// An operation. Give it back with [`Operations::recycle`]; dropping it destroys it.
@@ -102,16 +100,21 @@ impl Operation {
         unsafe { &*ptr::with_exposed_provenance(self.object.buffer) }
     }
 
-    /// Whether this thread started it last, so that no other has a request for it queued.
+    /// The [id](Operations::id) of the thread that started it last. No other has a request for it queued.
     #[inline(always)]
-    pub fn was_started_by(&self, home: &Operations) -> bool {
-        self.starter == home.id
+    pub fn starter(&self) -> u64 {
+        self.starter
+    }
+
+    #[inline(always)]
+    pub fn is_owned_by(&self, home: &Operations) -> bool {
+        self.owner == home.id
     }
 
     /// Makes the calling thread its owner.
     #[inline(always)]
     fn adopt(&mut self, home: &Operations) -> Result<()> {
-        match self.owner == home.id {
+        match self.is_owned_by(home) {
             true => Ok(()),
             false => self.bind(home),
         }
@@ -145,24 +148,37 @@ impl Operation {
     pub unsafe fn start(&mut self, home: &Operations, start: Start, target: usize) -> Result<()> {
         self.adopt(home)?;
         self.starter = home.id;
-        self.buffer().set_status(Status::Pending);
         let label = match start {
             Start::Call => Label::OperationCall,
             Start::Send => Label::OperationSend,
             Start::Recv => Label::OperationRecv,
-            Start::ReplyRecv => Label::OperationReplyRecv,
         };
-        // SAFETY: the caller vouches for the slots. A reply can redirect only a thread whose fault
-        // the operation has received, and safe code cannot receive those of this process's threads.
-        unsafe { Invocation::new(self.cptr(), label, [], [target]) }.start(self.keep_alive());
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.prepare(label, target).queue() };
         Ok(())
     }
 
-    /// Queues the answer to the call that it has received. This thread started it last, and the buffer
-    /// names no capability. The buffer is in use until the operation is taken again.
-    #[inline]
-    pub fn reply(&self) {
-        self.reply_invocation().start(self.keep_alive());
+    /// Prepares to answer the call that it has received, and then to receive from `target`. This thread
+    /// owns it and started it last, and the buffer names no capability to send.
+    #[inline(always)]
+    pub fn prepare_restart(&self, target: usize) -> Prepared {
+        self.prepare(Label::OperationReplyRecv, target)
+    }
+
+    #[inline(always)]
+    fn prepare(&self, label: Label, target: usize) -> Prepared {
+        self.buffer().set_status(Status::Pending);
+        Prepared {
+            object: self.object.clone(),
+            label,
+            target,
+        }
+    }
+
+    /// Queues only the reply of a restart. The buffer is in use until the operation is taken again.
+    pub fn reply_instead(&self, restart: Prepared) {
+        self.buffer().set_status(Status::Done);
+        self.reply_invocation().start(keep_alive(restart.object));
     }
 
     /// Answers that call now, on any thread.
@@ -173,35 +189,30 @@ impl Operation {
 
     #[inline(always)]
     fn reply_invocation(&self) -> Invocation<0, 0> {
-        // SAFETY: a reply redirects no thread of this process, as `start` argues.
+        // SAFETY: a reply redirects no thread of this process, as `Prepared::queue` argues.
         unsafe { Invocation::new(self.cptr(), Label::OperationReply, [], []) }
-    }
-
-    #[inline(always)]
-    fn keep_alive(&self) -> Release {
-        unsafe fn let_go([object, _]: [usize; 2]) {
-            // SAFETY: it is the pointer from `into_raw` below, which is given back once.
-            drop(unsafe { Arc::<Object>::from_raw(ptr::with_exposed_provenance(object)) });
-        }
-        let object = Arc::into_raw(self.object.clone()).expose_provenance();
-        // SAFETY: `let_go` takes back exactly this count.
-        unsafe { Release::new(let_go, [object, 0], true) }
     }
 
     /// Its status once it has ended. Until then, `task` is to be woken by that.
     #[inline(always)]
     pub fn poll(&mut self, task: &Waker, label: &'static &'static str) -> Poll<Result<Status>> {
         if self.buffer().is_pending() {
-            let home = Operations::current().ok_or(Error::InvalidInput(NO_RUNTIME))?;
-            let was_here = self.owner == home.id;
+            let home = Operations::home()?;
+            let was_here = self.is_owned_by(home);
             self.adopt(home)?;
             // It may have ended just before it came here, and told only the thread that it left.
             if was_here || self.buffer().is_pending() {
-                home.register(self.object.number, task, label);
+                self.wake_at_end(home, task, label);
                 return Poll::Pending;
             }
         }
         Poll::Ready(Ok(self.status()))
+    }
+
+    /// For one that is pending, and that this thread owns.
+    #[inline(always)]
+    pub fn wake_at_end(&self, home: &Operations, task: &Waker, label: &'static &'static str) {
+        home.register(self.object.number, task, label);
     }
 
     #[inline(always)]
@@ -210,7 +221,7 @@ impl Operation {
     }
 
     /// Ends it now, on any thread, and returns how it ended. If its start is still queued, that does
-    /// nothing but the reply of a [`Start::ReplyRecv`].
+    /// nothing but the reply of a restart.
     pub fn cancel(&mut self) -> Status {
         if self.buffer().is_pending() {
             self.buffer().withdraw();
@@ -221,4 +232,35 @@ impl Operation {
         }
         self.status()
     }
+}
+
+/// The start of an operation whose status is pending already.
+#[must_use]
+pub struct Prepared {
+    object: Arc<Object>,
+    label: Label,
+    target: usize,
+}
+
+impl Prepared {
+    /// # Safety
+    /// As for [`Operation::start`].
+    #[inline(always)]
+    pub unsafe fn queue(self) {
+        // SAFETY: the caller vouches for the slots. A reply can redirect only a thread whose fault
+        // the operation has received, and safe code cannot receive those of this process's threads.
+        unsafe { Invocation::new(self.object.cap.cptr(), self.label, [], [self.target]) }
+            .start(keep_alive(self.object));
+    }
+}
+
+#[inline(always)]
+fn keep_alive(object: Arc<Object>) -> Release {
+    unsafe fn let_go([object, _]: [usize; 2]) {
+        // SAFETY: it is the pointer from `into_raw` below, which is given back once.
+        drop(unsafe { Arc::<Object>::from_raw(ptr::with_exposed_provenance(object)) });
+    }
+    let object = Arc::into_raw(object).expose_provenance();
+    // SAFETY: `let_go` takes back exactly this count.
+    unsafe { Release::new(let_go, [object, 0], true) }
 }

@@ -1,9 +1,9 @@
 //! A thread's side of its operations: the tasks that wait for them, and those that are not in use.
 
 use super::Operation;
-use crate::Result;
+use crate::{Error, Result};
 use crate::base::error::no_heap;
-use crate::base::task::{executor, note_wait};
+use crate::base::task::{NO_RUNTIME, executor, note_wait};
 use crate::base::{Local, LocalKey};
 use crate::reactor::{Reactor, Source};
 use crate::{syscall, time};
@@ -60,6 +60,12 @@ impl Operations {
         OPERATIONS.get()
     }
 
+    /// The same, for an operation that has been made already.
+    #[inline(always)]
+    pub fn home() -> Result<&'static Self> {
+        Self::current().ok_or(Error::InvalidInput(NO_RUNTIME))
+    }
+
     #[inline(always)]
     pub fn id(&self) -> u64 {
         self.id
@@ -85,7 +91,8 @@ impl Operations {
     fn take_new(&self) -> Result<Operation> {
         let mut operations = Operation::make_page(self)?;
         let first = operations.pop().expect("a page holds several");
-        operations.into_iter().for_each(|rest| self.recycle(rest));
+        // They keep nothing alive that `first` does not, so they need no timer before it comes back.
+        self.idle.borrow_mut().extend(operations);
         Ok(first)
     }
 
@@ -96,7 +103,7 @@ impl Operations {
             .get_mut(operation.object.number)
             .and_then(Option::take);
         drop(waker);
-        if operation.was_started_by(self) {
+        if operation.starter == self.id {
             self.idle.borrow_mut().push_back(operation);
             if self.unneeded.get().is_none() {
                 self.start_shrinking();
@@ -132,9 +139,16 @@ impl Operations {
     fn wake_tasks(&self) {
         self.completions.take(|mut number| {
             // Operations share a token if the process has more of them than there are tokens.
-            while let Some(waker) = { self.wakers.borrow_mut().get_mut(number).map(Option::take) } {
-                waker.into_iter().for_each(Waker::wake);
+            loop {
+                let mut wakers = self.wakers.borrow_mut();
+                let waker = wakers.get_mut(number).and_then(Option::take);
                 number += TOKENS;
+                let is_last = number >= wakers.len();
+                drop(wakers);
+                waker.map(Waker::wake);
+                if is_last {
+                    break;
+                }
             }
         });
     }

@@ -4,6 +4,7 @@
 use super::Message;
 use crate::Error;
 use crate::Result;
+use crate::base::slots::Pinned;
 use crate::base::task::budget_failure;
 use crate::cap::endpoint::GONE;
 use crate::cap::message::Transfer;
@@ -11,6 +12,13 @@ use crate::cap::{Capability, Endpoint};
 use crate::operation::{InFlight, Operations, Start, Status};
 use crate::thread::{Kind, run_on_helper};
 use alloc::boxed::Box;
+
+/// What a message names. It is filled in place, since it is large and mostly empty.
+#[derive(Default)]
+struct Pins {
+    endpoint: Pinned,
+    transfer: Option<Transfer>,
+}
 
 impl Endpoint {
     /// `seL4_Call`, while this thread's tasks go on. The reply overwrites `message`. If the capability
@@ -26,9 +34,12 @@ impl Endpoint {
         if Operations::current().is_none() {
             return Box::pin(self.call_on_helper(message)).await;
         }
+        let mut pins = Pins::default();
+        if let Err(error) = self.pin(message, &mut pins) {
+            return budget_failure(Err(error)).await;
+        }
         loop {
-            let started = self.start(Start::Call, message);
-            let mut call = match started {
+            let mut call = match self.start(Start::Call, message, &pins) {
                 Ok(call) => call,
                 Err(error) => return budget_failure(Err(error)).await,
             };
@@ -36,7 +47,7 @@ impl Endpoint {
                 Status::Done => message.load(call.buffer()),
                 Status::Unanswered => return Err(Error::Disconnected),
                 // As a thread does, and then the capability may turn out to be gone.
-                Status::Interrupted | Status::Cancelled if self.check(message).is_ok() => continue,
+                Status::Interrupted | Status::Cancelled => continue,
                 _ => {
                     message.clear();
                     message.label = GONE;
@@ -55,22 +66,29 @@ impl Endpoint {
         if Operations::current().is_none() {
             return Box::pin(self.send_on_helper(message)).await;
         }
+        let mut pins = Pins::default();
+        budget_failure(self.pin(message, &mut pins)).await?;
         loop {
-            let mut send = budget_failure(self.start(Start::Send, message)).await?;
+            let mut send = budget_failure(self.start(Start::Send, message, &pins)).await?;
             match send.end(&"a receiver on an endpoint").await? {
-                Status::Interrupted | Status::Cancelled if self.check(message).is_ok() => {}
+                Status::Interrupted | Status::Cancelled => {}
                 _ => return Ok(()),
             }
         }
     }
 
     #[inline(always)]
-    fn start(self, start: Start, message: &Message) -> Result<InFlight<impl Send + Sync + use<>>> {
-        let endpoint = self.key().pin()?;
-        let transfer: Option<Transfer> = message.pin_capabilities()?;
-        let mut operation = InFlight::new((endpoint, transfer))?;
-        message.store(operation.buffer(), operation.guard().1.as_ref());
-        // SAFETY: the guard pins the endpoint and what the buffer names, until the operation has ended.
+    fn pin(self, message: &Message, pins: &mut Pins) -> Result<()> {
+        pins.endpoint = self.key().pin()?;
+        message.pin_capabilities(&mut pins.transfer)
+    }
+
+    #[inline(always)]
+    fn start<'p>(self, start: Start, message: &Message, pins: &'p Pins) -> Result<InFlight<&'p Pins>> {
+        let mut operation = InFlight::new(pins)?;
+        message.store(operation.buffer(), pins.transfer.as_ref());
+        // SAFETY: the guard pins the endpoint and what the buffer names. It lies in the same future,
+        // so it is not dropped unless the operation has been.
         unsafe { operation.start(start, self.cptr()) }?;
         Ok(operation)
     }

@@ -251,7 +251,10 @@ impl Queue {
     /// Lets the requests run in the Sleep call that is about to come, unless that is slow to.
     #[inline]
     fn leave_to_sleep(&self) {
-        self.publish();
+        if self.requests.unpublished() != 0 {
+            self.count(self.requests.unpublished());
+            self.requests.publish_quietly();
+        }
         if self.turns_waited.replace(self.turns_waited.get() + 1) >= MAX_WAIT_TURNS {
             self.submit(false);
         }
@@ -390,9 +393,7 @@ impl Queue {
 
     /// Completes the answered requests. A completion may re-enter.
     pub fn reap(&self) {
-        self.answers
-            .refresh()
-            .expect("the syscall buffer is intact");
+        self.refresh();
         while let Some(entry) = self.answers.pop() {
             let info = MessageInfo(entry[answer::INFO].get());
             let word = |index: usize| entry[answer::WORDS + index].get();
@@ -402,6 +403,32 @@ impl Queue {
             };
             self.complete(entry[answer::TOKEN].get(), outcome);
         }
+    }
+
+    /// Like [`reap`](Self::reap), for as long as no answer matters.
+    #[inline(always)]
+    fn reap_starts(&self) {
+        self.refresh();
+        while self.has_only_starts()
+            && let Some(entry) = self.answers.pop()
+        {
+            self.outstanding.set(self.outstanding.get() - 1);
+            match self.action(entry[answer::TOKEN].get()).take() {
+                Action::Started(release) => self.complete_start(release),
+                _ => unreachable!("only starts are outstanding"),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn refresh(&self) {
+        (self.answers.refresh()).expect("the syscall buffer is intact");
+    }
+
+    #[inline(always)]
+    fn complete_start(&self, release: Release) {
+        self.starts.set(self.starts.get() - 1);
+        release.run();
     }
 
     #[inline(always)]
@@ -423,10 +450,7 @@ impl Queue {
             // SAFETY: the batch is pinned, and its `Drop` would have taken it out of the action.
             Action::Unpin(Some(batch), _) => return unsafe { batch.as_ref() }.complete(outcome),
             Action::Release(release) => release.run(),
-            Action::Started(release) => {
-                self.starts.set(self.starts.get() - 1);
-                release.run();
-            }
+            Action::Started(release) => self.complete_start(release),
             _ => {}
         }
         None
@@ -463,7 +487,7 @@ impl Source for Queue {
             0
         } else if self.has_only_starts() {
             self.turns_waited.set(0);
-            self.reap();
+            self.reap_starts();
             0
         } else {
             vectors::ANSWERS.bit()

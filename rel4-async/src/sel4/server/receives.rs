@@ -1,7 +1,8 @@
 //! A server's receives as operations.
 //!
 //! Several wait on the endpoint, and get its messages in the order in which they were started. One that
-//! has a message holds the right to reply, and its reply starts it again in the same request.
+//! has a message holds the right to reply. If the reply comes before the server looks again, the same
+//! request starts the receive anew. Otherwise the server starts another.
 #![allow(unsafe_code)]
 
 use super::{BACKLOG, Message, Request};
@@ -10,57 +11,54 @@ use crate::cap::message::Transfer;
 use crate::cap::{Capability, Endpoint};
 use crate::memory::{Slot, Typed};
 use crate::operation::{InFlight, Operations, Start, Status};
-use crate::sync::Lock;
 use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
-use core::task::{Poll, Waker};
+use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::task::{Poll, Waker, ready};
 
 /// One more than the backlog, since the one that a request takes is replaced only later.
 const RECEIVES: usize = BACKLOG + 1;
+const WAIT_LABEL: &&str = &"a message on an endpoint";
+/// In [`Shared::last`]: a request still has the receive.
+const LENT: usize = 1;
 
 /// An operation, and an empty slot for a capability that comes with its message.
-type Receive = Box<InFlight<Option<(Transfer, Slot)>>>;
+type Receive = InFlight<Option<(Transfer, Slot)>>;
 
 struct Shared {
     /// The server's own copy. It outlasts every receive, so they need not pin it.
     endpoint: Typed<Endpoint>,
-    started: Lock<Started>,
-}
-
-struct Started {
-    /// Oldest first. It never grows, so nothing is allocated under the lock.
-    receives: VecDeque<Receive>,
-    /// The runtime that polled the server last, which alone starts receives. 0 once it has stopped.
-    home: u64,
-    /// How many were started by an earlier runtime. The kernel may see those after newer ones.
-    foreign: usize,
+    /// The receive of the last request, or null once the server has looked again. Without [`LENT`] it
+    /// is a box that the reply has started anew and given back.
+    last: AtomicPtr<Receive>,
 }
 
 pub struct Receives {
     shared: Arc<Shared>,
+    /// Oldest first.
+    started: VecDeque<Box<Receive>>,
+    /// The runtime that polled the server last.
+    home: u64,
+    /// How many were started by another runtime. The kernel may see those after newer ones.
+    foreign: usize,
     unanswered: usize,
     is_disconnected: bool,
 }
 
-enum Found {
-    Ended(Receive),
-    Nothing,
-    TooFew,
-}
-
 impl Receives {
     pub fn new(endpoint: Typed<Endpoint>, unanswered: usize) -> Result<Self> {
-        let mut receives = VecDeque::new();
-        receives.try_reserve_exact(RECEIVES).map_err(no_heap)?;
-        let started = Lock::new(Started {
-            receives,
-            home: Operations::current().map_or(0, Operations::id),
+        let mut started = VecDeque::new();
+        started.try_reserve_exact(RECEIVES).map_err(no_heap)?;
+        let last = AtomicPtr::default();
+        let mut server = Self {
+            shared: Arc::new(Shared { endpoint, last }),
+            started,
+            home: Operations::home()?.id(),
             foreign: 0,
-        });
-        let server = Self {
-            shared: Arc::new(Shared { endpoint, started }),
             unanswered,
             is_disconnected: false,
         };
@@ -69,20 +67,19 @@ impl Receives {
     }
 
     /// Starts the receives that are missing. It fails only if there is none at all.
-    #[cold]
-    fn fill_up(&self) -> Result<()> {
-        let count = self.shared.started.with(|started| started.receives.len());
-        for count in count..RECEIVES {
+    #[inline(never)]
+    fn fill_up(&mut self) -> Result<()> {
+        while self.started.len() < RECEIVES {
             match self.start_one() {
-                Ok(receive) => (self.shared.started).with(|all| all.receives.push_back(receive)),
-                Err(error) if count == 0 => return Err(error),
+                Ok(receive) => self.started.push_back(receive),
+                Err(error) if self.started.is_empty() => return Err(error),
                 Err(_) => break,
             }
         }
         Ok(())
     }
 
-    fn start_one(&self) -> Result<Receive> {
+    fn start_one(&self) -> Result<Box<Receive>> {
         let slot = Slot::new()?;
         let transfer = Transfer::new(None, Some(slot.path()));
         let mut receive = Box::new(InFlight::new(Some((transfer, slot)))?);
@@ -93,41 +90,92 @@ impl Receives {
         Ok(receive)
     }
 
+    /// Puts the last request's receive back in line, if its reply has started it. No later reply can.
     #[inline(always)]
-    pub fn poll(&mut self, task: &Waker, message: &mut Message) -> Poll<Result<Request>> {
-        let mut may_be_few = false;
-        loop {
-            let (ends_now, started) = (self.is_disconnected, &self.shared.started);
-            match started.with(|started| started.find(task, may_be_few, ends_now))? {
-                Found::Nothing if ends_now => return Poll::Ready(Err(Error::Disconnected)),
-                Found::Nothing => return Poll::Pending,
-                Found::TooFew => {
-                    self.fill_up()?;
-                    may_be_few = true;
-                }
-                Found::Ended(receive) => match receive.buffer().status() {
-                    Some(Status::Done) => return Poll::Ready(Ok(self.request(receive, message))),
-                    // Its endpoint has gone, or the thread that started it. A new one will tell.
-                    Some(Status::Interrupted | Status::Cancelled) => may_be_few = false,
-                    _ => self.stop(),
-                },
-            }
+    fn take_back(&mut self) {
+        // Pairs with the Release in `Caller::reply`.
+        let last = self.shared.last.swap(ptr::null_mut(), Acquire);
+        if !last.is_null() && last.addr() & LENT == 0 {
+            // SAFETY: without the flag it is the box that `reply` gave up, and the swap takes it once.
+            let receive = unsafe { Box::from_raw(last) };
+            self.foreign += usize::from(receive.starter() != self.home);
+            self.started.push_back(receive);
         }
     }
 
     #[inline(always)]
-    fn request(&self, mut receive: Receive, message: &mut Message) -> Request {
+    pub fn poll(&mut self, task: &Waker, message: &mut Message) -> Poll<Result<Request>> {
+        self.take_back();
+        let is_usual = self.started.len() == RECEIVES && self.foreign == 0;
+        if let Some(home) = Operations::current().filter(|home| is_usual && home.id() == self.home)
+            && let Some(first) = self.started.front_mut()
+        {
+            // This thread has started them all, and so owns them, unless the server has been away.
+            match first.buffer().status() {
+                Some(Status::Pending) if first.is_owned_by(home) => {
+                    first.wake_at_end(home, task, WAIT_LABEL);
+                    return Poll::Pending;
+                }
+                Some(Status::Done) if let Some(first) = self.started.pop_front() => {
+                    return Poll::Ready(Ok(self.lend(first, message)));
+                }
+                _ => {}
+            }
+        }
+        let receive = ready!(self.find_message(task))?;
+        Poll::Ready(Ok(self.lend(receive, message)))
+    }
+
+    /// Takes out the oldest receive that has a message, or else has the next one wake `task`.
+    #[inline(never)]
+    fn find_message(&mut self, task: &Waker) -> Poll<Result<Box<Receive>>> {
+        while !self.is_disconnected {
+            let home = Operations::home()?.id();
+            if home != self.home {
+                let starters = self.started.iter().map(|receive| receive.starter());
+                self.foreign = starters.filter(|&starter| starter != home).count();
+                self.home = home;
+            }
+            self.fill_up()?;
+            let receive = ready!(self.take_ended(task))?;
+            match receive.buffer().status() {
+                Some(Status::Done) => return Poll::Ready(Ok(receive)),
+                // Its endpoint has gone, or the thread that started it. A new one will tell.
+                Some(Status::Interrupted | Status::Cancelled) => {}
+                _ => self.stop(),
+            }
+        }
+        Poll::Ready(self.started.pop_front().ok_or(Error::Disconnected))
+    }
+
+    fn take_ended(&mut self, task: &Waker) -> Poll<Result<Box<Receive>>> {
+        let watched = if self.foreign == 0 { 1 } else { RECEIVES };
+        for index in 0..self.started.len().min(watched) {
+            if self.started[index].poll(task, WAIT_LABEL)?.is_ready()
+                && let Some(receive) = self.started.remove(index)
+            {
+                self.foreign -= usize::from(receive.starter() != self.home);
+                return Poll::Ready(Ok(receive));
+            }
+        }
+        Poll::Pending
+    }
+
+    #[inline(always)]
+    fn lend(&self, mut receive: Box<Receive>, message: &mut Message) -> Request {
         let (buffer, guard) = receive.parts();
         let has_capability = message.load_request(buffer);
-        let slot = guard.take_if(|_| has_capability);
+        let badge = buffer.badge.get();
+        let capability = guard.take_if(|_| has_capability).map(|(_, slot)| slot);
+        if !self.is_disconnected && !has_capability {
+            self.shared.last.store(lent(&raw mut *receive), Relaxed);
+        }
+        let shared = self.shared.clone();
         Request {
-            badge: buffer.badge.get(),
-            capability: slot.map(|(_, slot)| slot),
+            badge,
+            capability,
             unanswered: self.unanswered,
-            caller: Some(super::Caller::Operation(Caller {
-                receive,
-                shared: self.shared.clone(),
-            })),
+            caller: Some(super::Caller::Operation(Caller { receive, shared })),
         }
     }
 
@@ -135,14 +183,11 @@ impl Receives {
     #[cold]
     fn stop(&mut self) {
         self.is_disconnected = true;
-        let mut receives = self.shared.started.with(|started| {
-            (started.home, started.foreign) = (0, 0);
-            core::mem::take(&mut started.receives)
-        });
+        self.take_back();
         // From the back, so that no message passes from one that is cancelled to one that is not yet.
-        receives.iter_mut().rev().for_each(|one| _ = one.cancel());
-        receives.retain(|one| one.buffer().status() == Some(Status::Done));
-        (self.shared.started).with(|started| started.receives = receives);
+        (self.started.iter_mut().rev()).for_each(|one| _ = one.cancel());
+        (self.started).retain(|one| one.buffer().status() == Some(Status::Done));
+        self.home = 0;
     }
 }
 
@@ -150,79 +195,41 @@ impl Drop for Receives {
     fn drop(&mut self) {
         self.stop();
         let mut message = Message::new();
-        let take = |started: &mut Started| started.receives.pop_front();
-        while let Some(receive) = self.shared.started.with(take) {
-            drop(self.request(receive, &mut message));
+        while let Some(receive) = self.started.pop_front() {
+            drop(self.lend(receive, &mut message));
         }
     }
 }
 
-impl Started {
-    /// Takes out the oldest receive that has ended, or else has the next end wake `task`.
-    #[inline(always)]
-    fn find(&mut self, task: &Waker, may_be_few: bool, has_stopped: bool) -> Result<Found> {
-        if has_stopped {
-            return Ok((self.receives.pop_front()).map_or(Found::Nothing, Found::Ended));
-        }
-        let home = Operations::current();
-        if home.is_none_or(|home| home.id() != self.home) {
-            self.change_home(home);
-        }
-        if self.receives.len() < RECEIVES && !may_be_few {
-            return Ok(Found::TooFew);
-        }
-        let watched = if self.foreign == 0 { 1 } else { RECEIVES };
-        for (index, receive) in self.receives.iter_mut().enumerate().take(watched) {
-            if receive.poll(task, &"a message on an endpoint")?.is_ready() {
-                if !home.is_some_and(|home| receive.was_started_by(home)) {
-                    self.foreign -= 1;
-                }
-                return Ok((self.receives.remove(index)).map_or(Found::Nothing, Found::Ended));
-            }
-        }
-        Ok(Found::Nothing)
-    }
-
-    #[cold]
-    fn change_home(&mut self, home: Option<&Operations>) {
-        let is_foreign = |one: &&Receive| !home.is_some_and(|home| one.was_started_by(home));
-        self.foreign = self.receives.iter().filter(is_foreign).count();
-        self.home = home.map_or(0, Operations::id);
-    }
+#[inline(always)]
+fn lent(receive: *mut Receive) -> *mut Receive {
+    receive.map_addr(|address| address | LENT)
 }
 
 /// The receive that holds the right to reply.
 pub struct Caller {
-    receive: Receive,
+    receive: Box<Receive>,
     shared: Arc<Shared>,
 }
 
 impl Caller {
-    #[inline]
+    #[inline(always)]
     pub fn reply(self, message: &Message) {
-        let Self {
-            mut receive,
-            shared,
-        } = self;
-        let home = Operations::current().filter(|home| receive.was_started_by(home));
-        let Some(home) = home.filter(|_| !message.has_attachment()) else {
+        let Self { receive, shared } = self;
+        let is_here = Operations::current()
+            .is_some_and(|home| receive.starter() == home.id() && receive.is_owned_by(home));
+        if !is_here || message.has_attachment() {
             return reply_now(&receive, message);
-        };
+        }
         message.store_words(receive.buffer());
-        let unused = shared.started.with(|started| {
-            let is_wanted = started.home == home.id() && started.receives.len() < RECEIVES;
-            if !is_wanted || receive.guard().is_none() {
-                return Some(receive);
-            }
-            // SAFETY: as in `start_one`. The lock keeps `stop` from missing this receive.
-            match unsafe { receive.start(Start::ReplyRecv, shared.endpoint.cptr()) } {
-                Ok(()) => started.receives.push_back(receive),
-                Err(_) => return Some(receive),
-            }
-            None
-        });
-        if let Some(receive) = unused {
-            receive.reply();
+        let restart = receive.prepare_restart(shared.endpoint.cptr());
+        let receive = Box::into_raw(receive);
+        match (shared.last).compare_exchange(lent(receive), receive, Release, Relaxed) {
+            // SAFETY: as in `start_one`. The server has the receive again, and if it stops meanwhile,
+            // it withdraws the start.
+            Ok(_) => unsafe { restart.queue() },
+            // SAFETY: the box is from `into_raw` above, and nobody else has got it.
+            Err(_) => unsafe { Box::from_raw(receive) }.reply_instead(restart),
         }
     }
 }
