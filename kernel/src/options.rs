@@ -5,8 +5,9 @@ use core::ops::RangeInclusive;
 
 const CNODE_BITS: RangeInclusive<u8> = 12..=20;
 
-/// What the command line can change.
+/// What the command line can change. It is aligned so that one load reads it.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(align(8))]
 pub struct Options {
     pub extensions: bool,
     pub fastpath: bool,

@@ -6,13 +6,14 @@
 use crate::arch::entry;
 use crate::arch::trap::{Cause, Exception};
 use crate::dispatch;
-use crate::ipc::{fastpath, fault};
+use crate::ipc::fastpath::{self, Begun, Fast};
+use crate::ipc::fault;
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::scheduler::{self, HandOver, Scheduling, sleep};
 use crate::smp::{Guard, Locked, Smp};
-use crate::syscall;
+use crate::syscall::{self, Way};
 use crate::vspace;
 use rel4_sys::extension::Counter;
 use rel4_sys::fault::Fault;
@@ -41,29 +42,63 @@ unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Caus
         schedule(guard);
     };
     thread.context.step();
-    match syscall::fast(&guard, thread) {
-        Some(hand_over) => finish_hand_over(guard, hand_over),
-        None => {
-            if !syscall::general(&guard, thread) {
-                thread.context.rewind();
-                let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
-                raise(guard, thread, Fault::UnknownSyscall { pc, number });
-            }
-            leave(guard)
-        }
+    match syscall::begin(&guard, thread) {
+        Way::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
+        Way::Fast(Fast::Begun(begun)) => finish_fast(guard, thread, begun),
+        Way::Sleep => handle_sleep_fast(guard, thread),
+        Way::General => handle_syscall(guard, thread),
     }
+}
+
+#[inline(never)]
+fn handle_sleep_fast(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    match syscall::sleep_fast(&guard, thread) {
+        Some(hand_over) => finish_hand_over(guard, hand_over),
+        None => handle_sleep(guard, thread),
+    }
+}
+
+#[inline(never)]
+fn handle_sleep(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    match syscall::sleep(&guard, thread) {
+        Some(hand_over) => finish_hand_over(guard, hand_over),
+        None => leave(guard),
+    }
+}
+
+#[inline(never)]
+fn finish_fast(guard: Guard<Kernel>, thread: Ref<Thread>, begun: Begun) -> ! {
+    match fastpath::finish(&*guard, thread, begun) {
+        Some(hand_over) => finish_hand_over(guard, hand_over),
+        None => handle_syscall(guard, thread),
+    }
+}
+
+#[inline(never)]
+fn handle_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    if syscall::general(&guard, thread) {
+        leave(guard);
+    }
+    thread.context.rewind();
+    let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
+    raise(guard, thread, Fault::UnknownSyscall { pc, number })
 }
 
 #[inline(always)]
 fn finish_hand_over(guard: Guard<Kernel>, hand_over: HandOver) -> ! {
-    let thread = hand_over.thread;
-    if !hand_over.try_finish(&*guard) {
+    #[inline(never)]
+    fn switch(guard: Guard<Kernel>, hand_over: HandOver) -> ! {
         hand_over.finish(&*guard);
+        leave(guard)
+    }
+
+    if !hand_over.try_finish(&*guard) {
+        switch(guard, hand_over);
     }
     if guard.scheduler().must_reschedule() {
         schedule(guard);
     }
-    resume(guard, thread)
+    resume(guard, hand_over.thread)
 }
 
 #[inline(never)]
@@ -147,7 +182,20 @@ pub fn schedule(guard: Guard<Kernel>) -> ! {
 /// Releases the lock and runs the current thread.
 #[inline(always)]
 fn resume(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
-    vspace::enter(&*guard, thread);
+    #[inline(never)]
+    fn check_and_resume(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+        vspace::check_and_enter(&*guard, thread);
+        resume_in_space(guard, thread)
+    }
+
+    match vspace::try_enter(&*guard, thread) {
+        true => resume_in_space(guard, thread),
+        false => check_and_resume(guard, thread),
+    }
+}
+
+#[inline(always)]
+fn resume_in_space(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
     let core = guard.exit();
     // SAFETY: a `Kernel` starts with the stack that boot gave its core, and the lock was just
     // released. Whoever wants the context of a current thread first waits for its core to come back

@@ -4,12 +4,13 @@ use crate::abi;
 use crate::arch::console;
 use crate::cspace;
 use crate::invoke::{self, Failure, Invocation, Outcome, Reply};
+use crate::ipc::fastpath::require;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::lookup::{End, ExtraCaps};
 use crate::object::reference::Ref;
 use crate::object::thread::{Rings, Thread};
-use crate::scheduler::preemption::{self, Preempted, Work};
+use crate::scheduler::preemption::{self, Preempted, Step, Work};
 use crate::smp::Smp;
 use crate::vspace;
 use rel4_sys::error::KernelError;
@@ -34,6 +35,15 @@ pub struct Batch {
 }
 
 impl Batch {
+    const fn new() -> Self {
+        Self {
+            answered: 0,
+            started: 0,
+            finished: true,
+            must_wake_owner: false,
+        }
+    }
+
     #[inline]
     pub fn has_awaited_answers(&self) -> bool {
         self.answered > self.started
@@ -41,38 +51,57 @@ impl Batch {
 }
 
 /// Puts the worker online, and answers the requests published so far, unless preempted.
-#[inline(always)]
+#[inline(never)]
 pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
-    let mut batch = Batch {
-        answered: 0,
-        started: 0,
-        finished: true,
-        must_wake_owner: false,
-    };
-    (owner.buffer).with_rings(
-        #[inline(always)]
-        |rings| run_on(k, owner, rings, &mut batch),
-    );
+    let mut batch = Batch::new();
+    if let Some(rings) = &*owner.buffer.rings.borrow_mut() {
+        rings.requests.go_online();
+        match rings.requests.refresh() {
+            Ok(_) => batch.finished = answer_requests(k, owner, rings, &mut batch).is_ok(),
+            Err(_) => {
+                cspace::remove_buffer(k, owner);
+                // If it is preempted, anyone's next deletion ends the rest.
+                let _ = cspace::end_deferred_waits(k);
+            }
+        }
+        vspace::finish_shootdown(k);
+        // A request may have removed the buffer, but then was the last: its memory is not reused.
+        publish(k, owner, rings, &mut batch);
+    }
     if !owner.buffer.exists() {
         owner.buffer.drop_rings();
     }
     batch
 }
 
+/// Does what [`run`] would, if the batch is one ReplyRecv of an operation, as a server makes for each
+/// call. Otherwise it changes nothing.
 #[inline(always)]
-fn run_on(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) {
-    rings.requests.go_online();
-    match rings.requests.refresh() {
-        Ok(_) => batch.finished = answer_requests(k, owner, rings, &mut batch.started).is_ok(),
-        Err(_) => {
-            cspace::remove_buffer(k, owner);
-            // If it is preempted, anyone's next deletion ends the rest.
-            let _ = cspace::end_deferred_waits(k);
-        }
-    }
-    vspace::finish_shootdown(k);
+pub fn run_one_reply(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Option<Batch> {
+    require(rings.requests.refresh() == Ok(1))?;
+    let entry = rings.requests.peek()?;
+    let info = MessageInfo(entry[request::INFO].get());
+    require(info == MessageInfo::new(invoke::REPLY_RECV, 0, 1))?;
+    let slot = owner.find(entry[request::CPTR].get())?;
+    let words = [entry[request::WORDS].get()];
+    require(matches!(slot.cap(), Cap::Operation(_)))?;
+    let invocation = Invocation {
+        caller: owner,
+        slot,
+        label: info.label(),
+        words: &words,
+        caps: &[],
+        reply_room: answer::MAX_WORDS,
+    };
+    let mut batch = Batch::new();
+    let outcome = invoke::perform(k, &invocation);
+    batch.finished = answer(rings, entry[request::TOKEN].get(), outcome, &mut batch).is_ok();
+    publish(k, owner, rings, &mut batch);
+    Some(batch)
+}
 
-    // A request may have removed the buffer, but then was the last: its memory is not reused.
+#[inline(always)]
+fn publish(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) {
     batch.answered = rings.answers.unpublished();
     if batch.answered != 0 {
         if batch.has_awaited_answers() {
@@ -88,30 +117,32 @@ fn run_on(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) {
     }
 }
 
+/// Writes the answer to the first request and takes that out, unless it must run again.
 #[inline(always)]
-fn answer_requests(
-    k: &Kernel,
-    owner: Ref<Thread>,
-    rings: &Rings,
-    started: &mut usize,
-) -> Result<(), Preempted> {
+fn answer(rings: &Rings, token: usize, outcome: Outcome, batch: &mut Batch) -> Step {
+    match outcome {
+        Err(Failure::Preempted) => return Err(Preempted),
+        Ok(Reply::Empty) => write_answer(rings, token, 0, []),
+        Ok(Reply::Started) => {
+            batch.started += 1;
+            write_answer(rings, token, 0, []);
+        }
+        Ok(Reply::Word(word)) => write_answer(rings, token, 0, [word]),
+        Ok(reply) => write_answer(rings, token, 0, reply.words()),
+        Err(Failure::Error(error)) => {
+            let (label, words, length) = error.encode();
+            write_answer(rings, token, label, words.into_iter().take(length));
+        }
+    }
+    rings.requests.pop();
+    Ok(())
+}
+
+#[inline(always)]
+fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) -> Step {
     while let Some(entry) = rings.requests.peek() {
         let token = entry[request::TOKEN].get();
-        match perform_request(k, owner, entry) {
-            Err(Failure::Preempted) => return Err(Preempted),
-            Ok(Reply::Empty) => write_answer(rings, token, 0, []),
-            Ok(Reply::Started) => {
-                *started += 1;
-                write_answer(rings, token, 0, []);
-            }
-            Ok(Reply::Word(word)) => write_answer(rings, token, 0, [word]),
-            Ok(reply) => write_answer(rings, token, 0, reply.words()),
-            Err(Failure::Error(error)) => {
-                let (label, words, length) = error.encode();
-                write_answer(rings, token, label, words.into_iter().take(length));
-            }
-        }
-        rings.requests.pop();
+        answer(rings, token, perform_request(k, owner, entry), batch)?;
         if !owner.buffer.exists() {
             break;
         }

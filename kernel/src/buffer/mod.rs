@@ -3,13 +3,14 @@
 mod batch;
 
 use crate::arch::cpu;
-use crate::ipc;
+use crate::ipc::{self, fastpath::require};
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
 use crate::object::thread::{Thread, Worker};
 use crate::scheduler::preemption::{Preempted, Step};
 use crate::scheduler::{Scheduling, worker};
 use crate::smp::{Smp, Status};
+use batch::Batch;
 use core::sync::atomic::Ordering::Relaxed;
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::extension::ring::Consumer;
@@ -19,7 +20,7 @@ use rel4_sys::extension::syscall_buffer::request;
 const POLL_MICROSECONDS: u64 = 100;
 
 /// Does what a Sleep call asks of the caller's buffer.
-#[inline(always)]
+#[inline]
 pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step {
     if !owner.buffer.exists() {
         return Ok(());
@@ -42,7 +43,19 @@ pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step 
     if !is_remote {
         worker::unqueue(k, owner);
     }
-    let batch = batch::run(k, owner);
+    end_own_batch(k, owner, batch::run(k, owner))
+}
+
+/// Like [`serve_sleeper`] under `RUN`, if that is no more than [`batch::run_one_reply`].
+#[inline(always)]
+pub fn serve_one_reply(k: &Kernel, owner: Ref<Thread>) -> Option<Step> {
+    require(owner.buffer.worker.get() == Worker::Unqueued)?;
+    let batch = batch::run_one_reply(k, owner, owner.buffer.rings.borrow().as_ref()?)?;
+    Some(end_own_batch(k, owner, batch))
+}
+
+#[inline(always)]
+fn end_own_batch(k: &Kernel, owner: Ref<Thread>, batch: Batch) -> Step {
     if batch.has_awaited_answers() {
         owner.buffer.answered.set(true);
     }

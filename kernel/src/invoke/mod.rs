@@ -14,6 +14,7 @@ mod thread;
 mod uintr;
 mod untyped;
 
+pub use operation::REPLY_RECV;
 pub use paging::{PAGE_MAP, PAGE_UNMAP};
 
 use crate::kernel::Kernel;

@@ -22,7 +22,7 @@ const CALL: usize = abi::number(Label::OperationCall);
 const SEND: usize = abi::number(Label::OperationSend);
 const RECV: usize = abi::number(Label::OperationRecv);
 const REPLY: usize = abi::number(Label::OperationReply);
-const REPLY_RECV: usize = abi::number(Label::OperationReplyRecv);
+pub const REPLY_RECV: usize = abi::number(Label::OperationReplyRecv);
 const CANCEL: usize = abi::number(Label::OperationCancel);
 
 #[inline(always)]

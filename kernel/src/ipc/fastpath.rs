@@ -14,7 +14,7 @@ use crate::object::operation::Operation;
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::{Role, State, Thread};
-use crate::object::waiter::Object;
+use crate::object::waiter::{Object, Waiter};
 use crate::scheduler::{self, HandOver, Scheduling, sleep};
 use rel4_sys::extension::operation::Status;
 use rel4_sys::fault::Fault;
@@ -60,32 +60,91 @@ pub fn require(condition: bool) -> Option<()> {
     condition.then_some(())
 }
 
-#[inline(always)]
-pub fn call(k: &impl Scheduling, client: Ref<Thread>) -> Option<HandOver> {
-    // Apart, so that a call between two threads keeps its few registers.
-    #[inline(never)]
-    fn call_operation(
-        k: &impl Scheduling,
-        client: Ref<Thread>,
+/// How far a syscall has come.
+pub enum Fast {
+    Done(HandOver),
+    /// It goes on in [`finish`], apart, so that a message between two threads keeps its few registers.
+    Begun(Begun),
+}
+
+/// A syscall whose other side is an operation, or a thread that has faulted. Nothing has changed yet.
+pub enum Begun {
+    Call {
         server: Ref<Operation>,
         badge: usize,
-    ) -> Option<HandOver> {
-        let state = server.state.get();
-        let server = Bound::waiting(server);
-        let hand_over = take_receiver(k, client, server, state)?;
-        deliver(k, client, server, badge);
-        Some(hand_over)
-    }
+    },
+    Reply {
+        client: Ref<Waiter>,
+        endpoint: Ref<WaitQueue>,
+        grant: bool,
+    },
+}
 
+#[inline(always)]
+pub fn call(k: &impl Scheduling, client: Ref<Thread>) -> Option<Fast> {
     let (endpoint, rights, badge) = named_endpoint(client)?;
     require(rights.allow(Rights::WRITE) && rights.allow_reply())?;
     match endpoint.waiters.first()?.object() {
         Object::Thread(server) => {
             let hand_over = take_receiver(k, client, server, server.state.get())?;
             deliver(k, client, server, badge);
+            Some(Fast::Done(hand_over))
+        }
+        Object::Operation(server) => Some(Fast::Begun(Begun::Call { server, badge })),
+    }
+}
+
+#[inline(always)]
+pub fn reply_receive(k: &impl Scheduling, server: Ref<Thread>) -> Option<Fast> {
+    let (endpoint, rights, _) = named_endpoint(server)?;
+    let Cap::Reply { caller, .. } = server.own_slot(Role::Reply).cap() else {
+        return None;
+    };
+    require(rights.allow(Rights::READ) && !endpoint.has_sender() && !server.has_signal())?;
+    let grant = rights.allow(Rights::GRANT);
+    match caller.object() {
+        Object::Thread(client) if client.fault.get().is_none() => {
+            let hand_over = wait_again(k, server, client, endpoint, grant)?;
+            deliver(k, server, client, 0);
+            Some(Fast::Done(hand_over))
+        }
+        _ => Some(Fast::Begun(Begun::Reply {
+            client: caller,
+            endpoint,
+            grant,
+        })),
+    }
+}
+
+#[inline(always)]
+pub fn finish(k: &impl Scheduling, thread: Ref<Thread>, begun: Begun) -> Option<HandOver> {
+    match begun {
+        Begun::Call { server, badge } => {
+            let (state, server) = (server.state.get(), Bound::waiting(server));
+            let hand_over = take_receiver(k, thread, server, state)?;
+            deliver(k, thread, server, badge);
             Some(hand_over)
         }
-        Object::Operation(server) => call_operation(k, client, server, badge),
+        Begun::Reply {
+            client,
+            endpoint,
+            grant,
+        } => match client.object() {
+            Object::Operation(client) => {
+                let client = Bound::waiting(client);
+                let hand_over = wait_again(k, thread, client, endpoint, grant)?;
+                deliver(k, thread, client, 0);
+                Some(hand_over)
+            }
+            Object::Thread(faulted) => {
+                let info = thread.info();
+                require(fault::is_resumed_by(faulted, info))?;
+                let hand_over = wait_again(k, thread, faulted, endpoint, grant)?;
+                fault::apply_reply(thread, info, faulted);
+                faulted.end_wait(k);
+                Some(hand_over)
+            }
+        },
     }
 }
 
@@ -135,55 +194,6 @@ fn take_receiver(
     endpoint.waiters.remove_first(first.as_waiter());
     grant_reply(client, first, grant);
     Some(hand_over)
-}
-
-#[inline(always)]
-pub fn reply_receive(k: &impl Scheduling, server: Ref<Thread>) -> Option<HandOver> {
-    #[inline(never)]
-    fn answer_operation(
-        k: &impl Scheduling,
-        server: Ref<Thread>,
-        client: Ref<Operation>,
-        endpoint: Ref<WaitQueue>,
-        grant: bool,
-    ) -> Option<HandOver> {
-        let client = Bound::waiting(client);
-        let hand_over = wait_again(k, server, client, endpoint, grant)?;
-        deliver(k, server, client, 0);
-        Some(hand_over)
-    }
-
-    #[inline(never)]
-    fn answer_fault(
-        k: &impl Scheduling,
-        server: Ref<Thread>,
-        client: Ref<Thread>,
-        endpoint: Ref<WaitQueue>,
-        grant: bool,
-    ) -> Option<HandOver> {
-        let info = server.info();
-        require(fault::is_resumed_by(client, info))?;
-        let hand_over = wait_again(k, server, client, endpoint, grant)?;
-        fault::apply_reply(server, info, client);
-        client.end_wait(k);
-        Some(hand_over)
-    }
-
-    let (endpoint, rights, _) = named_endpoint(server)?;
-    let Cap::Reply { caller, .. } = server.own_slot(Role::Reply).cap() else {
-        return None;
-    };
-    require(rights.allow(Rights::READ) && !endpoint.has_sender() && !server.has_signal())?;
-    let grant = rights.allow(Rights::GRANT);
-    match caller.object() {
-        Object::Thread(client) if client.fault.get().is_none() => {
-            let hand_over = wait_again(k, server, client, endpoint, grant)?;
-            deliver(k, server, client, 0);
-            Some(hand_over)
-        }
-        Object::Thread(client) => answer_fault(k, server, client, endpoint, grant),
-        Object::Operation(client) => answer_operation(k, server, client, endpoint, grant),
-    }
 }
 
 /// Uses up the server's right to answer `client`, and makes it wait on the endpoint.

@@ -2,7 +2,7 @@
 
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
-use crate::object::thread::{Role, State, Thread};
+use crate::object::thread::{State, Thread};
 use crate::object::waiter::Waiter;
 use crate::scheduler::{self, Scheduling};
 use rel4_sys::extension::operation::SharedIpcBuffer;
@@ -53,7 +53,7 @@ impl Party for Ref<Thread> {
 
     #[inline(always)]
     fn reply_slot(self) -> Ref<Slot> {
-        self.slot(Role::Reply)
+        Ref::<Thread>::reply_slot(self)
     }
 
     #[inline(always)]

@@ -75,9 +75,9 @@ impl Thread {
         } = root
             && let Some(slots) = root.slots()
             && usize::from(radix) + usize::from(guard_bits) == ADDRESS_BITS
-            && cptr >> radix == guard
+            && let Some(slot) = slots.try_get(cptr ^ guard << radix)
         {
-            return Some(slots.get(cptr));
+            return Some(slot);
         }
         self.find_by_walking(cptr)
     }

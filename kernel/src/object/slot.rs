@@ -247,6 +247,13 @@ impl Slots {
         unsafe { self.start.at(index & (self.count() - 1)) }
     }
 
+    /// The slot at `index`, if there are so many.
+    #[inline(always)]
+    pub fn try_get(self, index: usize) -> Option<Ref<Slot>> {
+        // SAFETY: as in `get`.
+        (index >> self.radix == 0).then(|| unsafe { self.start.at(index) })
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Ref<Slot>> {
         (0..self.count()).map(move |index| self.get(index))
     }

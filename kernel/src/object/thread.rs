@@ -11,6 +11,7 @@ use crate::arch::context::{Context, FloatContext, GuestContext};
 use crate::arch::paging::Translation;
 use core::cell::{Cell, RefCell};
 use core::fmt;
+use core::mem::offset_of;
 use rel4_sys::extension::operation::{Completions, SharedIpcBuffer};
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{MAX_FRAMES, answer, request};
@@ -279,6 +280,15 @@ impl Ref<Thread> {
     #[inline]
     pub fn slot(self, role: Role) -> Ref<Slot> {
         self.part(|thread| thread.own_slot(role))
+    }
+
+    /// Like [`slot`](Self::slot) for the reply, with no need to unpack the pointer.
+    #[allow(unsafe_code)]
+    #[inline(always)]
+    pub fn reply_slot(self) -> Ref<Slot> {
+        const OFFSET: usize = offset_of!(Thread, slots) + Role::Reply as usize * size_of::<Slot>();
+        // SAFETY: that is the offset of an element of `slots`.
+        unsafe { self.field::<_, OFFSET>() }
     }
 
     /// Starts using an IPC buffer, as far as the rights of its frame's slot allow.

@@ -56,14 +56,6 @@ impl Ref<Waiter> {
     }
 
     #[inline(always)]
-    pub fn thread(self) -> Option<Ref<Thread>> {
-        match self.object() {
-            Object::Thread(thread) => Some(thread),
-            Object::Operation(_) => None,
-        }
-    }
-
-    #[inline(always)]
     pub fn state(self) -> State {
         match self.object() {
             Object::Thread(thread) => thread.state.get(),

@@ -14,7 +14,7 @@ pub mod worker;
 
 pub use placement::{change_core, evict, resume, set_priority, unschedule};
 pub use ready::Job;
-pub use switch::{HandOver, grant_fpu, may_hand_over, unload_thread};
+pub use switch::{HandOver, grant_fpu, hand_over_to_woken, may_hand_over, unload_thread};
 
 use crate::arch::cpu;
 use crate::object::reference::{Link, Ref};

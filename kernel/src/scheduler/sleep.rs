@@ -9,7 +9,7 @@ use crate::uintr;
 use rel4_sys::extension::NO_DEADLINE;
 
 /// Blocks the current thread until the deadline, or until it has a vector pending.
-#[inline]
+#[inline(always)]
 pub fn until(k: &impl Scheduling, thread: Ref<Thread>, state: State, deadline: u64) {
     block(k, thread, state);
     if deadline != NO_DEADLINE {

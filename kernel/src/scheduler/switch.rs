@@ -46,6 +46,18 @@ pub fn may_hand_over(k: &impl Scheduling, thread: Ref<Thread>) -> Option<HandOve
     })
 }
 
+/// Lets the thread that this core has woken follow `current`, if that has blocked and the scheduler
+/// would choose the same. Nothing else has asked for the scheduler since the core entered.
+#[inline(always)]
+pub fn hand_over_to_woken(k: &impl Scheduling, current: Ref<Thread>) -> Option<HandOver> {
+    let own = k.scheduler();
+    let woken = own.woken.get().filter(|_| !current.is_runnable())?;
+    let hand_over = may_hand_over(k, woken)?;
+    own.woken.set(None);
+    own.reschedule.set(false);
+    Some(hand_over)
+}
+
 impl HandOver {
     /// Makes the thread the current one, if that takes no more than a store.
     #[inline(always)]

@@ -5,46 +5,55 @@ mod debug;
 mod invocation;
 mod sleep;
 
-use crate::ipc::{self, SendMode, fastpath, fault};
+pub use sleep::{sleep, sleep_fast};
+
+use crate::ipc::fastpath::{self, Fast};
+use crate::ipc::{self, SendMode, fault};
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::lookup::ExtraCaps;
 use crate::object::reference::Ref;
-use crate::object::thread::{Role, Thread};
-use crate::scheduler::{self, HandOver};
+use crate::object::thread::Thread;
+use crate::scheduler;
 use crate::smp::Smp;
 use rel4_sys::error::LookupFailure;
 use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
 use rel4_sys::syscall::Syscall;
 
-/// Carries out the current thread's syscall if it gives the core straight to another thread.
-#[inline(always)]
-pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
-    let number = thread.context.syscall_number();
-    // Not a `match`, whose jump table costs more than these comparisons.
-    if !k.options().fastpath {
-        None
-    } else if number == Syscall::Call as isize {
-        fastpath::call(k, thread)
-    } else if number == Syscall::ReplyRecv as isize {
-        fastpath::reply_receive(k, thread)
-    } else if number == Syscall::Sleep as isize && k.options().extensions {
-        sleep::fast(k, thread)
-    } else {
-        None
-    }
+/// Where a syscall goes on. Each way has a function of its own, which keeps only the registers that it needs.
+pub enum Way {
+    Fast(Fast),
+    /// In [`sleep_fast`], or else in [`sleep()`].
+    Sleep,
+    /// In [`general`].
+    General,
 }
 
-/// Carries out any syscall of the current thread. False if there is none of that number.
+/// Carries out the current thread's syscall if it gives the core straight to another thread.
+#[inline(always)]
+pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Way {
+    let number = thread.context.syscall_number();
+    // Not a `match`, whose jump table costs more than these comparisons.
+    let fast = if number == Syscall::Call as isize && k.options().fastpath {
+        fastpath::call(k, thread)
+    } else if number == Syscall::ReplyRecv as isize && k.options().fastpath {
+        fastpath::reply_receive(k, thread)
+    } else if number == Syscall::Sleep as isize && k.options().extensions {
+        return Way::Sleep;
+    } else {
+        None
+    };
+    fast.map_or(Way::General, Way::Fast)
+}
+
+/// Carries out any other syscall of the current thread. False if there is none of that number.
 #[inline(always)]
 #[must_use]
 pub fn general(k: &Kernel, thread: Ref<Thread>) -> bool {
     let number = thread.context.syscall_number();
-    if number == Syscall::Call as isize {
-        send(k, thread, SendMode::Call);
-    } else if number == Syscall::Sleep as isize && k.options().extensions {
-        sleep::general(k, thread);
+    if let Some(mode) = send_mode(number) {
+        send(k, thread, mode);
     } else if number == Syscall::ReplyRecv as isize {
         reply_receive(k, thread);
     } else {
@@ -53,15 +62,24 @@ pub fn general(k: &Kernel, thread: Ref<Thread>) -> bool {
     true
 }
 
+#[inline(always)]
+fn send_mode(number: isize) -> Option<SendMode> {
+    if number == Syscall::Call as isize {
+        Some(SendMode::Call)
+    } else if number == Syscall::Send as isize {
+        Some(SendMode::Blocking)
+    } else {
+        (number == Syscall::NBSend as isize).then_some(SendMode::NonBlocking)
+    }
+}
+
 #[inline(never)]
 fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
     match Syscall::from_raw(number) {
-        Some(Syscall::Send) => send(k, thread, SendMode::Blocking),
-        Some(Syscall::NBSend) => send(k, thread, SendMode::NonBlocking),
         Some(syscall @ (Syscall::Recv | Syscall::NBRecv)) => {
             receive(k, thread, syscall == Syscall::Recv);
         }
-        Some(Syscall::Reply) => ipc::reply(k, thread, thread.slot(Role::Reply)),
+        Some(Syscall::Reply) => ipc::reply(k, thread, thread.reply_slot()),
         Some(Syscall::Yield) => scheduler::end_turn(k),
         Some(syscall) if debug::syscall(k, thread, syscall) => {}
         _ => return false,
@@ -69,13 +87,13 @@ fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
     true
 }
 
-#[inline(never)]
+#[inline(always)]
 fn reply_receive(k: &Kernel, thread: Ref<Thread>) {
-    ipc::reply(k, thread, thread.slot(Role::Reply));
+    ipc::reply(k, thread, thread.reply_slot());
     receive(k, thread, true);
 }
 
-#[inline(never)]
+#[inline(always)]
 fn send(k: &Kernel, thread: Ref<Thread>, mode: SendMode) {
     let cptr = thread.context.argument(0);
     let slot = thread.lookup(cptr).map_err(|failure| (cptr, failure));

@@ -8,7 +8,8 @@ use crate::object::cap::Cap;
 use crate::object::queue::Notification;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread, Worker};
-use crate::scheduler::{HandOver, sleep, timer};
+use crate::scheduler::{self, HandOver, Scheduling, sleep, timer};
+use crate::smp::Smp;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::object::Rights;
 
@@ -18,7 +19,7 @@ const FLAGS: usize = 1;
 const DEADLINE: usize = 2;
 
 #[inline(never)]
-pub fn general(k: &Kernel, thread: Ref<Thread>) {
+fn general(k: &Kernel, thread: Ref<Thread>) {
     let context = &thread.context;
     let flags = SleepFlags::from_bits_truncate(context.argument(FLAGS));
     if let Some((notification, badge)) = peer_of(thread) {
@@ -31,6 +32,32 @@ pub fn general(k: &Kernel, thread: Ref<Thread>) {
         return context.rewind();
     }
 
+    wait(k, thread, flags);
+}
+
+/// Carries out any Sleep. That of a server, which answers a call through an operation and waits for the
+/// next, can give the core straight to the caller.
+#[inline(always)]
+pub fn sleep(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
+    const FLAGS_OF_SERVER: SleepFlags = SleepFlags::RUN.union(SleepFlags::WAIT);
+    let context = &thread.context;
+    if context.argument(FLAGS) == FLAGS_OF_SERVER.bits()
+        && context.argument(PEER) == 0
+        && k.options().fastpath
+        && !k.scheduler().must_reschedule()
+        && let Some(Ok(())) = buffer::serve_one_reply(k, thread)
+    {
+        wait(k, thread, FLAGS_OF_SERVER);
+        return scheduler::hand_over_to_woken(k, thread);
+    }
+    general(k, thread);
+    None
+}
+
+/// Returns the thread's signals, or blocks it if it has no reason to go on.
+#[inline(always)]
+fn wait(k: &Kernel, thread: Ref<Thread>, flags: SleepFlags) {
+    let context = &thread.context;
     let answered = thread.buffer.answered.take();
     match thread.bound.get().and_then(|bound| bound.take()) {
         None if flags.contains(SleepFlags::WAIT) && !answered => {
@@ -48,9 +75,9 @@ pub fn general(k: &Kernel, thread: Ref<Thread>) {
 /// A Sleep that only signals and waits, whose peer sleeps too, with neither of them attached. Like
 /// the [IPC fast path](ipc::fastpath), it changes nothing unless it succeeds.
 #[inline(always)]
-pub fn fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
+pub fn sleep_fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
     let (context, buffer) = (&thread.context, &thread.buffer);
-    require(context.argument(FLAGS) == SleepFlags::WAIT.bits())?;
+    require(context.argument(FLAGS) == SleepFlags::WAIT.bits() && k.options().fastpath)?;
     require(buffer.worker.get() == Worker::Unqueued && !buffer.answered.get())?;
     require(!thread.has_signal() && !thread.is_attached())?;
     let (notification, badge) = peer_of(thread)?;

@@ -1,6 +1,8 @@
 //! A kernel without a trap vector, and threads that make syscalls on it.
 
 use crate::arch::host;
+use crate::ipc::fastpath::{self, Fast};
+use crate::syscall::Way;
 use crate::kernel::{Kernel, system};
 use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::{Notification, WaitQueue};
@@ -130,10 +132,18 @@ pub fn trap(thread: Ref<Thread>, number: Syscall, arguments: &[usize]) {
     on(thread.core(), |k| {
         assert_eq!(k.index(), thread.core());
         thread.context.step();
-        match syscall::fast(k, thread) {
-            Some(hand_over) if hand_over.try_finish(k) => {}
-            Some(hand_over) => hand_over.finish(k),
-            None => syscall::general(k, thread),
+        let general = || {
+            assert!(syscall::general(k, thread));
+            None
+        };
+        let hand_over = match syscall::begin(k, thread) {
+            Way::Fast(Fast::Done(hand_over)) => Some(hand_over),
+            Way::Fast(Fast::Begun(begun)) => fastpath::finish(k, thread, begun).or_else(general),
+            Way::Sleep => syscall::sleep_fast(k, thread).or_else(|| syscall::sleep(k, thread)),
+            Way::General => general(),
+        };
+        if let Some(hand_over) = hand_over.filter(|hand_over| !hand_over.try_finish(k)) {
+            hand_over.finish(k);
         }
     });
 }

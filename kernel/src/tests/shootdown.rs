@@ -76,7 +76,11 @@ fn load(space: Space) -> Request {
 
 fn enter(core: usize, thread: Ref<Thread>) -> Vec<Request> {
     host::requests();
-    on(core, |k| vspace::enter(k, thread));
+    on(core, |k| {
+        if !vspace::try_enter(k, thread) {
+            vspace::check_and_enter(k, thread);
+        }
+    });
     host::requests()
 }
 

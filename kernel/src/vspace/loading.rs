@@ -12,7 +12,7 @@ use rel4_sys::fault::Access;
 /// Enters the current thread's address space, if this core has checked it and nothing has changed
 /// since. Otherwise returns false.
 #[inline(always)]
-fn try_enter(k: &impl VSpace, thread: Ref<Thread>) -> bool {
+pub fn try_enter(k: &impl VSpace, thread: Ref<Thread>) -> bool {
     if thread.space.epoch.get() != k.tlb().epoch() {
         return false;
     }
@@ -24,16 +24,9 @@ fn try_enter(k: &impl VSpace, thread: Ref<Thread>) -> bool {
     true
 }
 
-/// Enters the current thread's address space.
-#[inline(always)]
-pub fn enter(k: &impl VSpace, thread: Ref<Thread>) {
-    if !try_enter(k, thread) {
-        check_and_enter(k, thread);
-    }
-}
-
+/// Enters it after [`try_enter`] has failed.
 #[inline(never)]
-fn check_and_enter(k: &impl VSpace, thread: Ref<Thread>) {
+pub fn check_and_enter(k: &impl VSpace, thread: Ref<Thread>) {
     let space = space_of(k, thread.vspace().cap()).map(Space::translation);
     if thread.is_attached() {
         return enter_guest(k, space);

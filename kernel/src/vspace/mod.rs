@@ -7,7 +7,7 @@ mod loading;
 mod shootdown;
 mod tlb;
 
-pub use loading::{enter, is_spurious_fault, unload};
+pub use loading::{check_and_enter, is_spurious_fault, try_enter, unload};
 pub use shootdown::{finish_shootdown, invalidate};
 pub use tlb::Tlb;
 
