@@ -9,6 +9,7 @@ use crate::dispatch;
 use crate::ipc::fastpath::{self, Begun, Fast};
 use crate::ipc::fault;
 use crate::kernel::Kernel;
+use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::scheduler::{self, HandOver, Scheduling, sleep};
@@ -45,9 +46,23 @@ unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Caus
     match syscall::begin(&guard, thread) {
         Way::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
         Way::Fast(Fast::Begun(begun)) => finish_fast(guard, thread, begun),
+        Way::Fast(Fast::GoesOn { endpoint, grant }) => {
+            reply_receive(guard, thread, endpoint, grant)
+        }
         Way::Sleep => handle_sleep_fast(guard, thread),
         Way::General => handle_syscall(guard, thread),
     }
+}
+
+#[inline(never)]
+fn reply_receive(
+    guard: Guard<Kernel>,
+    thread: Ref<Thread>,
+    endpoint: Ref<WaitQueue>,
+    grant: bool,
+) -> ! {
+    syscall::reply_receive(&guard, thread, endpoint, grant);
+    leave(guard)
 }
 
 #[inline(never)]

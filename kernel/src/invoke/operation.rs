@@ -30,7 +30,10 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, operation: Ref<Operation>) -> O
     match call.label {
         CALL | SEND | RECV | REPLY_RECV => {
             let [target] = call.words()?;
-            require(start(k, call.caller, operation, call.label, target), ILLEGAL)?;
+            require(
+                start(k, call.caller, operation, call.label, target),
+                ILLEGAL,
+            )?;
             Ok(Reply::Started)
         }
         // A copy goes in, for the reason given in `perform`.

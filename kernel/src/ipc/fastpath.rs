@@ -65,6 +65,11 @@ pub enum Fast {
     Done(HandOver),
     /// It goes on in [`finish`], apart, so that a message between two threads keeps its few registers.
     Begun(Begun),
+    /// A ReplyRecv whose server will not wait. Nothing has changed, and this is its endpoint.
+    GoesOn {
+        endpoint: Ref<WaitQueue>,
+        grant: bool,
+    },
 }
 
 /// A syscall whose other side is an operation, or a thread that has faulted. Nothing has changed yet.
@@ -100,8 +105,11 @@ pub fn reply_receive(k: &impl Scheduling, server: Ref<Thread>) -> Option<Fast> {
     let Cap::Reply { caller, .. } = server.own_slot(Role::Reply).cap() else {
         return None;
     };
-    require(rights.allow(Rights::READ) && !endpoint.has_sender() && !server.has_signal())?;
+    require(rights.allow(Rights::READ))?;
     let grant = rights.allow(Rights::GRANT);
+    if endpoint.has_sender() || server.has_signal() {
+        return Some(Fast::GoesOn { endpoint, grant });
+    }
     match caller.object() {
         Object::Thread(client) if client.fault.get().is_none() => {
             let hand_over = wait_again(k, server, client, endpoint, grant)?;

@@ -12,6 +12,7 @@ use crate::ipc::{self, SendMode, fault};
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::lookup::ExtraCaps;
+use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::scheduler;
@@ -54,8 +55,6 @@ pub fn general(k: &Kernel, thread: Ref<Thread>) -> bool {
     let number = thread.context.syscall_number();
     if let Some(mode) = send_mode(number) {
         send(k, thread, mode);
-    } else if number == Syscall::ReplyRecv as isize {
-        reply_receive(k, thread);
     } else {
         return other(k, thread, number);
     }
@@ -76,10 +75,14 @@ fn send_mode(number: isize) -> Option<SendMode> {
 #[inline(never)]
 fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
     match Syscall::from_raw(number) {
-        Some(syscall @ (Syscall::Recv | Syscall::NBRecv)) => {
-            receive(k, thread, syscall == Syscall::Recv);
+        Some(syscall @ (Syscall::Recv | Syscall::NBRecv | Syscall::Reply | Syscall::ReplyRecv)) => {
+            if matches!(syscall, Syscall::Reply | Syscall::ReplyRecv) {
+                ipc::reply(k, thread, thread.reply_slot());
+            }
+            if syscall != Syscall::Reply {
+                receive(k, thread, syscall != Syscall::NBRecv);
+            }
         }
-        Some(Syscall::Reply) => ipc::reply(k, thread, thread.reply_slot()),
         Some(Syscall::Yield) => scheduler::end_turn(k),
         Some(syscall) if debug::syscall(k, thread, syscall) => {}
         _ => return false,
@@ -87,10 +90,11 @@ fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
     true
 }
 
+/// The general path of a ReplyRecv whose endpoint is known.
 #[inline(always)]
-fn reply_receive(k: &Kernel, thread: Ref<Thread>) {
+pub fn reply_receive(k: &Kernel, thread: Ref<Thread>, endpoint: Ref<WaitQueue>, grant: bool) {
     ipc::reply(k, thread, thread.reply_slot());
-    receive(k, thread, true);
+    ipc::receive(k, thread, endpoint, grant, true);
 }
 
 #[inline(always)]

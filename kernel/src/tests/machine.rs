@@ -2,7 +2,6 @@
 
 use crate::arch::host;
 use crate::ipc::fastpath::{self, Fast};
-use crate::syscall::Way;
 use crate::kernel::{Kernel, system};
 use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::{Notification, WaitQueue};
@@ -12,6 +11,7 @@ use crate::object::thread::Thread;
 use crate::options::Options;
 use crate::scheduler::{self, Job, Next, Scheduling};
 use crate::smp::{self, Smp};
+use crate::syscall::Way;
 use crate::{buffer, ipc, syscall};
 use rel4_sys::message::MessageInfo;
 use rel4_sys::syscall::Syscall;
@@ -139,6 +139,10 @@ pub fn trap(thread: Ref<Thread>, number: Syscall, arguments: &[usize]) {
         let hand_over = match syscall::begin(k, thread) {
             Way::Fast(Fast::Done(hand_over)) => Some(hand_over),
             Way::Fast(Fast::Begun(begun)) => fastpath::finish(k, thread, begun).or_else(general),
+            Way::Fast(Fast::GoesOn { endpoint, grant }) => {
+                syscall::reply_receive(k, thread, endpoint, grant);
+                None
+            }
             Way::Sleep => syscall::sleep_fast(k, thread).or_else(|| syscall::sleep(k, thread)),
             Way::General => general(),
         };

@@ -46,6 +46,25 @@ impl<G> InFlight<G> {
     }
 }
 
+impl InFlight<()> {
+    /// Drops it, but inline.
+    #[inline(always)]
+    pub fn give_back(self) {
+        // SAFETY: `self` is never dropped, so the field is not used again.
+        give_back(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).operation) });
+    }
+}
+
+#[inline(always)]
+fn give_back(mut operation: Operation) {
+    if operation.buffer().is_pending() {
+        operation.cancel();
+    }
+    if let Some(home) = Operations::current() {
+        home.recycle(operation);
+    }
+}
+
 impl<G> Deref for InFlight<G> {
     type Target = Operation;
 
@@ -66,12 +85,6 @@ impl<G> Drop for InFlight<G> {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let mut operation = unsafe { ManuallyDrop::take(&mut self.operation) };
-        if operation.buffer().is_pending() {
-            operation.cancel();
-        }
-        if let Some(home) = Operations::current() {
-            home.recycle(operation);
-        }
+        give_back(unsafe { ManuallyDrop::take(&mut self.operation) });
     }
 }

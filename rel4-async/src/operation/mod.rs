@@ -12,12 +12,12 @@ pub use in_flight::InFlight;
 pub use rel4_sys::extension::operation::{Buffer, Status};
 pub use source::Operations;
 
+use crate::Result;
 use crate::cap::{Capability, OperationObject};
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE};
 use crate::reactor::vectors;
 use crate::sync::Lock;
 use crate::syscall::{Invocation, Release, blocking};
-use crate::Result;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ptr;
@@ -178,7 +178,7 @@ impl Operation {
     /// Queues only the reply of a restart. The buffer is in use until the operation is taken again.
     pub fn reply_instead(&self, restart: Prepared) {
         self.buffer().set_status(Status::Done);
-        self.reply_invocation().start(keep_alive(restart.object));
+        self.reply_invocation().start(|| keep_alive(restart.object));
     }
 
     /// Answers that call now, on any thread.
@@ -222,6 +222,7 @@ impl Operation {
 
     /// Ends it now, on any thread, and returns how it ended. If its start is still queued, that does
     /// nothing but the reply of a restart.
+    #[inline(never)]
     pub fn cancel(&mut self) -> Status {
         if self.buffer().is_pending() {
             self.buffer().withdraw();
@@ -250,7 +251,7 @@ impl Prepared {
         // SAFETY: the caller vouches for the slots. A reply can redirect only a thread whose fault
         // the operation has received, and safe code cannot receive those of this process's threads.
         unsafe { Invocation::new(self.object.cap.cptr(), self.label, [], [self.target]) }
-            .start(keep_alive(self.object));
+            .start(|| keep_alive(self.object));
     }
 }
 

@@ -1,11 +1,11 @@
 //! A thread's side of its operations: the tasks that wait for them, and those that are not in use.
 
 use super::Operation;
-use crate::{Error, Result};
 use crate::base::error::no_heap;
 use crate::base::task::{NO_RUNTIME, executor, note_wait};
 use crate::base::{Local, LocalKey};
 use crate::reactor::{Reactor, Source};
+use crate::{Error, Result};
 use crate::{syscall, time};
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;

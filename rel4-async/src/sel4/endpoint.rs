@@ -2,23 +2,18 @@
 #![allow(unsafe_code)]
 
 use super::Message;
-use crate::Error;
-use crate::Result;
 use crate::base::slots::Pinned;
-use crate::base::task::budget_failure;
+use crate::base::task::Draw;
 use crate::cap::endpoint::GONE;
 use crate::cap::message::Transfer;
 use crate::cap::{Capability, Endpoint};
 use crate::operation::{InFlight, Operations, Start, Status};
 use crate::thread::{Kind, run_on_helper};
+use crate::{Error, Result};
 use alloc::boxed::Box;
-
-/// What a message names. It is filled in place, since it is large and mostly empty.
-#[derive(Default)]
-struct Pins {
-    endpoint: Pinned,
-    transfer: Option<Transfer>,
-}
+use core::future::poll_fn;
+use core::pin::Pin;
+use core::task::{Context, Poll, ready};
 
 impl Endpoint {
     /// `seL4_Call`, while this thread's tasks go on. The reply overwrites `message`. If the capability
@@ -30,31 +25,9 @@ impl Endpoint {
     /// # Dropping the future
     /// A message that no server has received is withdrawn. Otherwise the reply is discarded. On stock
     /// seL4 a helper thread makes the call, which then goes on.
-    pub async fn call(self, message: &mut Message) -> Result<()> {
-        if Operations::current().is_none() {
-            return Box::pin(self.call_on_helper(message)).await;
-        }
-        let mut pins = Pins::default();
-        if let Err(error) = self.pin(message, &mut pins) {
-            return budget_failure(Err(error)).await;
-        }
-        loop {
-            let mut call = match self.start(Start::Call, message, &pins) {
-                Ok(call) => call,
-                Err(error) => return budget_failure(Err(error)).await,
-            };
-            match call.end(&"a reply on an endpoint").await? {
-                Status::Done => message.load(call.buffer()),
-                Status::Unanswered => return Err(Error::Disconnected),
-                // As a thread does, and then the capability may turn out to be gone.
-                Status::Interrupted | Status::Cancelled => continue,
-                _ => {
-                    message.clear();
-                    message.label = GONE;
-                }
-            }
-            return Ok(());
-        }
+    #[inline]
+    pub fn call(self, message: &mut Message) -> impl Future<Output = Result<()>> {
+        Call(Exchange::new(self), message)
     }
 
     /// `seL4_Send`: waits until a server has received the message. It does nothing if the capability
@@ -62,56 +35,179 @@ impl Endpoint {
     ///
     /// # Dropping the future
     /// As for [`call`](Self::call).
-    pub async fn send(self, message: &Message) -> Result<()> {
-        if Operations::current().is_none() {
-            return Box::pin(self.send_on_helper(message)).await;
+    #[inline]
+    pub fn send(self, message: &Message) -> impl Future<Output = Result<()>> {
+        let mut exchange = Exchange::new(self);
+        poll_fn(move |task| exchange.poll_send(message, task))
+    }
+}
+
+/// No `async fn`, whose body the compiler would not inline.
+struct Call<'m>(Exchange, &'m mut Message);
+
+impl Future for Call<'_> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self(exchange, message) = self.get_mut();
+        exchange.poll_call(message, task)
+    }
+}
+
+/// A helper thread's call or send. It gives back its copy of the message.
+type OnHelper = Pin<Box<dyn Future<Output = Result<Message>> + Send + Sync>>;
+
+/// The state of a call or a send.
+struct Exchange {
+    // First, so that it has ended before the pins go.
+    operation: Option<InFlight<()>>,
+    endpoint_pin: Pinned,
+    transfer: Option<Transfer>,
+    on_helper: Option<OnHelper>,
+    endpoint: Endpoint,
+    /// For a failure that needed no wait.
+    draw: Draw,
+}
+
+impl Exchange {
+    #[inline(always)]
+    fn new(endpoint: Endpoint) -> Self {
+        Self {
+            operation: None,
+            endpoint_pin: Pinned::default(),
+            transfer: None,
+            on_helper: None,
+            endpoint,
+            draw: Draw::New,
         }
-        let mut pins = Pins::default();
-        budget_failure(self.pin(message, &mut pins)).await?;
+    }
+
+    #[inline(always)]
+    fn poll_call(&mut self, message: &mut Message, task: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.needs_helper() {
+            return self.poll_call_on_helper(message, task);
+        }
+        let outcome = match ready!(self.poll_end(Start::Call, message, task))? {
+            Status::Done if let Some(operation) = &self.operation => {
+                message.load(operation.buffer());
+                Ok(())
+            }
+            Status::Unanswered => Err(Error::Disconnected),
+            _ => {
+                message.clear();
+                message.label = GONE;
+                Ok(())
+            }
+        };
+        self.release();
+        Poll::Ready(outcome)
+    }
+
+    fn poll_send(&mut self, message: &Message, task: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.needs_helper() {
+            return self.poll_helper(Start::Send, message, task).map_ok(drop);
+        }
+        ready!(self.poll_end(Start::Send, message, task))?;
+        self.release();
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline(always)]
+    fn needs_helper(&self) -> bool {
+        self.operation.is_none() && (self.on_helper.is_some() || Operations::current().is_none())
+    }
+
+    /// Starts the operation if there is none, and waits for its end.
+    #[inline(always)]
+    fn poll_end(
+        &mut self,
+        start: Start,
+        message: &Message,
+        task: &Context<'_>,
+    ) -> Poll<Result<Status>> {
+        let label = match start {
+            Start::Call => &"a reply on an endpoint",
+            _ => &"a receiver on an endpoint",
+        };
         loop {
-            let mut send = budget_failure(self.start(Start::Send, message, &pins)).await?;
-            match send.end(&"a receiver on an endpoint").await? {
-                Status::Interrupted | Status::Cancelled => {}
-                _ => return Ok(()),
+            let operation = match &mut self.operation {
+                Some(operation) => operation,
+                None => match self.start(start, message) {
+                    Ok(operation) => operation,
+                    Err(error) => return self.fail(error, task).map(Err),
+                },
+            };
+            match ready!(operation.poll(task.waker(), label))? {
+                // As a thread does, and then the capability may turn out to be gone.
+                Status::Interrupted | Status::Cancelled => self.release(),
+                status => return Poll::Ready(Ok(status)),
             }
         }
     }
 
     #[inline(always)]
-    fn pin(self, message: &Message, pins: &mut Pins) -> Result<()> {
-        pins.endpoint = self.key().pin()?;
-        message.pin_capabilities(&mut pins.transfer)
-    }
-
-    #[inline(always)]
-    fn start<'p>(self, start: Start, message: &Message, pins: &'p Pins) -> Result<InFlight<&'p Pins>> {
-        let mut operation = InFlight::new(pins)?;
-        message.store(operation.buffer(), pins.transfer.as_ref());
-        // SAFETY: the guard pins the endpoint and what the buffer names. It lies in the same future,
-        // so it is not dropped unless the operation has been.
-        unsafe { operation.start(start, self.cptr()) }?;
+    fn start(&mut self, start: Start, message: &Message) -> Result<&mut InFlight<()>> {
+        self.endpoint_pin = self.endpoint.key().pin()?;
+        message.pin_capabilities(&mut self.transfer)?;
+        let operation = self.operation.insert(InFlight::new(())?);
+        message.store(operation.buffer(), self.transfer.as_ref());
+        // SAFETY: the endpoint and what the buffer names are pinned. `release` and the order of the
+        // fields both end the operation before they let go of those.
+        unsafe { operation.start(start, self.endpoint.cptr()) }?;
         Ok(operation)
     }
 
-    async fn call_on_helper(self, message: &mut Message) -> Result<()> {
-        budget_failure(self.check(message)).await?;
-        let mut copy = message.clone();
-        let call = move || {
-            self.call_blocking(&mut copy);
-            copy
-        };
-        *message = run_on_helper(Kind::Syscall, call).await?;
-        Ok(())
+    #[inline(always)]
+    fn release(&mut self) {
+        self.operation.take().map(InFlight::give_back);
+        self.endpoint_pin = Pinned::default();
+        if self.transfer.is_some() {
+            self.transfer = None;
+        }
     }
 
-    async fn send_on_helper(self, message: &Message) -> Result<()> {
-        budget_failure(self.check(message)).await?;
-        let copy = message.clone();
-        run_on_helper(Kind::Syscall, move || self.send_blocking(&copy)).await
+    /// If the task has to yield first, the next poll tries again.
+    #[cold]
+    fn fail(&mut self, error: Error, task: &Context<'_>) -> Poll<Error> {
+        self.release();
+        self.draw.poll(task.waker()).map(|()| error)
     }
 
-    fn check(self, message: &Message) -> Result<()> {
-        self.key().pin()?;
-        message.check()
+    #[inline(never)]
+    fn poll_call_on_helper(
+        &mut self,
+        message: &mut Message,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<()>> {
+        let reply = self.poll_helper(Start::Call, message, task);
+        reply.map_ok(|reply| *message = reply)
+    }
+
+    #[inline(never)]
+    fn poll_helper(
+        &mut self,
+        start: Start,
+        message: &Message,
+        task: &mut Context<'_>,
+    ) -> Poll<Result<Message>> {
+        let endpoint = self.endpoint;
+        let check = || endpoint.key().pin().map(|_| message.check())?;
+        if self.on_helper.is_none()
+            && let Err(error) = check()
+        {
+            return self.fail(error, task).map(Err);
+        }
+        let on_helper = self.on_helper.get_or_insert_with(|| {
+            let mut copy = message.clone();
+            Box::pin(run_on_helper(Kind::Syscall, move || {
+                match start {
+                    Start::Call => endpoint.call_blocking(&mut copy),
+                    _ => endpoint.send_blocking(&copy),
+                };
+                copy
+            }))
+        });
+        on_helper.as_mut().poll(task)
     }
 }

@@ -13,7 +13,7 @@ use crate::thread::{Backend, DEFAULT_PRIORITY};
 use crate::{Error, Result, broker, protocol, watchdog};
 use fdt::Fdt;
 use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, find_chunk};
-use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION};
+use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, LATEST_VERSION};
 use rel4_sys::hardware::device_tree::remove_nops;
 use rel4_sys::hardware::finisher;
 use rel4_sys::tool::bundle::{Bundle, Locator, Uintr};
@@ -65,8 +65,9 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
         number: protocol::ROOT,
         budget: None,
     });
-    let announcement = find_chunk(extra, CHUNK_EXTENSIONS)
-        .and_then(|chunk| Some(Announcement::read_from_prefix(chunk).ok()?.0));
+    let (announcement, rest) = find_chunk(extra, CHUNK_EXTENSIONS)
+        .and_then(|chunk| Announcement::read_from_prefix(chunk).ok())
+        .unzip();
     let clock =
         Clock::new(timebase(device_tree).ok_or(Error::NotFound("timebase in the device tree"))?);
     MACHINE.call_once(|| Machine {
@@ -92,10 +93,17 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
     }
     // After the test device, which reports a heap that is too large.
     super::set_up_heap().await?;
-    if let Some(Announcement { version, .. }) = announcement {
+    if let Some((
+        Announcement {
+            version: oldest, ..
+        },
+        rest,
+    )) = announcement.zip(rest)
+    {
+        let latest = usize::read_from_prefix(rest).map_or(oldest, |(latest, _)| latest);
         assert!(
-            version == EXTENSION_VERSION,
-            "the kernel has extensions of version {version}, and this SDK needs {EXTENSION_VERSION}"
+            (oldest..=latest).contains(&LATEST_VERSION),
+            "the kernel has extensions of versions {oldest} to {latest}, and this SDK needs {LATEST_VERSION}"
         );
     }
 

@@ -72,10 +72,11 @@ impl<const WORDS: usize> Invocation<0, WORDS> {
     /// Like [`detach`](Self::detach), for the start or the reply of an operation. The kernel wakes
     /// nobody for its answer, so it can go along with the thread's next sleep.
     #[inline(always)]
-    pub fn start(&self, release: Release) {
+    pub fn start(self, release: impl FnOnce() -> Release) {
         match Queue::active() {
-            Some(queue) => queue.push_start(self, release),
-            None => self.detach(release),
+            Some(queue) => queue.push_start(&self, release),
+            // A copy, so that only this arm keeps it in memory.
+            None => Self { ..self }.detach(release()),
         }
     }
 }

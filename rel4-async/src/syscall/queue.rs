@@ -165,6 +165,16 @@ impl Queue {
         invocation: &Invocation<CAPS, WORDS>,
         action: Action,
     ) {
+        self.push_with(invocation, || action);
+    }
+
+    /// The action is made in place, after any call that would need it in memory.
+    #[inline(always)]
+    fn push_with<const CAPS: usize, const WORDS: usize>(
+        &self,
+        invocation: &Invocation<CAPS, WORDS>,
+        action: impl FnOnce() -> Action,
+    ) {
         const { assert!(CAPS <= MAX_CAPS && WORDS <= request::MAX_WORDS) };
         // Everyone behind would wait for the kernel anyway, so the one who finds it full makes room.
         if self.outstanding.get() == Self::CAPACITY {
@@ -184,16 +194,16 @@ impl Queue {
             word.set(value);
         }
         // What was there is `Nothing`.
-        core::mem::forget(self.action(position).replace(action));
+        core::mem::forget(self.action(position).replace(action()));
     }
 
     #[inline(always)]
     pub(super) fn push_start<const WORDS: usize>(
         &self,
         invocation: &Invocation<0, WORDS>,
-        release: Release,
+        release: impl FnOnce() -> Release,
     ) {
-        self.push(invocation, Action::Started(release));
+        self.push_with(invocation, || Action::Started(release()));
         self.starts.set(self.starts.get() + 1);
     }
 
