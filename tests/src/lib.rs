@@ -3,7 +3,9 @@
 
 extern crate alloc;
 
+pub mod bare;
 pub mod ipc;
+pub mod rig;
 pub mod sdk;
 pub mod stress;
 pub mod trees;

@@ -5,22 +5,18 @@
 #![allow(unsafe_code)]
 
 use super::sandbox::{DONE, NEVER, Sandbox};
+use crate::rig::ring::{BUFFER_PAGES, map_new_frames, set_syscall_buffer};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use fastrand::Rng;
-use rel4::cap::{Capability, Endpoint, Frame, ObjectType, Rights, Tcb, Untyped, UserContext};
+use rel4::cap::{Capability, Tcb, Untyped, UserContext};
 use rel4::memory::{self, Mapping, Owned, PAGE_SIZE, Slot};
-use rel4::{Env, Result, sel4, thread};
-use rel4_sys::extension::syscall_buffer::{self, MIN_CAPACITY};
-use rel4_sys::label::Label;
+use rel4::{Env, Result, thread};
 use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
 use rel4_sys::trap::{self, Registers};
 
-/// The entries of an actor's syscall buffer.
-pub const CAPACITY: usize = MIN_CAPACITY;
-pub const BUFFER_PAGES: usize = syscall_buffer::frames(CAPACITY);
 /// The IPC buffer's page, then the syscall buffer's, fit in this.
 const WINDOW_BITS: usize = 15;
 /// Actors take these addresses in turn. There are far more than ever live at once.
@@ -122,14 +118,7 @@ impl Actor {
         let window = WINDOWS.0 + ((NEXT_WINDOW.fetch_add(1, Relaxed) % WINDOWS.1) << WINDOW_BITS);
         memory::map_tables(window, 1 << WINDOW_BITS).await?;
         let memory = memory::allocate_untyped(WINDOW_BITS).await?;
-        let mut frames = Vec::new();
-        for address in (window..).step_by(PAGE_SIZE).take(1 + BUFFER_PAGES) {
-            let slot = Slot::new()?;
-            (memory.untyped_retype(ObjectType::Page, 0, env.cspace(), slot.cptr(), 1)).await?;
-            let frame: Frame = slot.get().expect("the frame was just made");
-            (frame.page_map(env.vspace(), address, Rights::READ_WRITE)).await?;
-            frames.push(slot);
-        }
+        let frames = map_new_frames(*memory, window, 1 + BUFFER_PAGES).await?;
         let tcb = memory::allocate::<Tcb>().await?;
         let ipc_frame = frames[0].get().expect("the frame is still there");
         // SAFETY: the thread has not started, and the frame is set aside for it.
@@ -201,20 +190,6 @@ impl Drop for Actor {
         _ = unsafe { self.tcb.path().cnode_revoke_blocking() };
         _ = self.tcb.tcb_suspend_blocking();
     }
-}
-
-/// The SDK makes this invocation only for its own threads.
-fn set_syscall_buffer(thread: Tcb, frames: &[Slot]) -> Result<()> {
-    let words = [CAPACITY, 1]
-        .into_iter()
-        .chain(frames.iter().map(Slot::cptr));
-    let mut message = sel4::Message::new();
-    message.label = Label::TcbSetSyscallBuffer as usize;
-    message.set_words(&Vec::from_iter(words))?;
-    // SAFETY: an invocation is a call, and the thread and frames are not the SDK's.
-    unsafe { Endpoint::from_cptr(thread.cptr()) }.call_blocking(&mut message);
-    assert_eq!(message.label, 0, "the kernel refused the syscall buffer");
-    Ok(())
 }
 
 extern "C" fn run(script: &Script) -> ! {

@@ -1,10 +1,11 @@
 //! Runs a random sequence of invocations by trap, resets the arena, and runs it through the ring.
 #![allow(unsafe_code)]
 
-use super::actor::{Actor, CAPACITY, Port};
+use super::actor::{Actor, Port};
 use super::invocations::{self, Invocation, kind_of};
 use super::sandbox::{DEPTH, Pool, ROOT, SLOTS, Sandbox, arena, slot};
 use super::{Counts, Trial, any_core, check_kernel};
+use crate::rig::ring::CAPACITY;
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;

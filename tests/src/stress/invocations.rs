@@ -1,9 +1,10 @@
 //! Random invocations on a sandbox's arena. Most fit what is in it, so that they get past the first
 //! check, and the rest have something changed.
 
-use super::actor::{CAPACITY, Port};
+use super::actor::Port;
 use super::awkward_word;
 use super::sandbox::{DEPTH, ROOT, SLOTS, arena, slot};
+use crate::rig::ring::CAPACITY;
 use fastrand::Rng;
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::extension::syscall_buffer::request;

@@ -8,7 +8,6 @@
 extern crate alloc;
 
 mod active_notification;
-mod bare;
 mod cancellation;
 mod edges;
 mod empty_reply;
@@ -24,6 +23,8 @@ mod irq_switch;
 mod last_capability;
 mod long_work;
 mod next_pc;
+#[cfg(target_arch = "riscv64")]
+mod operations;
 mod progress;
 #[cfg(target_arch = "riscv64")]
 mod remote;
@@ -34,3 +35,5 @@ mod source;
 mod space;
 #[cfg(target_arch = "riscv64")]
 mod waiter;
+
+use rel4_tests::bare;

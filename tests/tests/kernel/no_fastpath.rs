@@ -5,11 +5,12 @@
 
 extern crate alloc;
 
-#[allow(dead_code, reason = "the main test binary uses the rest")]
-mod bare;
 mod hand_over;
+#[cfg(target_arch = "riscv64")]
+mod operations;
 
 use hand_over::ROUNDS;
+use rel4_tests::bare;
 
 #[rel4::test]
 async fn every_hand_over_goes_through_the_scheduler() -> rel4::Result<()> {

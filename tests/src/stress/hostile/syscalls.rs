@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::{ACTOR_PRIORITY, janitor, supervise};
-use crate::stress::actor::{Actor, BUFFER_PAGES, CAPACITY, Port, words_at};
+use crate::rig::ring::{BUFFER_PAGES, CAPACITY};
+use crate::stress::actor::{Actor, Port, words_at};
 use crate::stress::invocations::{self, FIRST_UNUSED, Invocation, find};
 use crate::stress::sandbox::{DEPTH, ROOT, SLOTS, Sandbox, arena};
 use crate::stress::{any_core, awkward_word};

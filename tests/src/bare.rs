@@ -1,4 +1,5 @@
 //! Threads that the SDK knows nothing of, so that a test can do anything to them.
+#![allow(unsafe_code)]
 
 use alloc::boxed::Box;
 use rel4::cap::{Capability, Rights};
@@ -8,13 +9,15 @@ use rel4::memory::{self, Mapping, Owned, Slot};
 use rel4::sel4::Message;
 use rel4::{Env, Result, thread};
 use rel4_sys::extension::Counter;
+use rel4_sys::extension::operation::SharedIpcBuffer;
 use rel4_sys::fault::Fault;
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 
-/// Priorities below the test's own, so that it keeps control on any number of cores.
+/// A priority below the test's own, so that it keeps control on any number of cores.
 pub const LOW: u8 = 10;
+/// A higher one, still below the test's.
 pub const HIGH: u8 = 20;
 
 const STACK_BYTES: usize = 32 * 1024;
@@ -65,10 +68,12 @@ extern "C" fn enter(start: &Start<'_>) -> ! {
 
 /// A thread in the test's address space. Dropping it stops it, and it must not be leaked.
 pub struct Bare<'a> {
+    /// The thread.
     pub tcb: Owned<Tcb>,
+    /// Where its faults go.
     pub faults: Owned<Endpoint>,
     finished: Owned<Notification>,
-    _start: Box<Start<'a>>,
+    start: Box<Start<'a>>,
     _stack: Mapping,
     _ipc_frame: Owned<Frame>,
 }
@@ -107,7 +112,7 @@ impl<'a> Bare<'a> {
             tcb,
             faults,
             finished,
-            _start: start,
+            start,
             _stack: stack,
             _ipc_frame: ipc_frame,
         })
@@ -118,6 +123,12 @@ impl<'a> Bare<'a> {
         let thread = Self::new(core, priority, body).await?;
         thread.tcb.tcb_resume_blocking()?;
         Ok(thread)
+    }
+
+    /// Its IPC buffer.
+    pub fn ipc_buffer(&self) -> &SharedIpcBuffer {
+        // SAFETY: the page stays mapped while `self` lives, and any content is valid for atomics.
+        unsafe { &*self.start.own.ipc_buffer.as_ptr().cast() }
     }
 
     /// Blocks the test's whole thread until `body` has returned.
