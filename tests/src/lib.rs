@@ -10,3 +10,14 @@ pub mod sdk;
 pub mod stress;
 pub mod trees;
 pub mod workshop;
+
+/// Ends the test as skipped unless `$condition` holds.
+#[macro_export]
+macro_rules! require {
+    ($condition:expr, $reason:expr) => {
+        if !$condition {
+            rel4::testing::skip($reason);
+            return Ok(());
+        }
+    };
+}

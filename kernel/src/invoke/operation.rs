@@ -76,7 +76,10 @@ fn start(
     }
     let Some(bound) = Bound::for_owner(operation) else {
         // Its owner may have ended while the request was in another thread's syscall buffer.
-        operation.buffer.get().inspect(|buffer| buffer.withdraw());
+        if let Some(buffer) = operation.buffer.get().filter(|buffer| buffer.is_pending()) {
+            buffer.badge.set(0);
+            buffer.set_status(Status::Cancelled);
+        }
         return false;
     };
     // Another thread may have withdrawn the request while it was in a syscall buffer.

@@ -39,8 +39,10 @@ pub fn stop_waiting(k: &impl Ipc, thread: Ref<Thread>) {
 /// Ends an operation with this status, if it waits.
 pub fn cancel(k: &impl Ipc, operation: Ref<Operation>, status: Status) {
     if operation.is_waiting() {
-        leave_queue(k, operation.waiter(), operation.state.get());
-        Bound::waiting(operation).end(k, status);
+        let (state, bound) = (operation.state.get(), Bound::waiting(operation));
+        leave_queue(k, operation.waiter(), state);
+        bound.set_badge(matches!(state, State::AwaitingReply).into());
+        bound.end(k, status);
     }
 }
 

@@ -20,7 +20,8 @@ impl Endpoint {
     /// is revoked, the reply has the label of `seL4_InvalidCapability`.
     ///
     /// It gives [`Error::Disconnected`] if the call was received and can never be answered: the server
-    /// has ended or dropped its right to reply, or the capability has neither Grant nor GrantReply.
+    /// has ended or dropped its right to reply, or the capability has neither Grant nor GrantReply. The
+    /// same holds if the future has left a thread, and that ends before the next poll and the reply.
     ///
     /// # Dropping the future
     /// A message that no server has received is withdrawn. Otherwise the reply is discarded. On stock
@@ -139,6 +140,10 @@ impl Exchange {
                 },
             };
             match ready!(operation.poll(task.waker(), label))? {
+                // The thread that started it has ended. The server must not get the call twice.
+                Status::Cancelled if operation.buffer().badge.get() != 0 => {
+                    return Poll::Ready(Ok(Status::Unanswered));
+                }
                 // As a thread does, and then the capability may turn out to be gone.
                 Status::Interrupted | Status::Cancelled => self.release(),
                 status => return Poll::Ready(Ok(status)),

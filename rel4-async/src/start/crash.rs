@@ -19,7 +19,8 @@ fn panic(info: &core::panic::PanicInfo) -> ! {
     // Before the dump, which is slow.
     ending::begin(thread::current(), PANIC_STATUS);
     let context = context();
-    // The runtime may be in any state, and what it has queued no longer matters.
+    // A caller whose reply is queued would wait for ever. Beyond that the runtime may be in any state.
+    crate::syscall::drain();
     context.forget_runtime();
     let process = identity::get();
     let thread = context.thread.map_or("initial", |thread| &thread.name);

@@ -23,7 +23,8 @@ crate::numbered! {
         Pending = 0,
         /// The message was taken, or a message, reply or signal has arrived.
         Done = 1,
-        /// It was cancelled, or lost its owner, its buffer or its last capability.
+        /// It was cancelled, or lost its owner, its buffer or its last capability. The badge is 1 if it
+        /// was a call that had been received, and else 0.
         Cancelled = 2,
         /// Its endpoint or notification was deleted, or the sends of its badge were cancelled. A
         /// thread would make its syscall again.

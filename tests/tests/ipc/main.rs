@@ -13,6 +13,7 @@ mod dropped_calls;
 mod handles;
 mod overload;
 mod plain;
+mod plain_in_flight;
 mod processes;
 mod services;
 mod shared_memory;

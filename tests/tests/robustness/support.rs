@@ -113,13 +113,4 @@ impl Flag {
     }
 }
 
-/// Ends the test as skipped unless `$condition` holds.
-macro_rules! require {
-    ($condition:expr, $reason:literal) => {
-        if !$condition {
-            rel4::testing::skip($reason);
-            return Ok(());
-        }
-    };
-}
-pub(crate) use require;
+pub(crate) use rel4_tests::require;

@@ -80,13 +80,4 @@ pub async fn page_fault(peer: Builder) -> Result<(Access, usize)> {
     }
 }
 
-/// Ends the test as skipped unless `$condition` holds.
-macro_rules! require {
-    ($condition:expr, $reason:literal) => {
-        if !$condition {
-            rel4::testing::skip($reason);
-            return Ok(());
-        }
-    };
-}
-pub(crate) use require;
+pub(crate) use rel4_tests::require;

@@ -3,11 +3,11 @@
 
 mod helper;
 
-use crate::Result;
 use crate::base::task::consume_budget;
 use crate::cap::{Capability, Notification, Rights};
 use crate::memory::Typed;
 use crate::operation::{InFlight, Operations, Start, Status};
+use crate::{Result, syscall};
 
 /// Takes every signal of a notification, for a task to await. The notification must not be bound to a
 /// thread.
@@ -55,34 +55,33 @@ impl AsyncNotification {
 impl Wait {
     async fn next(&mut self) -> usize {
         // A wait that was dropped has taken one signal at most, and the notification has any others.
-        let mut earlier = None;
-        if self.is_started && !self.operation.buffer().is_pending() {
-            self.is_started = false;
-            earlier = self.bits();
+        if let Some(earlier) = self.take_bits() {
+            self.start();
+            syscall::drain();
+            return earlier | self.take_bits().unwrap_or(0);
         }
+        self.start();
+        _ = self.operation.end(&"a notification").await;
+        match self.take_bits() {
+            Some(bits) => bits,
+            // No signal can come from a notification that is gone.
+            None => core::future::pending().await,
+        }
+    }
+
+    fn start(&mut self) {
         if !self.is_started {
             let source = self.operation.guard().cptr();
             // SAFETY: the slot is the guard, and a wait receives no capability.
             self.is_started = unsafe { self.operation.start(Start::Recv, source) }.is_ok();
         }
-        if let Some(earlier) = earlier {
-            crate::syscall::drain();
-            let later = self.bits();
-            self.is_started &= later.is_none();
-            return earlier | later.unwrap_or(0);
-        }
-        match self.operation.end(&"a notification").await {
-            Ok(Status::Done) => {
-                self.is_started = false;
-                self.operation.buffer().badge.get()
-            }
-            // No signal can come from a notification that is gone.
-            _ => core::future::pending().await,
-        }
     }
 
-    fn bits(&self) -> Option<usize> {
+    /// The badge of a wait that has got a signal.
+    fn take_bits(&mut self) -> Option<usize> {
         let buffer = self.operation.buffer();
-        (buffer.status() == Some(Status::Done)).then(|| buffer.badge.get())
+        let has_signal = self.is_started && buffer.status() == Some(Status::Done);
+        self.is_started &= !has_signal;
+        has_signal.then(|| buffer.badge.get())
     }
 }

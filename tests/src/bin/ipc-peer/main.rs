@@ -53,6 +53,7 @@ async fn main(env: Env) -> Result<u8> {
         ["unprivileged"] => settings::unprivileged(env).await,
 
         ["plain-call", word] => plain::call(env, number(word)).await?,
+        ["plain-answer-once", end] => plain::answer_once(env, end).await?,
         ["plain-serve"] => plain::serve(env).await?,
         ref other => panic!("no role {other:?}"),
     }

@@ -1,7 +1,7 @@
-//! A client and a server that know only seL4's blocking calls.
+//! A client and a server of plain endpoints.
 
 use rel4::cap::Endpoint;
-use rel4::sel4::Message;
+use rel4::sel4::{Message, Server};
 use rel4::{Env, Result, thread};
 
 /// One `seL4_Call` with a message too long for registers. Expects its words doubled.
@@ -30,4 +30,16 @@ pub async fn serve(env: Env) -> Result<()> {
         }
     };
     thread::Builder::new().spawn_blocking(serve).await?.await
+}
+
+/// Echoes one call, and ends before its task has waited again.
+pub async fn answer_once(env: Env, end: &str) -> Result<()> {
+    let mut server = Server::new(env.granted("endpoint")?).await?;
+    let mut message = Message::new();
+    server.recv(&mut message).await?.reply(&message);
+    match end {
+        "exit" => rel4::process::exit(0),
+        "panic" => panic!("as the test asks"),
+        _ => Ok(()),
+    }
 }
