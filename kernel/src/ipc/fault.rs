@@ -2,7 +2,7 @@
 
 use super::endpoint::{self, SendMode};
 use super::party::Party;
-use super::transfer::{self, fault_registers};
+use super::transfer;
 use crate::arch::console;
 use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::WaitQueue;
@@ -10,7 +10,7 @@ use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
 use crate::scheduler::{self, Scheduling};
 use rel4_sys::error::LookupFailure;
-use rel4_sys::fault::Fault;
+use rel4_sys::fault::{FAULT_REGISTERS, Fault};
 use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
 
@@ -92,7 +92,12 @@ pub(super) fn apply_reply(handler: impl Party, reply: MessageInfo, thread: Ref<T
         if let Some(pc) = words.next() {
             thread.context.jump(pc);
         }
-        for (register, word) in fault_registers(&thread, fault).zip(words) {
+        let count = match fault {
+            Fault::UnknownSyscall { .. } => FAULT_REGISTERS,
+            _ => 1,
+        };
+        let registers = thread.context.fault_registers();
+        for (register, word) in registers.into_iter().take(count).zip(words) {
             register.set(word);
         }
     }

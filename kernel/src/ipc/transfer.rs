@@ -9,7 +9,7 @@ use crate::object::slot::Slot;
 use crate::object::thread::Thread;
 use core::cell::Cell;
 use rel4_sys::extension::operation::SharedIpcBuffer;
-use rel4_sys::fault::{Access, Fault, FaultLabel};
+use rel4_sys::fault;
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::object::Rights;
 
@@ -72,10 +72,12 @@ fn copy_with_caps(
 }
 
 /// The words of the message that `info` describes, as far as they can be read.
+#[inline(always)]
 pub fn words(sender: impl Party, info: MessageInfo) -> impl Iterator<Item = usize> {
+    let buffer = sender.send_buffer();
     (0..info.length()).map_while(move |index| match index {
         ..REGISTER_WORDS => Some(sender.first_word(index)),
-        _ => Some(sender.send_buffer()?.words[index].get()),
+        _ => Some(buffer?.words[index].get()),
     })
 }
 
@@ -128,52 +130,20 @@ fn receive_slot(receiver: Ref<Thread>, buffer: &SharedIpcBuffer) -> Option<Ref<S
     find_empty(root, buffer.receive_index.get(), buffer.receive_depth.get()).ok()
 }
 
-/// The registers after the pc that a fault reports, and that its reply may overwrite.
-pub fn fault_registers(thread: &Thread, fault: Fault) -> impl Iterator<Item = &Cell<usize>> {
-    thread
-        .context
-        .fault_registers(matches!(fault, Fault::UnknownSyscall { .. }))
-}
-
 /// Gives `handler` the words that describe the fault of `thread`.
 #[inline(never)]
 pub(super) fn store_report(thread: Ref<Thread>, handler: impl Party) -> MessageInfo {
     let fault = thread.fault.get().expect("the thread has faulted");
-    let pc = thread.context.pc();
-    let exposed = fault_registers(&thread, fault).map(Cell::get);
-    let registers = [pc].into_iter().chain(exposed);
-    let (label, length) = match fault {
-        Fault::Capability {
-            cptr,
-            receiving,
-            failure,
-            ..
-        } => {
-            let (details, count) = failure.encode();
-            let words = [pc, cptr, receiving.into()].into_iter();
-            let words = words.chain(details.into_iter().take(count));
-            (FaultLabel::Capability, store_message(handler, words))
-        }
-        Fault::UnknownSyscall { number, .. } => {
-            let words = registers.chain([number.cast_unsigned()]);
-            (FaultLabel::UnknownSyscall, store_message(handler, words))
-        }
-        Fault::UserException { cause, .. } => {
-            let words = registers.chain([cause, 0]);
-            (FaultLabel::UserException, store_message(handler, words))
-        }
-        Fault::Memory {
-            address, access, ..
-        } => {
-            let words = [
-                pc,
-                address,
-                (access == Access::Fetch).into(),
-                access as usize,
-            ];
-            (FaultLabel::Memory, store_message(handler, words))
-        }
-        _ => unreachable!("the kernel raises no {fault:?}"),
+    let (info, mut words) = fault::report(fault, thread.context.fault_registers().map(Cell::get));
+    // Its registers may have been written while it waited.
+    words[0] = thread.context.pc();
+    // Every report fills the registers.
+    (0..REGISTER_WORDS).for_each(|index| handler.set_first_word(index, words[index]));
+    let Some(buffer) = handler.receive_buffer() else {
+        return MessageInfo::new(info.label(), 0, REGISTER_WORDS);
     };
-    MessageInfo::new(label as usize, 0, length)
+    for index in (REGISTER_WORDS..words.len()).take_while(|&index| index < info.length()) {
+        buffer.words[index].set(words[index]);
+    }
+    info
 }

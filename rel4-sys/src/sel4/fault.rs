@@ -1,6 +1,7 @@
 //! Fault messages.
 
 use crate::error::LookupFailure;
+use crate::message::MessageInfo;
 use core::fmt;
 
 /// The most words in a fault message.
@@ -72,43 +73,60 @@ pub enum Fault {
     },
 }
 
+/// The registers that an unknown syscall reports between its pc and its number.
+pub const FAULT_REGISTERS: usize = MAX_FAULT_WORDS - 2;
+
+/// The message that reports a fault of a thread with these registers.
+#[inline(always)]
+pub fn report(
+    fault: Fault,
+    registers: [usize; FAULT_REGISTERS],
+) -> (MessageInfo, [usize; MAX_FAULT_WORDS]) {
+    let mut words = [0; MAX_FAULT_WORDS];
+    let mut fill = |label: FaultLabel, fields: &[usize], length| {
+        words[..fields.len()].copy_from_slice(fields);
+        MessageInfo::new(label as usize, 0, length)
+    };
+    let info = match fault {
+        Fault::Capability {
+            pc,
+            cptr,
+            receiving,
+            failure,
+        } => {
+            let ([kind, first, second, third], count) = failure.encode();
+            let fields = [pc, cptr, receiving.into(), kind, first, second, third];
+            fill(FaultLabel::Capability, &fields, 3 + count)
+        }
+        Fault::UnknownSyscall { pc, number } => {
+            let [sp, ra, a0, a1, a2, a3, a4, a5, a6] = registers;
+            let fields = [pc, sp, ra, a0, a1, a2, a3, a4, a5, a6, number as usize];
+            fill(FaultLabel::UnknownSyscall, &fields, fields.len())
+        }
+        Fault::UserException { pc, cause } => {
+            fill(FaultLabel::UserException, &[pc, registers[0], cause], 4)
+        }
+        Fault::Memory {
+            pc,
+            address,
+            access,
+        } => {
+            let is_fetch = (access == Access::Fetch).into();
+            fill(
+                FaultLabel::Memory,
+                &[pc, address, is_fetch, access as usize],
+                4,
+            )
+        }
+    };
+    (info, words)
+}
+
 impl Fault {
     /// A label and words that [`decode`](Self::decode) reads as this fault.
     pub fn encode(self) -> (usize, [usize; MAX_FAULT_WORDS]) {
-        let (label, fields): (_, &[usize]) = match self {
-            Self::Capability {
-                pc,
-                cptr,
-                receiving,
-                failure,
-            } => {
-                let ([kind, first, second, third], _) = failure.encode();
-                (
-                    FaultLabel::Capability,
-                    &[pc, cptr, receiving.into(), kind, first, second, third],
-                )
-            }
-            Self::UnknownSyscall { pc, number } => (
-                FaultLabel::UnknownSyscall,
-                &[pc, 0, 0, 0, 0, 0, 0, 0, 0, 0, number as usize],
-            ),
-            Self::UserException { pc, cause } => (FaultLabel::UserException, &[pc, 0, cause]),
-            Self::Memory {
-                pc,
-                address,
-                access,
-            } => (
-                FaultLabel::Memory,
-                &[
-                    pc,
-                    address,
-                    (access == Access::Fetch).into(),
-                    access as usize,
-                ],
-            ),
-        };
-        let words = core::array::from_fn(|index| fields.get(index).copied().unwrap_or(0));
-        (label as usize, words)
+        let (info, words) = report(self, [0; _]);
+        (info.label(), words)
     }
 
     /// Reads a fault message, padded with zeros. `None` if it is not one.

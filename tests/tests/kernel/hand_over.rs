@@ -1,10 +1,14 @@
 //! Round trips between two threads on one core, and what the kernel does for them.
 
 use crate::bare::{Bare, HIGH, Own, last_core};
+use alloc::vec;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use rel4::Result;
 use rel4::cap::{Capability, Endpoint, Notification, Rights};
 use rel4::memory::{Slot, allocate};
+use rel4::sel4::{Message, Server};
+use rel4::thread::{Backend, Builder};
 use rel4_sys::extension::{Counter, NO_DEADLINE, SleepFlags};
 use rel4_sys::message::MessageInfo;
 use rel4_sys::syscall::Syscall;
@@ -35,6 +39,8 @@ impl Meter {
         let before = read();
         let right = (0..ROUNDS).filter(|&round| round_trip(round)).count();
         let after = read();
+        // A server may end after this one, which takes a flush too.
+        round_trip(0);
         self.right_answers.store(right, SeqCst);
         self.schedules.store(after[0] - before[0], SeqCst);
         self.tlb_changes.store(after[1] - before[1], SeqCst);
@@ -59,25 +65,79 @@ fn exchange(syscall: Syscall, endpoint: usize, word: usize) -> usize {
     unsafe { trap::syscall(syscall, registers) }.words[0]
 }
 
-/// By `seL4_Call` and `seL4_ReplyRecv`.
-pub async fn calls() -> Result<Cost> {
-    let (owner, meter) = (allocate::<Endpoint>().await?, Meter::default());
-    let endpoint = owner.cptr();
-    let _server = Bare::start(last_core(), HIGH, |_| {
-        let mut word = exchange(Syscall::Recv, endpoint, 0);
-        loop {
-            word = exchange(Syscall::ReplyRecv, endpoint, word + 1);
+/// What a client does in each round.
+#[derive(Clone, Copy)]
+enum Client {
+    Calls,
+    /// It makes an unknown syscall, whose handler moves the pc past it.
+    Faults,
+}
+
+/// Who answers it.
+#[derive(Clone, Copy)]
+enum Answerer {
+    Thread,
+    /// Operations, of a thread that sleeps.
+    Server,
+}
+
+/// The cost of each kind of round trip that has a fast path.
+pub async fn costs() -> Result<Vec<Cost>> {
+    let mut costs = vec![sleeps().await?];
+    for answerer in [Answerer::Thread, Answerer::Server] {
+        for client in [Client::Calls, Client::Faults] {
+            costs.push(messages(client, answerer).await?);
         }
-    })
-    .await?;
-    let call = |round| exchange(Syscall::Call, endpoint, round) == round + 1;
-    let client = Bare::start(last_core(), HIGH, |own| meter.measure(own, call)).await?;
+    }
+    Ok(costs)
+}
+
+async fn messages(kind: Client, answerer: Answerer) -> Result<Cost> {
+    /// The size of `ecall`.
+    const STEP: usize = 4;
+    let (calls, meter) = (allocate::<Endpoint>().await?, Meter::default());
+    let round_trip = |round| match kind {
+        Client::Calls => exchange(Syscall::Call, calls.cptr(), round) == round + STEP,
+        Client::Faults => {
+            // SAFETY: there is no syscall 1, and the handler changes only the pc.
+            unsafe { core::arch::asm!("ecall", in("a7") 1) };
+            true
+        }
+    };
+    let client = Bare::new(last_core(), HIGH, |own| meter.measure(own, round_trip)).await?;
+    let endpoint = match kind {
+        Client::Calls => *calls,
+        Client::Faults => *client.faults,
+    };
+    let on_thread = |_: &Own| {
+        let mut word = exchange(Syscall::Recv, endpoint.cptr(), 0);
+        loop {
+            word = exchange(Syscall::ReplyRecv, endpoint.cptr(), word + STEP);
+        }
+    };
+    let on_server = move || async move {
+        let (mut server, mut message) = (Server::new(endpoint).await?, Message::new());
+        for _ in 0..ROUNDS + 2 {
+            let request = server.recv(&mut message).await?;
+            request.reply(&Message::from_words(&[message.words()[0] + STEP])?);
+        }
+        Ok::<_, rel4::Error>(())
+    };
+    let builder = Builder::new().core(last_core()).backend(Backend::Notify);
+    let (_thread, server) = match answerer {
+        Answerer::Thread => (Some(Bare::start(last_core(), HIGH, on_thread).await?), None),
+        Answerer::Server => (None, Some(builder.spawn(on_server).await?)),
+    };
+    client.tcb.tcb_resume().await?;
     client.join();
+    if let Some(server) = server {
+        server.await?;
+    }
     Ok(meter.cost())
 }
 
 /// By the Sleep call, which signals the peer and waits.
-pub async fn sleeps() -> Result<Cost> {
+async fn sleeps() -> Result<Cost> {
     const BADGE: usize = 1 << 40;
     let meter = Meter::default();
     let (ping, pong) = (

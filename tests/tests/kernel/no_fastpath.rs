@@ -14,7 +14,7 @@ use rel4_tests::bare;
 
 #[rel4::test]
 async fn every_hand_over_goes_through_the_scheduler() -> rel4::Result<()> {
-    for cost in [hand_over::calls().await?, hand_over::sleeps().await?] {
+    for cost in hand_over::costs().await? {
         assert!(cost.schedules >= 2 * ROUNDS, "{cost:?}");
         assert_eq!(cost.tlb_changes, 0);
     }

@@ -1,6 +1,7 @@
 //! A thread's saved registers.
 
 use core::cell::Cell;
+use rel4_sys::fault::FAULT_REGISTERS;
 use rel4_sys::message::{CONTEXT_REGISTERS, MessageInfo, REGISTER_WORDS};
 
 // Register numbers. The pc takes the place of `x0`.
@@ -79,10 +80,13 @@ impl Context {
     }
 
     /// The registers after the pc that a fault reports, and that its reply may overwrite.
-    pub fn fault_registers(&self, unknown_syscall: bool) -> impl Iterator<Item = &Cell<usize>> {
-        let count = if unknown_syscall { usize::MAX } else { 1 };
-        let numbers = [SP, RA].into_iter().chain(A0..A7).take(count);
-        numbers.map(|register| &self.registers[register])
+    #[inline(always)]
+    pub fn fault_registers(&self) -> [&Cell<usize>; FAULT_REGISTERS] {
+        core::array::from_fn(|index| match index {
+            0 => &self.registers[SP],
+            1 => &self.registers[RA],
+            _ => &self.registers[A0 + index - 2],
+        })
     }
 
     /// The register at this position of a `seL4_UserContext`.
