@@ -516,7 +516,7 @@ impl Source for Queue {
 
     #[inline(always)]
     fn before_polling(&self) {
-        if self.starts.get() != 0 && !self.requests.peer_online() {
+        if self.starts.get() != 0 {
             self.drain();
         }
     }
