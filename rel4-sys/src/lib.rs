@@ -5,6 +5,7 @@
 //! |---|---|
 //! | [`sel4`] | seL4's ABI. Its modules are also at this crate's root |
 //! | [`extension`] | What our kernel adds to that |
+//! | `protocol` | What processes agree on: channels, the broker's messages, a child's start. It is a feature |
 //! | [`tool`] | The formats that the host tool writes and reads |
 //! | [`hardware`] | The registers that more than one crate uses |
 //! | [`trap`] | The stubs that enter the kernel |
@@ -12,6 +13,8 @@
 
 pub mod extension;
 pub mod hardware;
+#[cfg(feature = "protocol")]
+pub mod protocol;
 pub mod sel4;
 pub mod tool;
 pub mod trap;

@@ -6,40 +6,11 @@ use alloc::collections::TryReserveError;
 use core::fmt;
 use rel4_executor::{Aborted, Elapsed};
 use rel4_sys::error::KernelError;
-use serde::{Deserialize, Serialize};
+
+pub use rel4_sys::protocol::resource::Resource;
 
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = core::result::Result<T, E>;
-
-/// Something that a program can run out of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Resource {
-    /// Untyped memory.
-    Memory,
-    /// Capability slots.
-    Slots,
-    /// Virtual addresses.
-    Addresses,
-    /// A thread's user-interrupt vectors.
-    Vectors,
-    /// The channels that one process may have open.
-    Channels,
-    /// The names that one process may serve.
-    Names,
-    /// The threads with a runtime that one process may have.
-    Threads,
-    /// Processes: the descendants that a parent allows, or the kernel's address spaces.
-    Processes,
-    /// The room for buffers at one end of a channel.
-    Buffers,
-    /// The guest interrupt files of one core.
-    GuestFiles,
-    /// The streams that one client of a service may have open.
-    Streams,
-    /// The shared memory, mappings of it, and handles in messages that one process may have.
-    Handles,
-}
 
 /// Why an operation failed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,45 +60,24 @@ impl Error {
     }
 }
 
-impl Resource {
-    /// How a child gets more of it, as the end of a message.
-    fn cure(self) -> impl fmt::Display {
-        fmt::from_fn(move |f| match (self, identity::get().budget) {
-            // A child's slots are in proportion to its memory.
-            (Self::Memory | Self::Slots, Some(bytes)) => write!(
-                f,
-                " (this process has a budget of {} KiB, which its parent sets with `.memory(bytes)`)",
-                bytes >> 10
-            ),
-            _ => Ok(()),
-        })
-    }
-}
-
-impl fmt::Display for Resource {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Memory => "memory",
-            Self::Slots => "capability slots",
-            Self::Addresses => "virtual addresses",
-            Self::Vectors => "interrupt vectors",
-            Self::Channels => "channels",
-            Self::Buffers => "channel buffers",
-            Self::Names => "service names",
-            Self::Threads => "threads",
-            Self::Processes => "processes",
-            Self::GuestFiles => "guest interrupt files",
-            Self::Streams => "streams",
-            Self::Handles => "handles for shared memory and for what messages carry",
-        })
-    }
+/// How a child gets more of it, as the end of a message.
+fn cure(resource: Resource) -> impl fmt::Display {
+    fmt::from_fn(move |f| match (resource, identity::get().budget) {
+        // A child's slots are in proportion to its memory.
+        (Resource::Memory | Resource::Slots, Some(bytes)) => write!(
+            f,
+            " (this process has a budget of {} KiB, which its parent sets with `.memory(bytes)`)",
+            bytes >> 10
+        ),
+        _ => Ok(()),
+    })
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel(error) => error.fmt(f),
-            Self::OutOf(resource) => write!(f, "out of {resource}{}", resource.cure()),
+            Self::OutOf(resource) => write!(f, "out of {resource}{}", cure(*resource)),
             Self::InvalidInput(reason) => f.write_str(details_of(reason).unwrap_or(reason)),
             Self::NotFound(what) => match details_of(what) {
                 Some(details) => f.write_str(details),

@@ -1,39 +1,21 @@
 //! Facts about the machine and this process. `start` sets them, and they never change.
 
-use super::clock::Clock;
 use super::error::{Error, Result};
 use super::explain;
 use alloc::vec::Vec;
 use core::fmt;
 use rel4_sys::tool::bundle::Bundle;
-use serde::{Deserialize, Serialize};
 use spin::Once;
 use uintr_rt::Backend;
 
-pub const NO_KERNEL: &str = "this needs the kernel: run the program with cargo-rel4";
+pub use rel4_sys::protocol::start::{
+    BROKER_DOORBELL_SLOT, BROKER_SLOT, FAULTS_SLOT, Machine, PAGER_SLOT, UINTR_CONTROL_SLOT,
+};
 
-/// A process's CSpace begins like that of seL4's root task, and has these in slots that are empty there.
-pub const PAGER_SLOT: usize = 8;
-pub const BROKER_SLOT: usize = 12;
-pub const UINTR_CONTROL_SLOT: usize = 13;
-pub const FAULTS_SLOT: usize = 14;
-pub const BROKER_DOORBELL_SLOT: usize = 15;
+pub const NO_KERNEL: &str = "this needs the kernel: run the program with cargo-rel4";
 
 /// The memory of a child whose parent sets none.
 pub const DEFAULT_CHILD_MEMORY: usize = 8 << 20;
-
-/// What is the same for every process.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Machine {
-    pub cores: usize,
-    /// Whether the kernel is ours, and says so.
-    pub extensions: bool,
-    /// The feature bits that it announces.
-    pub features: usize,
-    /// Whether the tool reads the console, and puts the pieces of each dump together.
-    pub decodes_dumps: bool,
-    pub clock: Clock,
-}
 
 pub struct Process {
     pub arguments: Vec<&'static str>,

@@ -1,18 +1,8 @@
 //! Which process this is, for its messages. It is known before there is a heap.
 
-use core::fmt;
-use serde::{Deserialize, Serialize};
 use spin::Once;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Identity<'a> {
-    /// The program's name.
-    pub name: &'a str,
-    /// What `Child::id` gives, and 0 for the root.
-    pub number: u64,
-    /// The bytes of memory that a child was given.
-    pub budget: Option<usize>,
-}
+pub use rel4_sys::protocol::start::Identity;
 
 static IDENTITY: Once<Identity<'static>> = Once::new();
 
@@ -26,14 +16,4 @@ pub fn get() -> Identity<'static> {
         number: 0,
         budget: None,
     })
-}
-
-/// Two children of one program differ in their numbers.
-impl fmt::Display for Identity<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.number != 0 {
-            write!(f, "child {}, ", self.number)?;
-        }
-        write!(f, "process '{}'", self.name)
-    }
 }

@@ -91,11 +91,7 @@ impl Broker {
         };
         self.accounts.charge(process, item);
         self.channels.insert(offer.channel, channel);
-        let caller = Caller {
-            process,
-            badge: self.processes[&process].badge(),
-            connection: offer.channel,
-        };
+        let caller = Caller::new(process, self.processes[&process].badge(), offer.channel);
         (self.thread(process, thread)?.ends).insert((offer.channel, Side::Client));
         let server_thread = self.thread(server.process, server.thread)?;
         server_thread.ends.insert((offer.channel, Side::Server));

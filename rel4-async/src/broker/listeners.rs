@@ -37,7 +37,7 @@ impl Broker {
         options: Options,
     ) -> Reply<Id> {
         self.thread(process, thread)?;
-        options.check()?;
+        options.check().map_err(|_| Refusal::Invalid)?;
         if name.len() > MAX_NAME
             || is_generated(name)
             || !self.processes[&process].may(|permissions| &permissions.serves, name)
@@ -76,7 +76,7 @@ impl Broker {
         options: Options,
     ) -> Reply<(Id, Rc<Permit>)> {
         self.thread(process, thread)?;
-        options.check()?;
+        options.check().map_err(|_| Refusal::Invalid)?;
         let id = self.new_id();
         let own = Rc::new(Permit(generated_name(id)));
         let permit = Some(Rc::downgrade(&own));

@@ -14,6 +14,7 @@ use core::fmt;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use rel4_sys::extension::ring::Corrupt;
+use rel4_sys::protocol::channel::wire::Place;
 
 /// Bytes in a channel's shared region. Sending one passes ownership, and copies nothing; the
 /// receiver may keep it, change it, or send it back. Dropping it, at either end, frees it.
@@ -64,26 +65,26 @@ impl Buffer {
 
     /// The buffer that [`send`](Self::send) described at the other end.
     pub(super) fn receive(channel: &Rc<Channel>, place: usize) -> Result<Self, Corrupt> {
-        let (first_block, blocks, length) =
-            (place as u16, (place >> 16) as u16, (place >> 32) as u32);
-        if length as usize > usize::from(blocks) * channel.pool.block_bytes {
-            return Err(Corrupt);
-        }
-        channel.pool.accept(run(first_block, blocks))?;
+        let place = Place::from_word(place);
+        channel.pool.blocks.accept(place)?;
         Ok(Self {
             channel: channel.clone(),
-            first_block,
-            blocks,
-            length,
+            first_block: place.first_block,
+            blocks: place.blocks,
+            length: place.length,
             copied: None,
         })
     }
 
     /// Gives the buffer up, and returns its place as one word.
     pub(super) fn send(mut self) -> usize {
-        let blocks = core::mem::take(&mut self.blocks);
-        self.channel.pool.lend(run(self.first_block, blocks));
-        self.len() << 32 | usize::from(blocks) << 16 | usize::from(self.first_block)
+        let place = Place {
+            first_block: self.first_block,
+            blocks: core::mem::take(&mut self.blocks),
+            length: self.length,
+        };
+        self.channel.pool.blocks.lend(place.run());
+        place.to_word()
     }
 
     pub(super) fn belongs_to(&self, channel: &Channel) -> bool {
@@ -105,7 +106,7 @@ impl Buffer {
     /// channel with over 4 MiB for buffers.
     #[inline]
     pub fn capacity(&self) -> usize {
-        usize::from(self.blocks) * self.channel.pool.block_bytes
+        usize::from(self.blocks) * self.channel.pool.blocks.block_bytes
     }
 
     /// Changes its length, within its capacity.
@@ -182,7 +183,7 @@ impl Buffer {
     #[inline]
     fn start(&self) -> *mut u8 {
         (self.channel.data)
-            .wrapping_add(usize::from(self.first_block) * self.channel.pool.block_bytes)
+            .wrapping_add(usize::from(self.first_block) * self.channel.pool.blocks.block_bytes)
     }
 
     #[inline]

@@ -132,7 +132,7 @@ impl Waiter {
     #[inline(always)]
     unsafe fn collect(&self, header: Header, message: &mut Message) {
         // SAFETY: `answer` wrote the words that this header counts.
-        header.fill(message, |index| unsafe {
+        message.fill(header, |index| unsafe {
             self.payload[index].get().assume_init()
         });
         self.completion.state.set(Stage::Done);

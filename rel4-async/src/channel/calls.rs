@@ -14,14 +14,7 @@ use core::cell::{Cell, OnceCell};
 use core::pin::Pin;
 use core::ptr::NonNull;
 use rel4_sys::extension::ring::Corrupt;
-
-const GENERATION: usize = 1 << 32;
-
-/// The position of the record that a token names.
-#[inline(always)]
-pub(super) fn index_of(token: usize) -> usize {
-    token % GENERATION
-}
+use rel4_sys::protocol::channel::wire::{GENERATION, index_of};
 
 #[derive(Clone, Copy)]
 enum Use {
@@ -63,7 +56,7 @@ impl Record {
     pub fn abandon(&self) {
         self.using.set(Use::Abandoned);
         if let Some(channel) = self.channel.get().and_then(Weak::upgrade) {
-            channel.cancel(channel.cancellations.call(self.token()), !self.token());
+            channel.cancel(|words| words.drop_call(self.token()));
         }
     }
 }
@@ -165,8 +158,7 @@ impl Calls {
 
 #[inline(never)]
 fn discard(channel: &Rc<Channel>, entry: &Entry, envelope: Envelope) -> Result<(), Corrupt> {
-    // Otherwise the call would seem dropped when its token next comes round.
-    channel.cancellations.call(envelope.token).set(0);
+    channel.cancellations.words.forget_call(envelope.token);
     channel.attachments(entry, envelope).map(drop)
 }
 

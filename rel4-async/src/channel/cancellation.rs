@@ -1,43 +1,21 @@
-//! How a client tells the server that it has dropped a call or a stream.
-//!
-//! A message would need room in the ring, and the ring may be full of the very calls that were
-//! dropped. So each call and each stream has a word of shared memory instead. The client changes the
-//! word, counts the change, and signals the server if that has ever waited for one.
+//! A client's dropped calls and streams, and the server's tasks that wait for those.
 
-use super::calls::index_of;
 use super::end::Channel;
 use crate::{Error, Resource, Result};
 use alloc::rc::Rc;
 use core::cell::{Cell, RefCell};
 use core::pin::Pin;
-use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-#[cfg(not(rel4_loom))]
-use core::sync::atomic::fence;
 use core::task::{Context, Poll, Waker};
-#[cfg(rel4_loom)]
-use loom::sync::atomic::fence;
 use rel4_sys::extension::ring::Word;
+use rel4_sys::protocol::channel::cancellation::Words;
 use slab::Slab;
-
-/// The client's count of changes.
-const CHANGES: usize = 0;
-/// Set by the server, for good, when it first waits for a change.
-const IS_WATCHED: usize = 1;
-/// Set by the server while it leaves the client's requests in the ring.
-const IS_PAUSED: usize = 2;
-/// Then a word for each call, and one for each stream.
-const FIRST_CALL: usize = 3;
-
-pub const fn words(capacity: usize) -> usize {
-    FIRST_CALL + 2 * capacity
-}
 
 /// What a server waits for, besides the closing of the channel.
 #[derive(Clone, Copy)]
 pub enum Subject {
     /// Nothing else.
     Connection,
-    /// The call with this token is dropped. Its word then holds the token's complement.
+    /// The call with this token is dropped.
     Call(usize),
     /// The stream with this token is dropped. Its word holds the token until then.
     Stream(usize),
@@ -45,13 +23,13 @@ pub enum Subject {
 
 /// One end's view of the words.
 pub struct Cancellations {
-    words: &'static [Word],
+    pub(super) words: Words,
     /// The client's: there is a change that has not been counted.
     pub(super) is_unpublished: Cell<bool>,
     /// The client's: its streams, and how many it has ever opened.
     streams: RefCell<Slab<()>>,
     opened: Cell<usize>,
-    /// The server's copy of `IS_WATCHED`, and the count that it has acted on.
+    /// The server's note that it watches the words, and the count that it has acted on.
     is_watched: Cell<bool>,
     seen: Cell<usize>,
     waiters: RefCell<Slab<(Subject, Option<Waker>)>>,
@@ -60,7 +38,7 @@ pub struct Cancellations {
 impl Cancellations {
     pub(super) fn new(words: &'static [Word]) -> Self {
         Self {
-            words,
+            words: Words::new(words),
             is_unpublished: Cell::new(false),
             streams: RefCell::default(),
             opened: Cell::new(0),
@@ -70,42 +48,15 @@ impl Cancellations {
         }
     }
 
-    fn capacity(&self) -> usize {
-        (self.words.len() - FIRST_CALL) / 2
-    }
-
-    /// A server gets the token from the client, so any must lead to one of the words.
-    pub(super) fn call(&self, token: usize) -> &Word {
-        &self.words[FIRST_CALL + index_of(token) % self.capacity()]
-    }
-
-    fn stream(&self, token: usize) -> &Word {
-        &self.words[FIRST_CALL + self.capacity() + token % self.capacity()]
-    }
-
-    pub(super) fn set_paused(&self, is_paused: bool) {
-        self.words[IS_PAUSED].set(is_paused.into());
-    }
-
-    pub(super) fn is_paused(&self) -> bool {
-        self.words[IS_PAUSED].get() != 0
-    }
-
     /// Counts the changes so far. True if the server must be signalled.
     pub(super) fn publish(&self) -> bool {
         self.is_unpublished.set(false);
-        // Pairs with the fence in `wake_cancelled`.
-        fence(Release);
-        self.words[CHANGES].set(self.words[CHANGES].get().wrapping_add(1));
-        // Pairs with the fence in `watch`: this sees the server's flag, or the server sees the words.
-        fence(SeqCst);
-        self.words[IS_WATCHED].get() != 0
+        self.words.publish()
     }
 
     fn watch(&self) {
         if !self.is_watched.replace(true) {
-            self.words[IS_WATCHED].set(1);
-            fence(SeqCst);
+            self.words.watch();
         }
     }
 
@@ -116,21 +67,20 @@ impl Cancellations {
 
     #[inline(never)]
     fn has_changed(&self) -> bool {
-        self.words[CHANGES].get() != self.seen.get()
+        self.words.changes() != self.seen.get()
     }
 
     fn has_ended(&self, subject: Subject) -> bool {
         match subject {
             Subject::Connection => false,
-            Subject::Call(token) => self.call(token).get() == !token,
-            Subject::Stream(token) => self.stream(token).get() != token,
+            Subject::Call(token) => self.words.is_dropped(token),
+            Subject::Stream(token) => self.words.stream(token).get() != token,
         }
     }
 
     #[inline(never)]
     pub(super) fn wake_cancelled(&self) {
-        self.seen.set(self.words[CHANGES].get());
-        fence(Acquire);
+        self.seen.set(self.words.acquire_changes());
         self.wake(|subject| self.has_ended(subject));
     }
 
@@ -146,10 +96,10 @@ impl Cancellations {
 }
 
 impl Channel {
-    /// Changes one of the words, for the next flush to publish.
-    pub(super) fn cancel(&self, word: &Word, value: usize) {
+    /// Changes the words, for the next flush to publish.
+    pub(super) fn cancel(&self, change: impl FnOnce(&Words)) {
         if self.watch() {
-            word.set(value);
+            change(&self.cancellations.words);
             self.cancellations.is_unpublished.set(true);
         }
     }
@@ -170,12 +120,12 @@ impl OpenStream {
     /// The request that names its token makes the word visible to the server.
     pub fn new(channel: Rc<Channel>) -> Result<Self> {
         let own = &channel.cancellations;
-        if own.streams.borrow().len() == max_streams(own.capacity()) {
+        if own.streams.borrow().len() == max_streams(own.words.capacity()) {
             return Err(Error::OutOf(Resource::Streams));
         }
         own.opened.update(|opened| opened + 1);
-        let token = own.opened.get() * own.capacity() + own.streams.borrow_mut().insert(());
-        own.stream(token).set(token);
+        let token = own.opened.get() * own.words.capacity() + own.streams.borrow_mut().insert(());
+        own.words.stream(token).set(token);
         Ok(Self { channel, token })
     }
 
@@ -191,8 +141,10 @@ impl OpenStream {
 impl Drop for OpenStream {
     fn drop(&mut self) {
         let own = &self.channel.cancellations;
-        own.streams.borrow_mut().remove(self.token % own.capacity());
-        self.channel.cancel(own.stream(self.token), 0);
+        own.streams
+            .borrow_mut()
+            .remove(self.token % own.words.capacity());
+        self.channel.cancel(|words| words.stream(self.token).set(0));
     }
 }
 

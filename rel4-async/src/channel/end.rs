@@ -14,10 +14,9 @@
 use super::calls::Calls;
 use super::cancellation::Cancellations;
 use super::inbox::Served;
-use super::layout::Layout;
 use super::pool::Pool;
 use super::set::Channels;
-use super::wire::ENTRY_WORDS;
+use super::{Layout, Side};
 use crate::Result;
 use crate::memory::Slot;
 use crate::reactor::{self, Reactor, vectors};
@@ -27,23 +26,8 @@ use core::cell::Cell;
 use core::fmt;
 use core::num::NonZeroU16;
 use rel4_sys::extension::ring::{Consumer, Corrupt, Producer, Ring, Word};
-use serde::{Deserialize, Serialize};
+use rel4_sys::protocol::channel::wire::{self, ENTRY_WORDS};
 use uintr_rt::Doorbell;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Side {
-    Client,
-    Server,
-}
-
-impl Side {
-    pub fn other(self) -> Self {
-        match self {
-            Self::Client => Self::Server,
-            Self::Server => Self::Client,
-        }
-    }
-}
 
 /// What a channel needs from its maker. It is dropped last, and the memory may go with it.
 pub trait Link {
@@ -79,6 +63,15 @@ pub struct Memory {
 pub enum Role {
     Client(Calls),
     Server(Served),
+}
+
+impl Role {
+    fn side(&self) -> Side {
+        match self {
+            Self::Client(_) => Side::Client,
+            Self::Server(_) => Side::Server,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,14 +111,8 @@ impl Channel {
             returns,
             ..
         } = memory;
-        let ((outgoing, incoming), (returning, returned), own_blocks) = match role {
-            Role::Client(_) => (messages, returns, 0),
-            Role::Server(_) => (
-                (messages.1, messages.0),
-                (returns.1, returns.0),
-                layout.blocks,
-            ),
-        };
+        let (outgoing, incoming) = role.side().own_first(messages);
+        let pool = Pool::new(layout, role.side(), returns);
         let incoming = incoming.consumer();
         // The peer may have signalled already, when this thread did not know the channel.
         incoming.go_online();
@@ -133,12 +120,7 @@ impl Channel {
             outgoing: outgoing.producer(),
             incoming,
             role,
-            pool: Pool::new(
-                own_blocks..own_blocks + layout.blocks,
-                layout.block_bytes,
-                returning.producer(),
-                returned.consumer(),
-            ),
+            pool,
             cancellations: Cancellations::new(memory.cancellations),
             data: memory.data,
             is_remote: memory.peer_is_remote,
@@ -158,10 +140,7 @@ impl Channel {
     }
 
     pub fn side(&self) -> Side {
-        match self.role {
-            Role::Client(_) => Side::Client,
-            Role::Server(_) => Side::Server,
-        }
+        self.role.side()
     }
 
     #[inline(always)]
@@ -194,7 +173,7 @@ impl Channel {
         self.last_positions.set(usize::MAX);
         // A signal that came meanwhile was not taken in, and the producer signals once per sleep.
         self.incoming.go_online();
-        self.pool.returned.go_online();
+        self.pool.blocks.returned.go_online();
         Channels::current().watch(self.this.upgrade().expect("`self` is alive"));
         true
     }
@@ -220,7 +199,7 @@ impl Channel {
         if self.cancellations.is_unpublished.get() {
             self.publish_cancellations(reactor);
         }
-        let (messages, returns) = (&self.outgoing, &self.pool.returning);
+        let (messages, returns) = (&self.outgoing, &self.pool.blocks.returning);
         let for_messages = messages.unpublished() != 0 && messages.publish();
         if for_messages | (returns.unpublished() != 0 && returns.publish()) {
             set.count_doorbell();
@@ -258,7 +237,7 @@ impl Channel {
     #[inline]
     pub(super) fn has_events(&self) -> bool {
         (!self.has_backlog() && self.incoming.has_entries())
-            || (self.pool.has_waiter.get() && self.pool.returned.has_entries())
+            || (self.pool.has_waiter.get() && self.pool.blocks.returned.has_entries())
             || self.cancellations.has_events()
     }
 
@@ -274,8 +253,8 @@ impl Channel {
     fn take_in(self: &Rc<Self>) -> Result<(), Corrupt> {
         // The producer signals once per sleep, so go online after any wake-up.
         self.incoming.go_online();
-        if !self.pool.returned.is_online() {
-            self.pool.returned.go_online();
+        if !self.pool.blocks.returned.is_online() {
+            self.pool.blocks.returned.go_online();
         }
         if self.pool.has_waiter.get() {
             self.pool.collect()?;
@@ -298,11 +277,7 @@ impl Channel {
         match &self.role {
             Role::Client(calls) => calls.take_replies(self)?,
             Role::Server(served) => {
-                // A client that sends more than it has room for would overrun its own replies.
-                let seen = self.incoming.popped().wrapping_add(self.incoming.backlog());
-                if seen.wrapping_sub(self.outgoing.pushed()) > self.capacity {
-                    return Err(Corrupt);
-                }
+                wire::check_room(&self.incoming, &self.outgoing, self.capacity)?;
                 served.announce(self);
             }
         }
@@ -316,7 +291,7 @@ impl Channel {
             !ring.is_online() || ring.go_offline()
         }
         (self.has_backlog() || go_offline(&self.incoming))
-            && (!self.pool.has_waiter.get() || go_offline(&self.pool.returned))
+            && (!self.pool.has_waiter.get() || go_offline(&self.pool.blocks.returned))
     }
 
     /// Closes, after taking in what the peer published before it went.
@@ -372,7 +347,7 @@ impl Channel {
     /// Whether calls that were dropped keep new ones from the server.
     pub fn is_blocked_by_dropped_calls(&self) -> bool {
         let calls = self.calls();
-        (!calls.room.is_free() || self.cancellations.is_paused()) && calls.abandoned() != 0
+        (!calls.room.is_free() || self.cancellations.words.is_paused()) && calls.abandoned() != 0
     }
 
     /// Whether this end waits for much more room for buffers than it has.
@@ -404,7 +379,7 @@ impl Channel {
                 "channel {id} is full: this server holds all {capacity} requests of process {}",
                 served.caller.process
             )),
-            _ if self.cancellations.is_paused() => line(format_args!(
+            _ if self.cancellations.words.is_paused() => line(format_args!(
                 "channel {id} is paused: its service has no memory left for this client's calls"
             )),
             _ => return false,

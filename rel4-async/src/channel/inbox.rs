@@ -129,7 +129,7 @@ impl Inbox {
                         None => continue,
                     },
                 };
-                envelope.copy(entry, message);
+                message.copy_from(entry, envelope);
                 return Some(Request::new(channel, envelope));
             }
             if !(self.is_contended() && self.rotate()) {
@@ -278,7 +278,7 @@ impl Channel {
 
     /// Tells the client, until the result is dropped, that its requests wait for earlier ones to end.
     pub fn show_pause(&self) -> impl Drop {
-        self.cancellations.set_paused(true);
-        OnDrop(|| self.cancellations.set_paused(false))
+        self.cancellations.words.set_paused(true);
+        OnDrop(|| self.cancellations.words.set_paused(false))
     }
 }

@@ -26,7 +26,7 @@ pub struct Message {
 
 impl Message {
     /// The most bytes in the message itself: 13 words.
-    pub const MAX_BYTES: usize = PAYLOAD_WORDS * size_of::<usize>();
+    pub const MAX_BYTES: usize = rel4_sys::protocol::channel::wire::PAYLOAD_BYTES;
 
     /// An empty message with label 0.
     #[inline]

@@ -3,7 +3,6 @@
 //! This layer knows no broker. Whoever opens a channel gives it its memory, its doorbells and a
 //! [`Link`] for what needs the kernel.
 
-mod bitmap;
 mod buffer;
 mod call;
 mod calls;
@@ -11,7 +10,6 @@ mod cancellation;
 mod copied;
 mod end;
 mod inbox;
-mod layout;
 mod message;
 mod pool;
 mod request;
@@ -24,11 +22,12 @@ pub use buffer::Buffer;
 pub use call::{Call, send};
 pub use calls::Calls;
 pub use cancellation::{Ended, OpenStream, Subject, max_streams};
-pub use end::{Channel, Link, Memory, Role, Side};
+pub use end::{Channel, Link, Memory, Role};
 pub use inbox::{Inbox, Served};
-pub use layout::{Layout, MAX_BUFFER_BYTES, Options, is_valid_capacity};
 pub use message::Message;
-pub use request::{Caller, Connection, Request};
+pub use rel4_sys::protocol::broker::Caller;
+pub use rel4_sys::protocol::channel::{Layout, MAX_BUFFER_BYTES, Options, Side, is_valid_capacity};
+pub use request::{Connection, Request};
 pub use set::Channels;
 pub use transfer::Transfer;
 pub use writer::{Writer, Written};

@@ -1,33 +1,23 @@
-//! One end's share of a channel's data region, and who holds each part of it.
-//!
-//! A run of this end's blocks is *free*, *held* by a local buffer, or *lent* to the peer. It comes
-//! back in a message, or through the returns ring when the peer drops it. Which of these it is stays
-//! in private memory, so the peer can give back only what it was lent, and only once.
+//! Waiting for room in one end's share of a channel's data region.
 
-use super::bitmap::Bitmap;
+use super::{Layout, Side};
 use crate::base::OnDrop;
 use crate::base::error::check_size;
 use crate::sync::{Permits, WakerCell};
 use crate::{Error, Resource, Result};
 use alloc::boxed::Box;
 use alloc::vec;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 use core::future::poll_fn;
 use core::ops::Range;
 use core::task::Poll;
-use rel4_sys::extension::ring::{Consumer, Corrupt, Producer};
+use rel4_sys::extension::ring::{Corrupt, Ring};
+use rel4_sys::protocol::channel::Blocks;
 
 const LABEL: &&str = &"room for a buffer";
 
 pub struct Pool {
-    /// This end's blocks, among those of both.
-    own: Range<usize>,
-    pub block_bytes: usize,
-    free: RefCell<Bitmap<Box<[u64]>>>,
-    /// For the first block of each lent run, how many it has.
-    lent: Box<[Cell<u16>]>,
-    pub returning: Producer<'static, 1>,
-    pub returned: Consumer<'static, 1>,
+    pub blocks: Blocks<Box<[u64]>, Box<[Cell<u16>]>>,
     /// Allocations wait in order, so that small ones cannot starve a large one.
     turn: Permits,
     first_waiter: WakerCell,
@@ -40,23 +30,11 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(
-        own: Range<usize>,
-        block_bytes: usize,
-        returning: Producer<'static, 1>,
-        returned: Consumer<'static, 1>,
-    ) -> Self {
-        let mut free = Bitmap::new(vec![0; own.len().div_ceil(64)].into_boxed_slice());
-        free.give(0..own.len());
-        // No doorbell is wanted until an allocation waits.
-        returned.go_online();
+    pub fn new(layout: Layout, side: Side, returns: (Ring<'static, 1>, Ring<'static, 1>)) -> Self {
+        let free = vec![0; layout.blocks.div_ceil(64)].into();
+        let lent = vec![Cell::new(0); layout.blocks].into();
         Self {
-            free: RefCell::new(free),
-            lent: own.clone().map(|_| Cell::new(0)).collect(),
-            own,
-            block_bytes,
-            returning,
-            returned,
+            blocks: Blocks::new(layout, side, returns, free, lent),
             turn: Permits::new(1),
             first_waiter: WakerCell::new(),
             wanted: Cell::new(0),
@@ -102,8 +80,8 @@ impl Pool {
     }
 
     fn blocks_for(&self, bytes: usize) -> Result<usize> {
-        check_size(bytes, self.own.len() * self.block_bytes)?;
-        Ok(bytes.div_ceil(self.block_bytes).max(1))
+        check_size(bytes, self.blocks.count() * self.blocks.block_bytes)?;
+        Ok(self.blocks.needed_for(bytes))
     }
 
     fn take(&self, count: usize) -> Result<Option<Range<usize>>> {
@@ -112,14 +90,13 @@ impl Pool {
         if self.closed.get() {
             return Err(Error::Disconnected);
         }
-        let first = self.free.borrow_mut().take(count);
-        Ok(first.map(|first| self.own.start + first..self.own.start + first + count))
+        Ok(self.blocks.take(count))
     }
 
     /// Whether allocations wait for four times its size.
     #[inline(always)]
     pub fn is_behind(&self) -> bool {
-        self.wanted.get() >= 4 * self.own.len()
+        self.wanted.get() >= 4 * self.blocks.count()
     }
 
     /// Waits until a buffer of `bytes` could be had at once. Those who wait here are let through one at
@@ -136,53 +113,13 @@ impl Pool {
 
     /// Frees the runs that the peer has dropped.
     pub fn collect(&self) -> Result<(), Corrupt> {
-        let returned = &self.returned;
-        returned.refresh()?;
-        while let Some([first]) = returned.peek() {
-            self.release(self.take_back(first.get())?);
-            returned.pop();
-        }
-        Ok(())
-    }
-
-    fn take_back(&self, first: usize) -> Result<Range<usize>, Corrupt> {
-        match self
-            .lent
-            .get(first.wrapping_sub(self.own.start))
-            .map(Cell::take)
-        {
-            None | Some(0) => Err(Corrupt),
-            Some(count) => Ok(first..first + usize::from(count)),
-        }
-    }
-
-    /// A local buffer goes to the peer.
-    pub fn lend(&self, run: Range<usize>) {
-        if self.own.contains(&run.start) {
-            self.lent[run.start - self.own.start].set(run.len() as u16);
-        }
-    }
-
-    /// Checks a run that the peer has sent.
-    pub fn accept(&self, run: Range<usize>) -> Result<(), Corrupt> {
-        let valid = if self.own.contains(&run.start) {
-            self.take_back(run.start)? == run
-        } else {
-            let peers = self.own.len() - self.own.start;
-            !run.is_empty() && peers <= run.start && run.end <= peers + self.own.len()
-        };
-        valid.then_some(()).ok_or(Corrupt)
+        self.blocks.collect(|| self.first_waiter.wake())
     }
 
     /// A local buffer is dropped.
     pub fn release(&self, run: Range<usize>) {
-        if self.own.contains(&run.start) {
-            self.free
-                .borrow_mut()
-                .give(run.start - self.own.start..run.end - self.own.start);
+        if self.blocks.release(run) {
             self.first_waiter.wake();
-        } else {
-            self.returning.push()[0].set(run.start);
         }
     }
 

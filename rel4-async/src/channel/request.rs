@@ -1,28 +1,14 @@
 //! What a server holds of a client: a request, or the connection.
 
 use super::end::Channel;
-use super::wire::{Envelope, UNANSWERED};
-use super::{Buffer, Ended, Message, Subject};
+use super::wire::Envelope;
+use super::{Buffer, Caller, Ended, Message, Subject};
 use crate::base::task::{consume_budget, note_wait};
 use crate::{Error, Result};
 use alloc::rc::Rc;
 use core::future::poll_fn;
 use core::pin::Pin;
-use serde::{Deserialize, Serialize};
-
-/// Who sent a request. The broker says so, and no client can forge it.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[non_exhaustive]
-pub struct Caller {
-    /// The process's [number](crate::process::Child::id); 0 for the root. None is used twice.
-    pub process: u64,
-    /// The [badge](crate::process::Builder::badge) that its parent gave it.
-    pub badge: u64,
-    /// The channel's number. None is used twice. All three are 0 for a call with no channel.
-    pub connection: u64,
-}
+use rel4_sys::protocol::channel::wire::write_unanswered;
 
 /// A received request, to be answered now or later, in any order. If it is dropped, the caller gets
 /// [`Error::Unanswered`].
@@ -109,7 +95,7 @@ impl Drop for Request {
     #[inline(always)]
     fn drop(&mut self) {
         if !self.answered && self.channel.watch() {
-            self.channel.write_header(self.token, UNANSWERED);
+            write_unanswered(&self.channel.outgoing, self.token);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The channels of one thread, as a source for its loop.
 #![allow(unsafe_code)]
 
-use super::end::{Channel, Side};
+use super::Side;
+use super::end::Channel;
 use crate::base::task::NO_RUNTIME;
 use crate::base::{Local, LocalKey};
 use crate::reactor::{Reactor, Source, vectors};

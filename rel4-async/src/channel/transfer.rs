@@ -1,6 +1,7 @@
 //! What a message carries that only the channel's maker can move between processes.
 
-use super::end::{Channel, Side};
+use super::Side;
+use super::end::Channel;
 use alloc::rc::Rc;
 use core::fmt;
 use core::num::NonZeroU16;

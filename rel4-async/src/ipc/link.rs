@@ -107,8 +107,7 @@ impl Lease {
 
     /// The transit slot for the entry at this position of the ring that `sender` writes.
     fn transit_slot(&self, sender: Side, position: usize) -> Path {
-        let capacity = self.layout.capacity;
-        let index = sender as usize * capacity + position % capacity;
+        let index = self.layout.transit_slot(sender, position);
         // SAFETY: the broker has put the transit CNode there, in which the SDK keeps nothing of its own.
         unsafe {
             let transit = CNode::from_cptr(self.place().slots[2].cptr());

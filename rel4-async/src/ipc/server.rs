@@ -3,11 +3,11 @@
 use super::Mailbox;
 use super::handle::{self, Handle, Permit};
 use super::names::{self, Listener};
-use crate::Result;
 use crate::channel::{Channels, Inbox, Message, Options, Request};
 use crate::protocol::handle::generated_name;
 use crate::protocol::{self, HandleRequest, Id};
 use crate::reactor::{self, Source};
+use crate::{Error, Result};
 use alloc::rc::{Rc, Weak};
 use core::any::{Any, TypeId};
 
@@ -30,7 +30,7 @@ impl Server {
     #[inline(never)]
     pub fn listen_with(name: &str, options: Options) -> Result<Self> {
         let listen = || {
-            options.check()?;
+            options.check().map_err(Error::InvalidInput)?;
             let mailbox = names::mailbox_for(name)?;
             let id = protocol::call(&protocol::Request::Listen {
                 thread: mailbox.thread,

@@ -114,6 +114,9 @@ impl Loaded {
             },
             untypeds: &untypeds,
             free_slots: first_free..slots,
+            core: plan.core,
+            backend: plan.backend as u8,
+            has_uintr_control: facts::process().uintr_control.is_some(),
         };
         let record = postcard::to_allocvec(&(resources, settings(plan, first_grant, &files)))
             .map_err(|_| Error::Encoding)?;
@@ -279,10 +282,7 @@ fn settings<'a>(plan: &'a Plan, first_grant: usize, files: &[&[u8]]) -> Settings
         programs: (plan.starts.iter().zip(files))
             .map(|(name, file)| (name.as_str(), file.len()))
             .collect(),
-        core: plan.core,
         priority: plan.priority,
-        backend: plan.backend as u8,
-        has_uintr_control: facts::process().uintr_control.is_some(),
     }
 }
 

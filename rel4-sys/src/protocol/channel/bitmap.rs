@@ -12,6 +12,7 @@ pub struct Bitmap<S> {
 }
 
 impl<S: AsMut<[u64]>> Bitmap<S> {
+    /// A bitmap in this storage.
     pub const fn new(words: S) -> Self {
         Self {
             words,
@@ -57,9 +58,11 @@ impl<S: AsMut<[u64]>> Bitmap<S> {
 
 #[cfg(test)]
 mod tests {
+    extern crate std;
+
     use super::*;
-    use alloc::vec::Vec;
     use proptest::prelude::*;
+    use std::vec::Vec;
 
     proptest! {
         #[test]
