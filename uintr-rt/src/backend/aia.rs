@@ -46,7 +46,7 @@ impl Interface for Aia {
     /// Installs the handler, and enables every vector.
     unsafe fn attach(receiver: &Receiver) {
         let handler: usize;
-        riscv!("la {handler}, uintr_handler" => handler);
+        riscv!("la {handler}, rel4_uintr_handler" => handler);
         riscv!("csrw stvec, {handler}", "csrw sscratch, {state}"; handler = handler; state = &receiver.handler);
         write_file(imsic::DELIVERY, 1);
         write_file(imsic::THRESHOLD, 0);
@@ -107,10 +107,10 @@ impl Interface for Aia {
 // receiver's `HandlerState`.
 #[cfg(target_arch = "riscv64")]
 core::arch::global_asm!(
-    ".pushsection .text.uintr_handler, \"ax\"",
+    ".pushsection .text.rel4_uintr_handler, \"ax\"",
     ".balign 4",
-    ".globl uintr_handler",
-    "uintr_handler:",
+    ".globl rel4_uintr_handler",
+    "rel4_uintr_handler:",
     "csrrw t0, sscratch, t0",
     "sd t1, 0(t0)",
     "ld t1, 8(t0)",
