@@ -1,4 +1,4 @@
-//! Compiles the C client, and links it into the binary `gcd-c-client`.
+//! Compiles the C clients, and links each into its binary.
 
 use std::env;
 
@@ -10,7 +10,7 @@ fn main() {
     }
     let mut build = cc::Build::new();
     build
-        .file("c/client.c")
+        .include(env::var("DEP_REL4_C_INCLUDE").expect("rel4-c names its header's folder"))
         .std("gnu11")
         .flags(["-ffreestanding", "-mabi=lp64d"])
         .opt_level(2)
@@ -24,10 +24,12 @@ fn main() {
             compiler.path().display()
         );
     }
-    for object in build.compile_intermediates() {
-        println!(
-            "cargo::rustc-link-arg-bin=gcd-c-client={}",
-            object.display()
-        );
+    for (binary, source) in [
+        ("gcd-c-client", "c/client.c"),
+        ("gcd-c-async-client", "c/async_client.c"),
+    ] {
+        for object in build.clone().file(source).compile_intermediates() {
+            println!("cargo::rustc-link-arg-bin={binary}={}", object.display());
+        }
     }
 }

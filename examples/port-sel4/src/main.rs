@@ -16,11 +16,13 @@ const WARM_UP_CALLS: usize = 256;
 const CALLS: usize = 4096;
 
 /// A stage, what its client and server are, and the calls in flight.
-const ROWS: [(usize, &str, usize); 4] = [
+const ROWS: [(usize, &str, usize); 6] = [
     (1, "seL4_Call -> seL4_ReplyRecv", 1),
     (2, "seL4_Call -> async server", 1),
     (3, "async -> async", 1),
     (3, "async -> async", 64),
+    (4, "async C -> async", 1),
+    (4, "async C -> async", 64),
 ];
 
 /// A time, and a number of kernel entries.
@@ -32,6 +34,10 @@ async fn main(env: Env) -> Result<()> {
     println!("stage  client -> server             cores  in flight    calls/s  entries/call");
     for cores in 1..=env.cores().min(2) {
         for (stage, ends, in_flight) in ROWS {
+            // The C library needs the syscall buffer, which stock seL4 lacks.
+            if stage == 4 && !env.has_extensions() {
+                continue;
+            }
             let (time, entries) = run(env, stage, cores - 1, in_flight).await?;
             let rate = CALLS as f64 / time.as_secs_f64();
             let entries = entries as f64 / CALLS as f64;
@@ -55,7 +61,10 @@ async fn run(env: Env, stage: usize, core: usize, in_flight: usize) -> Result<Co
             client.grant(SERVER, *endpoint, call),
         )
     } else {
-        let client = env.spawn_process("gcd").arg("client");
+        let client = match stage {
+            3 => env.spawn_process("gcd").arg("client"),
+            _ => env.spawn_process("gcd-c-async-client"),
+        };
         (server.serves(SERVER), client.uses(SERVER))
     };
     let mut server = server.start().await?;

@@ -1,0 +1,111 @@
+//! What the caller gives a ring.
+
+use crate::error::{Error, Result, require};
+use core::ffi::c_void;
+use core::ptr;
+use rel4_sys::boot_info::slot;
+use rel4_sys::extension::operation::TOKENS;
+use rel4_sys::message::IpcBuffer;
+use rel4_sys::object::CapKind;
+use rel4_sys::protocol::start::{BROKER_SLOT, Resources, UINTR_CONTROL_SLOT};
+use rel4_sys::{PAGE_SIZE, USER_TOP, trap};
+use uintr_rt::Backend;
+
+/// The addresses of a ring: what one page table of the middle level covers.
+pub(crate) const ADDRESS_BYTES: usize = 1 << 30;
+pub(crate) const MAX_ENTRIES: usize = 8192;
+pub(crate) const MAX_CHANNELS: usize = 256;
+/// A child's image lies below 16 GiB, and its slot table at the top.
+const CHILD_ADDRESS: usize = 32 << 30;
+
+/// What a ring is made from. Start with `rel4_child_config`, or else with zeroes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Config {
+    /// The calling thread's IPC buffer. Any function of the ring may overwrite its message.
+    pub ipc_buffer: *mut c_void,
+    /// The calling thread. It has no bound notification and no syscall buffer.
+    pub tcb: usize,
+    /// Its root CNode, whose guard makes the number of each slot its address.
+    pub cnode: usize,
+    /// Its address space.
+    pub vspace: usize,
+    /// Untyped memory for the ring's frames and kernel objects. The program may use it too.
+    pub untyped: usize,
+    /// The first of the empty slots that the ring may fill.
+    pub first_slot: usize,
+    /// How many there are.
+    pub slots: usize,
+    /// The start of an aligned GiB of addresses, with no page table, that only the ring uses.
+    pub address: usize,
+    /// How many entries can be in use at once: 1 to 8192.
+    pub entries: usize,
+    /// How many operations the ring has: at most 4096.
+    pub operations: usize,
+    /// How many channels can be open at once, as client and as server together: at most 256.
+    pub channels: usize,
+    /// The broker's endpoint, or 0 to do without channels.
+    pub broker: usize,
+    /// The core that the thread runs on.
+    pub core: usize,
+    /// The `UintrControl` capability for the `aia` backend, or 0 for `notify`.
+    pub uintr_control: usize,
+    /// The rate of `rel4_ticks`, for the program to work out deadlines. The ring does not read it.
+    pub ticks_per_second: u64,
+}
+
+impl Config {
+    /// For the first thread of a child, whose parent has left `record` above its IPC buffer.
+    pub(crate) fn of_child(record: &[u8]) -> Result<Self> {
+        let (resources, _) =
+            postcard::take_from_bytes::<Resources>(record).map_err(|_| Error::BadRecord)?;
+        let backend = Backend::from_raw(resources.backend).ok_or(Error::BadRecord)?;
+        let attaches = backend.exports_doorbell() && resources.has_uintr_control;
+        let ipc_buffer = record.as_ptr().addr().wrapping_sub(PAGE_SIZE);
+        Ok(Self {
+            ipc_buffer: ptr::with_exposed_provenance_mut(ipc_buffer),
+            tcb: slot::TCB,
+            cnode: slot::CNODE,
+            vspace: slot::VSPACE,
+            // The largest piece of the budget.
+            untyped: slot::FIRST_DYNAMIC,
+            first_slot: resources.free_slots.start,
+            slots: resources.free_slots.len(),
+            address: CHILD_ADDRESS,
+            entries: 256,
+            operations: 0,
+            channels: 16,
+            broker: BROKER_SLOT,
+            core: resources.core,
+            uintr_control: if attaches { UINTR_CONTROL_SLOT } else { 0 },
+            ticks_per_second: resources.machine.clock.ticks(1_000_000_000),
+        })
+    }
+
+    pub(crate) fn check(&self) -> Result {
+        require(!self.ipc_buffer.is_null(), Error::NullPointer)?;
+        let has_addresses = self.ipc_buffer.cast::<IpcBuffer>().is_aligned()
+            && self.address.is_multiple_of(ADDRESS_BYTES)
+            && (1..=USER_TOP - ADDRESS_BYTES).contains(&self.address);
+        require(has_addresses, Error::BadAddress)?;
+        let has_counts = (1..=MAX_ENTRIES).contains(&self.entries)
+            && self.operations <= TOKENS
+            && self.channels <= MAX_CHANNELS;
+        require(has_counts, Error::BadCount)?;
+        // A call on the wrong capability could block, or be a fault.
+        let required = [
+            (self.tcb, CapKind::Tcb),
+            (self.cnode, CapKind::CNode),
+            (self.vspace, CapKind::PageTable),
+            (self.untyped, CapKind::Untyped),
+        ];
+        let optional = [
+            (self.broker, CapKind::Endpoint),
+            (self.uintr_control, CapKind::UintrControl),
+        ];
+        let given = optional.into_iter().filter(|&(cptr, _)| cptr != 0);
+        let is_right = |(cptr, kind)| trap::identify(cptr) == kind as usize;
+        let has_caps = required.into_iter().chain(given).all(is_right);
+        require(has_caps, Error::InvalidCapability)
+    }
+}

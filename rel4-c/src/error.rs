@@ -1,0 +1,158 @@
+//! The one error type of the C interface.
+
+use core::ffi::CStr;
+
+pub type Result<T = ()> = core::result::Result<T, Error>;
+
+/// Why a function or an entry failed. The numbers up to 10 are those of `seL4_Error`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+#[expect(clippy::enum_variant_names, reason = "seL4 has these names")]
+pub enum Error {
+    /// No error.
+    #[default]
+    None = 0,
+    /// `seL4_InvalidArgument`.
+    InvalidArgument = 1,
+    /// `seL4_InvalidCapability`.
+    InvalidCapability = 2,
+    /// `seL4_IllegalOperation`.
+    IllegalOperation = 3,
+    /// `seL4_RangeError`.
+    RangeError = 4,
+    /// `seL4_AlignmentError`.
+    AlignmentError = 5,
+    /// `seL4_FailedLookup`.
+    FailedLookup = 6,
+    /// `seL4_TruncatedMessage`.
+    TruncatedMessage = 7,
+    /// `seL4_DeleteFirst`.
+    DeleteFirst = 8,
+    /// `seL4_RevokeFirst`.
+    RevokeFirst = 9,
+    /// `seL4_NotEnoughMemory`.
+    NotEnoughMemory = 10,
+    /// A pointer is null.
+    NullPointer = 32,
+    /// This is not the start-up record of a parent with this version of the SDK.
+    BadRecord = 33,
+    /// The IPC buffer is not aligned, or the address does not start an unused GiB.
+    BadAddress = 34,
+    /// A ring has 1 to 8192 entries, at most 4096 operations and at most 256 channels.
+    BadCount = 35,
+    /// A channel's capacity or buffer bytes are not a power of two in their range.
+    BadOptions = 36,
+    /// A server's name is UTF-8 of at most 64 bytes.
+    BadName = 37,
+    /// The ring has no such operation, listener, request, or channel of that side.
+    BadHandle = 38,
+    /// The entry was submitted without being prepared.
+    Unprepared = 39,
+    /// The kernel has no syscall buffers, or the ring has lost its own.
+    NoExtensions = 40,
+    /// The ring was configured without a broker or without channels.
+    NoBroker = 41,
+    /// The ring has used all its capability slots.
+    OutOfSlots = 42,
+    /// The ring has no room for another channel or listener.
+    OutOfChannels = 43,
+    /// The process has as many channels, names or threads as the broker allows.
+    Quota = 44,
+    /// The parent has not allowed this process to use or serve that name.
+    Denied = 45,
+    /// Another server listens under this name.
+    NameInUse = 46,
+    /// The server has another protocol number, or shares its name with other options.
+    VersionMismatch = 47,
+    /// The channel is closed, or the peer is gone or has broken the rules.
+    Disconnected = 48,
+    /// The server dropped the request.
+    Unanswered = 49,
+    /// A message, or its buffer, is larger than the room for it.
+    TooLarge = 50,
+    /// A message on a channel carried a capability, which C cannot receive.
+    UnsupportedCapability = 51,
+    /// A message on a channel carried shared memory or a client, which C cannot receive.
+    UnsupportedTransfer = 52,
+    /// Another entry is using the operation.
+    Busy = 53,
+    /// The endpoint or notification was deleted, or the sends of its badge were cancelled.
+    Interrupted = 54,
+    /// A capability of the operation is missing, is of the wrong kind, or lacks a right.
+    Refused = 55,
+    /// The entry was cancelled.
+    Cancelled = 56,
+    /// No waiting entry has this user data.
+    NotFound = 57,
+    /// The deadline came before a completion.
+    TimedOut = 58,
+}
+
+#[rustfmt::skip]
+const TEXTS: &[(Error, &CStr)] = &[
+    (Error::None, c"no error"),
+    (Error::InvalidArgument, c"seL4 error InvalidArgument"),
+    (Error::InvalidCapability, c"seL4 error InvalidCapability"),
+    (Error::IllegalOperation, c"seL4 error IllegalOperation"),
+    (Error::RangeError, c"seL4 error RangeError"),
+    (Error::AlignmentError, c"seL4 error AlignmentError"),
+    (Error::FailedLookup, c"seL4 error FailedLookup"),
+    (Error::TruncatedMessage, c"seL4 error TruncatedMessage"),
+    (Error::DeleteFirst, c"seL4 error DeleteFirst"),
+    (Error::RevokeFirst, c"seL4 error RevokeFirst"),
+    (Error::NotEnoughMemory, c"seL4 error NotEnoughMemory"),
+    (Error::NullPointer, c"a pointer is null"),
+    (Error::BadRecord, c"this is not the start-up record of a parent with this version of the SDK"),
+    (Error::BadAddress, c"the IPC buffer is not aligned, or the address does not start an unused GiB"),
+    (Error::BadCount, c"a ring has 1 to 8192 entries, at most 4096 operations and at most 256 channels"),
+    (Error::BadOptions, c"a channel's capacity or buffer bytes are not a power of two in their range"),
+    (Error::BadName, c"a server's name is UTF-8 of at most 64 bytes"),
+    (Error::BadHandle, c"the ring has no such operation, listener, request, or channel of that side"),
+    (Error::Unprepared, c"the entry was submitted without being prepared"),
+    (Error::NoExtensions, c"the kernel has no syscall buffers, or the ring has lost its own"),
+    (Error::NoBroker, c"the ring was configured without a broker or without channels"),
+    (Error::OutOfSlots, c"the ring has used all its capability slots"),
+    (Error::OutOfChannels, c"the ring has no room for another channel or listener"),
+    (Error::Quota, c"the process has as many channels, names or threads as the broker allows"),
+    (Error::Denied, c"the parent has not allowed this process to use or serve that name"),
+    (Error::NameInUse, c"another server listens under this name"),
+    (Error::VersionMismatch, c"the server has another protocol number, or shares its name with other options"),
+    (Error::Disconnected, c"the channel is closed, or the peer is gone or has broken the rules"),
+    (Error::Unanswered, c"the server dropped the request"),
+    (Error::TooLarge, c"a message, or its buffer, is larger than the room for it"),
+    (Error::UnsupportedCapability, c"a message on a channel carried a capability, which C cannot receive"),
+    (Error::UnsupportedTransfer, c"a message on a channel carried shared memory or a client, which C cannot receive"),
+    (Error::Busy, c"another entry is using the operation"),
+    (Error::Interrupted, c"the endpoint or notification was deleted, or the sends of its badge were cancelled"),
+    (Error::Refused, c"a capability of the operation is missing, is of the wrong kind, or lacks a right"),
+    (Error::Cancelled, c"the entry was cancelled"),
+    (Error::NotFound, c"no waiting entry has this user data"),
+    (Error::TimedOut, c"the deadline came before a completion"),
+];
+
+fn find(number: usize) -> Option<&'static (Error, &'static CStr)> {
+    TEXTS.iter().find(|&&(error, _)| error as usize == number)
+}
+
+pub fn text(number: usize) -> &'static CStr {
+    find(number).map_or(c"unknown error", |&(_, text)| text)
+}
+
+/// What the label of the kernel's reply says.
+#[inline]
+pub fn check_label(label: usize) -> Result {
+    match label {
+        0 => Ok(()),
+        _ => Err(find(label).map_or(Error::IllegalOperation, |&(error, _)| error)),
+    }
+}
+
+pub fn require(holds: bool, otherwise: Error) -> Result {
+    holds.then_some(()).ok_or(otherwise)
+}
+
+impl From<Result> for Error {
+    fn from(result: Result) -> Self {
+        result.err().unwrap_or(Self::None)
+    }
+}
