@@ -5,6 +5,7 @@
 //! [`Machine`] boots one under [`Settings`], and yields its console as [`Event`]s.
 #![doc(hidden)]
 
+mod c_library;
 pub mod cli;
 mod console;
 mod crash;

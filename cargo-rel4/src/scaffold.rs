@@ -148,7 +148,7 @@ fn edit_manifest(
     source: Option<&Source>,
 ) -> Result<()> {
     if let Some(source) = source {
-        let (dependency, patches) = source.dependency()?;
+        let (dependency, patches) = source.dependency(SDK_PACKAGE)?;
         ensure!(
             is_root || patches.is_empty(),
             "add {SDK_PACKAGE} to the workspace first"

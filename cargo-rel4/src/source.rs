@@ -4,11 +4,10 @@ use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use cargo_metadata::Package;
 use percent_encoding::percent_decode_str;
 use toml_edit::{DocumentMut, InlineTable};
-
-use crate::SDK_PACKAGE;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -30,6 +29,37 @@ impl Source {
     pub fn of_this_tool() -> Self {
         let installed = installation_record().and_then(|id| Self::parse(&id));
         installed.unwrap_or_else(|| Self::beside(Path::new(env!("CARGO_MANIFEST_DIR"))))
+    }
+
+    /// Where a project has this package of the SDK from.
+    pub fn of_package(package: &Package) -> Result<Self> {
+        let source = match &package.source {
+            Some(source) => Self::parse(&format!("{} ({source})", package.name)),
+            None => package
+                .manifest_path
+                .parent()
+                .map(|own| Self::beside(own.as_std_path())),
+        };
+        let source =
+            source.with_context(|| format!("cannot tell where {} is from", package.name))?;
+        ensure!(
+            source != Self::Registry || package.version.to_string() == VERSION,
+            "this project has {} {}: install that version of cargo-rel4",
+            package.name,
+            package.version
+        );
+        Ok(source)
+    }
+
+    /// The same, naming its commit, for a workspace whose lock file does not.
+    pub fn pinned(mut self) -> Self {
+        if let Self::Git {
+            reference, commit, ..
+        } = &mut self
+        {
+            *reference = Some(("rev".into(), commit.clone()));
+        }
+        self
     }
 
     fn beside(package: &Path) -> Self {
@@ -55,8 +85,8 @@ impl Source {
         })
     }
 
-    /// The entry for the SDK in `[dependencies]`, and those that it needs in `[patch.crates-io]`.
-    pub fn dependency(&self) -> Result<(InlineTable, Vec<(String, InlineTable)>)> {
+    /// The entry for `package` in `[dependencies]`, and those that it needs in `[patch.crates-io]`.
+    pub fn dependency(&self, package: &str) -> Result<(InlineTable, Vec<(String, InlineTable)>)> {
         let exact = InlineTable::from_iter([("version", format!("={VERSION}"))]);
         Ok(match self {
             // The lock file names the commit. With a `rev` of our own, a later `cargo add rel4-net
@@ -66,10 +96,10 @@ impl Source {
                 (entries.chain(reference.clone()).collect(), Vec::new())
             }
             Self::Registry => (exact, Vec::new()),
-            Self::Folder(folder) if folder.join(SDK_PACKAGE).is_dir() => {
-                (path_entry(&folder.join(SDK_PACKAGE)), Vec::new())
+            Self::Folder(folder) if folder.join(package).is_dir() => {
+                (path_entry(&folder.join(package)), Vec::new())
             }
-            Self::Folder(folder) => (exact, unpacked_packages(folder)?),
+            Self::Folder(folder) => (exact, unpacked_packages(folder, package)?),
         })
     }
 }
@@ -87,12 +117,12 @@ fn installation_record() -> Option<String> {
         .map(Into::into)
 }
 
-/// The SDK and those of its dependencies that are unpacked in `folder`. Packages name each other by
+/// A package and those of its dependencies that are unpacked in `folder`. Packages name each other by
 /// version alone, so each needs a patch.
-fn unpacked_packages(folder: &Path) -> Result<Vec<(String, InlineTable)>> {
+fn unpacked_packages(folder: &Path, package: &str) -> Result<Vec<(String, InlineTable)>> {
     let place = |name: &str| folder.join(format!("{name}-{VERSION}"));
     let mut patches = Vec::new();
-    let mut wanted = vec![SDK_PACKAGE.to_owned()];
+    let mut wanted = vec![package.to_owned()];
     while let Some(name) = wanted.pop() {
         if patches.iter().any(|(patched, _)| *patched == name) {
             continue;

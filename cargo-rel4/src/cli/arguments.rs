@@ -101,6 +101,12 @@ pub enum Command {
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
+    /// Build the library for C programs, and write librel4.a and rel4.h
+    CLibrary {
+        /// Where to write them
+        #[arg(short, long, value_name = "FOLDER", default_value = ".")]
+        output: PathBuf,
+    },
     /// Say what is missing, and how to get it
     Doctor {
         #[command(flatten)]

@@ -22,7 +22,7 @@ use crate::settings::{Overrides, Settings};
 use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
 use crate::workspace::Workspace;
-use crate::{doctor, libtest, qemu, scaffold, shell_word, unit_tests};
+use crate::{c_library, doctor, libtest, qemu, scaffold, shell_word, unit_tests};
 use arguments::{Cli, Program, ToolCommand, Watch};
 
 pub use arguments::{Command, Project};
@@ -102,6 +102,7 @@ pub fn execute(command: Command, directory: PathBuf) -> Result<u8> {
         Command::Doctor { overrides } => {
             Ok((!doctor::run(&directory, &overrides.over_environment()?)).into())
         }
+        Command::CLibrary { output } => c_library::write(&directory, &output).map(|()| 0),
         Command::Relay { port } => Ok(qemu::relay::run(port).is_err().into()),
         Command::Run { program, watch } => {
             let workspace = program.open(&directory)?;

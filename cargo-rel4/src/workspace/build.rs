@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use cargo_metadata::Message;
+use cargo_metadata::{Artifact, Message};
 
 use super::{Binary, Workspace, is_for_guest};
 use crate::executable::Executable;
@@ -129,7 +129,20 @@ impl Workspace {
 }
 
 /// Runs a build, and returns each executable that it made.
-pub fn executables(mut command: Command) -> Result<Vec<(Origin, PathBuf)>> {
+pub fn executables(command: Command) -> Result<Vec<(Origin, PathBuf)>> {
+    let executable = |artifact: Artifact| {
+        let is_test = artifact.profile.test || artifact.target.is_test();
+        let origin = (artifact.target.src_path.into(), is_test);
+        Some((origin, artifact.executable?.into()))
+    };
+    Ok(artifacts(command)?
+        .into_iter()
+        .filter_map(executable)
+        .collect())
+}
+
+/// Runs a build, and returns all that it made.
+pub fn artifacts(mut command: Command) -> Result<Vec<Artifact>> {
     command.arg("--message-format=json-render-diagnostics");
     if !io::stderr().is_terminal() {
         command.arg("--quiet");
@@ -137,11 +150,7 @@ pub fn executables(mut command: Command) -> Result<Vec<(Origin, PathBuf)>> {
     let mut child = (command.stdout(Stdio::piped()).spawn()).context("cannot start Cargo")?;
     let messages = BufReader::new(child.stdout.take().expect("it is piped"));
     let built = Message::parse_stream(messages).filter_map(|message| match message {
-        Ok(Message::CompilerArtifact(artifact)) => {
-            let is_test = artifact.profile.test || artifact.target.is_test();
-            let origin = (artifact.target.src_path.into(), is_test);
-            Some((origin, artifact.executable?.into()))
-        }
+        Ok(Message::CompilerArtifact(artifact)) => Some(artifact),
         _ => None,
     });
     let built = Vec::from_iter(built);

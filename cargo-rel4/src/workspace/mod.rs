@@ -17,7 +17,7 @@ use crate::metadata::Metadata;
 use crate::settings::{Overrides, Settings};
 use crate::{SDK_PACKAGE, TARGET, suggestion};
 
-pub use build::{cargo, profile};
+pub use build::{artifacts, cargo, profile};
 pub use features::Features;
 
 /// A binary, example or test of a workspace member.
@@ -163,7 +163,7 @@ impl Workspace {
     }
 
     /// The member or the dependency of this name.
-    fn package_named(&self, name: &str) -> Result<Option<&Package>> {
+    pub(crate) fn package_named(&self, name: &str) -> Result<Option<&Package>> {
         let is_named = |package: &&Package| *package.name == name;
         Ok(match self.packages().iter().find(is_named) {
             // Only resolving writes the lock file.
