@@ -35,6 +35,8 @@ struct Sources {
     operations: Operations,
     channels: Option<Channels>,
     signal: Signal,
+    /// Whether an operation's reply is queued. Its answer completes an entry, but ends no sleep.
+    has_reply: bool,
     /// It lies apart from the ring, since an interrupt handler writes to it.
     receiver: &'static Receiver,
     tcb: usize,
@@ -165,6 +167,7 @@ impl Ring {
             } => {
                 sources.make_room()?;
                 let cptr = sources.operations.start(entry, operation)?;
+                sources.has_reply |= label == Label::OperationReply;
                 let info = MessageInfo::new(label as usize, 0, 1);
                 sources.syscalls.push(entry, cptr, info, &[], &[target]);
             }
@@ -235,6 +238,7 @@ impl Sources {
             operations,
             channels,
             signal,
+            has_reply: false,
             receiver,
             tcb,
         })
@@ -250,6 +254,7 @@ impl Sources {
     /// Has the kernel carry out the queued requests, if there are any, and send the signal with them.
     fn run_requests(&mut self) {
         if self.syscalls.has_requests() {
+            self.has_reply = false;
             self.syscalls.publish();
             trap::sleep(
                 self.signal.0.take().unwrap_or(0),
@@ -310,9 +315,10 @@ impl Sources {
     /// Sleeps unless a source has something. One kernel entry also signals and runs the requests.
     fn sleep(&mut self, deadline: u64) {
         // The kernel signals the thread when it adds a token to an empty set.
-        if !(self.syscalls.ended.is_empty()
-            && self.channels.as_mut().is_none_or(Channels::prepare_sleep))
-        {
+        let may_sleep = !self.has_reply
+            && self.syscalls.ended.is_empty()
+            && self.channels.as_mut().is_none_or(Channels::prepare_sleep);
+        if !may_sleep {
             return;
         }
         let mut requests = SleepFlags::empty();
