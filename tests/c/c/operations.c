@@ -1,0 +1,172 @@
+/* Plain seL4 IPC through operations. */
+#include "peer.h"
+
+enum { PAIRS = 64 };
+
+static rel4_operation *op(size_t index)
+{
+    rel4_operation *operation = rel4_get_operation(ring, index);
+    CHECK(operation);
+    return operation;
+}
+
+static void init_with_operations(void)
+{
+    config.operations = 2 * PAIRS;
+    init();
+    CHECK(!rel4_get_operation(ring, 2 * PAIRS));
+}
+
+static size_t mint(size_t source, size_t badge)
+{
+    const size_t slot = take_slots(1), words[] = { slot, DEPTH, source, DEPTH, ALL_RIGHTS, badge };
+    rel4_prep_invoke(entry(0), config.cnode, CNODE_MINT, words, COUNT(words), &config.cnode, 1);
+    OK(next().error);
+    return slot;
+}
+
+static void succeed(size_t count)
+{
+    while (count--)
+        OK(next().error);
+}
+
+/* One thread is both sides. */
+void own_operations(void)
+{
+    init_with_operations();
+    const size_t endpoint = make(ENDPOINT, 1), badged = mint(endpoint, 77);
+    for (size_t n = 0; n < PAIRS; n++) {
+        op(n)->tag = rel4_tag(n, 0, 120);
+        for (size_t word = 0; word < 120; word++)
+            op(n)->words[word] = n + word;
+        rel4_prep_call(entry(n), op(n), badged);
+    }
+    for (size_t n = PAIRS; n < 2 * PAIRS; n++)
+        rel4_prep_recv(entry(n), op(n), endpoint);
+    succeed(PAIRS);
+    for (size_t n = PAIRS; n--;) {
+        rel4_operation *call = op(PAIRS + n);
+        CHECK(call->badge == 77 && rel4_tag_label(call->tag) == n);
+        CHECK(rel4_tag_length(call->tag) == 120 && call->words[119] == n + 119);
+        call->tag = rel4_tag(0, 0, 1), call->words[0] = 3 * n;
+        rel4_prep_reply(entry(PAIRS + n), call);
+        const rel4_cqe reply = next(), answered = next();
+        OK(reply.error), OK(answered.error);
+        CHECK(reply.user_data == PAIRS + n && answered.user_data == n);
+        CHECK(rel4_tag_length(op(n)->tag) == 1 && op(n)->words[0] == 3 * n);
+    }
+
+    /* A send carries a notification, whose copy then ends a wait. */
+    const size_t notification = make(NOTIFICATION, 1), received = take_slots(1);
+    op(0)->tag = rel4_tag(0, 1, 0), op(0)->caps_or_badges[0] = mint(notification, 40);
+    op(1)->receive_cnode = config.cnode, op(1)->receive_index = received;
+    op(1)->receive_depth = DEPTH;
+    rel4_prep_wait(entry(2), op(2), notification);
+    rel4_prep_recv(entry(1), op(1), endpoint);
+    rel4_prep_send(entry(0), op(0), endpoint);
+    succeed(2);
+    CHECK(rel4_tag_caps(op(1)->tag) == 1 && !rel4_peek_cqe(ring));
+    rel4_prep_signal(entry(0), received);
+    succeed(2);
+    CHECK(op(2)->badge == 40);
+}
+
+/* The errors of the next completions, by their user data. */
+static rel4_error errors[3];
+
+static void collect(size_t count)
+{
+    while (count--) {
+        const rel4_cqe cqe = next();
+        CHECK(cqe.user_data < COUNT(errors));
+        errors[cqe.user_data] = cqe.error;
+    }
+}
+
+void ended_operations(void)
+{
+    init_with_operations();
+    const size_t endpoint = make(ENDPOINT, 1);
+    rel4_prep_recv(entry(0), op(0), endpoint);
+    rel4_prep_send(entry(1), op(0), endpoint);
+    rel4_prep_cancel(entry(2), 0);
+    collect(3);
+    GIVES(errors[0], CANCELLED), GIVES(errors[1], BUSY), OK(errors[2]);
+
+    /* A call is cancelled after it was received, and the late reply goes nowhere. */
+    op(0)->tag = rel4_tag(0, 0, 1), op(0)->words[0] = 1;
+    rel4_prep_call(entry(0), op(0), endpoint);
+    rel4_prep_recv(entry(1), op(1), endpoint);
+    rel4_prep_cancel(entry(2), 0);
+    collect(3);
+    GIVES(errors[0], CANCELLED), OK(errors[1]), OK(errors[2]);
+    op(1)->words[0] = 2;
+    rel4_prep_reply(entry(1), op(1));
+    succeed(1);
+    CHECK(op(0)->words[0] == 1 && !rel4_peek_cqe(ring));
+
+    rel4_prep_call(entry(0), op(0), config.tcb);
+    GIVES(next().error, REFUSED);
+    rel4_prep_call(entry(0), (rel4_operation *)&op(0)->badge, endpoint);
+    GIVES(next().error, BAD_HANDLE);
+
+    const size_t words[] = { endpoint, DEPTH };
+    rel4_prep_recv(entry(0), op(0), endpoint);
+    rel4_prep_invoke(entry(1), config.cnode, CNODE_DELETE, words, 2, NULL, 0);
+    collect(2);
+    GIVES(errors[0], INTERRUPTED), OK(errors[1]);
+}
+
+/* Keeps 64 calls in flight to a server that doubles a word. */
+void plain_client(void)
+{
+    init_with_operations();
+    for (size_t round = 0; round < 8; round++) {
+        for (size_t n = 0; n < PAIRS; n++) {
+            op(n)->tag = rel4_tag(0, 0, 1), op(n)->words[0] = round + n;
+            rel4_prep_call(entry(n), op(n), first_grant);
+        }
+        for (size_t count = 0; count < PAIRS; count++) {
+            const rel4_cqe cqe = next();
+            OK(cqe.error);
+            CHECK(op(cqe.user_data)->words[0] == 2 * (round + cqe.user_data));
+        }
+    }
+}
+
+/* Doubles a word, for ever. */
+void plain_server(void)
+{
+    init_with_operations();
+    for (size_t n = 0; n < 4; n++)
+        rel4_prep_recv(entry(n), op(n), first_grant);
+    for (;;) {
+        const rel4_cqe cqe = next();
+        OK(cqe.error);
+        op(cqe.user_data)->words[0] *= 2;
+        rel4_prep_reply_recv(entry(cqe.user_data), op(cqe.user_data), first_grant);
+    }
+}
+
+/* Sleeps for an endpoint, a notification, a listener and a call at once. After each event, the parent
+ * causes the next only once it has been told which one this was. */
+void all_sources(void)
+{
+    init_with_operations();
+    uint64_t listener;
+    OK(rel4_listen(ring, "c", NULL, &listener));
+    const uint64_t parent = connect("echo");
+    rel4_prep_recv(entry(1), op(0), first_grant);
+    rel4_prep_wait(entry(2), op(1), first_grant + 1);
+    rel4_prep_channel_recv(entry(3), listener);
+    rel4_prep_channel_call(entry(4), parent, HOLD, NULL, 0);
+    for (size_t count = 0; count < 4; count++) {
+        const rel4_cqe cqe = next();
+        OK(cqe.error);
+        rel4_sqe *sqe = entry(0);
+        rel4_prep_channel_send(sqe, parent, DOUBLE, &cqe.user_data, sizeof cqe.user_data);
+        rel4_sqe_skip_success(sqe);
+    }
+    rel4_submit(ring);
+}

@@ -1,0 +1,48 @@
+/* What the roles of the C peer share. */
+#pragma once
+
+#include "rel4.h"
+
+#define COUNT(array) (sizeof(array) / sizeof(array)[0])
+
+/* A failed check prints its place, and ends the process with status 1. */
+#define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+#define GIVES(call, error) check_error(__FILE__, __LINE__, call, REL4_ERROR_##error)
+#define OK(call) GIVES(call, NONE)
+
+/* The labels of requests to an echo server, as in `tests/c/echo.rs`. */
+enum { DOUBLE, HOLD, RELEASE, DROP, REPORT, CAPABILITY, TRANSFER, CANCELLED, UNLISTEN };
+
+/* seL4's numbers. */
+enum { ENDPOINT = 2, NOTIFICATION = 3, PAGE = 6, PAGE_TABLE = 8 };
+enum { CNODE_DELETE = 19, CNODE_MINT = 22, PAGE_TABLE_MAP = 34, PAGE_GET_ADDRESS = 38 };
+enum { READ_WRITE = 3, ALL_RIGHTS = 15, DEPTH = 64 };
+
+extern rel4_config config;
+extern rel4_ring *ring;
+/* The parent's first grant. The others follow it. */
+extern size_t first_grant;
+
+_Noreturn void fail(const char *file, size_t line, const char *what);
+void check_error(const char *file, size_t line, rel4_error found, rel4_error expected);
+
+/* Makes the ring from `config`. */
+void init(void);
+/* An entry with this user data. */
+rel4_sqe *entry(uint64_t user_data);
+/* A copy of the next completion. */
+rel4_cqe next(void);
+/* Slots that the ring does not use. */
+size_t take_slots(size_t count);
+/* New objects in consecutive slots. No other entry may be in use. */
+size_t make(size_t type, size_t count);
+uint64_t connect(const char *name);
+/* Busies the core for a time that varies, up to about this many microseconds. */
+void dawdle(size_t microseconds);
+
+void batches(void), bad_entries(void), bad_configurations(void), many_rings(void), deadline(void);
+void no_extensions(void);
+void own_operations(void), ended_operations(void), plain_client(void), plain_server(void);
+void calls(void), buffers(void), refusals(void), attachments(void), cancels(void);
+void outlives_server(void), many_channels(void), lone_calls(void), holds_calls(void);
+void distrusts_server(void), all_sources(void), echo(void);

@@ -1,0 +1,165 @@
+/* Making rings, batches of invocations, and deadlines. */
+#include "peer.h"
+
+static const size_t own_address = 20ul << 30;
+
+/* There are more requests in each batch than the syscall buffer has room for. */
+void batches(void)
+{
+    enum { PAGES = 512, PAGE_BYTES = 4096 };
+    config.entries = 2 * PAGES;
+    init();
+    const size_t tables = make(PAGE_TABLE, 2), frames = make(PAGE, PAGES / 2);
+    make(PAGE, PAGES / 2);
+    for (size_t level = 0; level < 2; level++) {
+        const size_t words[] = { own_address, 0 };
+        rel4_prep_invoke(entry(0), tables + level, PAGE_TABLE_MAP, words, 2, &config.vspace, 1);
+        OK(next().error);
+    }
+    for (size_t page = 0; page < PAGES; page++) {
+        const size_t address = own_address + page * PAGE_BYTES;
+        rel4_prep_page_map(entry(2 * page), frames + page, config.vspace, address, READ_WRITE, 1);
+        rel4_prep_invoke(entry(2 * page + 1), frames + page, PAGE_GET_ADDRESS, NULL, 0, NULL, 0);
+    }
+    CHECK(!rel4_get_sqe(ring) && !rel4_peek_cqe(ring));
+    rel4_submit(ring);
+    size_t first_address = 0;
+    for (size_t n = 0; n < 2 * PAGES; n++) {
+        const rel4_cqe *cqe = rel4_peek_cqe(ring);
+        CHECK(cqe && cqe == rel4_peek_cqe(ring) && cqe->user_data == n);
+        OK(cqe->error);
+        CHECK(cqe->length == n % 2 * sizeof(size_t));
+        if (n == 1)
+            first_address = cqe->words[0];
+        if (n % 2)
+            CHECK(cqe->words[0] == first_address + n / 2 * PAGE_BYTES);
+        else
+            *(volatile size_t *)(own_address + n / 2 * PAGE_BYTES) = n;
+        rel4_cqe_seen(ring);
+    }
+    for (size_t page = 0; page < PAGES; page++) {
+        CHECK(*(volatile size_t *)(own_address + page * PAGE_BYTES) == 2 * page);
+        rel4_sqe *sqe = entry(page);
+        rel4_prep_page_unmap(sqe, frames + page);
+        rel4_sqe_skip_success(sqe);
+    }
+    rel4_submit(ring);
+    CHECK(!rel4_peek_cqe(ring));
+    /* The kernel would refuse another address for a frame that is still mapped. */
+    rel4_prep_page_map(entry(0), frames + 1, config.vspace, own_address, READ_WRITE, 1);
+    OK(next().error);
+}
+
+void bad_entries(void)
+{
+    config.channels = 0;
+    init();
+    const size_t endpoint = make(ENDPOINT, 1), words[11] = { 0 };
+    entry(0);
+    GIVES(next().error, UNPREPARED);
+    rel4_prep_invoke(entry(0), endpoint, 0, words, 11, NULL, 0);
+    GIVES(next().error, TOO_LARGE);
+    rel4_prep_invoke(entry(0), endpoint, 0, NULL, 0, words, 4);
+    GIVES(next().error, TOO_LARGE);
+    rel4_prep_invoke(entry(0), endpoint, 0, NULL, 1, NULL, 0);
+    GIVES(next().error, NULL_POINTER);
+    rel4_prep_invoke(entry(0), endpoint, 0, NULL, 0, NULL, 0);
+    GIVES(next().error, ILLEGAL_OPERATION);
+    rel4_prep_call(entry(0), rel4_get_operation(ring, 0), endpoint);
+    GIVES(next().error, BAD_HANDLE);
+    rel4_prep_connect(entry(0), "echo", 0);
+    GIVES(next().error, NO_BROKER);
+    rel4_prep_cancel(entry(7), 7);
+    GIVES(next().error, NOT_FOUND);
+
+    /* A failure has its details, completes even if a success would not, and stops no later entry. */
+    rel4_sqe *sqe = entry(1);
+    rel4_prep_retype(sqe, config.untyped, ENDPOINT, 0, config.cnode, take_slots(1), 257);
+    rel4_sqe_skip_success(sqe);
+    rel4_prep_retype(entry(2), config.untyped, ENDPOINT, 0, config.cnode, take_slots(1), 1);
+    const rel4_cqe cqe = next();
+    GIVES(cqe.error, RANGE_ERROR);
+    CHECK(cqe.length == 2 * sizeof(size_t) && cqe.words[0] == 1 && cqe.words[1] == 256);
+    OK(next().error);
+
+    const rel4_cqe *none;
+    rel4_prep_signal(NULL, 0), rel4_submit(NULL), rel4_cqe_seen(NULL), rel4_cqe_seen(ring);
+    CHECK(!rel4_get_sqe(NULL) && !rel4_peek_cqe(NULL));
+    GIVES(rel4_wait_cqe(NULL, &none), NULL_POINTER);
+    GIVES(rel4_wait_cqe(ring, NULL), NULL_POINTER);
+    CHECK(*rel4_error_text(-1) == 'u' && *rel4_error_text(REL4_ERROR_NONE) == 'n');
+}
+
+#define WITH(field, value, error) do { \
+        rel4_config changed = config; \
+        changed.field = value; \
+        GIVES(rel4_init(&ring, &changed), error); \
+    } while (0)
+
+void bad_configurations(void)
+{
+    rel4_config other;
+    GIVES(rel4_child_config(&other, "", 1), BAD_RECORD);
+    GIVES(rel4_init(&ring, NULL), NULL_POINTER);
+    WITH(ipc_buffer, NULL, NULL_POINTER);
+    WITH(address, config.address + 4096, BAD_ADDRESS);
+    /* The parent has put the slot table there. */
+    WITH(address, 252ul << 30, BAD_ADDRESS);
+    WITH(entries, 0, BAD_COUNT);
+    WITH(operations, 4097, BAD_COUNT);
+    WITH(channels, 257, BAD_COUNT);
+    WITH(untyped, config.broker, INVALID_CAPABILITY);
+    WITH(broker, config.first_slot, INVALID_CAPABILITY);
+    WITH(first_slot, config.tcb, DELETE_FIRST);
+
+    /* It fails at each step in turn, and leaves nothing behind that would stop the next try. */
+    config.operations = 4;
+    config.slots = 0;
+    rel4_error error;
+    while ((error = rel4_init(&ring, &config)) == REL4_ERROR_OUT_OF_SLOTS)
+        config.slots++;
+    OK(error);
+
+    /* A second ring is refused, and the first goes on. */
+    rel4_ring *second;
+    other = config;
+    other.address += 1ul << 30, other.first_slot += config.slots, other.slots = 500;
+    GIVES(rel4_init(&second, &other), DELETE_FIRST);
+    make(ENDPOINT, 1);
+    rel4_prep_connect(entry(0), "echo", 0);
+    GIVES(next().error, OUT_OF_SLOTS);
+}
+
+/* Together they take more memory than the process has. Each ends with a call in flight. */
+void many_rings(void)
+{
+    config.entries = 4096;
+    config.operations = 8;
+    for (size_t round = 0; round < 10; round++) {
+        init();
+        const uint64_t server = connect("echo");
+        rel4_prep_channel_call(entry(0), server, HOLD, NULL, 0);
+        rel4_prep_channel_call(entry(1), server, DOUBLE, &round, sizeof round);
+        CHECK(next().words[0] == 2 * round);
+        rel4_destroy(ring);
+    }
+}
+
+void deadline(void)
+{
+    init();
+    const rel4_cqe *cqe;
+    GIVES(rel4_wait_cqe_until(ring, &cqe, 0), TIMED_OUT);
+    const uint64_t end = rel4_ticks() + config.ticks_per_second / 100;
+    GIVES(rel4_wait_cqe_until(ring, &cqe, end), TIMED_OUT);
+    CHECK(rel4_ticks() >= end);
+    /* A deadline that has passed still submits. */
+    rel4_prep_retype(entry(5), config.untyped, ENDPOINT, 0, config.cnode, take_slots(1), 1);
+    OK(rel4_wait_cqe_until(ring, &cqe, 0));
+    CHECK(cqe->user_data == 5);
+}
+
+void no_extensions(void)
+{
+    GIVES(rel4_init(&ring, &config), NO_EXTENSIONS);
+}
