@@ -226,6 +226,18 @@ void many_channels(void)
     }
 }
 
+/* Its server preempts it. The signal for the first channel goes out when the second is published, so
+ * the reply comes after this thread has looked and before it has lowered its flag. */
+void preempted_calls(void)
+{
+    init();
+    const uint64_t first = connect("echo"), second = connect("echo");
+    for (size_t n = 0; n < CAPACITY; n++) {
+        rel4_prep_channel_call(entry(0), second, HOLD, NULL, 0);
+        CHECK(ask(first, DOUBLE, n).words[0] == 2 * n);
+    }
+}
+
 /* Each reply comes at some point of this thread's way to sleep, and nothing else would wake it. */
 void lone_calls(void)
 {

@@ -89,7 +89,7 @@ static const struct { const char *name; void (*play)(void); } roles[] = {
     ROLE(no_extensions), ROLE(own_operations), ROLE(ended_operations), ROLE(plain_client),
     ROLE(plain_server), ROLE(calls), ROLE(buffers), ROLE(refusals), ROLE(attachments),
     ROLE(cancels), ROLE(outlives_server), ROLE(many_channels), ROLE(lone_calls), ROLE(holds_calls),
-    ROLE(distrusts_server), ROLE(all_sources), ROLE(echo),
+    ROLE(preempted_calls), ROLE(distrusts_server), ROLE(all_sources), ROLE(echo),
 };
 
 /* The parent's reply has a word for each letter of the name, and then a 0. */

@@ -45,4 +45,4 @@ void no_extensions(void);
 void own_operations(void), ended_operations(void), plain_client(void), plain_server(void);
 void calls(void), buffers(void), refusals(void), attachments(void), cancels(void);
 void outlives_server(void), many_channels(void), lone_calls(void), holds_calls(void);
-void distrusts_server(void), all_sources(void), echo(void);
+void preempted_calls(void), distrusts_server(void), all_sources(void), echo(void);

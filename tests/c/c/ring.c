@@ -8,6 +8,7 @@ void batches(void)
 {
     enum { PAGES = 512, PAGE_BYTES = 4096 };
     config.entries = 2 * PAGES;
+    config.broker = 0;
     init();
     const size_t tables = make(PAGE_TABLE, 2), frames = make(PAGE, PAGES / 2);
     make(PAGE, PAGES / 2);

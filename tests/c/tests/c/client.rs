@@ -36,7 +36,12 @@ async fn a_call_wakes_a_server_that_has_parked_the_channel() -> Result<()> {
 }
 
 #[rel4::test]
-async fn no_reply_is_missed_on_the_way_to_sleep() -> Result<()> {
+async fn a_reply_just_before_the_flag_is_lowered_is_not_missed() -> Result<()> {
+    run_client("preempted_calls", |peer| peer.core(0).priority(1)).await
+}
+
+#[rel4::test]
+async fn each_lone_reply_wakes_the_client() -> Result<()> {
     run_client("lone_calls", |peer| peer).await
 }
 

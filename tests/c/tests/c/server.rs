@@ -145,7 +145,7 @@ async fn a_killed_server_fails_the_calls_in_flight() -> Result<()> {
 }
 
 #[rel4::test]
-async fn no_request_is_missed_on_the_way_to_sleep() -> Result<()> {
+async fn each_lone_request_wakes_the_server() -> Result<()> {
     let (_server, client) = start_in_c().await?;
     for word in 0..5000 {
         assert_eq!(ask(&client, label::DOUBLE, word).await?, [2 * word]);
