@@ -8,7 +8,7 @@ if ! command -v cargo >/dev/null; then
   exit 2
 fi
 (cd "$root" && .ci/install-programs cc qemu-system-riscv64 && .ci/install-target) >&2
-# One example has a client in C. Where its compiler cannot be installed, the rest still runs.
+# One example and some tests are in C. Where its compiler cannot be installed, the rest still runs.
 if [[ ${1:-} == test || " $* " == *" port-sel4 "* ]]; then
   "$root/.ci/install-programs" riscv64-unknown-elf-gcc >&2 || true
 fi

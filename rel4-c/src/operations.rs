@@ -39,7 +39,6 @@ pub struct Operation {
 }
 
 // C needs plain words where `Buffer` has atomics.
-#[cfg(not(rel4_loom))]
 const _: () = {
     assert!(size_of::<Operation>() == size_of::<Buffer>());
     assert!(offset_of!(Operation, badge) == offset_of!(Buffer, badge));
