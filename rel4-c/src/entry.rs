@@ -60,10 +60,12 @@ pub struct Outgoing {
 pub enum Work {
     /// It only fails.
     Invalid(Error),
-    /// The extra capabilities follow the most words that a request can have.
+    /// The extra capabilities follow the most words that a request can have. `named` replaces the
+    /// label in `info`, since only the ring knows its number.
     Invoke {
         cptr: usize,
         info: MessageInfo,
+        named: Option<Label>,
     },
     /// `operation` is the address of its buffer.
     Operation {

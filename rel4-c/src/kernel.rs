@@ -1,9 +1,9 @@
 //! `seL4_Call` by a trap, for setting up and for the broker.
 #![allow(unsafe_code)]
 
-use crate::error::{Result, check_label};
+use crate::error::{Error, Result, check_label};
 use core::array;
-use rel4_sys::label::Label;
+use rel4_sys::label::{Abi, Label};
 use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
@@ -12,13 +12,33 @@ use rel4_sys::trap::{self, Registers};
 pub(crate) const DEPTH: usize = usize::BITS as usize;
 
 #[derive(Clone, Copy)]
-pub struct Kernel(*mut IpcBuffer);
+pub struct Kernel {
+    ipc_buffer: *mut IpcBuffer,
+    abi: Abi,
+}
 
 impl Kernel {
+    /// Finds out how the kernel numbers its labels, by asking the thread `tcb`.
+    ///
     /// # Safety
     /// This is the IPC buffer of the only thread that uses the result, for as long as it does.
-    pub unsafe fn new(ipc_buffer: *mut IpcBuffer) -> Self {
-        Self(ipc_buffer)
+    pub unsafe fn new(ipc_buffer: *mut IpcBuffer, tcb: usize) -> Self {
+        let abi = Abi::Smp;
+        let smp = Self { ipc_buffer, abi };
+        // SAFETY: with SMP this message is too short to do anything. Without, its label is one past the
+        // last that a thread has.
+        let abi = match unsafe { smp.invoke(tcb, Label::TcbSetFlags, &[], &[]) } {
+            Err(Error::IllegalOperation) => Abi::SingleCore,
+            _ => Abi::Smp,
+        };
+        Self { ipc_buffer, abi }
+    }
+
+    /// The label's number in a message.
+    pub fn number(self, label: Label) -> usize {
+        self.abi
+            .number(label)
+            .expect("every ABI has the labels that the library uses")
     }
 
     /// Returns the reply's label and its first words.
@@ -33,7 +53,7 @@ impl Kernel {
         words: &[usize],
     ) -> (usize, [usize; REPLY]) {
         // SAFETY: the buffer is this thread's, as `new` demands, and the reference ends before the trap.
-        let buffer = unsafe { &mut *self.0 };
+        let buffer = unsafe { &mut *self.ipc_buffer };
         buffer.words[..words.len()].copy_from_slice(words);
         buffer.caps_or_badges[..caps.len()].copy_from_slice(caps);
         let registers = Registers {
@@ -44,7 +64,7 @@ impl Kernel {
         // SAFETY: the caller vouches for the call, and no reference to the buffer is live.
         let reply = unsafe { trap::syscall(Syscall::Call, registers) };
         // SAFETY: as for the first reference.
-        let buffer = unsafe { &mut *self.0 };
+        let buffer = unsafe { &mut *self.ipc_buffer };
         buffer.words[..REGISTER_WORDS].copy_from_slice(&reply.words);
         let words = array::from_fn(|index| buffer.words[index]);
         (reply.info.label(), words)
@@ -62,7 +82,7 @@ impl Kernel {
         words: &[usize],
     ) -> Result {
         // SAFETY: the caller's promise is the same.
-        let (label, []) = unsafe { self.call(cptr, label as usize, caps, words) };
+        let (label, []) = unsafe { self.call(cptr, self.number(label), caps, words) };
         check_label(label)
     }
 }

@@ -154,7 +154,9 @@ impl Ring {
         let sources = &mut self.sources;
         match entry.work.get() {
             Work::Invalid(error) => return Err(error),
-            Work::Invoke { cptr, info } => {
+            Work::Invoke { cptr, info, named } => {
+                let label = named.map_or(info.label(), |label| self.space.kernel.number(label));
+                let info = MessageInfo::new(label, info.caps(), info.length());
                 sources.make_room()?;
                 let completion = entry.completion.borrow();
                 let (words, caps) = completion.words.split_at(request::MAX_WORDS);

@@ -49,7 +49,7 @@ impl Space {
         free_spans.give(FIRST_SHARED_SPAN..SPANS);
         Self {
             // SAFETY: the caller vouches for the IPC buffer.
-            kernel: unsafe { Kernel::new(config.ipc_buffer.cast()) },
+            kernel: unsafe { Kernel::new(config.ipc_buffer.cast(), config.tcb) },
             config,
             used_slots: 0,
             top: config.address,

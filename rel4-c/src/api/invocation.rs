@@ -28,7 +28,11 @@ pub unsafe extern "C" fn rel4_prep_invoke(
             copy_in(for_words, words, word_count)?;
             copy_in(for_caps, caps, cap_count)?;
             let info = MessageInfo::new(label, cap_count, word_count);
-            Ok(Work::Invoke { cptr, info })
+            Ok(Work::Invoke {
+                cptr,
+                info,
+                named: None,
+            })
         });
     }
 }
@@ -36,18 +40,14 @@ pub unsafe extern "C" fn rel4_prep_invoke(
 /// # Safety
 /// As for the functions of the interface.
 unsafe fn invoke(sqe: *mut Entry, cptr: usize, label: Label, words: &[usize], caps: &[usize]) {
-    let label = label as usize;
-    // SAFETY: the caller vouches for the entry, and each slice has its own length.
+    let (info, named) = (MessageInfo::new(0, caps.len(), words.len()), Some(label));
+    // SAFETY: the caller's promise is the same.
     unsafe {
-        rel4_prep_invoke(
-            sqe,
-            cptr,
-            label,
-            words.as_ptr(),
-            words.len(),
-            caps.as_ptr(),
-            caps.len(),
-        )
+        prepare(sqe, |room| {
+            room[..words.len()].copy_from_slice(words);
+            room[request::MAX_WORDS..][..caps.len()].copy_from_slice(caps);
+            Ok(Work::Invoke { cptr, info, named })
+        });
     }
 }
 
