@@ -191,6 +191,24 @@ mod slow {
         boot().exits(70).prints(&["the boot image is truncated"]);
     }
 
+    #[test]
+    fn gcc_links_the_c_library_into_a_root_task_for_each_abi() {
+        let folder = tempfile::tempdir().unwrap();
+        run(tool().args(["c-library", "-o"]).arg(folder.path())).exits(0);
+        let mut gcc = common::command("riscv64-unknown-elf-gcc", folder.path());
+        gcc.args(["-O2", "-ffreestanding", "-nostdlib", "-mno-relax", "-I."]);
+        run(gcc.arg(common::guest_source("c_root.c")).arg("librel4.a")).exits(0);
+        for abi in ["smp", "single-core"] {
+            let flags = ["--abi", abi, "--until", "finished", "--timeout", "60"];
+            let outcome = run(tool()
+                .arg("boot")
+                .arg(folder.path().join("a.out"))
+                .args(flags));
+            let errors = ["no error"; 6].join(", ");
+            assert_eq!(outcome.exits(0).stdout, format!("{errors}: finished\n"));
+        }
+    }
+
     /// The runs are at once and repeated, since neither may get the kernel that the other has built.
     #[test]
     fn each_abi_gets_a_kernel_with_its_labels() {
