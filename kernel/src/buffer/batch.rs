@@ -28,7 +28,7 @@ pub struct Batch {
     pub answered: usize,
     /// How many of those only started an operation. They do not wake the owner.
     started: usize,
-    /// False if requests that were published at its start are left.
+    /// False if requests that were published at its start are left, or operations of a removed buffer.
     pub finished: bool,
     /// Whether the owner was offline when the answers were published.
     pub must_wake_owner: bool,
@@ -60,8 +60,7 @@ pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
             Ok(_) => batch.finished = answer_requests(k, owner, rings, &mut batch).is_ok(),
             Err(_) => {
                 cspace::remove_buffer(k, owner);
-                // If it is preempted, anyone's next deletion ends the rest.
-                let _ = cspace::end_deferred_waits(k);
+                batch.finished = cspace::end_deferred_waits(k).is_ok();
             }
         }
         vspace::finish_shootdown(k);

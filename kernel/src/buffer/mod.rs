@@ -3,6 +3,7 @@
 mod batch;
 
 use crate::arch::cpu;
+use crate::cspace;
 use crate::ipc::{self, fastpath::require};
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
@@ -23,7 +24,7 @@ const POLL_MICROSECONDS: u64 = 100;
 #[inline]
 pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step {
     if !owner.buffer.exists() {
-        return Ok(());
+        return end_left_operations(k, owner);
     }
     let state = owner.buffer.worker.get();
     let is_remote = matches!(state, Worker::Queued(core) if usize::from(core) != k.index());
@@ -44,6 +45,15 @@ pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step 
         worker::unqueue(k, owner);
     }
     end_own_batch(k, owner, batch::run(k, owner))
+}
+
+/// Goes on with a batch that removed its own buffer, and was preempted while it ended the operations.
+#[cold]
+fn end_left_operations(k: &Kernel, owner: Ref<Thread>) -> Step {
+    match owner.buffer.operations.first() {
+        Some(_) => cspace::end_deferred_waits(k),
+        None => Ok(()),
+    }
 }
 
 /// Like [`serve_sleeper`] under `RUN`, if that is no more than [`batch::run_one_reply`].
