@@ -4,6 +4,7 @@
 
 use crate::arch::cpu;
 use crate::buffer;
+use crate::cspace;
 use crate::irq;
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
@@ -34,6 +35,11 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
             None => guard.unlocked(|_| ()),
         },
         Next::Pause => guard.unlocked(|_| ()),
+        Next::Idle if guard.scheduler().take_idle_work() => {
+            if cspace::end_deferred_waits(&*guard).is_err() {
+                guard.unlocked(|_| ());
+            }
+        }
         Next::Idle => idle(&mut guard, |_| cpu::wait_for_interrupt()),
     }
     if cpu::pending().any() || guard.core().status.has_claimed() {

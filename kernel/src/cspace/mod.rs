@@ -132,7 +132,8 @@ fn finish_deferred(k: &impl CSpace, floor: usize) -> Step {
             Piece::Waiter(waiter) => threads::interrupt(k, waiter),
             Piece::Operation(operation) => ipc::disown(k, operation),
         }
-        preemption::point(k, work)?;
+        // There may be nobody to repeat the request: a thread can delete itself.
+        preemption::point(k, work).inspect_err(|_| k.scheduler().leave_idle_work())?;
     }
     Ok(())
 }

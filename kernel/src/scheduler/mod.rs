@@ -47,6 +47,8 @@ pub struct Scheduler {
     idle: Cell<bool>,
     /// A thread has come to the core whose code another core may have written.
     has_new_code: Cell<bool>,
+    /// A deletion was preempted here, and the core ends its waits before it idles.
+    has_idle_work: Cell<bool>,
     fpu: switch::Fpu,
     budget: preemption::Budget,
     timer: timer::Timer,
@@ -76,6 +78,7 @@ impl Scheduler {
             workers_turn: Cell::new(false),
             idle: Cell::new(false),
             has_new_code: Cell::new(false),
+            has_idle_work: Cell::new(false),
             fpu: switch::Fpu::new(),
             budget: preemption::Budget::new(),
             timer: timer::Timer::new(),
@@ -102,6 +105,16 @@ impl Scheduler {
     /// Notes whether the core is waiting without the lock, for an interrupt or for requests.
     pub fn set_idle(&self, idle: bool) {
         self.idle.set(idle);
+    }
+
+    /// Notes that the core has work for when no thread can run.
+    pub fn leave_idle_work(&self) {
+        self.has_idle_work.set(true);
+    }
+
+    /// Whether it had, since this was last asked.
+    pub fn take_idle_work(&self) -> bool {
+        self.has_idle_work.take()
     }
 
     /// The current thread, and then the others that can run, in the order of their turns.

@@ -130,7 +130,8 @@ fn switch_extended_state(k: &impl Scheduling, thread: Ref<Thread>) {
         load_thread(k, thread);
     }
     if k.files().is_loaded() {
-        uintr::trap_waits_if_needed(k, own.ready.best() != Rank::NONE);
+        let has_work = own.ready.best() != Rank::NONE || own.has_idle_work.get();
+        uintr::trap_waits_if_needed(k, has_work);
     }
 }
 
