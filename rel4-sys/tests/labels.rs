@@ -52,6 +52,13 @@ const NUMBERS: &[(Label, Option<usize>, usize)] = &[
     (UintrControlAttach, Some(0x101), 0x101),
     (TcbDetachUintr, Some(0x102), 0x102),
     (IrqHandlerRoute, Some(0x103), 0x103),
+    (OperationBind, Some(0x104), 0x104),
+    (OperationCall, Some(0x105), 0x105),
+    (OperationSend, Some(0x106), 0x106),
+    (OperationRecv, Some(0x107), 0x107),
+    (OperationReply, Some(0x108), 0x108),
+    (OperationReplyRecv, Some(0x109), 0x109),
+    (OperationCancel, Some(0x10a), 0x10a),
     (ConsoleWrite, Some(0x1ff), 0x1ff),
 ];
 
