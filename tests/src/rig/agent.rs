@@ -14,6 +14,7 @@ use rel4::Result;
 use rel4::cap::{Capability, Notification, Rights};
 use rel4::memory::{Owned, Slot, allocate};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
+use rel4_sys::label::Label;
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
@@ -158,6 +159,18 @@ impl Agent {
         Some(Arrival::read(first, info, &words, self.thread.ipc_buffer()))
     }
 
+    /// Has it go on after the syscall in which it was suspended, and drops the result.
+    pub fn skip_syscall(&self) -> Result<()> {
+        const ECALL_BYTES: usize = 4;
+        let mut registers = self.thread.tcb.tcb_read_registers_blocking(false)?;
+        registers.pc += ECALL_BYTES;
+        // SAFETY: the thread goes on as if the syscall had returned, with any values in its results.
+        unsafe { (self.thread.tcb).tcb_write_registers_blocking(true, &registers) }?;
+        self.rig.settle();
+        assert!(self.result().is_some(), "it was in no syscall");
+        Ok(())
+    }
+
     /// Whether its last job ended before that of another agent.
     pub fn finished_before(&self, other: &Self) -> bool {
         self.mailbox.finished_at.load(Relaxed) < other.mailbox.finished_at.load(Relaxed)
@@ -231,6 +244,12 @@ impl Agent {
             ..REGISTER_WORDS => reply.words[index],
             _ => self.thread.ipc_buffer().words[index].get(),
         })
+    }
+
+    /// The request that takes its syscall buffer away.
+    pub fn remove_buffer(&self) -> Request {
+        let thread = self.thread.tcb.cptr();
+        Request::new(thread, Label::TcbSetSyscallBuffer, &[], &[0])
     }
 
     /// Takes the answers in its syscall buffer.

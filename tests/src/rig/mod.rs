@@ -5,12 +5,14 @@
 #![allow(unsafe_code)]
 
 mod agent;
+mod many;
 mod message;
 mod operation;
 mod party;
 pub mod ring;
 
 pub use agent::{Agent, Job, Via, WAKE_BADGE};
+pub use many::Many;
 pub use message::{Arrival, Message};
 pub use operation::{END_BADGE, Operation};
 pub use party::{Kind, Party};

@@ -5,9 +5,8 @@ use super::message::{Arrival, Message};
 use super::ring::{Answer, Request};
 use alloc::rc::Rc;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use rel4::cap::{Frame, ObjectType, Rights, Untyped};
-use rel4::device::Mmio;
-use rel4::memory::{self, Owned, PAGE_SIZE, Slot};
+use rel4::cap::{Capability, Frame, ObjectType, Rights, Untyped};
+use rel4::memory::{self, Owned, PAGE_SIZE, Slot, Unmapped};
 use rel4::{Env, Result};
 use rel4_sys::extension::operation::{Buffer, Status, TOKENS};
 use rel4_sys::label::Label;
@@ -25,12 +24,11 @@ pub struct Operation {
     pub slot: Slot,
     /// What it is made from.
     pub memory: Owned<Untyped>,
-    /// The capability that it is bound with. Revoking it leaves the buffer mapped.
-    pub frame: Slot,
+    /// The frame of its buffer. Revoking this capability leaves the buffer mapped.
+    pub frame: Owned<Frame>,
     /// The token that it is bound with.
     pub token: usize,
-    page: Mmio,
-    _page_frame: Owned<Frame>,
+    page: Unmapped,
 }
 
 impl Operation {
@@ -43,15 +41,18 @@ impl Operation {
             Slot::new()?,
         );
         memory.untyped_retype_blocking(kind, 0, Env::get().cspace(), slot.cptr(), 1)?;
-        let page_frame = memory::allocate::<Frame>().await?;
+        let (frame, page) = (
+            memory::allocate::<Frame>().await?,
+            memory::map(PAGE_SIZE).await?.unmap().await?,
+        );
+        frame.page_map_blocking(Env::get().vspace(), page.address(), Rights::READ_WRITE)?;
         Ok(Self {
             slot,
             memory,
-            frame: Slot::copy(*page_frame, Rights::all()).await?,
+            frame,
             // An odd step visits every token.
             token: MADE.fetch_add(37, Relaxed) % TOKENS,
-            page: Mmio::map(*page_frame).await?,
-            _page_frame: page_frame,
+            page,
         })
     }
 
@@ -66,7 +67,7 @@ impl Operation {
     pub fn buffer(&self) -> &Buffer {
         // SAFETY: the page stays mapped while `self` lives. The buffer lies in it, is aligned, and
         // consists of atomics.
-        unsafe { &*self.page.as_ptr().add(OFFSET).cast() }
+        unsafe { &*((self.page.address() + OFFSET) as *const _) }
     }
 
     /// The request that makes its caller the owner.

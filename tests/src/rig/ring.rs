@@ -7,8 +7,10 @@ use rel4::{Env, KernelError, Result, sel4};
 use rel4_sys::extension::operation::{COMPLETIONS_OFFSET, Completions};
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{self, Layout, MIN_CAPACITY, answer, request};
+use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
+use rel4_sys::trap;
 
 /// The entries of a buffer.
 pub const CAPACITY: usize = MIN_CAPACITY;
@@ -45,6 +47,12 @@ impl Request {
             words: core::array::from_fn(|index| words.get(index).copied().unwrap_or(0)),
             length: words.len(),
         }
+    }
+
+    /// An invocation of the process's CNode on one of its slots.
+    pub fn on_slot(label: Label, slot: usize) -> Self {
+        let root = Env::get().cspace().cptr();
+        Self::new(root, label, &[], &[slot, usize::BITS as usize])
     }
 
     /// Its message info.
@@ -123,6 +131,13 @@ impl Ring {
     pub fn corrupt(&self) {
         (0..=CAPACITY).for_each(|_| _ = self.requests.push());
         _ = self.requests.publish();
+    }
+
+    /// The owner's Sleep call. If it `waits`, the worker is asked to signal any answer.
+    pub fn sleep(&self, mut flags: SleepFlags, waits: bool) {
+        flags.set(SleepFlags::WAIT, waits && self.answers.go_offline());
+        trap::sleep(0, flags, NO_DEADLINE);
+        self.answers.go_online();
     }
 
     /// How many requests have an answer that was not read yet, or none.

@@ -6,6 +6,7 @@ use rel4::Result;
 use rel4::cap::{CapKind, Capability, Endpoint, Notification, Rights};
 use rel4::memory::{Slot, allocate};
 use rel4_sys::extension::operation::Status;
+use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_WORDS, MessageInfo};
 use rel4_sys::trap;
 use rel4_tests::rig::{Kind, Message, Party, Place, Request, Via};
@@ -321,18 +322,13 @@ async fn a_server_keeps_the_right_to_reply_through_a_call_of_its_own() -> Result
 
 #[rel4::test]
 async fn a_saved_reply_capability_answers_an_operation_or_ends_it_when_deleted() -> Result<()> {
-    use rel4_sys::label::Label::CNodeSaveCaller;
     let pair @ Pair { client, server, .. } = &Pair::new(SLEEPER, Kind::Thread, Place::HOME).await?;
     let (saved, moved, reply) = (Slot::new()?, Slot::new()?, Message::new(5, 8));
     let save = || {
         client.call(pair.to(), &Message::default());
         server.recv(pair.from());
         assert_eq!(server.status(), Some(Status::Done));
-        let (root, words) = (
-            rel4::Env::get().cspace(),
-            [saved.cptr(), usize::BITS as usize],
-        );
-        let request = Request::new(root.cptr(), CNodeSaveCaller, &[], &words);
+        let request = Request::on_slot(Label::CNodeSaveCaller, saved.cptr());
         server.agent.invoke(Via::Trap, &request)?;
         // SAFETY: both slots are the test's, and hold only the reply capability.
         unsafe { moved.path().cnode_move_blocking(saved.path()) }
