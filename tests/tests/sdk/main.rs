@@ -15,3 +15,4 @@ mod support;
 mod tasks;
 mod threads;
 mod uintr;
+mod versions;

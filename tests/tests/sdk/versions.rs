@@ -1,0 +1,60 @@
+//! What a program for stock seL4, or for version 1 of the extensions, sees of later versions.
+#![allow(unsafe_code)]
+
+use alloc::vec::Vec;
+use rel4::cap::{CapKind, Capability, Frame, ObjectType};
+use rel4::device::Mmio;
+use rel4::memory::{self, PAGE_SIZE, Slot};
+use rel4::{Env, KernelError, Result};
+use rel4_sys::boot_info::{BootInfo, find_chunk, slot};
+use rel4_sys::extension::CHUNK_EXTENSIONS;
+
+/// The content of a frame that the root task starts with.
+async fn read_frame(cptr: usize) -> Result<Vec<u8>> {
+    // SAFETY: the slot holds a frame for good, and it is only read.
+    let page = Mmio::map(unsafe { Frame::from_cptr(cptr) }).await?;
+    let words = (0..PAGE_SIZE).step_by(4).map(|offset| page.read(offset));
+    Ok(Vec::from_iter(words.flat_map(u32::to_le_bytes)))
+}
+
+fn words(bytes: &[u8]) -> Vec<usize> {
+    Vec::from_iter(
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(usize::from_le_bytes),
+    )
+}
+
+#[rel4::test]
+async fn the_announcement_starts_as_in_version_1_and_then_names_version_2(env: Env) -> Result<()> {
+    let (boot_info, mut extra) = (read_frame(slot::BOOT_INFO).await?, Vec::new());
+    let frames = words(&boot_info[core::mem::offset_of!(BootInfo, extra_frames)..]);
+    for frame in frames[0]..frames[1] {
+        extra.extend(read_frame(frame).await?);
+    }
+    extra.truncate(words(&boot_info)[0]);
+    let chunk = find_chunk(&extra, CHUNK_EXTENSIONS).map(words);
+    let control = env.uintr_control().map_or(0, Capability::cptr);
+    let expected = [1, (control != 0).into(), control, 2];
+    assert_eq!(chunk, env.has_extensions().then(|| expected.into()));
+    Ok(())
+}
+
+#[rel4::test]
+async fn only_a_kernel_with_the_extensions_makes_operations(env: Env) -> Result<()> {
+    let (untyped, slot) = (memory::allocate_untyped(7).await?, Slot::new()?);
+    let made =
+        (untyped.untyped_retype(ObjectType::Operation, 0, env.cspace(), slot.cptr(), 1)).await;
+    let expected = match env.has_extensions() {
+        true => (Ok(()), CapKind::Operation),
+        false => (
+            Err(KernelError::InvalidArgument { argument: 0 }.into()),
+            CapKind::Null,
+        ),
+    };
+    assert_eq!((made, slot.kind()), expected);
+    Ok(())
+}
