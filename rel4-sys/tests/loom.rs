@@ -1,4 +1,4 @@
-//! Models of the ring and its sleep protocol. A lost wake-up shows as a deadlock.
+//! Models of the ring, of the completions and of their sleep protocols. A lost wake-up shows as a deadlock.
 //!
 //! `RUSTFLAGS="--cfg rel4_loom" cargo test --release -p rel4-sys --test loom`
 
@@ -11,6 +11,7 @@ use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 use loom::thread::{self, Thread};
+use rel4_sys::extension::operation::{Completions, TOKENS};
 use rel4_sys::extension::ring::{Consumer, Producer};
 use support::{Memory, read, write};
 
@@ -194,4 +195,52 @@ fn credit_keeps_an_entry_from_reuse_until_it_was_read() {
 fn a_client_and_a_server_that_both_sleep_complete_every_call() {
     model(Some(4), || calls(Wait::Sleep, 1));
     model(Some(3), || calls(Wait::Sleep, 2));
+}
+
+/// The kernel ends the operations with these tokens, while their owner takes tokens and waits.
+/// `park` stands for Sleep: both return at once after a signal that came earlier.
+fn completions(wait: Wait, tokens: &'static [usize]) {
+    let buffers = Vec::from_iter(tokens.iter().map(|_| UnsafeCell::new(())));
+    let shared = Rc::new((Completions::default(), buffers));
+    let (kernels, owner) = (shared.clone(), wait.doorbell(&thread::current()));
+    let kernel = thread::spawn(move || {
+        let (set, buffers) = &*kernels;
+        for (buffer, &token) in buffers.iter().zip(tokens) {
+            buffer.with_mut(drop);
+            if set.insert(token) {
+                owner.iter().for_each(Thread::unpark);
+            }
+        }
+    });
+    let ((set, buffers), mut taken) = (&*shared, Vec::new());
+    while taken.len() < tokens.len() {
+        match wait {
+            Wait::Poll => thread::yield_now(),
+            Wait::Sleep => thread::park(),
+        }
+        if !set.is_empty() {
+            set.take(|token| {
+                buffers[tokens.iter().position(|&own| own == token).unwrap()].with(drop);
+                taken.push(token);
+            });
+        }
+    }
+    kernel.join().unwrap();
+    set.take(|token| taken.push(token));
+    taken.sort_unstable();
+    assert_eq!(taken, tokens);
+}
+
+/// Two in one word of the set, and one in another.
+const ENDED: &[usize] = &[0, 63, TOKENS - 1];
+
+#[test]
+fn an_owner_that_sleeps_gets_each_token_once() {
+    model(None, || completions(Wait::Sleep, &ENDED[..2]));
+    model(Some(4), || completions(Wait::Sleep, ENDED));
+}
+
+#[test]
+fn an_owner_that_polls_never_sees_a_token_before_its_buffer() {
+    model(Some(3), || completions(Wait::Poll, ENDED));
 }
