@@ -11,8 +11,8 @@ use rel4::time::{Duration, Instant};
 use rel4::{Env, Error, Result, memory, println};
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, check_kernel, differential, long_work, nested_kills, restarts, sharing, streams,
-    wake_ups,
+    Counts, Trial, check_kernel, differential, long_work, nested_kills, operations, restarts,
+    sharing, streams, substitution, wake_ups,
 };
 
 /// The heap and the page tables never shrink, so this much may stay in use. A leak of one page in
@@ -28,6 +28,8 @@ enum Scenario {
     Syscalls,
     Wakers,
     Differential,
+    Substitution,
+    Operations,
     Flood,
     Restarts,
     NestedKills,
@@ -48,7 +50,12 @@ impl Scenario {
             Self::Streams,
             Self::Sharing,
         ];
-        let on_ring = [Self::Syscalls, Self::Differential];
+        let on_ring = [
+            Self::Syscalls,
+            Self::Differential,
+            Self::Substitution,
+            Self::Operations,
+        ];
         let on_ring = on_ring.into_iter().filter(|_| env.has_extensions());
         let hostile = Misdeed::ALL.map(Self::Hostile);
         plain.into_iter().chain(on_ring).chain(hostile).collect()
@@ -62,6 +69,8 @@ impl Scenario {
             Self::Syscalls => wake_ups::syscalls(trial, 10_000).await,
             Self::Wakers => wake_ups::wakers(trial, 20_000).await,
             Self::Differential => Ok(differential::compare(trial, 4).await?.0),
+            Self::Substitution => substitution::compare(trial, 2).await,
+            Self::Operations => operations::races(trial, 10_000).await,
             Self::Flood => Ok(long_work::flood(trial, 3).await?.0),
             Self::Restarts => restarts::under_load(trial, 20).await,
             Self::NestedKills => nested_kills::at_every_level(trial, 6).await,
@@ -94,7 +103,10 @@ async fn main(env: Env) -> Result<()> {
         // Alone, a scenario has no traffic to hide a lost wake-up. Together, they compete for cores.
         let mut mix = Vec::from_iter(turns.pop());
         mix.extend((0..rng.usize(..4).saturating_sub(1)).map(|_| all[rng.usize(..all.len())]));
-        if mix.iter().any(|one| matches!(one, Scenario::Differential)) {
+        if mix
+            .iter()
+            .any(|one| matches!(one, Scenario::Differential | Scenario::Substitution))
+        {
             mix.truncate(1);
         }
         rel4::testing::start(&alloc::format!("round {round}, {mix:?}"));

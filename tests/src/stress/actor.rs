@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::sandbox::{DONE, NEVER, Sandbox};
-use crate::rig::ring::{BUFFER_PAGES, map_new_frames, set_syscall_buffer};
+use crate::rig::ring::{BUFFER_PAGES, Request, map_new_frames, set_syscall_buffer};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -60,6 +60,17 @@ impl Port {
             }
             trap::raw(number, registers)
         }
+    }
+
+    /// Makes an invocation with any syscall.
+    pub fn invoke(self, number: isize, request: &Request) -> Registers {
+        self.trap(
+            number,
+            request.cptr,
+            request.info(),
+            &request.caps,
+            &request.words,
+        )
     }
 
     /// A word of the reply that [`trap`](Self::trap) has just returned.

@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::actor::{Actor, Port};
-use super::invocations::{self, Invocation, kind_of};
+use super::invocations::{self, kind_of};
 use super::sandbox::{DEPTH, Pool, ROOT, SLOTS, Sandbox, arena, slot};
 use super::{Counts, Trial, any_core, check_kernel};
-use crate::rig::ring::CAPACITY;
+use crate::rig::ring::{CAPACITY, Request};
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -45,13 +45,13 @@ impl Outcome {
 
 /// What one way of invoking has led to. It has its room from the start, since an actor fills it.
 struct Record {
-    invocations: Vec<Invocation>,
+    invocations: Vec<Request>,
     outcomes: Vec<Outcome>,
     kinds: [Option<CapKind>; SLOTS],
 }
 
 impl Record {
-    fn new(invocations: &[Invocation]) -> Self {
+    fn new(invocations: &[Request]) -> Self {
         let mut record = Self {
             invocations: Vec::with_capacity(STRETCH),
             outcomes: Vec::with_capacity(STRETCH),
@@ -74,7 +74,7 @@ impl Record {
                 self.outcomes.push(Outcome::empty(label));
                 continue;
             }
-            let reply = invocation.trap(port, Syscall::Call as isize);
+            let reply = port.invoke(Syscall::Call as isize, invocation);
             self.outcomes.push(match reply.first {
                 0 => Outcome::new(reply.info, |index| port.word(&reply, index)),
                 // A signal has no reply, and leaves the registers as they were.
@@ -120,7 +120,7 @@ type Rings = (
 );
 
 /// Leaves out the requests whose results may differ.
-fn comparable(mut invocation: Invocation) -> Invocation {
+fn comparable(mut invocation: Request) -> Request {
     let [_, second, ..] = &mut invocation.words;
     match Label::from_raw(invocation.label) {
         // An answer in the ring has no room for more.
@@ -162,7 +162,7 @@ impl Bench {
     fn run(
         &mut self,
         seed: u64,
-        invocations: &[Invocation],
+        invocations: &[Request],
         way: impl Fn(&mut Record, Port, &mut Rng) + Send + Sync + 'static,
     ) -> Result<Record> {
         let record = Arc::new(Mutex::new(Record::new(invocations)));

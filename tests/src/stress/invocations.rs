@@ -1,73 +1,39 @@
 //! Random invocations on a sandbox's arena. Most fit what is in it, so that they get past the first
 //! check, and the rest have something changed.
 
-use super::actor::Port;
 use super::awkward_word;
 use super::sandbox::{DEPTH, ROOT, SLOTS, arena, slot};
-use crate::rig::ring::CAPACITY;
+use crate::rig::ring::{CAPACITY, Request};
 use fastrand::Rng;
 use rel4_sys::PAGE_SIZE;
+use rel4_sys::extension::operation::{Buffer, TOKENS};
 use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::label::Label::{self, *};
-use rel4_sys::message::{MAX_CAPS, MessageInfo};
+use rel4_sys::message::MAX_CAPS;
 use rel4_sys::object::{CapKind, ObjectType};
-use rel4_sys::trap::{self, Registers};
+use rel4_sys::trap;
 
 /// The address space that [`opening`] makes.
 const VSPACE: usize = slot::FIRST_FREE;
 /// The first slot that it leaves empty.
-pub const FIRST_UNUSED: usize = VSPACE + 11;
+pub const FIRST_UNUSED: usize = VSPACE + 17;
 /// It has page tables here, above 4 GiB.
 const MAPPED: usize = 0x1_4000_0000;
 /// The radix of the CNodes that are made.
 const RADIX: usize = 2;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Invocation {
-    pub cptr: usize,
-    pub label: usize,
-    pub caps: [usize; MAX_CAPS],
-    pub cap_count: usize,
-    pub words: [usize; request::MAX_WORDS],
-    pub length: usize,
-}
-
-impl Invocation {
-    fn new(cptr: usize, label: Label, caps: &[usize], words: &[usize]) -> Self {
-        Self {
-            cptr,
-            label: label as usize,
-            caps: core::array::from_fn(|index| caps.get(index).copied().unwrap_or(ROOT)),
-            cap_count: caps.len(),
-            words: core::array::from_fn(|index| words.get(index).copied().unwrap_or(0)),
-            length: words.len(),
-        }
-    }
-
-    pub fn info(&self) -> MessageInfo {
-        MessageInfo::new(self.label, self.cap_count, self.length)
-    }
-
-    pub fn trap(&self, port: Port, number: isize) -> Registers {
-        port.trap(number, self.cptr, self.info(), &self.caps, &self.words)
-    }
-
-    pub fn entry(&self, token: usize) -> [usize; request::SIZE] {
-        let mut entry = [0; _];
-        entry[request::TOKEN] = token;
-        entry[request::CPTR] = self.cptr;
-        entry[request::INFO] = self.info().0;
-        entry[request::CAPS..][..MAX_CAPS].copy_from_slice(&self.caps);
-        entry[request::WORDS..].copy_from_slice(&self.words);
-        entry
-    }
+/// The capabilities that do not count resolve too, in case they come to.
+fn new(cptr: usize, label: Label, caps: &[usize], words: &[usize]) -> Request {
+    let mut request = Request::new(cptr, label, caps, words);
+    request.caps[caps.len()..].fill(ROOT);
+    request
 }
 
 /// Furnishes a new arena with what takes several steps in a row to make.
-pub fn opening() -> [Invocation; 8] {
+pub fn opening() -> [Request; 11] {
     let retype = |kind: ObjectType, size, offset, count| {
         let words = [kind as usize, size, 0, 0, VSPACE + offset, count];
-        Invocation::new(arena(slot::UNTYPED), UntypedRetype, &[ROOT], &words)
+        new(arena(slot::UNTYPED), UntypedRetype, &[ROOT], &words)
     };
     let space = [arena(VSPACE)];
     [
@@ -76,9 +42,12 @@ pub fn opening() -> [Invocation; 8] {
         retype(ObjectType::Tcb, 0, 7, 2),
         retype(ObjectType::Untyped, 12, 9, 1),
         retype(ObjectType::Untyped, 16, 10, 1),
-        Invocation::new(arena(slot::ASID_POOL), AsidPoolAssign, &space, &[]),
-        Invocation::new(arena(VSPACE + 1), PageTableMap, &space, &[MAPPED, 0]),
-        Invocation::new(arena(VSPACE + 2), PageTableMap, &space, &[MAPPED, 0]),
+        retype(ObjectType::Operation, 0, 11, 4),
+        retype(ObjectType::Endpoint, 0, 15, 1),
+        retype(ObjectType::Notification, 0, 16, 1),
+        new(arena(slot::ASID_POOL), AsidPoolAssign, &space, &[]),
+        new(arena(VSPACE + 1), PageTableMap, &space, &[MAPPED, 0]),
+        new(arena(VSPACE + 2), PageTableMap, &space, &[MAPPED, 0]),
     ]
 }
 
@@ -95,7 +64,7 @@ pub fn find(rng: &mut Rng, kind: CapKind) -> usize {
 }
 
 /// Every capability address in it resolves, and it never prints.
-pub fn random(rng: &mut Rng) -> Invocation {
+pub fn random(rng: &mut Rng) -> Request {
     let mut invocation = plausible(rng);
     while rng.u8(..4) == 0 {
         match rng.u8(..8) {
@@ -107,7 +76,20 @@ pub fn random(rng: &mut Rng) -> Invocation {
             _ => invocation.words[rng.usize(..invocation.length.max(1))] = awkward_word(rng),
         }
     }
+    if let Some(OperationCall | OperationSend | OperationRecv | OperationReplyRecv) =
+        Label::from_raw(invocation.label)
+    {
+        // Never a target in the fixed half, whose faults and signals are meant for others.
+        invocation.words[0] &= !SLOTS;
+    }
     invocation
+}
+
+/// An invocation of an operation, on an endpoint or now and then a notification.
+pub fn on_operation(rng: &mut Rng, label: Label) -> Request {
+    let kind = [CapKind::Endpoint, CapKind::Notification][rng.usize(..5) / 4];
+    let (operation, target) = (find(rng, CapKind::Operation), find(rng, kind));
+    new(arena(operation), label, &[], &[arena(target)])
 }
 
 /// A slot, as a CNode's address, an index and a depth.
@@ -120,7 +102,7 @@ fn path(rng: &mut Rng, index: usize) -> (usize, usize, usize) {
     }
 }
 
-fn plausible(rng: &mut Rng) -> Invocation {
+fn plausible(rng: &mut Rng) -> Request {
     let label = match rng.u8(..20) {
         0..3 => UntypedRetype,
         3..5 => CNodeDelete,
@@ -144,7 +126,6 @@ fn plausible(rng: &mut Rng) -> Invocation {
         0 => cap(CapKind::PageTable),
         _ => arena(VSPACE),
     };
-    let new = Invocation::new;
     match label {
         UntypedRetype => {
             let kind = ObjectType::ALL[rng.usize(..ObjectType::ALL.len())];
@@ -233,6 +214,22 @@ fn plausible(rng: &mut Rng) -> Invocation {
             let caps = [cap(CapKind::Tcb), ROOT];
             new(cap(CapKind::UintrControl), label, &caps, &[empty, DEPTH])
         }
+        OperationBind => {
+            // Another place in the frame has the status that allows a start.
+            let words = [
+                rng.usize(..TOKENS),
+                data,
+                rng.usize(..200) * align_of::<Buffer>(),
+            ];
+            new(
+                cap(CapKind::Operation),
+                label,
+                &[cap(CapKind::Frame)],
+                &words,
+            )
+        }
+        OperationCall | OperationSend | OperationRecv | OperationReply | OperationReplyRecv
+        | OperationCancel => on_operation(rng, label),
         // Any invocation of a notification is a signal.
         _ => new(cap(CapKind::Notification), IrqControlGet, &[], &[]),
     }

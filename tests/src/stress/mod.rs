@@ -6,15 +6,18 @@
 mod actor;
 pub mod differential;
 pub mod echo;
+mod ends;
 pub mod feed;
 pub mod hostile;
 mod invocations;
 pub mod long_work;
 pub mod nested_kills;
+pub mod operations;
 pub mod restarts;
 mod sandbox;
 pub mod sharing;
 pub mod streams;
+pub mod substitution;
 mod tally;
 pub mod wake_ups;
 

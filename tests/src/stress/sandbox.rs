@@ -5,7 +5,8 @@
 #![allow(unsafe_code)]
 
 use rel4::cap::{
-    AsidPool, CNode, Capability, Endpoint, Notification, Path, Rights, Spaces, Untyped, cnode_guard,
+    AsidPool, CNode, Capability, Endpoint, Frame, Notification, Path, Rights, Spaces, Untyped,
+    cnode_guard,
 };
 use rel4::memory::{self, Owned, Slot};
 use rel4::{Env, Result};
@@ -29,6 +30,8 @@ pub const DONE: usize = ROOT + 1;
 pub const FAULTS: usize = ROOT + 2;
 /// A notification that nobody signals.
 pub const NEVER: usize = ROOT + 3;
+/// A frame for the buffers of operations, if one was put there.
+pub const BUFFERS: usize = ROOT + 4;
 
 /// What an arena starts with.
 pub mod slot {
@@ -128,6 +131,12 @@ impl Sandbox {
     /// Copies a capability into the arena.
     pub async fn put(&self, index: usize, cap: impl Capability) -> Result<()> {
         self.slot(index).cnode_copy(cap.path(), Rights::all()).await
+    }
+
+    /// Copies a frame to [`BUFFERS`].
+    pub async fn put_buffers(&self, frame: Frame) -> Result<()> {
+        let slot = self.fixed.slot(BUFFERS - ROOT);
+        slot.cnode_copy(frame.path(), Rights::all()).await
     }
 
     /// Has the kernel report an actor's fault on the console.

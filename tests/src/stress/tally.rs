@@ -51,6 +51,13 @@ impl Tally {
         self.word(name).fetch_add(1, Relaxed);
     }
 
+    /// Adds counts that have its names.
+    pub fn merge(&self, counts: &Counts) {
+        for (name, &count) in &counts.0 {
+            self.word(name).fetch_add(count as usize, Relaxed);
+        }
+    }
+
     pub fn of(&self, name: &str) -> u64 {
         self.word(name).load(Relaxed) as u64
     }

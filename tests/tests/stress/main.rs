@@ -6,12 +6,14 @@
 
 extern crate alloc;
 
+use alloc::format;
 use alloc::vec::Vec;
 use rel4::{Env, Result, memory, println, testing};
 use rel4_sys::label::Label;
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, differential, long_work, nested_kills, restarts, sharing, streams, wake_ups,
+    Counts, Trial, differential, long_work, nested_kills, operations, restarts, sharing, streams,
+    substitution, wake_ups,
 };
 
 const SEED: u64 = 0x5e14;
@@ -133,6 +135,53 @@ async fn trap_and_ring_give_the_same_results(env: Env) -> Result<()> {
     Ok(())
 }
 
+async fn operations_look_like_threads(env: Env, scripts: u64) -> Result<()> {
+    if !env.has_extensions() {
+        testing::skip("there are no operations");
+        return Ok(());
+    }
+    let counts = substitution::compare(Trial::new(SEED), scripts).await?;
+    println!("{counts}");
+    assert!(counts.of("IPC syscalls compared") > 50 * scripts);
+    for part in [
+        "answered calls",
+        "with an unwrapped capability",
+        "with another capability",
+    ] {
+        assert!(
+            counts.of(&format!("of them {part}")) > scripts,
+            "few {part}"
+        );
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_script_looks_the_same_with_operations_in_the_place_of_threads(env: Env) -> Result<()> {
+    operations_look_like_threads(env, 6).await
+}
+
+async fn operations_end_once(env: Env, answered: u64) -> Result<()> {
+    if !env.has_extensions() {
+        testing::skip("there are no operations");
+        return Ok(());
+    }
+    let counts = without_leaks(operations::races, 100, answered).await?;
+    assert_frequent(&counts, "owner's sleeps", answered);
+    Ok(())
+}
+
+#[rel4::test]
+async fn no_operation_loses_its_wake_up_or_ends_twice(env: Env) -> Result<()> {
+    operations_end_once(env, requests(env)).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn no_operation_in_a_million_loses_its_wake_up_or_ends_twice(env: Env) -> Result<()> {
+    operations_end_once(env, MILLION).await
+}
+
 async fn neighbours_survive(misdeed: Misdeed) -> Result<()> {
     let counts = hostile::beside_neighbours(Trial::new(SEED), misdeed, 3000).await?;
     println!("{counts}");
@@ -141,8 +190,26 @@ async fn neighbours_survive(misdeed: Misdeed) -> Result<()> {
 }
 
 #[rel4::test]
-async fn random_syscalls_harm_no_neighbour() -> Result<()> {
-    neighbours_survive(Misdeed::Syscalls).await
+async fn random_syscalls_harm_no_neighbour(env: Env) -> Result<()> {
+    // How far a run gets depends on how its threads interleave, so it takes as many as it needs.
+    let mut counts = Counts::default();
+    for seed in SEED..SEED + 50 {
+        counts.merge(hostile::beside_neighbours(Trial::new(seed), Misdeed::Syscalls, 3000).await?);
+        assert!(counts.of("neighbour's calls") > 2);
+        let ends = [
+            ("done", 100),
+            ("cancelled", 10),
+            ("refused", 10),
+            ("unanswered", 1),
+            ("interrupted", 1),
+        ];
+        let was_reached = |(end, least)| counts.of(&format!("operations {end}")) >= least;
+        if !env.has_extensions() || ends.into_iter().all(was_reached) {
+            println!("{counts}");
+            return Ok(());
+        }
+    }
+    panic!("few operations have ended: {counts}");
 }
 
 #[rel4::test]
@@ -301,4 +368,13 @@ async fn shared_memory_outlives_killed_holders_and_leaks_nothing() -> Result<()>
 #[ignore = "long"]
 async fn shared_memory_outlives_five_hundred_killed_holders_and_leaks_nothing() -> Result<()> {
     sharing_leaves_nothing(500).await
+}
+
+mod slow {
+    use super::*;
+
+    #[rel4::test]
+    async fn many_scripts_look_the_same_with_operations(env: Env) -> Result<()> {
+        operations_look_like_threads(env, 30).await
+    }
 }

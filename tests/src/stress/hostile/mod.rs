@@ -6,6 +6,7 @@
 mod broker;
 mod channel;
 mod handles;
+mod operations;
 pub mod parent;
 mod registers;
 mod service;
@@ -14,7 +15,8 @@ mod syscalls;
 use super::actor::Actor;
 use super::feed::{self, FeedClient};
 use super::sandbox::{FAULTS, Pool, Sandbox};
-use super::{Counts, Place, Trial, any_core, check_kernel, echo, streams};
+use super::tally::Tally;
+use super::{Counts, Place, Trial, any_core, check_kernel, echo, ends, streams};
 use alloc::vec::Vec;
 use fastrand::Rng;
 use futures_util::FutureExt;
@@ -146,6 +148,8 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
         .uses(&feed_name)
         .serves(&broker::own_name(&name))
         .uses(&broker::own_name(&name));
+    let tally = Tally::new(ends::NAMES).await?;
+    let child = tally.grant(child);
     let neighbour = async move || {
         let client = Client::connect(&name).await?;
         let feed = match has_feed {
@@ -184,7 +188,11 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
     if let Some(mut server) = feed_server {
         assert_eq!(server.kill().await, ExitStatus::Killed);
     }
-    counts
+    let mut counts = counts?;
+    if matches!(misdeed, Misdeed::Syscalls) {
+        counts.merge(tally.counts());
+    }
+    Ok(counts)
 }
 
 /// The child's `main`, with the arguments after its role.
@@ -201,7 +209,10 @@ pub async fn main(arguments: &[&str]) -> Result<u8> {
     let mut taken = 0;
     while taken < steps {
         taken += match misdeed {
-            Misdeed::Syscalls => syscalls::episode(rng, Env::get().granted(POOL)?).await?,
+            Misdeed::Syscalls => {
+                let tally = Tally::granted(ends::NAMES).await?;
+                syscalls::episode(rng, Env::get().granted(POOL)?, &tally).await?
+            }
             Misdeed::Registers => registers::episode(rng).await?,
             Misdeed::Scribbles => channel::scribble(rng, server).await?,
             Misdeed::Doorbells => channel::ring(rng, server).await?,

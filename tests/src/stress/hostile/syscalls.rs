@@ -1,12 +1,15 @@
 //! Random syscalls from several threads on one arena, which holds those threads too.
 #![allow(unsafe_code)]
 
+use super::operations::Buffers;
 use super::{ACTOR_PRIORITY, janitor, supervise};
-use crate::rig::ring::{BUFFER_PAGES, CAPACITY};
+use crate::rig::ring::{BUFFER_PAGES, CAPACITY, Request};
 use crate::stress::actor::{Actor, Port, words_at};
-use crate::stress::invocations::{self, FIRST_UNUSED, Invocation, find};
+use crate::stress::invocations::{self, FIRST_UNUSED, find};
 use crate::stress::sandbox::{DEPTH, ROOT, SLOTS, Sandbox, arena};
-use crate::stress::{any_core, awkward_word};
+use crate::stress::tally::Tally;
+use crate::stress::{any_core, awkward_word, check_kernel};
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use fastrand::Rng;
@@ -24,9 +27,11 @@ const CALLERS: usize = 3;
 const STEPS: u64 = 400;
 const PAGE_WORDS: usize = PAGE_SIZE / size_of::<usize>();
 
-pub async fn episode(rng: &mut Rng, pool: AsidPool) -> Result<u64> {
+/// Adds the ends of its operations to the tally.
+pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64> {
     let sandbox = Sandbox::new().await?;
     sandbox.reset(pool).await?;
+    let buffers = Arc::new(Buffers::new(&sandbox).await?);
     let _janitor = janitor(&sandbox, rng).await?;
     let mut actors = Vec::new();
     for _ in 0..=CALLERS {
@@ -48,17 +53,20 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool) -> Result<u64> {
     }
     let has_ring = Env::get().has_extensions();
     for (index, actor) in actors[..CALLERS].iter_mut().enumerate() {
-        let must_open = AtomicBool::new(index == 0);
+        let (must_open, buffers) = (AtomicBool::new(index == 0), buffers.clone());
         actor.start(rng.u64(..), STEPS, move |port, rng| {
             if must_open.swap(false, Ordering::Relaxed) {
                 for invocation in invocations::opening() {
-                    invocation.trap(port, Call as isize);
+                    port.invoke(Call as isize, &invocation);
                 }
             }
-            match rng.u8(..20) {
-                0..7 if has_ring => submit(port, rng),
-                0..16 => invoke(port, rng),
-                _ => communicate(port, rng),
+            match rng.u8(..26) {
+                0..2 if has_ring => submit(port, &[harmless(rng)], rng),
+                2..7 if has_ring => submit(port, &[(); 4].map(|()| harmless(rng)), rng),
+                0..16 => invoke(port, &[harmless(rng)], rng),
+                16..20 => communicate(port, rng),
+                20..23 if has_ring => submit(port, &buffers.requests(rng), rng),
+                _ => invoke(port, &buffers.requests(rng), rng),
             }
         })?;
     }
@@ -67,11 +75,13 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool) -> Result<u64> {
         scribble(ports[rng.usize(..CALLERS)], rng);
     })?;
     supervise(&actors[..CALLERS], rng).await?;
+    check_kernel();
+    tally.merge(&buffers.ends.counts());
     Ok(actors[..CALLERS].iter().map(Actor::progress).sum())
 }
 
 /// Any invocation but one that could make another actor run this process's code from a wrong state.
-fn harmless(rng: &mut Rng) -> Invocation {
+fn harmless(rng: &mut Rng) -> Request {
     let mut invocation = invocations::random(rng);
     match Label::from_raw(invocation.label) {
         Some(Label::TcbWriteRegisters) => invocation.words[2] %= PAGE_SIZE,
@@ -87,9 +97,11 @@ fn harmless(rng: &mut Rng) -> Invocation {
     invocation
 }
 
-fn invoke(port: Port, rng: &mut Rng) {
+fn invoke(port: Port, requests: &[Request], rng: &mut Rng) {
     let number = [Call, Call, Send, NBSend][rng.usize(..4)];
-    harmless(rng).trap(port, number as isize);
+    for request in requests {
+        port.invoke(number as isize, request);
+    }
 }
 
 fn buffer_of(port: Port) -> &'static [AtomicUsize] {
@@ -98,13 +110,13 @@ fn buffer_of(port: Port) -> &'static [AtomicUsize] {
 }
 
 /// Publishes a few requests, without a thought for room or answers.
-fn submit(port: Port, rng: &mut Rng) {
+fn submit(port: Port, requests: &[Request], rng: &mut Rng) {
     let buffer = buffer_of(port);
     let published = &buffer[0];
-    for _ in 0..rng.u8(1..6) {
+    for request in requests {
         let position = published.load(Ordering::Relaxed);
         let entry = &buffer[PAGE_WORDS + position % CAPACITY * request::SIZE..];
-        for (word, value) in entry.iter().zip(harmless(rng).entry(position)) {
+        for (word, value) in entry.iter().zip(request.entry(position)) {
             word.store(value, Ordering::Relaxed);
         }
         published.store(position.wrapping_add(1), Ordering::Release);
@@ -166,6 +178,8 @@ fn scribble(port: Port, rng: &mut Rng) {
             let value = match word {
                 request::INFO => rng.usize(..42 << 12),
                 request::CPTR | request::CAPS..request::WORDS => arena(rng.usize(..=SLOTS)),
+                // It may be an operation's target, which is never in the fixed half.
+                request::WORDS => awkward_word(rng) & !SLOTS,
                 _ => awkward_word(rng),
             };
             (PAGE_WORDS + position * request::SIZE + word, value)
