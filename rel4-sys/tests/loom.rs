@@ -203,7 +203,7 @@ fn completions(wait: Wait, tokens: &'static [usize]) {
     let buffers = Vec::from_iter(tokens.iter().map(|_| UnsafeCell::new(())));
     let shared = Rc::new((Completions::default(), buffers));
     let (kernels, owner) = (shared.clone(), wait.doorbell(&thread::current()));
-    let kernel = thread::spawn(move || {
+    thread::spawn(move || {
         let (set, buffers) = &*kernels;
         for (buffer, &token) in buffers.iter().zip(tokens) {
             buffer.with_mut(drop);
@@ -225,8 +225,6 @@ fn completions(wait: Wait, tokens: &'static [usize]) {
             });
         }
     }
-    kernel.join().unwrap();
-    set.take(|token| taken.push(token));
     taken.sort_unstable();
     assert_eq!(taken, tokens);
 }
