@@ -110,10 +110,10 @@ impl Rig {
     /// Returns once every agent has blocked.
     pub fn settle(&self) {
         let cores = self.cores.borrow();
-        // An agent can wake one on a core that was visited before. That one makes no further syscall.
-        let visits = (2 * cores.len()).saturating_sub(1);
-        let backgrounds = cores.values().cycle().take(visits);
-        backgrounds.for_each(Background::call);
+        // An agent can wake one on a core that was visited before, and that one can fault or repeat
+        // its syscall, and so wake a third.
+        let rounds = if cores.len() > 1 { 3 } else { 1 };
+        (0..rounds).for_each(|_| cores.values().for_each(Background::call));
         self.is_checked.set(false);
     }
 

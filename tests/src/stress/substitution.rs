@@ -7,7 +7,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use fastrand::Rng;
 use rel4::Result;
-use rel4::cap::{CapKind, Capability, Endpoint, Notification, Rights};
+use rel4::cap::{CapKind, Endpoint, Notification, Rights};
 use rel4::memory::{Owned, Slot, allocate};
 use rel4_sys::extension::operation::Status;
 use rel4_sys::message::{MAX_CAPS, MAX_WORDS};

@@ -7,7 +7,12 @@ extern crate alloc;
 
 mod hand_over;
 #[cfg(target_arch = "riscv64")]
-mod operations;
+mod operations {
+    mod faults;
+    mod messages;
+    mod support;
+    mod wake_ups;
+}
 
 use hand_over::ROUNDS;
 use rel4_tests::bare;

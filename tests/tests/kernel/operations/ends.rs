@@ -383,7 +383,7 @@ fn receive_call(pair: &Pair) {
 
 #[rel4::test]
 async fn by_the_deletion_of_the_peer_that_could_reply() -> Result<()> {
-    for_each_pair(async |pair @ Pair { client, server, .. }| {
+    for_each_pair(async |pair @ Pair { server, .. }| {
         receive_call(pair);
         let operation = server.operation().map(|operation| operation.slot.path());
         // SAFETY: the operation or the thread is the test's.
@@ -391,10 +391,7 @@ async fn by_the_deletion_of_the_peer_that_could_reply() -> Result<()> {
             pair.rig
                 .delete(operation.unwrap_or(server.agent.thread.tcb.path()))
         }?;
-        assert_eq!(
-            client.status(),
-            client.operation().and(Some(Status::Unanswered))
-        );
+        pair.expect_unanswered();
         Ok(())
     })
     .await

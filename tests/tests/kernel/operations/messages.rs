@@ -269,10 +269,7 @@ async fn a_call_without_either_grant_right_cannot_be_answered() -> Result<()> {
             client.call(weak.cptr(), &call);
             (!server_waits).then(|| server.recv(pair.from()));
             assert_eq!(server.arrival(), call.arrival(0));
-            assert_eq!(
-                client.status(),
-                client.operation().and(Some(Status::Unanswered))
-            );
+            pair.expect_unanswered();
             server.reply(&call);
             assert_eq!(client.status(), None);
             Ok(())
@@ -289,10 +286,7 @@ async fn a_new_receive_gives_up_the_right_to_reply() -> Result<()> {
         server.recv(pair.from());
         assert_eq!(server.status(), Some(Status::Done));
         server.recv(pair.from());
-        assert_eq!(
-            client.status(),
-            client.operation().and(Some(Status::Unanswered))
-        );
+        pair.expect_unanswered();
         Ok(())
     })
     .await

@@ -1,4 +1,4 @@
-//! Operations at the level of the ABI. These run with the fast paths and without them.
+//! Operations at the level of the ABI. Those that a fast path could change also run without it.
 
 mod ends;
 mod faults;

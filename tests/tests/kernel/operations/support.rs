@@ -4,6 +4,7 @@ use alloc::rc::Rc;
 use rel4::cap::{Capability, Endpoint, Rights};
 use rel4::memory::{Owned, Slot, allocate};
 use rel4::{Result, println};
+use rel4_sys::extension::operation::Status;
 use rel4_tests::rig::{Kind, Party, Place, Rig, Via};
 
 pub const BADGE: usize = 0xbad6e << 40;
@@ -45,6 +46,13 @@ impl Pair {
     /// The address that the server receives from.
     pub fn from(&self) -> usize {
         self.endpoint.cptr()
+    }
+
+    /// Asserts that the client's call can get no reply: an operation has ended, and a thread waits on.
+    #[track_caller]
+    pub fn expect_unanswered(&self) {
+        let status = self.client.operation().and(Some(Status::Unanswered));
+        assert_eq!(self.client.status(), status);
     }
 
     /// A third party.
