@@ -148,8 +148,14 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
         .uses(&feed_name)
         .serves(&broker::own_name(&name))
         .uses(&broker::own_name(&name));
-    let tally = Tally::new(ends::NAMES).await?;
-    let child = tally.grant(child);
+    // The other misdeeds count on having no shared memory but their neighbour's.
+    let (child, tally) = match misdeed {
+        Misdeed::Syscalls => {
+            let tally = Tally::new(ends::NAMES).await?;
+            (tally.grant(child), Some(tally))
+        }
+        _ => (child, None),
+    };
     let neighbour = async move || {
         let client = Client::connect(&name).await?;
         let feed = match has_feed {
@@ -189,7 +195,7 @@ pub async fn beside_neighbours(mut trial: Trial, misdeed: Misdeed, steps: u64) -
         assert_eq!(server.kill().await, ExitStatus::Killed);
     }
     let mut counts = counts?;
-    if matches!(misdeed, Misdeed::Syscalls) {
+    if let Some(tally) = tally {
         counts.merge(tally.counts());
     }
     Ok(counts)
