@@ -145,7 +145,7 @@ impl Operations {
                 number += TOKENS;
                 let is_last = number >= wakers.len();
                 drop(wakers);
-                waker.map(Waker::wake);
+                waker.into_iter().for_each(Waker::wake);
                 if is_last {
                     break;
                 }

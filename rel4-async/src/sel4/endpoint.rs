@@ -165,7 +165,9 @@ impl Exchange {
 
     #[inline(always)]
     fn release(&mut self) {
-        self.operation.take().map(InFlight::give_back);
+        if let Some(operation) = self.operation.take() {
+            operation.give_back();
+        }
         self.endpoint_pin = Pinned::default();
         if self.transfer.is_some() {
             self.transfer = None;
