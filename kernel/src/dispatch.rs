@@ -36,7 +36,7 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
         },
         Next::Pause => guard.unlocked(|_| ()),
         Next::Idle if guard.scheduler().take_idle_work() => {
-            if cspace::end_deferred_waits(&*guard).is_err() {
+            if cspace::finish_deletions(&*guard).is_err() {
                 guard.unlocked(|_| ());
             }
         }

@@ -22,6 +22,8 @@ pub enum Piece {
     Waiter(Ref<Waiter>),
     /// An operation whose owner has lost its syscall buffer.
     Operation(Ref<Operation>),
+    /// A queue or an owner had nothing left, and is off the list. There may be any number of those.
+    Nothing,
 }
 
 /// The deleted objects.
@@ -99,18 +101,20 @@ impl Deferred {
     /// The next piece, leaving the oldest `floor` arrays of slots to whoever added them.
     #[allow(unsafe_code)]
     pub fn next(&self, floor: usize) -> Option<Piece> {
-        while let Some(queue) = self.queues.get() {
-            match queue.waiters.first() {
-                Some(waiter) => return Some(Piece::Waiter(waiter)),
-                None => self.queues.set(queue.next_deleted.take()),
+        if let Some(queue) = self.queues.get() {
+            if let Some(waiter) = queue.waiters.first() {
+                return Some(Piece::Waiter(waiter));
             }
+            self.queues.set(queue.next_deleted.take());
+            return Some(Piece::Nothing);
         }
-        while let Some(owner) = self.owners.get() {
+        if let Some(owner) = self.owners.get() {
             if let Some(operation) = owner.buffer.operations.first() {
                 return Some(Piece::Operation(operation));
             }
             let next = owner.buffer.next_removed.take();
             self.owners.set(next.filter(|&next| next != owner));
+            return Some(Piece::Nothing);
         }
         let start = self.top.get().filter(|_| self.depth() > floor)?;
         // SAFETY: `add_slots` checked that the array has two slots.
@@ -190,6 +194,19 @@ mod tests {
         deferred.add_queue(queue);
         assert!(matches!(deferred.next(9), Some(Piece::Waiter(found)) if found == thread.waiter()));
         queue.waiters.remove(thread.waiter());
+        assert!(matches!(deferred.next(9), Some(Piece::Nothing)));
         assert!(deferred.next(9).is_none() && deferred.is_empty());
+    }
+
+    #[test]
+    fn each_queue_that_has_emptied_is_a_step_of_its_own() {
+        let (deferred, waiter) = (Deferred::new(), leak::<Thread>().waiter());
+        for _ in 0..100 {
+            let queue = leak::<WaitQueue>();
+            queue.waiters.push_back(waiter);
+            deferred.add_queue(queue);
+            queue.waiters.remove(waiter);
+        }
+        assert_eq!(core::iter::from_fn(|| deferred.next(0)).count(), 100);
     }
 }

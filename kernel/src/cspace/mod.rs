@@ -123,11 +123,19 @@ pub fn end_deferred_waits(k: &impl CSpace) -> Step {
     finish_deferred(k, usize::MAX)
 }
 
+/// Does all that anyone's deletions have deferred.
+pub fn finish_deletions(k: &impl CSpace) -> Step {
+    let step = finish_deferred(k, 0);
+    vspace::finish_shootdown(k);
+    step
+}
+
 fn finish_deferred(k: &impl CSpace, floor: usize) -> Step {
     while let Some(piece) = k.capabilities().deferred.next(floor) {
         let mut work = Work::OBJECT;
         match piece {
             Piece::Slot(slot) if slot.is_empty() => work = Work::SKIP,
+            Piece::Nothing => work = Work::SKIP,
             Piece::Slot(slot) => delete(k, slot),
             Piece::Waiter(waiter) => threads::interrupt(k, waiter),
             Piece::Operation(operation) => ipc::disown(k, operation),

@@ -13,8 +13,10 @@ use crate::object::memory;
 use crate::object::operation::Operation;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
+use crate::scheduler::preemption::{self, Work};
 use rel4_sys::extension::operation::{Status, TOKENS};
 use rel4_sys::label::Label;
+use rel4_sys::message::REGISTER_WORDS;
 use rel4_sys::object::Rights;
 
 const BIND: usize = abi::number(Label::OperationBind);
@@ -92,12 +94,23 @@ fn start(
         Some(slot) if label == SEND => send(k, bound, slot.cap(), SendMode::Blocking),
         Some(slot) => receive(k, bound, slot.cap()),
     }
+    charge_for_message(k, bound);
     true
+}
+
+/// A batch of long messages takes several times as long as one of other requests.
+#[inline(always)]
+fn charge_for_message(k: &Kernel, operation: Bound) {
+    let length = operation.info().length();
+    if length > REGISTER_WORDS {
+        preemption::charge(k, Work::copying(length));
+    }
 }
 
 #[inline(always)]
 fn reply(k: &Kernel, caller: Ref<Thread>, operation: Ref<Operation>) {
     if let Some(sender) = Bound::for_thread(operation, caller) {
+        charge_for_message(k, sender);
         ipc::reply(k, sender, operation.reply_slot());
     }
 }

@@ -47,7 +47,7 @@ pub struct Scheduler {
     idle: Cell<bool>,
     /// A thread has come to the core whose code another core may have written.
     has_new_code: Cell<bool>,
-    /// A deletion was preempted here, and the core ends its waits before it idles.
+    /// A deletion was preempted here, and the core finishes it before it idles.
     has_idle_work: Cell<bool>,
     fpu: switch::Fpu,
     budget: preemption::Budget,

@@ -26,6 +26,11 @@ impl Work {
         Self(16 * bytes)
     }
 
+    /// Copying the words of messages.
+    pub const fn copying(words: usize) -> Self {
+        Self(words / 4)
+    }
+
     /// So much is done between two checks, so that every attempt makes progress.
     const QUANTUM: usize = 1024;
 }

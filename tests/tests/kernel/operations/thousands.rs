@@ -9,6 +9,7 @@ use rel4::time::{self, Duration};
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::extension::operation::{Status, TOKENS};
 use rel4_sys::label::Label::{self, OperationCall, OperationRecv};
+use rel4_sys::syscall::Syscall;
 use rel4_tests::rig::{Agent, Many, Operation, Place, Request, Rig, Via};
 
 async fn many() -> Result<Many> {
@@ -107,6 +108,10 @@ async fn an_owner_that_corrupts_its_buffer_cancels_each() -> Result<()> {
 async fn an_idle_core_cancels_those_that_an_owner_left_when_it_deleted_itself() -> Result<()> {
     let (many, endpoint) = (many().await?, allocate::<Endpoint>().await?);
     let (owner, last) = (&many.owner, Operation::new(&many.owner).await?);
+    let client = Agent::new(&owner.rig, Place::HOME).await?;
+    let received = Operation::new(&client).await?;
+    received.start(&client, OperationCall, endpoint.cptr())?;
+    owner.syscall(Syscall::Recv, endpoint.cptr(), &Default::default());
     many.start(OperationCall, |_| endpoint.cptr());
     last.start(owner, OperationCall, endpoint.cptr())?;
     // The thread that settles is ready, and preempts a deletion whose caller is gone.
@@ -114,12 +119,12 @@ async fn an_idle_core_cancels_those_that_an_owner_left_when_it_deleted_itself() 
     owner.begin_invocation(Via::Trap, &delete);
     owner.rig.settle();
     // Not without end, since any later deletion would finish the work too.
-    for _ in (0..TOKENS).take_while(|_| last.buffer().is_pending()) {
+    for _ in (0..TOKENS).take_while(|_| received.buffer().is_pending()) {
         time::sleep(Duration::from_millis(1)).await;
     }
     assert_eq!(
-        [&many.template, &last].map(Operation::take_status),
-        [Some(Status::Cancelled); 2]
+        [&many.template, &last, &received].map(Operation::take_status),
+        [Status::Cancelled, Status::Cancelled, Status::Unanswered].map(Some)
     );
     Ok(())
 }
