@@ -38,6 +38,16 @@ impl<G> InFlight<G> {
         unsafe { self.operation.start(Operations::home()?, start, target) }
     }
 
+    /// Like [`start`](Self::start), but not inline.
+    ///
+    /// # Safety
+    /// The same.
+    #[cold]
+    pub unsafe fn start_again(&mut self, start: Start, target: usize) -> Result<()> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.start(start, target) }
+    }
+
     /// Waits for its end.
     #[inline(always)]
     pub fn end(&mut self, label: &'static &'static str) -> impl Future<Output = Result<Status>> {

@@ -107,7 +107,7 @@ impl Operation {
     }
 
     #[inline(always)]
-    pub fn is_owned_by(&self, home: &Operations) -> bool {
+    fn is_owned_by(&self, home: &Operations) -> bool {
         self.owner == home.id
     }
 

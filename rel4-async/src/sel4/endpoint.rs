@@ -8,6 +8,7 @@ use crate::cap::endpoint::GONE;
 use crate::cap::message::Transfer;
 use crate::cap::{Capability, Endpoint};
 use crate::operation::{InFlight, Operations, Start, Status};
+use crate::syscall::Queue;
 use crate::thread::{Kind, run_on_helper};
 use crate::{Error, Result};
 use alloc::boxed::Box;
@@ -67,7 +68,8 @@ struct Exchange {
     transfer: Option<Transfer>,
     on_helper: Option<OnHelper>,
     endpoint: Endpoint,
-    /// For a failure that needed no wait.
+    has_started: bool,
+    /// For an end that needed no wait.
     draw: Draw,
 }
 
@@ -80,6 +82,7 @@ impl Exchange {
             transfer: None,
             on_helper: None,
             endpoint,
+            has_started: false,
             draw: Draw::New,
         }
     }
@@ -131,28 +134,36 @@ impl Exchange {
             Start::Call => &"a reply on an endpoint",
             _ => &"a receiver on an endpoint",
         };
-        loop {
-            let operation = match &mut self.operation {
-                Some(operation) => operation,
-                None => match self.start(start, message) {
-                    Ok(operation) => operation,
-                    Err(error) => return self.fail(error, task).map(Err),
-                },
-            };
+        if self.operation.is_none() {
+            assert!(
+                !self.has_started,
+                "a call or send was polled after it had ended"
+            );
+            // By a trap it may end at once.
+            if Queue::active().is_none() {
+                ready!(self.draw.poll(task.waker()));
+            }
+            if let Err(error) = self.start(start, message) {
+                return self.fail(error, task).map(Err);
+            }
+        }
+        while let Some(operation) = &mut self.operation {
             match ready!(operation.poll(task.waker(), label))? {
                 // The thread that started it has ended. The server must not get the call twice.
-                Status::Cancelled if operation.buffer().badge.get() != 0 => {
-                    return Poll::Ready(Ok(Status::Unanswered));
-                }
-                // As a thread does, and then the capability may turn out to be gone.
-                Status::Interrupted | Status::Cancelled => self.release(),
+                Status::Cancelled if operation.buffer().badge.get() != 0 => break,
+                // SAFETY: as in `start`, whose pins are still held. The message is still in the buffer.
+                // A thread tries again too, and then the capability may turn out to be gone.
+                Status::Interrupted | Status::Cancelled => unsafe {
+                    operation.start_again(start, self.endpoint.cptr())?;
+                },
                 status => return Poll::Ready(Ok(status)),
             }
         }
+        Poll::Ready(Ok(Status::Unanswered))
     }
 
     #[inline(always)]
-    fn start(&mut self, start: Start, message: &Message) -> Result<&mut InFlight<()>> {
+    fn start(&mut self, start: Start, message: &Message) -> Result<()> {
         self.endpoint_pin = self.endpoint.key().pin()?;
         message.pin_capabilities(&mut self.transfer)?;
         let operation = self.operation.insert(InFlight::new(())?);
@@ -160,7 +171,8 @@ impl Exchange {
         // SAFETY: the endpoint and what the buffer names are pinned. `release` and the order of the
         // fields both end the operation before they let go of those.
         unsafe { operation.start(start, self.endpoint.cptr()) }?;
-        Ok(operation)
+        self.has_started = true;
+        Ok(())
     }
 
     #[inline(always)]

@@ -1,4 +1,5 @@
 //! Plain seL4 IPC that no thread waits for: many calls at once, cancelling, and moves between threads.
+#![allow(unsafe_code)]
 
 use crate::support::{idle_usage, pause, peer, settled_usage};
 use alloc::boxed::Box;
@@ -8,7 +9,9 @@ use futures_util::future::{join, join_all, try_join_all};
 use rel4::cap::{Endpoint, Notification, Rights};
 use rel4::memory::{self, Owned, Slot};
 use rel4::sel4::{Message, Request, Server, UNANSWERED};
+use rel4::syscall::{Policy, set_policy};
 use rel4::thread::Builder;
+use rel4::time::{Duration, timeout};
 use rel4::{Env, Error, Result};
 use rel4_sys::error::KernelError;
 use rel4_tests::require;
@@ -162,8 +165,7 @@ async fn a_call_that_can_never_be_answered_ends(env: Env) -> Result<()> {
 async fn calls_on_a_revoked_endpoint_get_sel4s_error(env: Env) -> Result<()> {
     require!(env.has_extensions(), STOCK);
     let endpoint = endpoint().await?;
-    let copy = Slot::copy(*endpoint, Rights::all()).await?;
-    let target = copy.get::<Endpoint>().expect("it was just copied");
+    let target = *endpoint;
     let calls = try_join_all((0..200).map(async |_| {
         let mut message = Message::new();
         target.call(&mut message).await.map(|()| message.label)
@@ -174,6 +176,73 @@ async fn calls_on_a_revoked_endpoint_get_sel4s_error(env: Env) -> Result<()> {
     };
     let (gone, ..) = KernelError::InvalidCapability { capability: 0 }.encode();
     assert_eq!(join(calls, destroy).await.0?, [gone; 200]);
+    Ok(())
+}
+
+#[rel4::test]
+async fn calls_that_end_at_once_still_let_a_timer_run(env: Env) -> Result<()> {
+    require!(env.has_extensions(), STOCK);
+    let endpoint = endpoint().await?;
+    let useless = Slot::copy(*endpoint, Rights::READ).await?;
+    let target = useless.get::<Endpoint>().expect("it was just copied");
+    set_policy(Policy::Trap);
+    let calls = async { while target.call(&mut Message::new()).await.is_ok() {} };
+    let outcome = timeout(Duration::from_millis(2), calls).await;
+    set_policy(Policy::Adaptive);
+    assert_eq!(outcome, Err(Error::TimedOut));
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_revoked_server_soon_leaves_the_calls_to_the_next(env: Env) -> Result<()> {
+    require!(env.has_extensions(), STOCK);
+    let endpoint = endpoint().await?;
+    let granted = Slot::mint(*endpoint, Rights::all(), 1).await?;
+    let mut server = Server::new(granted.get().expect("it was just minted")).await?;
+    // SAFETY: the only copy is the server's, which survives this.
+    unsafe { granted.path().cnode_revoke_blocking() }?;
+    let target = *endpoint;
+    let calls = rel4::spawn(async move {
+        for word in 0..10 {
+            assert_eq!(ask(target, word).await, Ok([2 * word].into()));
+        }
+    });
+    let mut answered = 0;
+    while let Ok(request) = next(&mut server).await {
+        double(request);
+        answered += 1;
+    }
+    assert_eq!(answered, 2);
+    let mut server = Server::new(target).await?;
+    for _ in answered..10 {
+        double(next(&mut server).await?);
+    }
+    calls.await
+}
+
+#[rel4::test]
+async fn a_server_that_moves_keeps_a_senders_order() -> Result<()> {
+    const MOVES: usize = 20;
+    const EACH: usize = 7;
+    let endpoint = endpoint().await?;
+    let (mut server, target) = (Server::new(*endpoint).await?, *endpoint);
+    let send = move || {
+        for word in 0..2 * MOVES * EACH {
+            target.send_blocking(&Message::from_words(&[word]).expect("it fits"));
+        }
+    };
+    let sender = Builder::new().spawn_blocking(send).await?;
+    async fn take(mut server: Server, first: usize) -> Result<Server> {
+        for word in first..first + EACH {
+            assert_eq!(next(&mut server).await?.1, word);
+        }
+        Ok(server)
+    }
+    for first in (0..MOVES).map(|round| 2 * round * EACH) {
+        let away = other_core().spawn(move || take(server, first)).await?;
+        server = take(away.await?, first + EACH).await?;
+    }
+    sender.await;
     Ok(())
 }
 

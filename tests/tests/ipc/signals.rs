@@ -53,6 +53,25 @@ async fn a_notification_may_go_before_its_waiter() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_signal_outlasts_its_notification() -> Result<()> {
+    for earlier_signals in 0..2 {
+        let notification = memory::allocate::<Notification>().await?;
+        let mut signals = AsyncNotification::new(*notification).await?;
+        for _ in 0..earlier_signals {
+            notification.signal();
+            signals.wait().await;
+        }
+        notification.signal();
+        // On stock seL4 the helper must run.
+        pause().await;
+        drop(notification);
+        pause().await;
+        assert_eq!(signals.wait().await, 0);
+    }
+    Ok(())
+}
+
+#[rel4::test]
 async fn blocking_code_does_not_hold_up_tasks() -> Result<()> {
     idle_usage().await;
     let notification = memory::allocate::<Notification>().await?;

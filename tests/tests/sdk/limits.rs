@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use rel4::cap::Notification;
 use rel4::memory::{self, SDK_BASE, allocate};
 use rel4::sel4::AsyncNotification;
-use rel4::{Error, Resource, Result, thread};
+use rel4::{Env, Error, Resource, Result, thread};
 
 #[rel4::test]
 async fn memory_runs_out_and_comes_back() -> Result<()> {
@@ -57,13 +57,15 @@ async fn a_request_for_too_much_takes_nothing() -> Result<()> {
 }
 
 #[rel4::test]
-async fn vectors_run_out_and_come_back() -> Result<()> {
+async fn vectors_run_out_and_come_back(env: Env) -> Result<()> {
     let (notification, mut waiters) = (allocate::<Notification>().await?, Vec::new());
     for _ in 0..32 {
         waiters.push(AsyncNotification::new(*notification).await?);
     }
     let refused = AsyncNotification::new(*notification).await.err();
-    assert_eq!(refused, Some(Error::OutOf(Resource::Vectors)));
+    // An operation needs no vector.
+    let expected = (!env.has_extensions()).then_some(Error::OutOf(Resource::Vectors));
+    assert_eq!(refused, expected);
     waiters.clear();
     let mut waiter = AsyncNotification::new(*notification).await?;
     notification.signal();

@@ -18,11 +18,8 @@ enum Waiter {
     Helper(helper::Helper),
 }
 
-struct Wait {
-    /// With a slot of its own, which no other object can come to fill.
-    operation: InFlight<Typed<Notification>>,
-    is_started: bool,
-}
+/// An operation that is always started, with a slot of its own, which no other object can come to fill.
+struct Wait(InFlight<Typed<Notification>>);
 
 impl AsyncNotification {
     /// Starts to take the signals, until this or the notification is dropped.
@@ -32,14 +29,16 @@ impl AsyncNotification {
                 helper::Helper::new(notification).await?,
             )));
         }
-        let operation = InFlight::new(Typed::copy(notification, Rights::READ).await?)?;
-        Ok(Self(Waiter::Operation(Wait {
-            operation,
-            is_started: false,
-        })))
+        let mut wait = Wait(InFlight::new(
+            Typed::copy(notification, Rights::READ).await?,
+        )?);
+        wait.start()?;
+        syscall::drain();
+        Ok(Self(Waiter::Operation(wait)))
     }
 
-    /// `seL4_Wait`: waits for a signal, and returns the badge bits of all that have come.
+    /// `seL4_Wait`: waits for a signal, and returns the badge bits of all that have come. If the
+    /// notification is destroyed between two waits, only the first of its signals is sure to be kept.
     ///
     /// # Dropping the future
     /// No signal is lost: the next wait gets it.
@@ -54,34 +53,31 @@ impl AsyncNotification {
 
 impl Wait {
     async fn next(&mut self) -> usize {
-        // A wait that was dropped has taken one signal at most, and the notification has any others.
-        if let Some(earlier) = self.take_bits() {
-            self.start();
-            syscall::drain();
-            return earlier | self.take_bits().unwrap_or(0);
-        }
-        self.start();
-        _ = self.operation.end(&"a notification").await;
-        match self.take_bits() {
-            Some(bits) => bits,
+        let has_come_early = !self.0.buffer().is_pending();
+        _ = self.0.end(&"a notification").await;
+        let Some(bits) = self.take_bits() else {
             // No signal can come from a notification that is gone.
-            None => core::future::pending().await,
+            return core::future::pending().await;
+        };
+        if !has_come_early {
+            return bits;
         }
+        // The operation has taken one signal, and the notification has any that came after it.
+        syscall::drain();
+        bits | self.take_bits().unwrap_or(0)
     }
 
-    fn start(&mut self) {
-        if !self.is_started {
-            let source = self.operation.guard().cptr();
-            // SAFETY: the slot is the guard, and a wait receives no capability.
-            self.is_started = unsafe { self.operation.start(Start::Recv, source) }.is_ok();
-        }
+    fn start(&mut self) -> Result<()> {
+        let source = self.0.guard().cptr();
+        // SAFETY: the slot is the guard, and a wait receives no capability.
+        unsafe { self.0.start(Start::Recv, source) }
     }
 
-    /// The badge of a wait that has got a signal.
+    /// The badge of the signal that has come, if one has. The operation then waits for the next.
     fn take_bits(&mut self) -> Option<usize> {
-        let buffer = self.operation.buffer();
-        let has_signal = self.is_started && buffer.status() == Some(Status::Done);
-        self.is_started &= !has_signal;
-        has_signal.then(|| buffer.badge.get())
+        let buffer = self.0.buffer();
+        let bits = (buffer.status() == Some(Status::Done)).then(|| buffer.badge.get())?;
+        self.start().expect("its thread has started it before");
+        Some(bits)
     }
 }

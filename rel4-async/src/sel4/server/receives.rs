@@ -41,10 +41,8 @@ pub struct Receives {
     shared: Arc<Shared>,
     /// Oldest first.
     started: VecDeque<Box<Receive>>,
-    /// The runtime that polled the server last.
+    /// The runtime that polled the server last. It has started all those that still wait.
     home: u64,
-    /// How many were started by another runtime. The kernel may see those after newer ones.
-    foreign: usize,
     unanswered: usize,
     is_disconnected: bool,
 }
@@ -58,7 +56,6 @@ impl Receives {
             shared: Arc::new(Shared { endpoint, last }),
             started,
             home: Operations::home()?.id(),
-            foreign: 0,
             unanswered,
             is_disconnected: false,
         };
@@ -97,26 +94,26 @@ impl Receives {
         let last = self.shared.last.swap(ptr::null_mut(), Acquire);
         if !last.is_null() && last.addr() & LENT == 0 {
             // SAFETY: without the flag it is the box that `reply` gave up, and the swap takes it once.
-            let receive = unsafe { Box::from_raw(last) };
-            self.foreign += usize::from(receive.starter() != self.home);
-            self.started.push_back(receive);
+            self.started.push_back(unsafe { Box::from_raw(last) });
         }
     }
 
     #[inline(always)]
     pub fn poll(&mut self, task: &Waker, message: &mut Message) -> Poll<Result<Request>> {
         self.take_back();
-        let is_usual = self.started.len() == RECEIVES && self.foreign == 0;
-        if let Some(home) = Operations::current().filter(|home| is_usual && home.id() == self.home)
-            && let Some(first) = self.started.front_mut()
+        if self.started.len() == RECEIVES
+            && let Some(home) = Operations::current().filter(|home| home.id() == self.home)
+            && let Some(first) = self.started.front()
         {
-            // This thread has started them all, and so owns them, unless the server has been away.
             match first.buffer().status() {
-                Some(Status::Pending) if first.is_owned_by(home) => {
+                Some(Status::Pending) => {
                     first.wake_at_end(home, task, WAIT_LABEL);
                     return Poll::Pending;
                 }
-                Some(Status::Done) if let Some(first) = self.started.pop_front() => {
+                Some(Status::Done)
+                    if !self.is_revoked()
+                        && let Some(first) = self.started.pop_front() =>
+                {
                     return Poll::Ready(Ok(self.lend(first, message)));
                 }
                 _ => {}
@@ -126,39 +123,34 @@ impl Receives {
         Poll::Ready(Ok(self.lend(receive, message)))
     }
 
-    /// Takes out the oldest receive that has a message, or else has the next one wake `task`.
+    /// Whether the capability has gone. Older receives wait on, as long as the endpoint is there.
+    #[inline(always)]
+    fn is_revoked(&self) -> bool {
+        (self.started.back())
+            .is_some_and(|newest| newest.buffer().status() == Some(Status::Refused))
+    }
+
+    /// Takes out the oldest receive once it has a message, and until then has it wake `task`.
     #[inline(never)]
     fn find_message(&mut self, task: &Waker) -> Poll<Result<Box<Receive>>> {
-        while !self.is_disconnected {
+        while !self.is_disconnected && !self.is_revoked() {
             let home = Operations::home()?.id();
             if home != self.home {
-                let starters = self.started.iter().map(|receive| receive.starter());
-                self.foreign = starters.filter(|&starter| starter != home).count();
+                // Starts that another thread has queued could reach the kernel after this one's.
+                self.cancel_waiting();
                 self.home = home;
             }
             self.fill_up()?;
-            let receive = ready!(self.take_ended(task))?;
-            match receive.buffer().status() {
-                Some(Status::Done) => return Poll::Ready(Ok(receive)),
-                // Its endpoint has gone, or the thread that started it. A new one will tell.
-                Some(Status::Interrupted | Status::Cancelled) => {}
-                _ => self.stop(),
+            let status = ready!(self.started[0].poll(task, WAIT_LABEL))?;
+            match (status, self.started.pop_front()) {
+                (Status::Done, Some(receive)) => return Poll::Ready(Ok(receive)),
+                // Its endpoint has gone. A new one will tell.
+                (Status::Interrupted | Status::Cancelled, _) => {}
+                _ => break,
             }
         }
+        self.stop();
         Poll::Ready(self.started.pop_front().ok_or(Error::Disconnected))
-    }
-
-    fn take_ended(&mut self, task: &Waker) -> Poll<Result<Box<Receive>>> {
-        let watched = if self.foreign == 0 { 1 } else { RECEIVES };
-        for index in 0..self.started.len().min(watched) {
-            if self.started[index].poll(task, WAIT_LABEL)?.is_ready()
-                && let Some(receive) = self.started.remove(index)
-            {
-                self.foreign -= usize::from(receive.starter() != self.home);
-                return Poll::Ready(Ok(receive));
-            }
-        }
-        Poll::Pending
     }
 
     #[inline(always)]
@@ -167,7 +159,7 @@ impl Receives {
         let has_capability = message.load_request(buffer);
         let badge = buffer.badge.get();
         let capability = guard.take_if(|_| has_capability).map(|(_, slot)| slot);
-        if !self.is_disconnected && !has_capability {
+        if receive.starter() == self.home && !has_capability {
             self.shared.last.store(lent(&raw mut *receive), Relaxed);
         }
         let shared = self.shared.clone();
@@ -182,12 +174,16 @@ impl Receives {
     /// Takes in no more messages. Those that have come stay.
     #[cold]
     fn stop(&mut self) {
-        self.is_disconnected = true;
+        (self.is_disconnected, self.home) = (true, 0);
         self.take_back();
+        self.cancel_waiting();
+    }
+
+    #[cold]
+    fn cancel_waiting(&mut self) {
         // From the back, so that no message passes from one that is cancelled to one that is not yet.
         (self.started.iter_mut().rev()).for_each(|one| _ = one.cancel());
         (self.started).retain(|one| one.buffer().status() == Some(Status::Done));
-        self.home = 0;
     }
 }
 
@@ -216,8 +212,7 @@ impl Caller {
     #[inline(always)]
     pub fn reply(self, message: &Message) {
         let Self { receive, shared } = self;
-        let is_here = Operations::current()
-            .is_some_and(|home| receive.starter() == home.id() && receive.is_owned_by(home));
+        let is_here = Operations::current().is_some_and(|home| receive.starter() == home.id());
         if !is_here || message.has_attachment() {
             return reply_now(&receive, message);
         }
