@@ -27,6 +27,8 @@ use rel4_sys::label::Label;
 use slab::Slab;
 
 const PER_PAGE: usize = PAGE_SIZE / size_of::<Buffer>();
+/// More than the heap that the records of a page take, or the task that frees idle operations.
+const RECORDS_HEAP: usize = 2048;
 
 /// The numbers of the pages. They are dense, since each thread has a table of wakers by number.
 static PAGES: Lock<Slab<()>> = Lock::new(Slab::new());
@@ -72,8 +74,17 @@ impl Operation {
     /// Makes a page of them for this thread, by traps, so that tasks that run out together share it.
     #[cold]
     fn make_page(home: &Operations) -> Result<Vec<Self>> {
+        drop(memory::reserve_heap(RECORDS_HEAP)?);
         let mapping = blocking(memory::map(PAGE_SIZE))?;
-        let number = PAGES.with(|pages| pages.insert(()));
+        let number = PAGES.with(|pages| -> Result<usize> {
+            if pages.len() == pages.capacity() {
+                // The slab doubles, and cannot report a failure. An entry takes two words.
+                drop(memory::reserve_heap(4 * size_of::<usize>() * pages.len())?);
+                pages.reserve(1);
+                drop(memory::reserve_heap(RECORDS_HEAP)?);
+            }
+            Ok(pages.insert(()))
+        })?;
         let page = Arc::new(Page { mapping, number });
         let make = |index| {
             let object = Arc::new(Object {

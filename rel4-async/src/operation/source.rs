@@ -1,9 +1,10 @@
 //! A thread's side of its operations: the tasks that wait for them, and those that are not in use.
 
-use super::Operation;
+use super::{Operation, PER_PAGE, RECORDS_HEAP};
 use crate::base::error::no_heap;
 use crate::base::task::{NO_RUNTIME, executor, note_wait};
 use crate::base::{Local, LocalKey};
+use crate::memory::reserve_heap;
 use crate::reactor::{Reactor, Source};
 use crate::{Error, Result};
 use crate::{syscall, time};
@@ -21,6 +22,8 @@ use uintr_rt::Sleep;
 
 /// An operation is destroyed when it has not been needed for between one and two of these.
 const IDLE_TIME: Duration = Duration::from_millis(250);
+/// How many stay idle when memory or slots have run out.
+const FEW: usize = 16;
 
 // SAFETY: the key is used only here, and the type has cells.
 const OPERATIONS: Local<Operations> = unsafe { Local::new(LocalKey::Operations) };
@@ -36,6 +39,8 @@ pub struct Operations {
     idle: RefCell<VecDeque<Operation>>,
     /// The least length of `idle` since the last look. `None` while no task looks.
     unneeded: Cell<Option<usize>>,
+    /// The last attempt to make more has failed. So all but a few are destroyed as soon as they end.
+    has_run_out: Cell<bool>,
 }
 
 impl Operations {
@@ -51,6 +56,7 @@ impl Operations {
             wakers: RefCell::default(),
             idle: RefCell::default(),
             unneeded: Cell::new(None),
+            has_run_out: Cell::new(false),
         }
     }
 
@@ -89,7 +95,10 @@ impl Operations {
 
     #[cold]
     fn take_new(&self) -> Result<Operation> {
-        let mut operations = Operation::make_page(self)?;
+        (self.idle.borrow_mut().try_reserve(PER_PAGE)).map_err(no_heap)?;
+        let made = Operation::make_page(self);
+        self.has_run_out.set(made.is_err());
+        let mut operations = made.inspect_err(|_| self.idle.borrow_mut().shrink_to(FEW))?;
         let first = operations.pop().expect("a page holds several");
         // They keep nothing alive that `first` does not, so they need no timer before it comes back.
         self.idle.borrow_mut().extend(operations);
@@ -104,17 +113,29 @@ impl Operations {
             .and_then(Option::take);
         drop(waker);
         if operation.starter == self.id {
-            self.idle.borrow_mut().push_back(operation);
-            if self.unneeded.get().is_none() {
-                self.start_shrinking();
+            let mut idle = self.idle.borrow_mut();
+            if idle.len() < idle.capacity() && self.unneeded.get().is_some() {
+                return idle.push_back(operation);
             }
+            drop(idle);
+            self.keep_if_there_is_room(operation);
         }
     }
 
     #[cold]
-    fn start_shrinking(&self) {
-        self.unneeded.set(Some(0));
-        executor().spawn(Priority::HIGHEST, shrink());
+    fn keep_if_there_is_room(&self, operation: Operation) {
+        let has_enough = self.has_run_out.get() && self.idle.borrow().len() >= FEW;
+        if has_enough || self.idle.borrow_mut().try_reserve(1).is_err() {
+            return;
+        }
+        if self.unneeded.get().is_none() {
+            if reserve_heap(RECORDS_HEAP).is_err() {
+                return;
+            }
+            self.unneeded.set(Some(0));
+            executor().spawn(Priority::HIGHEST, shrink());
+        }
+        self.idle.borrow_mut().push_back(operation);
     }
 
     /// Prepares for [`register`](Self::register) with this number.

@@ -70,6 +70,22 @@ async fn a_thousand_calls_wait_at_once_and_their_memory_comes_back(env: Env) -> 
 }
 
 #[rel4::test]
+async fn a_request_that_is_kept_holds_no_slot_for_a_capability(env: Env) -> Result<()> {
+    const REQUESTS: usize = 300;
+    require!(env.has_extensions(), STOCK);
+    let endpoint = endpoint().await?;
+    let (mut server, mut held) = (Server::new(*endpoint).await?, Vec::new());
+    let before = memory::usage().free_slots;
+    for word in 0..REQUESTS {
+        endpoint.send(&Message::from_words(&[word])?).await?;
+        held.push(next(&mut server).await?);
+    }
+    let taken = before.saturating_sub(memory::usage().free_slots);
+    assert!(taken < 3 * REQUESTS / 2, "{taken}");
+    Ok(())
+}
+
+#[rel4::test]
 async fn messages_keep_their_order_however_they_are_answered(env: Env) -> Result<()> {
     require!(env.has_extensions(), STOCK);
     let endpoint = endpoint().await?;
@@ -217,7 +233,8 @@ async fn a_revoked_server_soon_leaves_the_calls_to_the_next(env: Env) -> Result<
     for _ in answered..10 {
         double(next(&mut server).await?);
     }
-    calls.await
+    assert_eq!(calls.await, Ok(()));
+    Ok(())
 }
 
 #[rel4::test]

@@ -8,6 +8,7 @@ use rel4::cap::Notification;
 use rel4::memory::{self, SDK_BASE, allocate};
 use rel4::sel4::AsyncNotification;
 use rel4::{Env, Error, Resource, Result, thread};
+use rel4_tests::require;
 
 #[rel4::test]
 async fn memory_runs_out_and_comes_back() -> Result<()> {
@@ -32,6 +33,15 @@ async fn a_thread_that_does_not_fit_is_refused() -> Result<()> {
 #[rel4::test]
 async fn a_thread_that_barely_fits_runs() -> Result<()> {
     succeeds(peer("exhaust-before-a-thread").memory(4 << 20)).await
+}
+
+#[rel4::test]
+async fn a_plain_call_that_does_not_fit_is_refused(env: Env) -> Result<()> {
+    require!(
+        env.has_extensions(),
+        "stock seL4 needs a thread for each call"
+    );
+    succeeds(peer("exhaust-with-calls").memory(4 << 20)).await
 }
 
 #[rel4::test]

@@ -45,7 +45,8 @@ impl Server {
     }
 
     /// Waits for the next message, and puts it in `message`. Once the endpoint has been destroyed or
-    /// revoked, this gives [`Error::Disconnected`](crate::Error::Disconnected).
+    /// revoked, this gives [`Error::Disconnected`](crate::Error::Disconnected). It gives
+    /// [`Error::OutOf`](crate::Error::OutOf) while too many requests are kept, and loses no message then.
     ///
     /// # Dropping the future
     /// No message is lost.

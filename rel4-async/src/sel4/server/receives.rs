@@ -9,16 +9,16 @@ use super::{BACKLOG, Message, Request};
 use crate::base::error::no_heap;
 use crate::cap::message::Transfer;
 use crate::cap::{Capability, Endpoint};
-use crate::memory::{Slot, Typed};
+use crate::memory::{Slot, Typed, reserve_heap};
 use crate::operation::{InFlight, Operations, Start, Status};
 use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
-use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::task::{Poll, Waker, ready};
+use core::{mem, ptr};
 
 /// One more than the backlog, since the one that a request takes is replaced only later.
 const RECEIVES: usize = BACKLOG + 1;
@@ -26,8 +26,9 @@ const WAIT_LABEL: &&str = &"a message on an endpoint";
 /// In [`Shared::last`]: a request still has the receive.
 const LENT: usize = 1;
 
-/// An operation, and an empty slot for a capability that comes with its message.
-type Receive = InFlight<Option<(Transfer, Slot)>>;
+/// An empty slot for a capability that comes with a message.
+type ReceiveSlot = Option<(Transfer, Slot)>;
+type Receive = InFlight<ReceiveSlot>;
 
 struct Shared {
     /// The server's own copy. It outlasts every receive, so they need not pin it.
@@ -41,6 +42,9 @@ pub struct Receives {
     shared: Arc<Shared>,
     /// Oldest first.
     started: VecDeque<Box<Receive>>,
+    /// The slot of the receive in [`Shared::last`]. A request that is kept for longer needs none, so
+    /// the next new receive gets it.
+    last_slot: ReceiveSlot,
     /// The runtime that polled the server last. It has started all those that still wait.
     home: u64,
     unanswered: usize,
@@ -55,6 +59,7 @@ impl Receives {
         let mut server = Self {
             shared: Arc::new(Shared { endpoint, last }),
             started,
+            last_slot: None,
             home: Operations::home()?.id(),
             unanswered,
             is_disconnected: false,
@@ -76,10 +81,13 @@ impl Receives {
         Ok(())
     }
 
-    fn start_one(&self) -> Result<Box<Receive>> {
-        let slot = Slot::new()?;
-        let transfer = Transfer::new(None, Some(slot.path()));
-        let mut receive = Box::new(InFlight::new(Some((transfer, slot)))?);
+    /// For after [`take_back`](Self::take_back), when no receive names the last slot.
+    fn start_one(&mut self) -> Result<Box<Receive>> {
+        let new_slot = || Slot::new().map(|slot| (Transfer::new(None, Some(slot.path())), slot));
+        let slot = self.last_slot.take().map_or_else(new_slot, Ok)?;
+        let receive = InFlight::new(Some(slot))?;
+        drop(reserve_heap(size_of::<Receive>())?);
+        let mut receive = Box::new(receive);
         let (buffer, guard) = receive.parts();
         Message::new().store(buffer, guard.as_ref().map(|(transfer, _)| transfer));
         // SAFETY: the guard pins the slot, and `stop` cancels the receive before the endpoint goes.
@@ -94,7 +102,9 @@ impl Receives {
         let last = self.shared.last.swap(ptr::null_mut(), Acquire);
         if !last.is_null() && last.addr() & LENT == 0 {
             // SAFETY: without the flag it is the box that `reply` gave up, and the swap takes it once.
-            self.started.push_back(unsafe { Box::from_raw(last) });
+            let mut receive = unsafe { Box::from_raw(last) };
+            mem::swap(receive.parts().1, &mut self.last_slot);
+            self.started.push_back(receive);
         }
     }
 
@@ -154,12 +164,13 @@ impl Receives {
     }
 
     #[inline(always)]
-    fn lend(&self, mut receive: Box<Receive>, message: &mut Message) -> Request {
+    fn lend(&mut self, mut receive: Box<Receive>, message: &mut Message) -> Request {
         let (buffer, guard) = receive.parts();
         let has_capability = message.load_request(buffer);
         let badge = buffer.badge.get();
         let capability = guard.take_if(|_| has_capability).map(|(_, slot)| slot);
         if receive.starter() == self.home && !has_capability {
+            mem::swap(receive.parts().1, &mut self.last_slot);
             self.shared.last.store(lent(&raw mut *receive), Relaxed);
         }
         let shared = self.shared.clone();
@@ -220,8 +231,8 @@ impl Caller {
         let restart = receive.prepare_restart(shared.endpoint.cptr());
         let receive = Box::into_raw(receive);
         match (shared.last).compare_exchange(lent(receive), receive, Release, Relaxed) {
-            // SAFETY: as in `start_one`. The server has the receive again, and if it stops meanwhile,
-            // it withdraws the start.
+            // SAFETY: the server keeps the slot pinned, and has the receive again. If it stops
+            // meanwhile, it withdraws the start before the slot or the endpoint goes.
             Ok(_) => unsafe { restart.queue() },
             // SAFETY: the box is from `into_raw` above, and nobody else has got it.
             Err(_) => unsafe { Box::from_raw(receive) }.reply_instead(restart),

@@ -2,8 +2,11 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use futures_util::future::poll_immediate;
 use rel4::cap::{Endpoint, Frame};
 use rel4::memory::{self, PAGE_SIZE, Slot, allocate};
+use rel4::sel4::Message;
+use rel4::task::yield_now;
 use rel4::time::{Duration, sleep};
 use rel4::{Error, Resource, Result, thread};
 
@@ -45,6 +48,12 @@ fn reserve(bytes: usize) -> Result<Vec<u8>> {
     Ok(buffer)
 }
 
+fn fill_heap(blocks: &mut Vec<Vec<u8>>) {
+    for bytes in [8192, 512, 32, 1] {
+        blocks.extend(core::iter::from_fn(|| reserve(bytes).ok()));
+    }
+}
+
 pub async fn heap() -> Result<()> {
     assert!(reserve(1 << 30).is_err());
     // That failure has not used up the memory.
@@ -83,6 +92,36 @@ pub async fn with_threads() -> Result<()> {
     Ok(())
 }
 
+/// With the heap full, frees memory page by page, and each time starts as many plain calls as fit.
+pub async fn with_calls() -> Result<()> {
+    const PAGES: usize = 128;
+    let endpoint = allocate::<Endpoint>().await?;
+    let mut pages = Vec::with_capacity(PAGES);
+    while pages.len() < PAGES {
+        pages.push(allocate::<Frame>().await?);
+    }
+    let mut messages = vec![Message::new(); 4 * PAGES];
+    let (mut calls, mut blocks) = (Vec::with_capacity(4 * PAGES), Vec::with_capacity(8192));
+    let mut messages = messages.iter_mut();
+    fill_heap(&mut blocks);
+    while pages.pop().is_some() {
+        let error = loop {
+            let mut call = endpoint.call(messages.next().expect("fewer fit"));
+            yield_now().await;
+            match poll_immediate(&mut call).await {
+                None => calls.push(call),
+                Some(outcome) => break outcome,
+            }
+        };
+        assert_eq!(error, Err(Error::OutOf(Resource::Memory)));
+    }
+    assert!(calls.len() > PAGES, "{}", calls.len());
+    fill_heap(&mut blocks);
+    drop(calls);
+    // Their memory is back at once.
+    memory::map(PAGES / 4 * PAGE_SIZE).await.map(drop)
+}
+
 /// With the heap full, frees memory page by page until a thread starts. That thread must then run.
 pub async fn before_a_thread() -> Result<()> {
     let mut pages = Vec::with_capacity(256);
@@ -96,9 +135,7 @@ pub async fn before_a_thread() -> Result<()> {
     let detached = thread::Builder::new().stack(128 << 10);
     drop(detached.spawn_blocking(|| ()).await?);
     sleep(Duration::from_millis(2)).await;
-    for bytes in [8192, 512, 32, 1] {
-        blocks.extend(core::iter::from_fn(|| reserve(bytes).ok()));
-    }
+    fill_heap(&mut blocks);
     for (refusals, builder) in builders.into_iter().enumerate() {
         match builder.spawn(async || rel4::stats().heap_bytes).await {
             Ok(thread) => {

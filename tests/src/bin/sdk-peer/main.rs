@@ -40,6 +40,7 @@ async fn main(env: Env) -> Result<()> {
         "exhaust-heap" => exhaustion::heap().await,
         "exhaust-slots" => exhaustion::slots().await,
         "exhaust-before-a-thread" => exhaustion::before_a_thread().await,
+        "exhaust-with-calls" => exhaustion::with_calls().await,
         "exhaust-with-threads" => exhaustion::with_threads().await,
         "delete-own-thread" => teardown::delete_own_thread(policy()).await,
         "revoke-own-buffer" => teardown::revoke_own_buffer(env).await,
