@@ -119,7 +119,8 @@ pub async fn with_calls() -> Result<()> {
     fill_heap(&mut blocks);
     drop(calls);
     // Their memory is back at once.
-    memory::map(PAGES / 4 * PAGE_SIZE).await.map(drop)
+    assert!(memory::usage().free_memory > PAGES / 4 * PAGE_SIZE);
+    Ok(())
 }
 
 /// With the heap full, frees memory page by page until a thread starts. That thread must then run.
