@@ -10,6 +10,7 @@ use rel4::memory::{self, Owned, Slot, allocate};
 use rel4::process::ExitStatus;
 use rel4::sel4::{self, AsyncNotification, Message};
 use rel4::{Env, Error, KernelError, Result, thread};
+use rel4_tests::require;
 
 const STALE: Option<Error> = Some(Error::Stale);
 /// Far more free slots than can come before one that was just freed.
@@ -176,7 +177,11 @@ async fn a_retype_through_a_copy_of_another_cnode_needs_no_slot() -> Result<()> 
 }
 
 #[rel4::test]
-async fn a_retype_into_the_caller_slot_of_a_request_is_refused() -> Result<()> {
+async fn a_retype_into_the_caller_slot_of_a_request_is_refused(env: Env) -> Result<()> {
+    require!(
+        !env.has_extensions(),
+        "an operation holds the right to reply"
+    );
     let (endpoint, untyped) = (
         allocate::<Endpoint>().await?,
         memory::allocate_untyped(13).await?,
@@ -187,10 +192,10 @@ async fn a_retype_into_the_caller_slot_of_a_request_is_refused() -> Result<()> {
     let request = server.recv(&mut message).await?;
     // Only `Debug` tells the slot's number.
     let text = alloc::format!("{request:?}");
-    let (_, rest) = text.split_once("caller: Some(Slot(").unwrap();
+    let (_, rest) = text.split_once("Caller(Slot(").unwrap();
     let caller = rest.split_once(')').unwrap().0.parse().unwrap();
 
-    let cspace = Env::get().cspace();
+    let cspace = env.cspace();
     let alias = Slot::copy(cspace, Rights::all()).await?;
     for cnode in [cspace, alias.get().unwrap()] {
         let retyped = untyped

@@ -155,6 +155,7 @@ fn receive(endpoint: Endpoint, mut queue: Producer<Incoming>, shared: &Shared) {
 }
 
 /// The slot that a reply capability was saved in.
+#[derive(Debug)]
 pub struct Caller(Slot);
 
 impl Caller {

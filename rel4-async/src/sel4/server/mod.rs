@@ -122,7 +122,11 @@ impl Drop for Request {
 
 impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request")
+        let mut fields = f.debug_struct("Request");
+        if let Some(Caller::Saved(caller)) = &self.caller {
+            fields.field("caller", caller);
+        }
+        fields
             .field("badge", &self.badge)
             .field("capability", &self.capability)
             .finish_non_exhaustive()

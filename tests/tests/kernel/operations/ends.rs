@@ -99,9 +99,10 @@ impl Waiting {
         self.rig().check();
         assert!(self.target.kind() == CapKind::Null || self.serve());
         assert_eq!(self.operation.take_status(), None);
+        let was_received = status == Status::Cancelled && self.state == State::AwaitingReply;
         assert_eq!(
             Some(self.operation.content()),
-            Message::default().arrival(0)
+            Message::default().arrival(was_received.into())
         );
     }
 

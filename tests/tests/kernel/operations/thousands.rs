@@ -112,6 +112,7 @@ async fn an_idle_core_cancels_those_that_an_owner_left_when_it_deleted_itself() 
     let received = Operation::new(&client).await?;
     received.start(&client, OperationCall, endpoint.cptr())?;
     owner.syscall(Syscall::Recv, endpoint.cptr(), &Default::default());
+    assert!(owner.arrival().is_some());
     many.start(OperationCall, |_| endpoint.cptr());
     last.start(owner, OperationCall, endpoint.cptr())?;
     // The thread that settles is ready, and preempts a deletion whose caller is gone.
