@@ -26,8 +26,8 @@ const WAIT_LABEL: &&str = &"a message on an endpoint";
 /// In [`Shared::last`]: a request still has the receive.
 const LENT: usize = 1;
 
-/// An empty slot for a capability that comes with a message.
-type ReceiveSlot = Option<(Transfer, Slot)>;
+/// An empty slot for a capability that comes with a message. In a box, since it moves twice for each.
+type ReceiveSlot = Option<Box<(Transfer, Slot)>>;
 type Receive = InFlight<ReceiveSlot>;
 
 struct Shared {
@@ -83,13 +83,10 @@ impl Receives {
 
     /// For after [`take_back`](Self::take_back), when no receive names the last slot.
     fn start_one(&mut self) -> Result<Box<Receive>> {
-        let new_slot = || Slot::new().map(|slot| (Transfer::new(None, Some(slot.path())), slot));
         let slot = self.last_slot.take().map_or_else(new_slot, Ok)?;
-        let receive = InFlight::new(Some(slot))?;
-        drop(reserve_heap(size_of::<Receive>())?);
-        let mut receive = Box::new(receive);
+        let mut receive = try_box(InFlight::new(Some(slot))?)?;
         let (buffer, guard) = receive.parts();
-        Message::new().store(buffer, guard.as_ref().map(|(transfer, _)| transfer));
+        Message::new().store(buffer, guard.as_ref().map(|pair| &pair.0));
         // SAFETY: the guard pins the slot, and `stop` cancels the receive before the endpoint goes.
         unsafe { receive.start(Start::Recv, self.shared.endpoint.cptr()) }?;
         Ok(receive)
@@ -168,7 +165,7 @@ impl Receives {
         let (buffer, guard) = receive.parts();
         let has_capability = message.load_request(buffer);
         let badge = buffer.badge.get();
-        let capability = guard.take_if(|_| has_capability).map(|(_, slot)| slot);
+        let capability = guard.take_if(|_| has_capability).map(|pair| pair.1);
         if receive.starter() == self.home && !has_capability {
             mem::swap(receive.parts().1, &mut self.last_slot);
             self.shared.last.store(lent(&raw mut *receive), Relaxed);
@@ -206,6 +203,16 @@ impl Drop for Receives {
             drop(self.lend(receive, &mut message));
         }
     }
+}
+
+fn new_slot() -> Result<Box<(Transfer, Slot)>> {
+    let slot = Slot::new()?;
+    try_box((Transfer::new(None, Some(slot.path())), slot))
+}
+
+fn try_box<T>(value: T) -> Result<Box<T>> {
+    drop(reserve_heap(size_of::<T>())?);
+    Ok(Box::new(value))
 }
 
 #[inline(always)]
