@@ -55,6 +55,8 @@ pub fn general(k: &Kernel, thread: Ref<Thread>) -> bool {
     let number = thread.context.syscall_number();
     if let Some(mode) = send_mode(number) {
         send(k, thread, mode);
+    } else if number == Syscall::Yield as isize {
+        scheduler::end_turn(k);
     } else {
         return other(k, thread, number);
     }
@@ -83,7 +85,6 @@ fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
                 receive(k, thread, syscall != Syscall::NBRecv);
             }
         }
-        Some(Syscall::Yield) => scheduler::end_turn(k),
         Some(syscall) if debug::syscall(k, thread, syscall) => {}
         _ => return false,
     }
