@@ -6,7 +6,7 @@ use super::handles::{Permit, Right, Transfers};
 use super::listeners::Listener;
 use super::{Broker, Reply};
 use crate::cap::{CNode, Capability, Frame, Rights};
-use crate::channel::{Caller, Layout, Side};
+use crate::channel::{Layout, Settings, Side};
 use crate::memory::{self, Frames, Owned, SharedFrames, Typed};
 use crate::protocol::handle::is_generated;
 use crate::protocol::{Event, Id, Offer, Opened, Refusal};
@@ -14,6 +14,7 @@ use crate::reactor::vectors;
 use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use rel4_sys::object::SLOT_BITS;
+use rel4_sys::protocol::broker::caller;
 
 pub struct Channel {
     /// The client, and what it is charged.
@@ -57,7 +58,7 @@ impl Broker {
             self.thread(process, thread)?.awaits_listener = true;
             return Ok(None);
         };
-        if server.options.protocol != protocol {
+        if Settings::of(server.options).protocol != protocol {
             return Err(Refusal::VersionMismatch);
         }
         let layout = Layout::new(server.options);
@@ -91,7 +92,7 @@ impl Broker {
         };
         self.accounts.charge(process, item);
         self.channels.insert(offer.channel, channel);
-        let caller = Caller::new(process, self.processes[&process].badge(), offer.channel);
+        let caller = caller(process, self.processes[&process].badge(), offer.channel);
         (self.thread(process, thread)?.ends).insert((offer.channel, Side::Client));
         let server_thread = self.thread(server.process, server.thread)?;
         server_thread.ends.insert((offer.channel, Side::Server));

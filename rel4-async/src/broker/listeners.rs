@@ -3,7 +3,7 @@
 use super::accounts::Item;
 use super::handles::Permit;
 use super::{Broker, Reply};
-use crate::channel::Options;
+use crate::channel::{Options, Settings};
 use crate::protocol::handle::{generated_name, is_generated};
 use crate::protocol::{Event, Id, MAX_NAME, Refusal};
 use alloc::rc::{Rc, Weak};
@@ -37,7 +37,9 @@ impl Broker {
         options: Options,
     ) -> Reply<Id> {
         self.thread(process, thread)?;
-        options.check().map_err(|_| Refusal::Invalid)?;
+        Settings::of(options)
+            .check()
+            .map_err(|_| Refusal::Invalid)?;
         if name.len() > MAX_NAME
             || is_generated(name)
             || !self.processes[&process].may(|permissions| &permissions.serves, name)
@@ -45,7 +47,9 @@ impl Broker {
             return Err(Refusal::Denied);
         }
         match self.listener(name).map(|other| other.options) {
-            Some(theirs) if !(theirs.is_shared && options.is_shared) => {
+            Some(theirs)
+                if !(Settings::of(theirs).is_shared && Settings::of(options).is_shared) =>
+            {
                 return Err(Refusal::NameInUse);
             }
             Some(theirs) if theirs != options => return Err(Refusal::VersionMismatch),
@@ -76,7 +80,9 @@ impl Broker {
         options: Options,
     ) -> Reply<(Id, Rc<Permit>)> {
         self.thread(process, thread)?;
-        options.check().map_err(|_| Refusal::Invalid)?;
+        Settings::of(options)
+            .check()
+            .map_err(|_| Refusal::Invalid)?;
         let id = self.new_id();
         let own = Rc::new(Permit(generated_name(id)));
         let permit = Some(Rc::downgrade(&own));

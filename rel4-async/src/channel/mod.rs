@@ -26,7 +26,9 @@ pub use end::{Channel, Link, Memory, Role};
 pub use inbox::{Inbox, Served};
 pub use message::Message;
 pub use rel4_sys::protocol::broker::Caller;
-pub use rel4_sys::protocol::channel::{Layout, MAX_BUFFER_BYTES, Options, Side, is_valid_capacity};
+pub use rel4_sys::protocol::channel::{
+    Layout, MAX_BUFFER_BYTES, Options, Settings, Side, is_valid_capacity,
+};
 pub use request::{Connection, Request};
 pub use set::Channels;
 pub use transfer::Transfer;

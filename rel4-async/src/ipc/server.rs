@@ -3,7 +3,7 @@
 use super::Mailbox;
 use super::handle::{self, Handle, Permit};
 use super::names::{self, Listener};
-use crate::channel::{Channels, Inbox, Message, Options, Request};
+use crate::channel::{Channels, Inbox, Message, Options, Request, Settings};
 use crate::protocol::handle::generated_name;
 use crate::protocol::{self, HandleRequest, Id};
 use crate::reactor::{self, Source};
@@ -30,7 +30,7 @@ impl Server {
     #[inline(never)]
     pub fn listen_with(name: &str, options: Options) -> Result<Self> {
         let listen = || {
-            options.check().map_err(Error::InvalidInput)?;
+            Settings::of(options).check().map_err(Error::InvalidInput)?;
             let mailbox = names::mailbox_for(name)?;
             let id = protocol::call(&protocol::Request::Listen {
                 thread: mailbox.thread,

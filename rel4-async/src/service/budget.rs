@@ -5,7 +5,7 @@
 
 use super::spec::Spec;
 use crate::base::{explain, facts, identity};
-use crate::channel::Options;
+use crate::channel::Settings;
 use crate::memory;
 use crate::protocol::handle::MAX_HANDLES;
 use crate::sync::Permits;
@@ -36,7 +36,7 @@ fn process_memory() -> usize {
 /// The `memory` option, or else a quarter of what the process has, divided among its `servers`. That is
 /// raised so that one client can have all its calls wait, with handlers of this size.
 pub fn limit_for(spec: &Spec, servers: usize, handler_bytes: usize) -> usize {
-    const FOR_LONG_CALLS: usize = 4 * Options::new().buffer_bytes;
+    const FOR_LONG_CALLS: usize = 4 * Settings::DEFAULT.buffer_bytes;
     let least = FOR_LONG_CALLS + 2 * spec.capacity * handler_bytes;
     (spec.memory).unwrap_or_else(|| (process_memory() / 4 / servers).max(least))
 }

@@ -1,6 +1,6 @@
 //! What both ends know of a service from its trait.
 
-use crate::channel::{MAX_BUFFER_BYTES, Options, is_valid_capacity};
+use crate::channel::{MAX_BUFFER_BYTES, Options, Settings, is_valid_capacity};
 use rel4_sys::PAGE_SIZE;
 
 /// How a method is served.
@@ -31,8 +31,8 @@ impl Spec {
         Self {
             protocol,
             kinds,
-            capacity: Options::new().capacity,
-            max_bytes: Options::new().buffer_bytes,
+            capacity: Settings::DEFAULT.capacity,
+            max_bytes: Settings::DEFAULT.buffer_bytes,
             memory: None,
         }
     }

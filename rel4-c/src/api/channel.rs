@@ -8,7 +8,7 @@ use crate::error::{Error, Result, require};
 use crate::ring::Ring;
 use core::ffi::{CStr, c_char, c_void};
 use rel4_sys::protocol::broker::MAX_NAME;
-use rel4_sys::protocol::channel::Options;
+use rel4_sys::protocol::channel::{Options, Settings};
 use zerocopy::IntoBytes;
 
 /// A server's settings for each of its channels. Zero stands for the default in each field.
@@ -28,12 +28,13 @@ pub struct ChannelOptions {
 impl From<ChannelOptions> for Options {
     fn from(given: ChannelOptions) -> Self {
         let or = |given, default| if given == 0 { default } else { given };
-        let default = Self::new();
-        Self {
-            capacity: or(given.capacity, default.capacity),
-            buffer_bytes: or(given.buffer_bytes, default.buffer_bytes),
-            protocol: given.protocol,
-            is_shared: given.shared,
+        let options = Self::new()
+            .capacity(or(given.capacity, Settings::DEFAULT.capacity))
+            .buffer_bytes(or(given.buffer_bytes, Settings::DEFAULT.buffer_bytes))
+            .protocol(given.protocol);
+        match given.shared {
+            true => options.shared(),
+            false => options,
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::error::{Error, Result, require};
 use crate::space::Space;
 use rel4_sys::protocol::broker::{Caller, Event, Id, Offer};
 use rel4_sys::protocol::channel::wire::{GENERATION, index_of};
-use rel4_sys::protocol::channel::{Options, Side};
+use rel4_sys::protocol::channel::{Options, Settings, Side};
 use zerocopy::IntoBytes;
 
 const LISTENERS: usize = 16;
@@ -217,7 +217,9 @@ impl Channels {
     }
 
     pub fn listen(&mut self, name: &str, options: Options) -> Result<Id> {
-        options.check().map_err(|_| Error::BadOptions)?;
+        Settings::of(options)
+            .check()
+            .map_err(|_| Error::BadOptions)?;
         let listener = self.listeners.iter_mut().find(|own| own.id.is_none());
         let (listener, thread) = (listener.ok_or(Error::OutOfChannels)?, self.broker.thread);
         let id = self.broker.ask(&Request::Listen {

@@ -264,14 +264,12 @@ pub struct Caller {
     pub connection: u64,
 }
 
-impl Caller {
-    #[doc(hidden)]
-    pub fn new(process: u64, badge: u64, connection: u64) -> Self {
-        Self {
-            process,
-            badge,
-            connection,
-        }
+/// It is no method, since [`Caller`] is a public type of the SDK.
+pub fn caller(process: u64, badge: u64, connection: u64) -> Caller {
+    Caller {
+        process,
+        badge,
+        connection,
     }
 }
 

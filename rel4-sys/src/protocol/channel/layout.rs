@@ -23,14 +23,10 @@ pub const fn is_valid_capacity(capacity: usize) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Options {
-    #[doc(hidden)]
-    pub capacity: usize,
-    #[doc(hidden)]
-    pub buffer_bytes: usize,
-    #[doc(hidden)]
-    pub protocol: u64,
-    #[doc(hidden)]
-    pub is_shared: bool,
+    capacity: usize,
+    buffer_bytes: usize,
+    protocol: u64,
+    is_shared: bool,
 }
 
 impl Default for Options {
@@ -78,9 +74,36 @@ impl Options {
             ..self
         }
     }
+}
+
+/// What [`Options`] hold. Those are a public type of the SDK, so they have only what its users need.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// From [`Options::capacity`].
+    pub capacity: usize,
+    /// From [`Options::buffer_bytes`].
+    pub buffer_bytes: usize,
+    /// From [`Options::protocol`].
+    pub protocol: u64,
+    /// From [`Options::shared`].
+    pub is_shared: bool,
+}
+
+impl Settings {
+    /// Those of `Options::new()`.
+    pub const DEFAULT: Self = Self::of(Options::new());
+
+    /// Reads the options.
+    pub const fn of(options: Options) -> Self {
+        Self {
+            capacity: options.capacity,
+            buffer_bytes: options.buffer_bytes,
+            protocol: options.protocol,
+            is_shared: options.is_shared,
+        }
+    }
 
     /// Says what is wrong with the settings, if anything.
-    #[doc(hidden)]
     pub fn check(self) -> Result<(), &'static str> {
         if !is_valid_capacity(self.capacity) {
             return Err("a channel's capacity is a power of two from 2 to 4096");

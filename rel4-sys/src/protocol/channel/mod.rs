@@ -8,4 +8,4 @@ pub mod wire;
 
 pub use bitmap::Bitmap;
 pub use blocks::Blocks;
-pub use layout::{Layout, MAX_BUFFER_BYTES, Options, Side, is_valid_capacity};
+pub use layout::{Layout, MAX_BUFFER_BYTES, Options, Settings, Side, is_valid_capacity};
