@@ -57,8 +57,7 @@ pub struct Config {
 impl Config {
     /// For the first thread of a child, whose parent has left `record` above its IPC buffer.
     pub(crate) fn of_child(record: &[u8]) -> Result<Self> {
-        let (resources, _) =
-            postcard::take_from_bytes::<Resources>(record).map_err(|_| Error::BadRecord)?;
+        let (resources, _) = Resources::read(record).ok_or(Error::BadRecord)?;
         let backend = Backend::from_raw(resources.backend).ok_or(Error::BadRecord)?;
         let attaches = backend.exports_doorbell() && resources.has_uintr_control;
         let ipc_buffer = record.as_ptr().addr().wrapping_sub(PAGE_SIZE);

@@ -106,6 +106,7 @@ impl Loaded {
         let first_free = first_grant + plan.grants.len();
         let slots = first_free + slots::needed_for(bytes, SPARE_SLOTS);
         let resources = Resources {
+            stamp: record::STAMP,
             machine: *facts::machine(),
             identity: Identity {
                 name: &plan.program,

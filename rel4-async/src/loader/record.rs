@@ -3,9 +3,9 @@
 use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
-pub use rel4_sys::protocol::start::Resources;
+pub use rel4_sys::protocol::start::{Resources, STAMP};
 
-/// What follows the [`Resources`].
+/// What follows the [`Resources`]. A change to it needs a new [`VERSION`](rel4_sys::protocol::VERSION).
 #[derive(Serialize, Deserialize)]
 pub struct Settings<'a> {
     #[serde(borrow)]

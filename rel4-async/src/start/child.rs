@@ -22,8 +22,9 @@ pub(super) unsafe fn start(address: usize, length: usize) -> ! {
 /// # Safety
 /// The record is the parent's.
 async unsafe fn set_up(record: &'static [u8]) -> Result<()> {
-    let (resources, rest) =
-        postcard::take_from_bytes::<Resources>(record).map_err(|_| Error::Encoding)?;
+    let (resources, rest) = Resources::read(record).ok_or(Error::InvalidInput(
+        "this program and its parent were built with different versions of the SDK",
+    ))?;
     identity::set(resources.identity);
     MACHINE.call_once(|| resources.machine);
     let sizes = resources.untypeds.iter().map(|&bits| bits.into());

@@ -3,6 +3,7 @@
 //! Its CSpace begins like that of seL4's root task, and has more capabilities in slots that are empty
 //! there.
 
+use super::VERSION;
 use super::clock::Clock;
 use core::fmt;
 use core::ops::Range;
@@ -18,6 +19,19 @@ pub const UINTR_CONTROL_SLOT: usize = 13;
 pub const FAULTS_SLOT: usize = 14;
 /// The notification that tells the broker of requests in a thread's page.
 pub const BROKER_DOORBELL_SLOT: usize = 15;
+
+/// Which protocol a process follows.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    magic: [u8; 4],
+    version: [u8; 4],
+}
+
+/// That of this [`VERSION`].
+pub const STAMP: Stamp = Stamp {
+    magic: *b"rel4",
+    version: VERSION.to_le_bytes(),
+};
 
 /// What is the same for every process.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -58,6 +72,8 @@ impl fmt::Display for Identity<'_> {
 /// The first part of the record on the page after a child's IPC buffer, which can be read before there is a heap.
 #[derive(Serialize, Deserialize)]
 pub struct Resources<'a> {
+    /// The parent's [`STAMP`]. It stays first, so that every version finds it.
+    pub stamp: Stamp,
     /// The machine.
     pub machine: Machine,
     /// The child.
@@ -73,4 +89,12 @@ pub struct Resources<'a> {
     pub backend: u8,
     /// Whether [`UINTR_CONTROL_SLOT`] is filled.
     pub has_uintr_control: bool,
+}
+
+impl<'a> Resources<'a> {
+    /// Also returns the rest of the record. `None` unless a parent of this [`VERSION`] has written it.
+    pub fn read(record: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        let read = postcard::take_from_bytes::<Self>(record).ok();
+        read.filter(|(resources, _)| resources.stamp == STAMP)
+    }
 }

@@ -46,3 +46,4 @@ void own_operations(void), ended_operations(void), plain_client(void), plain_ser
 void calls(void), buffers(void), refusals(void), attachments(void), cancels(void);
 void outlives_server(void), many_channels(void), lone_calls(void), holds_calls(void);
 void preempted_calls(void), distrusts_server(void), all_sources(void), echo(void);
+void other_versions(void);

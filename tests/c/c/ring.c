@@ -91,6 +91,20 @@ void bad_entries(void)
     CHECK(*rel4_error_text(-1) == 'u' && *rel4_error_text(REL4_ERROR_NONE) == 'n');
 }
 
+/* The record follows the IPC buffer. Its first 8 bytes are the magic value and the version. */
+void other_versions(void)
+{
+    unsigned char record[512];
+    for (size_t index = 0; index < sizeof record; index++)
+        record[index] = ((const unsigned char *)config.ipc_buffer)[4096 + index];
+    for (size_t index = 0; index < 8; index++) {
+        OK(rel4_child_config(&config, record, sizeof record));
+        record[index]++;
+        GIVES(rel4_child_config(&config, record, sizeof record), BAD_RECORD);
+        record[index]--;
+    }
+}
+
 #define WITH(field, value, error) do { \
         rel4_config changed = config; \
         changed.field = value; \

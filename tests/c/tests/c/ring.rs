@@ -27,3 +27,8 @@ async fn a_destroyed_ring_gives_everything_back() -> Result<()> {
 async fn a_wait_ends_at_its_deadline() -> Result<()> {
     peer::run("deadline", |peer| peer).await
 }
+
+#[rel4::test]
+async fn the_record_of_another_version_is_refused() -> Result<()> {
+    peer::run("other_versions", |peer| peer).await
+}
