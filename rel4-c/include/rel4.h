@@ -48,25 +48,26 @@ typedef enum rel4_error {
     REL4_ERROR_NULL_POINTER = 32,
     // This is not the start-up record of a parent with this version of the SDK.
     REL4_ERROR_BAD_RECORD = 33,
-    // The IPC buffer is not aligned, or the address does not start an unused GiB.
-    REL4_ERROR_BAD_ADDRESS = 34,
-    // A ring has 1 to 8192 entries, at most 4096 operations and at most 256 channels.
-    REL4_ERROR_BAD_COUNT = 35,
+    // The ring has no such operation: `config.operations` sets how many it has.
+    REL4_ERROR_NO_SUCH_OPERATION = 34,
+    // The call cannot be answered: the endpoint's capability lacks GrantReply, or the server has lost
+    // the right to reply.
+    REL4_ERROR_NO_REPLY_RIGHT = 35,
     // A channel's capacity or buffer bytes are not a power of two in their range.
     REL4_ERROR_BAD_OPTIONS = 36,
     // A server's name is UTF-8 of at most 64 bytes.
     REL4_ERROR_BAD_NAME = 37,
-    // The ring has no such operation, listener, request, or channel of that side.
+    // The ring has no such listener, request, or channel of that side.
     REL4_ERROR_BAD_HANDLE = 38,
     // The entry was submitted without being prepared.
     REL4_ERROR_UNPREPARED = 39,
     // The kernel has no syscall buffers, or the ring has lost its own.
     REL4_ERROR_NO_EXTENSIONS = 40,
-    // The ring was configured without a broker or without channels.
+    // The ring has no channels: `config.broker` or `config.channels` is 0.
     REL4_ERROR_NO_BROKER = 41,
-    // The ring has used all its capability slots.
+    // The ring has used all of `config.slots`.
     REL4_ERROR_OUT_OF_SLOTS = 42,
-    // The ring has no room for another channel or listener.
+    // The ring has used all of `config.channels`, its 16 listeners, or its addresses.
     REL4_ERROR_OUT_OF_CHANNELS = 43,
     // The process has as many channels, names or threads as the broker allows.
     REL4_ERROR_QUOTA = 44,
@@ -96,8 +97,48 @@ typedef enum rel4_error {
     REL4_ERROR_CANCELLED = 56,
     // No waiting entry has this user data.
     REL4_ERROR_NOT_FOUND = 57,
-    // The deadline came before a completion.
+    // The deadline came before the wait ended.
     REL4_ERROR_TIMED_OUT = 58,
+    // No entry is in use, so no completion can come.
+    REL4_ERROR_NOTHING_IN_FLIGHT = 59,
+    // All entries are in use, and a completion waits for `rel4_cqe_seen`.
+    REL4_ERROR_UNSEEN_COMPLETION = 60,
+    // An entry was prepared twice, or changed after its submission: take a new one each time.
+    REL4_ERROR_REUSED_ENTRY = 61,
+    // Only a channel's call, send or reply sends a buffer, and only its call or receive gets one.
+    REL4_ERROR_BAD_BUFFER = 62,
+    // This kind of entry has a result, which `rel4_sqe_skip_success` would lose.
+    REL4_ERROR_BAD_SKIP = 63,
+    // The thread has a ring already, or a syscall buffer or a bound notification of its own.
+    REL4_ERROR_HAS_RING = 80,
+    // `config.ipc_buffer` is null or is not aligned to 1024 bytes.
+    REL4_ERROR_CONFIG_IPC_BUFFER = 81,
+    // `config.tcb` is not a TCB.
+    REL4_ERROR_CONFIG_TCB = 82,
+    // `config.cnode` is not the thread's root CNode.
+    REL4_ERROR_CONFIG_CNODE = 83,
+    // `config.vspace` is not an address space.
+    REL4_ERROR_CONFIG_VSPACE = 84,
+    // `config.untyped` is not untyped RAM.
+    REL4_ERROR_CONFIG_UNTYPED = 85,
+    // `config.first_slot` and `config.slots` cover a slot that is occupied or does not exist.
+    REL4_ERROR_CONFIG_SLOTS = 86,
+    // `config.address` does not start an aligned GiB that has no page table.
+    REL4_ERROR_CONFIG_ADDRESS = 87,
+    // `config.entries` is not from 1 to 8192.
+    REL4_ERROR_CONFIG_ENTRIES = 88,
+    // `config.operations` is over 4096.
+    REL4_ERROR_CONFIG_OPERATIONS = 89,
+    // `config.channels` is over 256.
+    REL4_ERROR_CONFIG_CHANNELS = 90,
+    // `config.broker` is neither 0 nor the broker's endpoint.
+    REL4_ERROR_CONFIG_BROKER = 91,
+    // `config.uintr_control` is neither 0 nor a UintrControl capability.
+    REL4_ERROR_CONFIG_UINTR_CONTROL = 92,
+    // `config.untyped` has too little memory left.
+    REL4_ERROR_OUT_OF_MEMORY = 93,
+    // The kernel has only version 1 of the extensions, so `config.operations` must be 0.
+    REL4_ERROR_OLD_KERNEL = 94,
 } rel4_error;
 
 // A submission entry.
@@ -154,7 +195,8 @@ typedef struct rel4_cqe {
     uint64_t request;
     // The number of the process that sent the request. The broker says so, and no client can forge it.
     uint64_t process;
-    // The badge that the parent of that process gave it. It cannot be forged either.
+    // The badge that the parent of that process gave it. It cannot be forged either. An endpoint's
+    // badge is not here, but in the operation.
     uint64_t badge;
     // The bytes in the message's buffer, also if they did not fit.
     size_t buffer_length;
@@ -169,7 +211,8 @@ typedef struct rel4_cqe {
 typedef struct rel4_operation {
     // The library's own.
     size_t reserved;
-    // The sender's badge, or the bits of a signal.
+    // After a receive, the sender's badge, and after a wait, the bits of the signal. After
+    // `REL4_ERROR_CANCELLED` it is 1 for a call that the server had received already, and otherwise 0.
     size_t badge;
     // The word of a `seL4_MessageInfo_t`: see `rel4_tag`.
     size_t tag;
@@ -210,7 +253,7 @@ enum rel4_error rel4_child_config(struct rel4_config *config,
                                   size_t length);
 
 // Makes a ring for the calling thread, which can have one at a time. It binds a notification to the
-// thread. After an error nothing of the ring is left.
+// thread. An error names the field that is wrong, and leaves nothing of the ring.
 enum rel4_error rel4_init(struct rel4_ring **ring, const struct rel4_config *config);
 
 // Closes the ring's channels, ends its operations, and frees its slots and addresses. Entries that have
@@ -294,8 +337,10 @@ void rel4_prep_page_unmap(struct rel4_sqe *sqe, size_t frame);
 // `seL4_Signal`.
 void rel4_prep_signal(struct rel4_sqe *sqe, size_t notification);
 
-// The ring's operation with this index, or null if it has fewer. One entry at a time can use it.
-struct rel4_operation *rel4_get_operation(struct rel4_ring *ring, size_t index);
+// Gives the operation with this index, which is below `config.operations`. One entry at a time can use it.
+enum rel4_error rel4_get_operation(struct rel4_ring *ring,
+                                   size_t index,
+                                   struct rel4_operation **operation);
 
 // The tag of a message with `length` words and `caps` extra capabilities. Larger counts than 120 and 3
 // are cut down to those.
@@ -312,8 +357,11 @@ size_t rel4_tag_caps(size_t tag);
 // The number of words in a tag.
 size_t rel4_tag_length(size_t tag);
 
-// `seL4_Call` with the operation's message, which the reply overwrites.
-void rel4_prep_call(struct rel4_sqe *sqe, struct rel4_operation *operation, size_t endpoint);
+// `seL4_Call` with the operation's message, which the reply overwrites. The endpoint's capability needs
+// Write, and Grant or GrantReply.
+void rel4_prep_call(struct rel4_sqe *sqe,
+                    struct rel4_operation *operation,
+                    size_t endpoint);
 
 // `seL4_Send` with the operation's message.
 void rel4_prep_send(struct rel4_sqe *sqe, struct rel4_operation *operation, size_t endpoint);

@@ -99,7 +99,7 @@ unsafe fn call<R: DeserializeOwned>(
     let (_, answer): (_, Words) =
         unsafe { kernel.call(endpoint, LABEL, &[], &broker::encode(request)) };
     let answer: core::result::Result<R, Refusal> =
-        broker::decode(&answer).ok_or(Error::NoBroker)?;
+        broker::decode(&answer).ok_or(Error::ConfigBroker)?;
     answer.map_err(|refusal| match refusal {
         Refusal::OutOf(Resource::Memory) => Error::NotEnoughMemory,
         Refusal::OutOf(_) => Error::Quota,

@@ -81,30 +81,24 @@ impl Config {
         })
     }
 
+    /// Checks what needs no invocation. A call on the wrong capability could block, or be a fault.
+    #[rustfmt::skip]
     pub(crate) fn check(&self) -> Result {
-        require(!self.ipc_buffer.is_null(), Error::NullPointer)?;
-        let has_addresses = self.ipc_buffer.cast::<IpcBuffer>().is_aligned()
-            && self.address.is_multiple_of(ADDRESS_BYTES)
+        let holds = |cptr, kind| trap::identify(cptr) == kind as usize;
+        let may_hold = |cptr, kind| cptr == 0 || holds(cptr, kind);
+        let ipc_buffer = self.ipc_buffer.cast::<IpcBuffer>();
+        let has_addresses = self.address.is_multiple_of(ADDRESS_BYTES)
             && (1..=USER_TOP - ADDRESS_BYTES).contains(&self.address);
-        require(has_addresses, Error::BadAddress)?;
-        let has_counts = (1..=MAX_ENTRIES).contains(&self.entries)
-            && self.operations <= TOKENS
-            && self.channels <= MAX_CHANNELS;
-        require(has_counts, Error::BadCount)?;
-        // A call on the wrong capability could block, or be a fault.
-        let required = [
-            (self.tcb, CapKind::Tcb),
-            (self.cnode, CapKind::CNode),
-            (self.vspace, CapKind::PageTable),
-            (self.untyped, CapKind::Untyped),
-        ];
-        let optional = [
-            (self.broker, CapKind::Endpoint),
-            (self.uintr_control, CapKind::UintrControl),
-        ];
-        let given = optional.into_iter().filter(|&(cptr, _)| cptr != 0);
-        let is_right = |(cptr, kind)| trap::identify(cptr) == kind as usize;
-        let has_caps = required.into_iter().chain(given).all(is_right);
-        require(has_caps, Error::InvalidCapability)
+        require(!ipc_buffer.is_null() && ipc_buffer.is_aligned(), Error::ConfigIpcBuffer)?;
+        require(holds(self.tcb, CapKind::Tcb), Error::ConfigTcb)?;
+        require(holds(self.cnode, CapKind::CNode), Error::ConfigCnode)?;
+        require(holds(self.vspace, CapKind::PageTable), Error::ConfigVspace)?;
+        require(holds(self.untyped, CapKind::Untyped), Error::ConfigUntyped)?;
+        require(has_addresses, Error::ConfigAddress)?;
+        require((1..=MAX_ENTRIES).contains(&self.entries), Error::ConfigEntries)?;
+        require(self.operations <= TOKENS, Error::ConfigOperations)?;
+        require(self.channels <= MAX_CHANNELS, Error::ConfigChannels)?;
+        require(may_hold(self.broker, CapKind::Endpoint), Error::ConfigBroker)?;
+        require(may_hold(self.uintr_control, CapKind::UintrControl), Error::ConfigUintrControl)
     }
 }

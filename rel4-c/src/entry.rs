@@ -38,7 +38,8 @@ pub struct Completion {
     pub request: u64,
     /// The number of the process that sent the request. The broker says so, and no client can forge it.
     pub process: u64,
-    /// The badge that the parent of that process gave it. It cannot be forged either.
+    /// The badge that the parent of that process gave it. It cannot be forged either. An endpoint's
+    /// badge is not here, but in the operation.
     pub badge: u64,
     /// The bytes in the message's buffer, also if they did not fit.
     pub buffer_length: usize,

@@ -20,7 +20,8 @@ const PER_PAGE: usize = PAGE_SIZE / size_of::<Buffer>();
 pub struct Operation {
     /// The library's own.
     pub reserved: usize,
-    /// The sender's badge, or the bits of a signal.
+    /// After a receive, the sender's badge, and after a wait, the bits of the signal. After
+    /// `REL4_ERROR_CANCELLED` it is 1 for a call that the server had received already, and otherwise 0.
     pub badge: usize,
     /// The word of a `seL4_MessageInfo_t`: see `rel4_tag`.
     pub tag: usize,
@@ -93,7 +94,7 @@ impl Operations {
         let position =
             from_first / PAGE_SIZE * PER_PAGE + from_first % PAGE_SIZE / size_of::<Buffer>();
         let is_ours = position < self.users.len() && offset(position) == from_first;
-        require(is_ours, Error::BadHandle).map(|()| position)
+        require(is_ours, Error::NoSuchOperation).map(|()| position)
     }
 
     fn buffer(&self, position: usize) -> &Buffer {
@@ -151,7 +152,7 @@ impl Operations {
                 Some(Status::Done) => Ok(()),
                 Some(Status::Cancelled) => Err(Error::Cancelled),
                 Some(Status::Interrupted) => Err(Error::Interrupted),
-                Some(Status::Unanswered) => Err(Error::Unanswered),
+                Some(Status::Unanswered) => Err(Error::NoReplyRight),
                 _ => Err(Error::Refused),
             };
             self.finish_at(entries, position, result);

@@ -49,6 +49,9 @@ impl Ring {
         config.check()?;
         // SAFETY: it has been checked, and the caller vouches for the rest.
         let mut space = unsafe { Space::new(config) };
+        // First, since a second ring would otherwise fail on the slots or the addresses of the first.
+        Syscalls::check_thread(space.kernel, config.tcb)?;
+        space.check_cnode()?;
         let place = space.table(1, |_| MaybeUninit::<Self>::uninit());
         match place.and_then(|place| Ok((place, Sources::new(&mut space, &config)?))) {
             Ok((place, sources)) => Ok(place[0].write(Self { space, sources })),
@@ -219,7 +222,8 @@ impl Sources {
         let operations = Operations::new(space, config.operations)?;
         let notification = space.make(ObjectType::Notification, 1)?;
         // SAFETY: binding changes no memory.
-        unsafe { kernel.invoke(tcb, Label::TcbBindNotification, &[notification], &[]) }?;
+        unsafe { kernel.invoke(tcb, Label::TcbBindNotification, &[notification], &[]) }
+            .map_err(|_| Error::HasRing)?;
         // SAFETY: the notification is bound to the calling thread until the space is cleared.
         let receiver = &space.table(1, |_| unsafe { Receiver::new(notification, true) })?[0];
         let doorbell = attach(space, config)?;

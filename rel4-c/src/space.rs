@@ -10,10 +10,10 @@ use crate::error::{Error, Result, require};
 use crate::kernel::{DEPTH, Kernel};
 use core::ops::Range;
 use core::{ptr, slice};
-use rel4_sys::PAGE_SIZE;
 use rel4_sys::label::Label;
-use rel4_sys::object::{ObjectType, RETYPE_FAN_OUT, Rights, VmAttributes};
+use rel4_sys::object::{CapKind, ObjectType, RETYPE_FAN_OUT, Rights, VmAttributes};
 use rel4_sys::protocol::channel::Bitmap;
+use rel4_sys::{PAGE_SIZE, trap};
 
 /// What one leaf page table covers.
 const SPAN: usize = 2 << 20;
@@ -59,6 +59,18 @@ impl Space {
         }
     }
 
+    /// Checks that the CNode resolves addresses as the thread does, by looking its own slot up in it.
+    pub fn check_cnode(&self) -> Result {
+        let cnode = self.config.cnode;
+        let words = [cnode, DEPTH, cnode, DEPTH, 0];
+        // SAFETY: a copy of a slot onto itself always fails, so nothing changes.
+        let copied = unsafe {
+            self.kernel
+                .invoke(cnode, Label::CNodeCopy, &[cnode], &words)
+        };
+        require(copied == Err(Error::DeleteFirst), Error::ConfigCnode)
+    }
+
     /// Takes `count` empty slots if `fill` succeeds with the first, and returns that.
     pub fn take_slots(
         &mut self,
@@ -70,9 +82,20 @@ impl Space {
             Error::OutOfSlots,
         )?;
         let first = self.config.first_slot.wrapping_add(self.used_slots);
-        fill(first)?;
+        fill(first).map_err(|error| match error {
+            Error::DeleteFirst | Error::RangeError | Error::FailedLookup => Error::ConfigSlots,
+            error => error,
+        })?;
         self.used_slots += count;
         Ok(first)
+    }
+
+    /// Takes slots for the broker to fill. They must be empty, since the ring later deletes what is in them.
+    pub fn take_empty_slots(&mut self, count: usize) -> Result<usize> {
+        self.take_slots(count, |first| {
+            let is_empty = |n| trap::identify(first.wrapping_add(n)) == CapKind::Null as usize;
+            require((0..count).all(is_empty), Error::ConfigSlots)
+        })
     }
 
     /// Makes objects in consecutive slots, and returns the first.
@@ -85,6 +108,14 @@ impl Space {
                 let words = [kind as usize, 0, 0, 0, slot, count];
                 // SAFETY: a retype takes only memory that no object has.
                 unsafe { kernel.invoke(untyped, Label::UntypedRetype, &[cnode], &words) }
+            })
+            .map_err(|error| match (error, kind) {
+                (Error::NotEnoughMemory, _) => Error::OutOfMemory,
+                // The kernel does not know the type.
+                (Error::InvalidArgument, ObjectType::Operation) => Error::OldKernel,
+                // A device's memory makes only frames, and the ring's first object is a page table.
+                (Error::InvalidArgument, _) => Error::ConfigUntyped,
+                _ => error,
             })?;
         }
         Ok(first)
@@ -95,8 +126,11 @@ impl Space {
         // SAFETY: the kernel puts a table only where there is none.
         let mapped =
             unsafe { (self.kernel).invoke(table, Label::PageTableMap, &[vspace], &[address, 0]) };
-        // If the GiB had a table already, the one for the middle level has become the first leaf.
-        mapped.map_err(|_| Error::BadAddress)
+        mapped.map_err(|error| match error {
+            Error::InvalidCapability | Error::FailedLookup => Error::ConfigVspace,
+            // If the GiB had a table already, the one for the middle level has become the first leaf.
+            _ => Error::ConfigAddress,
+        })
     }
 
     fn cover(&mut self, addresses: Range<usize>) -> Result {

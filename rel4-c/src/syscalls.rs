@@ -3,6 +3,7 @@
 
 use crate::entry::{Entries, Entry};
 use crate::error::{Error, Result, check_label};
+use crate::kernel::Kernel;
 use crate::space::Space;
 use core::array;
 use rel4_sys::extension::operation::{COMPLETIONS_OFFSET, Completions};
@@ -26,6 +27,18 @@ pub struct Syscalls {
 }
 
 impl Syscalls {
+    /// Checks that the thread can have a buffer, by offering it one with no frames.
+    pub fn check_thread(kernel: Kernel, tcb: usize) -> Result {
+        let mut words = [0; 2 + frames(MIN_CAPACITY)];
+        words[0] = MIN_CAPACITY;
+        // SAFETY: it names the same slot for each frame, so the call fails and changes nothing.
+        match unsafe { kernel.invoke(tcb, Label::TcbSetSyscallBuffer, &[], &words) } {
+            Err(Error::IllegalOperation) => Err(Error::NoExtensions),
+            Err(Error::DeleteFirst) => Err(Error::HasRing),
+            _ => Ok(()),
+        }
+    }
+
     pub fn new(space: &mut Space, tcb: usize, entries: usize) -> Result<Self> {
         let capacity = entries
             .next_power_of_two()
@@ -38,14 +51,7 @@ impl Syscalls {
         });
         let words = &words[..2 + frames(capacity)];
         // SAFETY: the kernel writes only to these pages, which are used only as atomics.
-        match unsafe {
-            space
-                .kernel
-                .invoke(tcb, Label::TcbSetSyscallBuffer, &[], words)
-        } {
-            Err(Error::IllegalOperation) => return Err(Error::NoExtensions),
-            registered => registered?,
-        }
+        unsafe { (space.kernel).invoke(tcb, Label::TcbSetSyscallBuffer, &[], words) }?;
         // SAFETY: the pages have the layout's size, and stay mapped as long as the ring. The set lies
         // in the first, past the rings' controls, and consists of atomics.
         let ((requests, answers), ended) = unsafe {

@@ -1,10 +1,11 @@
 //! Plain seL4 IPC through operations.
 
 use super::entry::prepare;
+use super::ring::{store, with_ring};
 use crate::entry::{Entry, Work};
+use crate::error::Error;
 use crate::operations::Operation;
 use crate::ring::Ring;
-use core::ptr;
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MAX_WORDS, MessageInfo};
 
@@ -24,12 +25,16 @@ unsafe fn start(sqe: *mut Entry, operation: *mut Operation, label: Label, target
     }
 }
 
-/// The ring's operation with this index, or null if it has fewer. One entry at a time can use it.
+/// Gives the operation with this index, which is below `config.operations`. One entry at a time can use it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rel4_get_operation(ring: *mut Ring, index: usize) -> *mut Operation {
-    // SAFETY: the caller vouches for the ring.
-    let operation = unsafe { ring.as_ref() }.and_then(|ring| ring.operations().get(index));
-    operation.unwrap_or(ptr::null_mut())
+pub unsafe extern "C" fn rel4_get_operation(
+    ring: *mut Ring,
+    index: usize,
+    operation: *mut *mut Operation,
+) -> Error {
+    let get = |ring: &mut Ring| ring.operations().get(index).ok_or(Error::NoSuchOperation);
+    // SAFETY: the caller vouches for both pointers.
+    unsafe { store(operation, || with_ring(ring, get)) }
 }
 
 /// The tag of a message with `length` words and `caps` extra capabilities. Larger counts than 120 and 3
@@ -57,7 +62,8 @@ pub extern "C" fn rel4_tag_length(tag: usize) -> usize {
     MessageInfo(tag).length()
 }
 
-/// `seL4_Call` with the operation's message, which the reply overwrites.
+/// `seL4_Call` with the operation's message, which the reply overwrites. The endpoint's capability needs
+/// Write, and Grant or GrantReply.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_prep_call(
     sqe: *mut Entry,

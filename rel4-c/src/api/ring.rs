@@ -48,7 +48,7 @@ pub unsafe extern "C" fn rel4_child_config(
 }
 
 /// Makes a ring for the calling thread, which can have one at a time. It binds a notification to the
-/// thread. After an error nothing of the ring is left.
+/// thread. An error names the field that is wrong, and leaves nothing of the ring.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_init(ring: *mut *mut Ring, config: *const Config) -> Error {
     // SAFETY: the caller vouches for both pointers, and for what the configuration says.

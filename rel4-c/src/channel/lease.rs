@@ -74,9 +74,7 @@ impl Lease {
         let mut make_room = || -> Result<_> {
             let first_slot = match position.first_slot {
                 Some(slot) => slot,
-                None => *position
-                    .first_slot
-                    .insert(space.take_slots(SLOTS, |_| Ok(()))?),
+                None => *position.first_slot.insert(space.take_empty_slots(SLOTS)?),
             };
             let window = space.window(position.index, private_bytes)?;
             // The broker maps the peer's doorbell page after the channel.

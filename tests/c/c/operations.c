@@ -5,8 +5,8 @@ enum { PAIRS = 64 };
 
 static rel4_operation *op(size_t index)
 {
-    rel4_operation *operation = rel4_get_operation(ring, index);
-    CHECK(operation);
+    rel4_operation *operation;
+    OK(rel4_get_operation(ring, index, &operation));
     return operation;
 }
 
@@ -14,12 +14,13 @@ static void init_with_operations(void)
 {
     config.operations = 2 * PAIRS;
     init();
-    CHECK(!rel4_get_operation(ring, 2 * PAIRS));
+    rel4_operation *none;
+    GIVES(rel4_get_operation(ring, 2 * PAIRS, &none), NO_SUCH_OPERATION);
 }
 
-static size_t mint(size_t source, size_t badge)
+static size_t mint(size_t source, size_t rights, size_t badge)
 {
-    const size_t slot = take_slots(1), words[] = { slot, DEPTH, source, DEPTH, ALL_RIGHTS, badge };
+    const size_t slot = take_slots(1), words[] = { slot, DEPTH, source, DEPTH, rights, badge };
     rel4_prep_invoke(entry(0), config.cnode, CNODE_MINT, words, COUNT(words), &config.cnode, 1);
     OK(next().error);
     return slot;
@@ -35,7 +36,7 @@ static void succeed(size_t count)
 void own_operations(void)
 {
     init_with_operations();
-    const size_t endpoint = make(ENDPOINT, 1), badged = mint(endpoint, 77);
+    const size_t endpoint = make(ENDPOINT, 1), badged = mint(endpoint, ALL_RIGHTS, 77);
     for (size_t n = 0; n < PAIRS; n++) {
         op(n)->tag = rel4_tag(n, 0, 120);
         for (size_t word = 0; word < 120; word++)
@@ -59,7 +60,7 @@ void own_operations(void)
 
     /* A send carries a notification, whose copy then ends a wait. */
     const size_t notification = make(NOTIFICATION, 1), received = take_slots(1);
-    op(0)->tag = rel4_tag(0, 1, 0), op(0)->caps_or_badges[0] = mint(notification, 40);
+    op(0)->tag = rel4_tag(0, 1, 0), op(0)->caps_or_badges[0] = mint(notification, ALL_RIGHTS, 40);
     op(1)->receive_cnode = config.cnode, op(1)->receive_index = received;
     op(1)->receive_depth = DEPTH;
     rel4_prep_wait(entry(2), op(2), notification);
@@ -94,6 +95,14 @@ void ended_operations(void)
     collect(3);
     GIVES(errors[0], CANCELLED), GIVES(errors[1], BUSY), OK(errors[2]);
 
+    /* The badge tells whether a cancelled call had been received. */
+    op(0)->badge = 9;
+    rel4_prep_call(entry(0), op(0), endpoint);
+    rel4_prep_cancel(entry(2), 0);
+    collect(2);
+    GIVES(errors[0], CANCELLED);
+    CHECK(op(0)->badge == 0);
+
     /* A call is cancelled after it was received, and the late reply goes nowhere. */
     op(0)->tag = rel4_tag(0, 0, 1), op(0)->words[0] = 1;
     rel4_prep_call(entry(0), op(0), endpoint);
@@ -101,15 +110,22 @@ void ended_operations(void)
     rel4_prep_cancel(entry(2), 0);
     collect(3);
     GIVES(errors[0], CANCELLED), OK(errors[1]), OK(errors[2]);
+    CHECK(op(0)->badge == 1);
     op(1)->words[0] = 2;
     rel4_prep_reply(entry(1), op(1));
     succeed(1);
     CHECK(op(0)->words[0] == 1 && !rel4_peek_cqe(ring));
 
+    const size_t other = make(ENDPOINT, 1), only_write = mint(other, 1, 0);
+    rel4_prep_call(entry(0), op(0), only_write);
+    rel4_prep_recv(entry(1), op(1), other);
+    collect(2);
+    GIVES(errors[0], NO_REPLY_RIGHT), OK(errors[1]);
+
     rel4_prep_call(entry(0), op(0), config.tcb);
     GIVES(next().error, REFUSED);
     rel4_prep_call(entry(0), (rel4_operation *)&op(0)->badge, endpoint);
-    GIVES(next().error, BAD_HANDLE);
+    GIVES(next().error, NO_SUCH_OPERATION);
 
     const size_t words[] = { endpoint, DEPTH };
     rel4_prep_recv(entry(0), op(0), endpoint);

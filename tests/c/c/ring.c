@@ -66,8 +66,10 @@ void bad_entries(void)
     GIVES(next().error, NULL_POINTER);
     rel4_prep_invoke(entry(0), endpoint, 0, NULL, 0, NULL, 0);
     GIVES(next().error, ILLEGAL_OPERATION);
-    rel4_prep_call(entry(0), rel4_get_operation(ring, 0), endpoint);
-    GIVES(next().error, BAD_HANDLE);
+    rel4_operation *operation = NULL;
+    GIVES(rel4_get_operation(ring, 0, &operation), NO_SUCH_OPERATION);
+    rel4_prep_call(entry(0), operation, endpoint);
+    GIVES(next().error, NO_SUCH_OPERATION);
     rel4_prep_connect(entry(0), "echo", 0);
     GIVES(next().error, NO_BROKER);
     rel4_prep_cancel(entry(7), 7);
@@ -116,16 +118,33 @@ void bad_configurations(void)
     rel4_config other;
     GIVES(rel4_child_config(&other, "", 1), BAD_RECORD);
     GIVES(rel4_init(&ring, NULL), NULL_POINTER);
-    WITH(ipc_buffer, NULL, NULL_POINTER);
-    WITH(address, config.address + 4096, BAD_ADDRESS);
+    WITH(ipc_buffer, NULL, CONFIG_IPC_BUFFER);
+    WITH(ipc_buffer, (char *)config.ipc_buffer + 8, CONFIG_IPC_BUFFER);
+    WITH(tcb, 0, CONFIG_TCB);
+    WITH(cnode, config.tcb, CONFIG_CNODE);
+    WITH(vspace, config.tcb, CONFIG_VSPACE);
+    WITH(untyped, config.broker, CONFIG_UNTYPED);
+    WITH(first_slot, config.tcb, CONFIG_SLOTS);
+    WITH(first_slot, 1ul << 40, CONFIG_SLOTS);
+    WITH(address, config.address + 4096, CONFIG_ADDRESS);
     /* The parent has put the slot table there. */
-    WITH(address, 252ul << 30, BAD_ADDRESS);
-    WITH(entries, 0, BAD_COUNT);
-    WITH(operations, 4097, BAD_COUNT);
-    WITH(channels, 257, BAD_COUNT);
-    WITH(untyped, config.broker, INVALID_CAPABILITY);
-    WITH(broker, config.first_slot, INVALID_CAPABILITY);
-    WITH(first_slot, config.tcb, DELETE_FIRST);
+    WITH(address, 252ul << 30, CONFIG_ADDRESS);
+    WITH(entries, 0, CONFIG_ENTRIES);
+    WITH(operations, 4097, CONFIG_OPERATIONS);
+    WITH(channels, 257, CONFIG_CHANNELS);
+    WITH(broker, config.first_slot, CONFIG_BROKER);
+    WITH(uintr_control, config.tcb, CONFIG_UINTR_CONTROL);
+
+    /* These are of the right kinds. */
+    init();
+    const size_t table = make(PAGE_TABLE, 1), cnode = take_slots(1), small = take_slots(1);
+    rel4_prep_retype(entry(0), config.untyped, 4, 4, config.cnode, cnode, 1);
+    rel4_prep_retype(entry(0), config.untyped, 0, 14, config.cnode, small, 1);
+    OK(next().error), OK(next().error);
+    rel4_destroy(ring);
+    WITH(vspace, table, CONFIG_VSPACE);
+    WITH(cnode, cnode, CONFIG_CNODE);
+    WITH(untyped, small, OUT_OF_MEMORY);
 
     /* It fails at each step in turn, and leaves nothing behind that would stop the next try. */
     config.operations = 4;
@@ -137,12 +156,25 @@ void bad_configurations(void)
 
     /* A second ring is refused, and the first goes on. */
     rel4_ring *second;
+    GIVES(rel4_init(&second, &config), HAS_RING);
     other = config;
     other.address += 1ul << 30, other.first_slot += config.slots, other.slots = 500;
-    GIVES(rel4_init(&second, &other), DELETE_FIRST);
+    GIVES(rel4_init(&second, &other), HAS_RING);
     make(ENDPOINT, 1);
     rel4_prep_connect(entry(0), "echo", 0);
     GIVES(next().error, OUT_OF_SLOTS);
+
+    /* A channel leaves a capability of the program's alone, which lies in the slots that come next. */
+    const size_t taken = config.first_slot + config.slots + 1;
+    rel4_destroy(ring);
+    config.slots += 100;
+    init();
+    rel4_prep_retype(entry(0), config.untyped, NOTIFICATION, 0, config.cnode, taken, 1);
+    OK(next().error);
+    rel4_prep_connect(entry(0), "echo", 0);
+    GIVES(next().error, CONFIG_SLOTS);
+    rel4_prep_signal(entry(0), taken);
+    OK(next().error);
 }
 
 /* Together they take more memory than the process has. Each ends with a call in flight. */
