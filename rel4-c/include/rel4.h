@@ -2,7 +2,8 @@
  *
  * A ring, and all that it gives out, belongs to the thread that made it. A null pointer is never
  * followed: it gives an error, or the call does nothing. A mistake in preparing an entry is the
- * error of that entry's completion.
+ * error of that entry's completion. Changing an entry after its submission does nothing, and the
+ * ring's next submission or wait gives REL4_ERROR_REUSED_ENTRY.
  *
  * cbindgen makes this file from the crate rel4-c. To bring it up to date, run
  * `UPDATE_HEADER=1 cargo test -p rel4-c`. */
@@ -263,19 +264,31 @@ void rel4_destroy(struct rel4_ring *ring);
 // An entry to prepare, or null if all are in use. It is in use until its completion has been seen.
 struct rel4_sqe *rel4_get_sqe(struct rel4_ring *ring);
 
+// Gives an entry to prepare. If all are in use, it submits, and sleeps until one is free, as after
+// `rel4_sqe_skip_success`. If a completion has to be seen first, it gives `REL4_ERROR_UNSEEN_COMPLETION`.
+enum rel4_error rel4_wait_sqe(struct rel4_ring *ring,
+                              struct rel4_sqe **sqe);
+
+// The same, but gives `REL4_ERROR_TIMED_OUT` once `rel4_ticks` has reached the deadline.
+enum rel4_error rel4_wait_sqe_until(struct rel4_ring *ring,
+                                    struct rel4_sqe **sqe,
+                                    uint64_t deadline);
+
 // Starts the entries that were taken since the last submission, in that order. Invocations have
 // completed when it returns. An entry's error is in its completion, and stops no other entry.
-void rel4_submit(struct rel4_ring *ring);
+enum rel4_error rel4_submit(struct rel4_ring *ring);
 
 // The oldest completion that has not been seen, or null. It submits nothing and does not sleep.
 const struct rel4_cqe *rel4_peek_cqe(struct rel4_ring *ring);
 
 // Gives the oldest completion that has not been seen. If there is none, it submits, and sleeps until
-// any entry completes. The result says nothing of that entry's own error.
+// any entry completes. The result says nothing of that entry's own error. Once no entry is in use, it
+// gives `REL4_ERROR_NOTHING_IN_FLIGHT`.
 enum rel4_error rel4_wait_cqe(struct rel4_ring *ring,
                               const struct rel4_cqe **cqe);
 
-// The same, but gives `REL4_ERROR_TIMED_OUT` once `rel4_ticks` has reached the deadline.
+// The same, but gives `REL4_ERROR_TIMED_OUT` once `rel4_ticks` has reached the deadline. It sleeps until
+// then also if no entry is in use.
 enum rel4_error rel4_wait_cqe_until(struct rel4_ring *ring,
                                     const struct rel4_cqe **cqe,
                                     uint64_t deadline);
@@ -296,6 +309,8 @@ void rel4_exit(uint8_t status) __attribute__((noreturn));
 void rel4_sqe_set_data(struct rel4_sqe *sqe, uint64_t user_data);
 
 // Has the entry give a completion only if it fails. If it succeeds, it is free again at once.
+// It suits an invocation, a send, a reply, a drop and a cancel. Other entries have a result, and fail
+// with `REL4_ERROR_BAD_SKIP`.
 void rel4_sqe_skip_success(struct rel4_sqe *sqe);
 
 // Cancels one earlier entry that has this user data and still waits, or fails with
@@ -434,11 +449,13 @@ void rel4_prep_channel_drop(struct rel4_sqe *sqe, uint64_t channel, uint64_t req
 void rel4_prep_channel_closed(struct rel4_sqe *sqe, uint64_t channel);
 
 // Adds a buffer to a prepared call, send or reply on a channel. The bytes must stay until the entry
-// completes, since they are copied only when the channel has room.
+// completes, since they are copied only when the channel has room. Any other entry fails with
+// `REL4_ERROR_BAD_BUFFER`.
 void rel4_sqe_send_buffer(struct rel4_sqe *sqe, const void *bytes, size_t length);
 
 // Gives a prepared call or receive on a channel room for the buffer that may come with its message,
-// until the entry completes. A larger buffer is `REL4_ERROR_TOO_LARGE`.
+// until the entry completes. A larger buffer is `REL4_ERROR_TOO_LARGE`. Any other entry fails with
+// `REL4_ERROR_BAD_BUFFER`.
 void rel4_sqe_receive_buffer(struct rel4_sqe *sqe, void *room, size_t length);
 
 #ifdef __cplusplus

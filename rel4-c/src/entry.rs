@@ -8,7 +8,7 @@
 //! [`List`] at a time: that of its state or, once started, that of whatever it waits for.
 
 use crate::bytes::{Source, Target};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use core::cell::{Cell, RefCell};
 use core::ptr;
 use rel4_sys::label::Label;
@@ -111,6 +111,8 @@ enum State {
 /// A submission entry.
 pub struct Entry {
     pub(crate) index: usize,
+    /// The ring's flag for a change to an entry that is not prepared. No completion could report that.
+    was_reused: &'static Cell<bool>,
     state: Cell<State>,
     next: Cell<Option<&'static Entry>>,
     pub(crate) work: Cell<Work>,
@@ -121,9 +123,10 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn new(index: usize) -> Self {
+    pub(crate) fn new(index: usize, was_reused: &'static Cell<bool>) -> Self {
         Self {
             index,
+            was_reused,
             state: Cell::new(State::Free),
             next: Cell::new(None),
             work: Cell::new(Work::Invalid(Error::Unprepared)),
@@ -134,9 +137,48 @@ impl Entry {
         }
     }
 
-    /// Whether the program may still change it.
-    pub(crate) fn is_prepared(&self) -> bool {
-        self.state.get() == State::Prepared
+    /// Whether the program may still change it. If not, the ring reports the attempt.
+    pub(crate) fn allows_change(&self) -> bool {
+        let is_prepared = self.state.get() == State::Prepared;
+        if !is_prepared {
+            self.was_reused.set(true);
+        }
+        is_prepared
+    }
+
+    /// Sets its work. An earlier mistake stays, and earlier work would be lost, so that is one too.
+    pub(crate) fn set_work(&self, work: Work) {
+        match self.work.get() {
+            Work::Invalid(Error::Unprepared) => self.work.set(work),
+            Work::Invalid(_) => {}
+            _ => self.work.set(Work::Invalid(Error::ReusedEntry)),
+        }
+    }
+
+    /// Checks that its buffers and `skips_success` suit its work.
+    #[inline]
+    pub(crate) fn check_options(&self) -> Result {
+        let (sends, receives) = (self.source.get().is_some(), self.target.get().is_some());
+        if !(sends || receives || self.skips_success.get()) {
+            return Ok(());
+        }
+        let (may_send, may_receive, has_result) = match self.work.get() {
+            Work::Invalid(error) => return Err(error),
+            Work::Invoke { .. } | Work::Cancel { .. } => (false, false, false),
+            Work::Operation { label, .. } => {
+                let only_sends = matches!(label, Label::OperationSend | Label::OperationReply);
+                (false, false, !only_sends)
+            }
+            Work::Connect { .. } | Work::Closed { .. } => (false, false, true),
+            Work::Request { is_one_way, .. } => (true, !is_one_way, !is_one_way),
+            Work::Receive { .. } => (false, true, true),
+            Work::Reply { message, .. } => (message.is_some(), false, false),
+        };
+        require(
+            (may_send || !sends) && (may_receive || !receives),
+            Error::BadBuffer,
+        )?;
+        require(!(has_result && self.skips_success.get()), Error::BadSkip)
     }
 }
 
@@ -200,10 +242,13 @@ pub struct Entries {
     free: List,
     prepared: List,
     completed: List,
+    in_use: Cell<usize>,
+    was_reused: &'static Cell<bool>,
 }
 
 impl Entries {
-    pub fn new(table: &'static [Entry]) -> Self {
+    /// `was_reused` is the flag that each entry has.
+    pub fn new(table: &'static [Entry], was_reused: &'static Cell<bool>) -> Self {
         let [free, prepared, completed] = <[List; 3]>::default();
         table.iter().for_each(|entry| free.push(entry));
         Self {
@@ -211,11 +256,27 @@ impl Entries {
             free,
             prepared,
             completed,
+            in_use: Cell::new(0),
+            was_reused,
         }
+    }
+
+    pub fn are_all_free(&self) -> bool {
+        self.in_use.get() == 0
+    }
+
+    pub fn has_free(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    /// Fails once after the program has tried to change an entry that it had submitted.
+    pub fn check_reuse(&self) -> Result {
+        require(!self.was_reused.take(), Error::ReusedEntry)
     }
 
     pub fn take(&self) -> Option<&'static Entry> {
         let entry = self.free.pop()?;
+        self.in_use.update(|count| count + 1);
         entry.state.set(State::Prepared);
         entry.work.set(Work::Invalid(Error::Unprepared));
         entry.source.set(None);
@@ -271,6 +332,7 @@ impl Entries {
     }
 
     fn release(&self, entry: &'static Entry) {
+        self.in_use.update(|count| count - 1);
         entry.state.set(State::Free);
         self.free.push(entry);
     }

@@ -13,6 +13,7 @@ use crate::kernel::DEPTH;
 use crate::operations::Operations;
 use crate::space::Space;
 use crate::syscalls::Syscalls;
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::extension::{FEATURE_GUEST_FILES, NO_DEADLINE, SleepFlags};
@@ -88,10 +89,11 @@ impl Ring {
         &self.sources.operations
     }
 
-    pub(crate) fn submit(&mut self) {
+    pub(crate) fn submit(&mut self) -> Result {
         self.start_prepared();
         self.poll();
         self.enter_kernel();
+        self.entries().check_reuse()
     }
 
     pub(crate) fn peek(&mut self) -> Option<&'static Entry> {
@@ -102,21 +104,36 @@ impl Ring {
         self.entries().first_completed()
     }
 
-    pub(crate) fn wait(&mut self, deadline: u64) -> Result<&'static Entry> {
+    /// The oldest completed entry. With a deadline it may wait with nothing in flight, as a sleep.
+    pub(crate) fn wait_for_completion(&mut self, deadline: u64) -> Result<&'static Entry> {
+        let is_idle = |entries: &Entries| deadline == NO_DEADLINE && entries.are_all_free();
+        self.wait(deadline, is_idle)?;
+        (self.entries().first_completed()).ok_or(Error::NothingInFlight)
+    }
+
+    /// Takes an entry. Only the program can free one that has completed, so that ends the wait too.
+    pub(crate) fn wait_for_entry(&mut self, deadline: u64) -> Result<&'static Entry> {
+        self.wait(deadline, Entries::has_free)?;
+        self.entries().take().ok_or(Error::UnseenCompletion)
+    }
+
+    /// Submits and sleeps until there is a completion, or until `is_over` holds.
+    #[inline(always)]
+    fn wait(&mut self, deadline: u64, is_over: impl Fn(&Entries) -> bool) -> Result {
+        let is_over = |entries: &Entries| is_over(entries) || entries.first_completed().is_some();
+        self.entries().check_reuse()?;
         let mut is_late = false;
-        loop {
-            if let Some(entry) = self.entries().first_completed() {
-                return Ok(entry);
-            }
+        while !is_over(self.entries()) {
             require(!is_late, Error::TimedOut)?;
             is_late = deadline != NO_DEADLINE && trap::ticks() >= deadline;
             self.start_prepared();
             self.poll();
-            if !is_late && self.entries().first_completed().is_none() {
+            if !is_late && !is_over(self.entries()) {
                 self.sources.sleep(deadline);
             }
             self.enter_kernel();
         }
+        Ok(())
     }
 
     pub(crate) fn listen(&mut self, name: &str, options: Options) -> Result<u64> {
@@ -154,6 +171,7 @@ impl Ring {
     }
 
     fn start(&mut self, entry: &'static Entry) -> Result {
+        entry.check_options()?;
         let sources = &mut self.sources;
         match entry.work.get() {
             Work::Invalid(error) => return Err(error),
@@ -217,7 +235,9 @@ impl Ring {
 impl Sources {
     fn new(space: &mut Space, config: &Config) -> Result<Self> {
         let (kernel, tcb) = (space.kernel, config.tcb);
-        let entries = Entries::new(space.table(config.entries, Entry::new)?);
+        let was_reused = &space.table(1, |_| Cell::new(false))?[0];
+        let table = space.table(config.entries, |index| Entry::new(index, was_reused))?;
+        let entries = Entries::new(table, was_reused);
         let syscalls = Syscalls::new(space, tcb, config.entries)?;
         let operations = Operations::new(space, config.operations)?;
         let notification = space.make(ObjectType::Notification, 1)?;

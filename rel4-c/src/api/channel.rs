@@ -208,7 +208,8 @@ pub unsafe extern "C" fn rel4_prep_channel_closed(sqe: *mut Entry, channel: u64)
 }
 
 /// Adds a buffer to a prepared call, send or reply on a channel. The bytes must stay until the entry
-/// completes, since they are copied only when the channel has room.
+/// completes, since they are copied only when the channel has room. Any other entry fails with
+/// `REL4_ERROR_BAD_BUFFER`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_sqe_send_buffer(
     sqe: *mut Entry,
@@ -224,7 +225,8 @@ pub unsafe extern "C" fn rel4_sqe_send_buffer(
 }
 
 /// Gives a prepared call or receive on a channel room for the buffer that may come with its message,
-/// until the entry completes. A larger buffer is `REL4_ERROR_TOO_LARGE`.
+/// until the entry completes. A larger buffer is `REL4_ERROR_TOO_LARGE`. Any other entry fails with
+/// `REL4_ERROR_BAD_BUFFER`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_sqe_receive_buffer(
     sqe: *mut Entry,

@@ -10,7 +10,7 @@ use core::slice;
 /// As for the functions of the interface.
 pub(super) unsafe fn prepared(sqe: *mut Entry) -> Option<&'static Entry> {
     // SAFETY: the caller vouches for the pointer. An entry is changed only through its cells.
-    unsafe { sqe.as_ref() }.filter(|entry| entry.is_prepared())
+    unsafe { sqe.as_ref() }.filter(|entry| entry.allows_change())
 }
 
 /// Sets an entry's work. `make` may fill its words, and an error becomes that of its completion.
@@ -25,9 +25,7 @@ pub(super) unsafe fn prepare(
     if let Some(entry) = unsafe { prepared(sqe) } {
         // The source may be this entry's own earlier completion, so the words are not borrowed yet.
         let mut words = [0; _];
-        entry
-            .work
-            .set(make(&mut words).unwrap_or_else(Work::Invalid));
+        entry.set_work(make(&mut words).unwrap_or_else(Work::Invalid));
         entry.completion.borrow_mut().words = words;
     }
 }
@@ -56,6 +54,8 @@ pub unsafe extern "C" fn rel4_sqe_set_data(sqe: *mut Entry, user_data: u64) {
 }
 
 /// Has the entry give a completion only if it fails. If it succeeds, it is free again at once.
+/// It suits an invocation, a send, a reply, a drop and a cancel. Other entries have a result, and fail
+/// with `REL4_ERROR_BAD_SKIP`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_sqe_skip_success(sqe: *mut Entry) {
     // SAFETY: the caller vouches for the entry.

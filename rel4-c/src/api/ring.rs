@@ -77,14 +77,32 @@ pub unsafe extern "C" fn rel4_get_sqe(ring: *mut Ring) -> *mut Entry {
     entry.map_or(ptr::null_mut(), |entry| ptr::from_ref(entry).cast_mut())
 }
 
+/// Gives an entry to prepare. If all are in use, it submits, and sleeps until one is free, as after
+/// `rel4_sqe_skip_success`. If a completion has to be seen first, it gives `REL4_ERROR_UNSEEN_COMPLETION`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rel4_wait_sqe(ring: *mut Ring, sqe: *mut *mut Entry) -> Error {
+    // SAFETY: the caller's promise is the same.
+    unsafe { rel4_wait_sqe_until(ring, sqe, NO_DEADLINE) }
+}
+
+/// The same, but gives `REL4_ERROR_TIMED_OUT` once `rel4_ticks` has reached the deadline.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rel4_wait_sqe_until(
+    ring: *mut Ring,
+    sqe: *mut *mut Entry,
+    deadline: u64,
+) -> Error {
+    let wait = |ring: &mut Ring| Ok(ptr::from_ref(ring.wait_for_entry(deadline)?).cast_mut());
+    // SAFETY: the caller vouches for both pointers.
+    unsafe { store(sqe, || with_ring(ring, wait)) }
+}
+
 /// Starts the entries that were taken since the last submission, in that order. Invocations have
 /// completed when it returns. An entry's error is in its completion, and stops no other entry.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rel4_submit(ring: *mut Ring) {
-    // SAFETY: the caller vouches for the ring, and only its thread uses it.
-    if let Some(ring) = unsafe { ring.as_mut() } {
-        ring.submit();
-    }
+pub unsafe extern "C" fn rel4_submit(ring: *mut Ring) -> Error {
+    // SAFETY: the caller vouches for the ring.
+    unsafe { with_ring(ring, Ring::submit) }.into()
 }
 
 /// The oldest completion that has not been seen, or null. It submits nothing and does not sleep.
@@ -96,21 +114,29 @@ pub unsafe extern "C" fn rel4_peek_cqe(ring: *mut Ring) -> *const Completion {
 }
 
 /// Gives the oldest completion that has not been seen. If there is none, it submits, and sleeps until
-/// any entry completes. The result says nothing of that entry's own error.
+/// any entry completes. The result says nothing of that entry's own error. Once no entry is in use, it
+/// gives `REL4_ERROR_NOTHING_IN_FLIGHT`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_wait_cqe(ring: *mut Ring, cqe: *mut *const Completion) -> Error {
     // SAFETY: the caller's promise is the same.
     unsafe { rel4_wait_cqe_until(ring, cqe, NO_DEADLINE) }
 }
 
-/// The same, but gives `REL4_ERROR_TIMED_OUT` once `rel4_ticks` has reached the deadline.
+/// The same, but gives `REL4_ERROR_TIMED_OUT` once `rel4_ticks` has reached the deadline. It sleeps until
+/// then also if no entry is in use.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_wait_cqe_until(
     ring: *mut Ring,
     cqe: *mut *const Completion,
     deadline: u64,
 ) -> Error {
-    let wait = |ring: &mut Ring| Ok(ring.wait(deadline)?.completion.as_ptr().cast_const());
+    let wait = |ring: &mut Ring| {
+        Ok(ring
+            .wait_for_completion(deadline)?
+            .completion
+            .as_ptr()
+            .cast_const())
+    };
     // SAFETY: the caller vouches for both pointers.
     unsafe { store(cqe, || with_ring(ring, wait)) }
 }

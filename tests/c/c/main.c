@@ -91,6 +91,7 @@ static const struct { const char *name; void (*play)(void); } roles[] = {
     ROLE(cancels), ROLE(outlives_server), ROLE(many_channels), ROLE(lone_calls), ROLE(holds_calls),
     ROLE(preempted_calls), ROLE(distrusts_server), ROLE(all_sources), ROLE(echo),
     ROLE(other_versions),
+    ROLE(skipped_sends), ROLE(reused_entries), ROLE(unsuitable_options),
 };
 
 /* The parent's reply has a word for each letter of the name, and then a 0. */

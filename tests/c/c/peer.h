@@ -47,3 +47,4 @@ void calls(void), buffers(void), refusals(void), attachments(void), cancels(void
 void outlives_server(void), many_channels(void), lone_calls(void), holds_calls(void);
 void preempted_calls(void), distrusts_server(void), all_sources(void), echo(void);
 void other_versions(void);
+void skipped_sends(void), reused_entries(void), unsuitable_options(void);

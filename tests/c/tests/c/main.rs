@@ -7,6 +7,7 @@ extern crate alloc;
 mod client;
 mod distrust;
 mod echo;
+mod entries;
 mod operations;
 mod peer;
 mod ring;
