@@ -15,6 +15,118 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The types of objects, for `rel4_prep_retype`.
+#define REL4_OBJECT_UNTYPED 0
+#define REL4_OBJECT_TCB 1
+#define REL4_OBJECT_ENDPOINT 2
+#define REL4_OBJECT_NOTIFICATION 3
+#define REL4_OBJECT_CNODE 4
+#define REL4_OBJECT_GIGA_PAGE 5
+#define REL4_OBJECT_PAGE 6
+#define REL4_OBJECT_MEGA_PAGE 7
+#define REL4_OBJECT_PAGE_TABLE 8
+#define REL4_OBJECT_OPERATION 256
+
+// The bits of `seL4_CapRights`. Combine them with `|`.
+#define REL4_RIGHTS_WRITE 1
+#define REL4_RIGHTS_READ 2
+#define REL4_RIGHTS_GRANT 4
+#define REL4_RIGHTS_GRANT_REPLY 8
+#define REL4_RIGHTS_READ_WRITE 3
+#define REL4_RIGHTS_ALL 15
+
+// `seL4_RISCV_VMAttributes`. With none set, a mapping is executable.
+#define REL4_VM_EXECUTE_NEVER 1
+
+// The labels of invocations, for `rel4_prep_invoke`. Those from 256 up are extensions.
+#define REL4_LABEL_UNTYPED_RETYPE 1
+#define REL4_LABEL_TCB_READ_REGISTERS 2
+#define REL4_LABEL_TCB_WRITE_REGISTERS 3
+#define REL4_LABEL_TCB_COPY_REGISTERS 4
+#define REL4_LABEL_TCB_CONFIGURE 5
+#define REL4_LABEL_TCB_SET_PRIORITY 6
+#define REL4_LABEL_TCB_SET_MC_PRIORITY 7
+#define REL4_LABEL_TCB_SET_SCHED_PARAMS 8
+#define REL4_LABEL_TCB_SET_IPC_BUFFER 9
+#define REL4_LABEL_TCB_SET_SPACE 10
+#define REL4_LABEL_TCB_SUSPEND 11
+#define REL4_LABEL_TCB_RESUME 12
+#define REL4_LABEL_TCB_BIND_NOTIFICATION 13
+#define REL4_LABEL_TCB_UNBIND_NOTIFICATION 14
+#define REL4_LABEL_TCB_SET_SYSCALL_BUFFER 256
+#define REL4_LABEL_UINTR_CONTROL_ATTACH 257
+#define REL4_LABEL_TCB_DETACH_UINTR 258
+#define REL4_LABEL_IRQ_HANDLER_ROUTE 259
+#define REL4_LABEL_OPERATION_BIND 260
+#define REL4_LABEL_OPERATION_CALL 261
+#define REL4_LABEL_OPERATION_SEND 262
+#define REL4_LABEL_OPERATION_RECV 263
+#define REL4_LABEL_OPERATION_REPLY 264
+#define REL4_LABEL_OPERATION_REPLY_RECV 265
+#define REL4_LABEL_OPERATION_CANCEL 266
+#define REL4_LABEL_CONSOLE_WRITE 511
+
+// Define REL4_SINGLE_CORE for a kernel with the `single-core` ABI, which numbers these differently.
+#ifndef REL4_SINGLE_CORE
+#define REL4_LABEL_TCB_SET_AFFINITY 15
+#define REL4_LABEL_TCB_SET_TLS_BASE 16
+#define REL4_LABEL_TCB_SET_FLAGS 17
+#define REL4_LABEL_CNODE_REVOKE 18
+#define REL4_LABEL_CNODE_DELETE 19
+#define REL4_LABEL_CNODE_CANCEL_BADGED_SENDS 20
+#define REL4_LABEL_CNODE_COPY 21
+#define REL4_LABEL_CNODE_MINT 22
+#define REL4_LABEL_CNODE_MOVE 23
+#define REL4_LABEL_CNODE_MUTATE 24
+#define REL4_LABEL_CNODE_ROTATE 25
+#define REL4_LABEL_CNODE_SAVE_CALLER 26
+#define REL4_LABEL_IRQ_CONTROL_GET 27
+#define REL4_LABEL_IRQ_HANDLER_ACK 28
+#define REL4_LABEL_IRQ_HANDLER_SET_NOTIFICATION 29
+#define REL4_LABEL_IRQ_HANDLER_CLEAR 30
+#define REL4_LABEL_DOMAIN_SET 31
+#define REL4_LABEL_DOMAIN_SCHEDULE_CONFIGURE 32
+#define REL4_LABEL_DOMAIN_SCHEDULE_SET_START 33
+#define REL4_LABEL_PAGE_TABLE_MAP 34
+#define REL4_LABEL_PAGE_TABLE_UNMAP 35
+#define REL4_LABEL_PAGE_MAP 36
+#define REL4_LABEL_PAGE_UNMAP 37
+#define REL4_LABEL_PAGE_GET_ADDRESS 38
+#define REL4_LABEL_ASID_CONTROL_MAKE_POOL 39
+#define REL4_LABEL_ASID_POOL_ASSIGN 40
+#define REL4_LABEL_IRQ_CONTROL_GET_TRIGGER 41
+#else
+#define REL4_LABEL_TCB_SET_TLS_BASE 15
+#define REL4_LABEL_TCB_SET_FLAGS 16
+#define REL4_LABEL_CNODE_REVOKE 17
+#define REL4_LABEL_CNODE_DELETE 18
+#define REL4_LABEL_CNODE_CANCEL_BADGED_SENDS 19
+#define REL4_LABEL_CNODE_COPY 20
+#define REL4_LABEL_CNODE_MINT 21
+#define REL4_LABEL_CNODE_MOVE 22
+#define REL4_LABEL_CNODE_MUTATE 23
+#define REL4_LABEL_CNODE_ROTATE 24
+#define REL4_LABEL_CNODE_SAVE_CALLER 25
+#define REL4_LABEL_IRQ_CONTROL_GET 26
+#define REL4_LABEL_IRQ_HANDLER_ACK 27
+#define REL4_LABEL_IRQ_HANDLER_SET_NOTIFICATION 28
+#define REL4_LABEL_IRQ_HANDLER_CLEAR 29
+#define REL4_LABEL_DOMAIN_SET 30
+#define REL4_LABEL_DOMAIN_SCHEDULE_CONFIGURE 31
+#define REL4_LABEL_DOMAIN_SCHEDULE_SET_START 32
+#define REL4_LABEL_PAGE_TABLE_MAP 33
+#define REL4_LABEL_PAGE_TABLE_UNMAP 34
+#define REL4_LABEL_PAGE_MAP 35
+#define REL4_LABEL_PAGE_UNMAP 36
+#define REL4_LABEL_PAGE_GET_ADDRESS 37
+#define REL4_LABEL_ASID_CONTROL_MAKE_POOL 38
+#define REL4_LABEL_ASID_POOL_ASSIGN 39
+#define REL4_LABEL_IRQ_CONTROL_GET_TRIGGER 40
+#endif
+
+// A signal that is meant for the ring has a badge of only these bits, and at least one of them.
+#define REL4_SIGNAL_BADGES 0xfffffffeul
+
 // The most words in a message on a channel, apart from its buffer.
 #define REL4_MESSAGE_WORDS 13
 
@@ -274,8 +386,10 @@ enum rel4_error rel4_wait_sqe_until(struct rel4_ring *ring,
                                     struct rel4_sqe **sqe,
                                     uint64_t deadline);
 
-// Starts the entries that were taken since the last submission, in that order. Invocations have
-// completed when it returns. An entry's error is in its completion, and stops no other entry.
+// Starts the entries that were taken since the last submission, in that order. A message is in its
+// channel, if that has room, before a later invocation runs, and an invocation has run before a later
+// entry starts. Invocations have completed when it returns. An entry's error is in its completion, and
+// stops no other entry.
 enum rel4_error rel4_submit(struct rel4_ring *ring);
 
 // The oldest completion that has not been seen, or null. It submits nothing and does not sleep.
@@ -302,6 +416,9 @@ uint64_t rel4_ticks(void);
 // A line of text for a `rel4_error`.
 const char *rel4_error_text(int error);
 
+// Prints a string on the kernel's console, with one `seL4_DebugPutChar` for each byte. It needs no ring.
+void rel4_print(const char *text);
+
 // Ends a child of an SDK program, with all its threads. In any other program it is a fault.
 void rel4_exit(uint8_t status) __attribute__((noreturn));
 
@@ -319,7 +436,7 @@ void rel4_sqe_skip_success(struct rel4_sqe *sqe);
 void rel4_prep_cancel(struct rel4_sqe *sqe,
                       uint64_t user_data);
 
-// Any invocation of a kernel object, with seL4's label, at most 10 words and at most 3 extra
+// Any invocation of a kernel object, with a `REL4_LABEL_`, at most 10 words and at most 3 extra
 // capabilities. Both arrays are copied. The completion has the reply's words.
 void rel4_prep_invoke(struct rel4_sqe *sqe,
                       size_t cptr,
@@ -394,7 +511,9 @@ void rel4_prep_reply_recv(struct rel4_sqe *sqe, struct rel4_operation *operation
 void rel4_prep_wait(struct rel4_sqe *sqe, struct rel4_operation *operation, size_t notification);
 
 // Listens under a name that the parent has allowed with `serves`. `options` may be null. Clients are
-// let in while the thread submits, peeks or waits.
+// let in while the thread submits, peeks or waits. If the ring has no room for one, it closes the newest
+// channel of the process with the most, if that has at least two more than the newcomer's process.
+// Otherwise the newcomer finds its channel closed.
 enum rel4_error rel4_listen(struct rel4_ring *ring,
                             const char *name,
                             const struct rel4_channel_options *options,

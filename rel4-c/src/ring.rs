@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::broker::{Broker, Request};
-use crate::channel::{Channels, Signal};
+use crate::channel::Channels;
 use crate::config::Config;
 use crate::entry::{Entries, Entry, Work};
 use crate::error::{Error, Result, require};
@@ -15,6 +15,7 @@ use crate::space::Space;
 use crate::syscalls::Syscalls;
 use core::cell::Cell;
 use core::mem::MaybeUninit;
+use core::ops::RangeInclusive;
 use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::extension::{FEATURE_GUEST_FILES, NO_DEADLINE, SleepFlags};
 use rel4_sys::label::Label;
@@ -23,6 +24,10 @@ use rel4_sys::object::ObjectType;
 use rel4_sys::protocol::channel::Options;
 use rel4_sys::trap;
 use uintr_rt::{Backend, Receiver, Sleep};
+
+/// The starts of an operation, and its reply. The kernel's answer to these ends no sleep.
+const QUIET_LABELS: RangeInclusive<usize> =
+    Label::OperationCall as usize..=Label::OperationReplyRecv as usize;
 
 /// One thread's entries, completions, operations and channels. Only that thread may use it.
 pub struct Ring {
@@ -35,9 +40,10 @@ struct Sources {
     syscalls: Syscalls,
     operations: Operations,
     channels: Option<Channels>,
-    signal: Signal,
-    /// Whether an operation's reply is queued. Its answer completes an entry, but ends no sleep.
-    has_reply: bool,
+    /// Whether a channel's entry has started since the last flush.
+    needs_flush: bool,
+    /// Whether a request is queued whose answer completes an entry, but ends no sleep.
+    has_quiet_request: bool,
     /// It lies apart from the ring, since an interrupt handler writes to it.
     receiver: &'static Receiver,
     tcb: usize,
@@ -150,15 +156,12 @@ impl Ring {
 
     fn close_with(&mut self, close: impl FnOnce(&mut Channels, &Entries) -> Result) -> Result {
         let Sources {
-            channels,
-            entries,
-            signal,
-            ..
+            channels, entries, ..
         } = &mut self.sources;
         let channels = channels.as_mut().ok_or(Error::NoBroker)?;
         close(channels, entries)?;
-        channels.flush(&mut self.space, entries, signal);
-        signal.send();
+        channels.flush(&mut self.space, entries);
+        channels.signal.send();
         Ok(())
     }
 
@@ -170,6 +173,8 @@ impl Ring {
         }
     }
 
+    /// Requests and messages wait in different queues. To keep their order, each kind first has the
+    /// other kind's queue sent on.
     fn start(&mut self, entry: &'static Entry) -> Result {
         entry.check_options()?;
         let sources = &mut self.sources;
@@ -178,7 +183,8 @@ impl Ring {
             Work::Invoke { cptr, info, named } => {
                 let label = named.map_or(info.label(), |label| self.space.kernel.number(label));
                 let info = MessageInfo::new(label, info.caps(), info.length());
-                sources.make_room()?;
+                sources.make_room(&mut self.space)?;
+                sources.has_quiet_request |= QUIET_LABELS.contains(&info.label());
                 let completion = entry.completion.borrow();
                 let (words, caps) = completion.words.split_at(request::MAX_WORDS);
                 sources.syscalls.push(entry, cptr, info, caps, words);
@@ -188,14 +194,18 @@ impl Ring {
                 label,
                 target,
             } => {
-                sources.make_room()?;
+                sources.make_room(&mut self.space)?;
                 let cptr = sources.operations.start(entry, operation)?;
-                sources.has_reply |= label == Label::OperationReply;
+                sources.has_quiet_request |= label == Label::OperationReply;
                 let info = MessageInfo::new(label as usize, 0, 1);
                 sources.syscalls.push(entry, cptr, info, &[], &[target]);
             }
-            Work::Cancel { user_data } => return sources.cancel(entry, user_data),
+            Work::Cancel { user_data } => return sources.cancel(&mut self.space, entry, user_data),
             _ => {
+                if sources.syscalls.has_requests() {
+                    sources.run_requests();
+                }
+                sources.needs_flush = true;
                 let channels = sources.channels.as_mut().ok_or(Error::NoBroker)?;
                 channels.start(&mut self.space, &sources.entries, entry)?;
             }
@@ -208,7 +218,7 @@ impl Ring {
         let Sources {
             channels,
             entries,
-            signal,
+            needs_flush,
             operations,
             syscalls,
             receiver,
@@ -218,7 +228,8 @@ impl Ring {
         receiver.take();
         if let Some(channels) = channels {
             channels.poll(&mut self.space, entries);
-            channels.flush(&mut self.space, entries, signal);
+            channels.flush(&mut self.space, entries);
+            *needs_flush = false;
         }
         // No entry may complete while the answer to its start is still to come.
         if !syscalls.has_requests() {
@@ -228,7 +239,10 @@ impl Ring {
 
     fn enter_kernel(&mut self) {
         self.sources.run_requests();
-        self.sources.signal.send();
+        self.sources
+            .take_signal()
+            .into_iter()
+            .for_each(trap::signal);
     }
 }
 
@@ -257,20 +271,29 @@ impl Sources {
             // `destroy` has detached the thread again.
             unsafe { receiver.attach(Backend::offered(FEATURE_GUEST_FILES)) };
         }
-        let signal = Signal::default();
         Ok(Self {
             entries,
             syscalls,
             operations,
             channels,
-            signal,
-            has_reply: false,
+            needs_flush: false,
+            has_quiet_request: false,
             receiver,
             tcb,
         })
     }
 
-    fn make_room(&mut self) -> Result {
+    fn take_signal(&mut self) -> Option<usize> {
+        self.channels.as_mut()?.signal.0.take()
+    }
+
+    /// Readies the syscall buffer for one more request, which must not overtake earlier messages.
+    fn make_room(&mut self, space: &mut Space) -> Result {
+        if core::mem::take(&mut self.needs_flush)
+            && let Some(channels) = &mut self.channels
+        {
+            channels.flush(space, &self.entries);
+        }
         if self.syscalls.is_full() {
             self.run_requests();
         }
@@ -280,10 +303,10 @@ impl Sources {
     /// Has the kernel carry out the queued requests, if there are any, and send the signal with them.
     fn run_requests(&mut self) {
         if self.syscalls.has_requests() {
-            self.has_reply = false;
+            self.has_quiet_request = false;
             self.syscalls.publish();
             trap::sleep(
-                self.signal.0.take().unwrap_or(0),
+                self.take_signal().unwrap_or(0),
                 SleepFlags::RUN,
                 NO_DEADLINE,
             );
@@ -316,13 +339,13 @@ impl Sources {
     }
 
     /// Cancels one waiting entry with this user data.
-    fn cancel(&mut self, entry: &'static Entry, user_data: u64) -> Result {
+    fn cancel(&mut self, space: &mut Space, entry: &'static Entry, user_data: u64) -> Result {
         // Its start may be among these, and it may end at once.
         self.run_requests();
         self.operations.poll(&self.entries, self.syscalls.ended);
         for other in self.entries.started_with(user_data) {
             if let Some(cptr) = self.operations.awaited_by(other) {
-                self.make_room()?;
+                self.make_room(space)?;
                 let info = MessageInfo::new(Label::OperationCancel as usize, 0, 0);
                 self.syscalls.push(entry, cptr, info, &[], &[]);
                 // So that the operation is free for the entries that follow.
@@ -341,7 +364,7 @@ impl Sources {
     /// Sleeps unless a source has something. One kernel entry also signals and runs the requests.
     fn sleep(&mut self, deadline: u64) {
         // The kernel signals the thread when it adds a token to an empty set.
-        let may_sleep = !self.has_reply
+        let may_sleep = !self.has_quiet_request
             && self.syscalls.ended.is_empty()
             && self.channels.as_mut().is_none_or(Channels::prepare_sleep);
         if !may_sleep {
@@ -352,7 +375,7 @@ impl Sources {
             self.syscalls.publish();
             requests = SleepFlags::RUN;
         }
-        let signal = self.signal.0.take();
+        let signal = self.take_signal();
         self.receiver.sleep(Sleep {
             signal,
             requests,

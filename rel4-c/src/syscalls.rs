@@ -13,10 +13,13 @@ use rel4_sys::extension::syscall_buffer::{
 };
 use rel4_sys::label::Label;
 use rel4_sys::message::MessageInfo;
+use rel4_sys::protocol::broker::SIGNAL_BADGES;
 use uintr_rt::Vector;
 
 /// The badge of the kernel's signals. Any will do, since each wake-up looks at every source.
 pub(crate) const BADGE: usize = Vector::new(1).bit();
+
+const _: () = assert!(BADGE & !SIGNAL_BADGES == 0);
 
 pub struct Syscalls {
     requests: Producer<'static, { request::SIZE }>,

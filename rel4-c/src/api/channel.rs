@@ -68,7 +68,9 @@ unsafe fn prepare_message(
 }
 
 /// Listens under a name that the parent has allowed with `serves`. `options` may be null. Clients are
-/// let in while the thread submits, peeks or waits.
+/// let in while the thread submits, peeks or waits. If the ring has no room for one, it closes the newest
+/// channel of the process with the most, if that has at least two more than the newcomer's process.
+/// Otherwise the newcomer finds its channel closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_listen(
     ring: *mut Ring,

@@ -9,7 +9,7 @@ use rel4_sys::message::{MAX_CAPS, MessageInfo};
 
 const _: () = assert!(request::MAX_WORDS + MAX_CAPS == crate::entry::REL4_MESSAGE_WORDS);
 
-/// Any invocation of a kernel object, with seL4's label, at most 10 words and at most 3 extra
+/// Any invocation of a kernel object, with a `REL4_LABEL_`, at most 10 words and at most 3 extra
 /// capabilities. Both arrays are copied. The completion has the reply's words.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_prep_invoke(

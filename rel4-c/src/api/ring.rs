@@ -4,7 +4,7 @@ use crate::config::Config;
 use crate::entry::{Completion, Entry};
 use crate::error::{self, Error, Result, require};
 use crate::ring::Ring;
-use core::ffi::{c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::{ptr, slice};
 use rel4_sys::extension::NO_DEADLINE;
 
@@ -97,8 +97,10 @@ pub unsafe extern "C" fn rel4_wait_sqe_until(
     unsafe { store(sqe, || with_ring(ring, wait)) }
 }
 
-/// Starts the entries that were taken since the last submission, in that order. Invocations have
-/// completed when it returns. An entry's error is in its completion, and stops no other entry.
+/// Starts the entries that were taken since the last submission, in that order. A message is in its
+/// channel, if that has room, before a later invocation runs, and an invocation has run before a later
+/// entry starts. Invocations have completed when it returns. An entry's error is in its completion, and
+/// stops no other entry.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rel4_submit(ring: *mut Ring) -> Error {
     // SAFETY: the caller vouches for the ring.
@@ -160,6 +162,16 @@ pub extern "C" fn rel4_ticks() -> u64 {
 #[unsafe(no_mangle)]
 pub extern "C" fn rel4_error_text(error: c_int) -> *const c_char {
     error::text(error as usize).as_ptr()
+}
+
+/// Prints a string on the kernel's console, with one `seL4_DebugPutChar` for each byte. It needs no ring.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn rel4_print(text: *const c_char) {
+    if !text.is_null() {
+        // SAFETY: the caller vouches that a pointer which is not null is a C string.
+        let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+        bytes.iter().copied().for_each(rel4_sys::trap::put_char);
+    }
 }
 
 /// Ends a child of an SDK program, with all its threads. In any other program it is a fault.

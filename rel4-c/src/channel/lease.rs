@@ -37,6 +37,38 @@ pub struct Position {
     pub first_slot: Option<usize>,
 }
 
+/// What an end needs of its ring.
+pub struct Room {
+    first_slot: usize,
+    window: *mut u8,
+    addresses: Range<usize>,
+}
+
+/// The words in the bitmap of an end's free blocks.
+fn free_words(layout: Layout) -> usize {
+    layout.blocks.div_ceil(64)
+}
+
+impl Position {
+    /// After an error it keeps the slots and the frames that it has got, for the next try.
+    pub fn make_room(&mut self, space: &mut Space, offer: Offer) -> Result<Room> {
+        let layout = Layout::new(offer.options);
+        let private_bytes = layout.capacity * size_of::<Record>()
+            + free_words(layout) * size_of::<u64>()
+            + layout.blocks * size_of::<u16>();
+        let first_slot = match self.first_slot {
+            Some(slot) => slot,
+            None => *self.first_slot.insert(space.take_empty_slots(SLOTS)?),
+        };
+        Ok(Room {
+            first_slot,
+            window: space.window(self.index, private_bytes)?,
+            // The broker maps the peer's doorbell page after the channel.
+            addresses: space.take_spans(layout.bytes() + PAGE_SIZE)?,
+        })
+    }
+}
+
 pub struct Lease {
     pub id: Id,
     pub side: Side,
@@ -58,34 +90,21 @@ impl Lease {
     /// Opens the end, or else declines it. Also returns whether the peer has closed it already.
     ///
     /// # Safety
-    /// No other lease has the position. The memory is not used after [`release`](Self::release).
+    /// The room was made for this offer, at a position that no other lease has. The memory is not used
+    /// after [`release`](Self::release).
     pub unsafe fn open(
         space: &mut Space,
         broker: Broker,
-        position: &mut Position,
+        room: Room,
         offer: Offer,
         side: Side,
     ) -> Result<(Self, Memory, bool)> {
         let layout = Layout::new(offer.options);
-        let free_words = layout.blocks.div_ceil(64);
-        let private_bytes = layout.capacity * size_of::<Record>()
-            + free_words * size_of::<u64>()
-            + layout.blocks * size_of::<u16>();
-        let mut make_room = || -> Result<_> {
-            let first_slot = match position.first_slot {
-                Some(slot) => slot,
-                None => *position.first_slot.insert(space.take_empty_slots(SLOTS)?),
-            };
-            let window = space.window(position.index, private_bytes)?;
-            // The broker maps the peer's doorbell page after the channel.
-            Ok((
-                first_slot,
-                window,
-                space.take_spans(layout.bytes() + PAGE_SIZE)?,
-            ))
-        };
-        let (first_slot, mut window, addresses) =
-            make_room().inspect_err(|_| decline(broker, offer, side))?;
+        let Room {
+            first_slot,
+            mut window,
+            addresses,
+        } = room;
         let (id, address, kernel) = (offer.channel, addresses.start, space.kernel);
         let lease = Self {
             id,
@@ -113,13 +132,13 @@ impl Lease {
         };
         let at = |offset| ptr::with_exposed_provenance_mut::<u8>(address + offset);
         // SAFETY: the broker has mapped the layout at the address until the lease is released, and all
-        // of it is used as atomics. The window is this position's, is page-aligned, and has room for
+        // of it is used as atomics. The window is this end's alone, is page-aligned, and has room for
         // the three tables, which come in falling order of alignment.
         let memory = unsafe {
             let words = |offset, count| slice::from_raw_parts(at(offset).cast::<Word>(), count);
             let data_words = (layout.bytes() - layout.data_offset()) / size_of::<Word>();
             let records = carve(&mut window, layout.capacity, Record::new);
-            let free = carve(&mut window, free_words, |_| 0);
+            let free = carve(&mut window, free_words(layout), |_| 0);
             let lent = &*carve(&mut window, layout.blocks, |_| Cell::new(0));
             let returns = layout.returns.rings(at(layout.returns_offset()));
             let cancellations = words(layout.cancellations_offset(), layout.cancellation_words());

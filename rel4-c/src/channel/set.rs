@@ -5,7 +5,8 @@
 #![allow(unsafe_code)]
 
 use super::end::{End, Signal};
-use super::lease::{self, Lease, Position};
+use super::eviction;
+use super::lease::{self, Lease, Position, Room};
 use crate::broker::{Broker, Request};
 use crate::entry::{Entries, Entry, List, Work};
 use crate::error::{Error, Result, require};
@@ -70,6 +71,8 @@ struct Listener {
 
 pub struct Channels {
     pub broker: Broker,
+    /// The last signal of a flush, which the ring sends with its next kernel entry.
+    pub signal: Signal,
     table: &'static mut [Channel],
     /// No later position has ever been used.
     used: usize,
@@ -89,6 +92,7 @@ impl Channels {
         Ok(Self {
             table: space.table(count, Channel::new)?,
             broker: register(space)?,
+            signal: Signal::default(),
             used: 0,
             listeners: Default::default(),
             connecting: List::default(),
@@ -127,6 +131,35 @@ impl Channels {
 
     fn free_position(&self) -> Result<usize> {
         (self.table.iter().position(|channel| channel.end.is_none())).ok_or(Error::OutOfChannels)
+    }
+
+    fn position_to_evict(&self, client: Option<Caller>) -> Option<usize> {
+        let client_at = |position: usize| self.table[position].served.map(|(_, caller)| caller);
+        eviction::choose(self.used, client_at, client.map(|caller| caller.process))
+    }
+
+    /// A position with room for a new end. Positions, slots, memory and addresses can each run out
+    /// first, and a closed channel leaves all of them to the next.
+    fn make_room(
+        &mut self,
+        space: &mut Space,
+        entries: &Entries,
+        offer: Offer,
+        client: Option<Caller>,
+    ) -> Result<(usize, Room)> {
+        let free = self.free_position();
+        let room_at =
+            |index: usize| Ok((index, self.table[index].position.make_room(space, offer)?));
+        let error = match free.and_then(room_at) {
+            Ok(found) => return Ok(found),
+            Err(error) => error,
+        };
+        let index = self.position_to_evict(client).ok_or(error)?;
+        self.close(entries, self.table[index].handle)?;
+        self.flush(space, entries);
+        let channel = &mut self.table[index];
+        assert!(channel.end.is_none(), "a flush releases a closed end");
+        Ok((index, channel.position.make_room(space, offer)?))
     }
 
     /// Starts an entry that concerns channels. After an error the caller completes it.
@@ -181,7 +214,7 @@ impl Channels {
         else {
             unreachable!("the ring passes on only the work of channels");
         };
-        self.free_position()?;
+        (self.free_position()).or_else(|error| self.position_to_evict(None).ok_or(error))?;
         let (thread, words) = (self.broker.thread, entry.completion.borrow().words);
         let name = str::from_utf8(&words.as_bytes()[..name_length]).map_err(|_| Error::BadName)?;
         self.broker.ask(&Request::Connect {
@@ -200,13 +233,15 @@ impl Channels {
         served: Option<(usize, Caller)>,
     ) -> Result<u64> {
         let side = served.map_or(Side::Client, |_| Side::Server);
-        let index =
-            (self.free_position()).inspect_err(|_| lease::decline(self.broker, offer, side))?;
+        let (index, room) = self
+            .make_room(space, entries, offer, served.map(|(_, caller)| caller))
+            .inspect_err(|_| lease::decline(self.broker, offer, side))?;
         let channel = &mut self.table[index];
-        // SAFETY: the position has no end. The memory goes into one with the lease, and
-        // `release_if_finished` drops the rest of that end as it releases the lease.
+        // SAFETY: `make_room` has made the room for this offer, at a position with no end. The memory
+        // goes into an end with the lease, and `release_if_finished` drops the rest of that end as it
+        // releases the lease.
         let (lease, memory, is_closed) =
-            unsafe { Lease::open(space, self.broker, &mut channel.position, offer, side) }?;
+            unsafe { Lease::open(space, self.broker, room, offer, side) }?;
         let end = channel.end.insert(End::new(lease, memory));
         if is_closed {
             end.peer_is_gone(entries);
@@ -293,7 +328,7 @@ impl Channels {
                     let is_it = |end: &&mut End| (end.lease.id, end.lease.side) == (channel, side);
                     (self.ends().filter(is_it)).for_each(|end| end.peer_is_gone(entries));
                     // Its position must be free for the client that the next event brings.
-                    self.release_finished(space, entries);
+                    self.flush(space, entries);
                 }
                 // Only for listeners without a name, which C cannot make.
                 Event::Unused { .. } => {}
@@ -306,12 +341,6 @@ impl Channels {
                 self.connect(space, entries, entry);
             }
         }
-    }
-
-    fn release_finished(&mut self, space: &mut Space, entries: &Entries) {
-        let mut signal = Signal::default();
-        self.flush(space, entries, &mut signal);
-        signal.send();
     }
 
     /// Gives a listener's requests to its receivers, taking its clients in turn.
@@ -338,11 +367,11 @@ impl Channels {
     }
 
     /// Publishes what each end has queued, and releases the ends that are finished.
-    pub fn flush(&mut self, space: &mut Space, entries: &Entries, signal: &mut Signal) {
+    pub fn flush(&mut self, space: &mut Space, entries: &Entries) {
         for channel in &mut self.table[..self.used] {
             if let Some(end) = &mut channel.end {
-                end.flush(entries, signal);
-                channel.release_if_finished(space, entries, signal);
+                end.flush(entries, &mut self.signal);
+                channel.release_if_finished(space, entries, &mut self.signal);
             }
         }
     }

@@ -16,6 +16,9 @@ pub const LABEL: usize = 0x100;
 /// The most bytes in a server's name.
 pub const MAX_NAME: usize = 64;
 
+/// The bits in the badges with which the broker, and the peers of channels, signal a thread.
+pub const SIGNAL_BADGES: usize = 0xffff_fffe;
+
 /// Names a thread, a listener or a channel. None is used twice.
 pub type Id = u64;
 

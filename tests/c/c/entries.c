@@ -36,7 +36,7 @@ void reused_entries(void)
 {
     init();
     GIVES(wait_error(), NOTHING_IN_FLIGHT);
-    const size_t notification = make(NOTIFICATION, 1);
+    const size_t notification = make(REL4_OBJECT_NOTIFICATION, 1);
 
     /* It is free, then completed, then waiting. Each mistake is reported once. */
     rel4_sqe *sqe = entry(1);

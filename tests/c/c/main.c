@@ -2,25 +2,17 @@
 #include "../../../examples/port-sel4/c/sel4.h"
 #include "peer.h"
 
-enum { OWN_SLOTS = 1024, DEBUG_PUT_CHAR = -9 };
+enum { OWN_SLOTS = 1024 };
 
 rel4_config config;
 rel4_ring *ring;
 size_t first_grant;
 static size_t next_slot;
 
-static void print(const char *text)
-{
-    for (; *text; text++) {
-        register long byte asm("a0") = *text, number asm("a7") = DEBUG_PUT_CHAR;
-        asm volatile("ecall" : "+r"(byte) : "r"(number) : "memory");
-    }
-}
-
 void fail(const char *file, size_t line, const char *what)
 {
     const char digits[] = { ':', '0' + line / 100, '0' + line / 10 % 10, '0' + line % 10, ' ', 0 };
-    print(file), print(digits), print(what), print("\n");
+    rel4_print(file), rel4_print(digits), rel4_print(what), rel4_print("\n");
     rel4_exit(1);
 }
 
@@ -92,6 +84,8 @@ static const struct { const char *name; void (*play)(void); } roles[] = {
     ROLE(preempted_calls), ROLE(distrusts_server), ROLE(all_sources), ROLE(echo),
     ROLE(other_versions),
     ROLE(skipped_sends), ROLE(reused_entries), ROLE(unsuitable_options),
+    ROLE(mixed_batch), ROLE(invoked_operations), ROLE(blocking_receive), ROLE(echo_with_few_slots),
+    ROLE(greedy_client), ROLE(full_server), ROLE(turns),
 };
 
 /* The parent's reply has a word for each letter of the name, and then a 0. */

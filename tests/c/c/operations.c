@@ -21,7 +21,7 @@ static void init_with_operations(void)
 static size_t mint(size_t source, size_t rights, size_t badge)
 {
     const size_t slot = take_slots(1), words[] = { slot, DEPTH, source, DEPTH, rights, badge };
-    rel4_prep_invoke(entry(0), config.cnode, CNODE_MINT, words, COUNT(words), &config.cnode, 1);
+    rel4_prep_invoke(entry(0), config.cnode, REL4_LABEL_CNODE_MINT, words, COUNT(words), &config.cnode, 1);
     OK(next().error);
     return slot;
 }
@@ -36,7 +36,7 @@ static void succeed(size_t count)
 void own_operations(void)
 {
     init_with_operations();
-    const size_t endpoint = make(ENDPOINT, 1), badged = mint(endpoint, ALL_RIGHTS, 77);
+    const size_t endpoint = make(REL4_OBJECT_ENDPOINT, 1), badged = mint(endpoint, REL4_RIGHTS_ALL, 77);
     for (size_t n = 0; n < PAIRS; n++) {
         op(n)->tag = rel4_tag(n, 0, 120);
         for (size_t word = 0; word < 120; word++)
@@ -59,8 +59,8 @@ void own_operations(void)
     }
 
     /* A send carries a notification, whose copy then ends a wait. */
-    const size_t notification = make(NOTIFICATION, 1), received = take_slots(1);
-    op(0)->tag = rel4_tag(0, 1, 0), op(0)->caps_or_badges[0] = mint(notification, ALL_RIGHTS, 40);
+    const size_t notification = make(REL4_OBJECT_NOTIFICATION, 1), received = take_slots(1);
+    op(0)->tag = rel4_tag(0, 1, 0), op(0)->caps_or_badges[0] = mint(notification, REL4_RIGHTS_ALL, 40);
     op(1)->receive_cnode = config.cnode, op(1)->receive_index = received;
     op(1)->receive_depth = DEPTH;
     rel4_prep_wait(entry(2), op(2), notification);
@@ -88,7 +88,7 @@ static void collect(size_t count)
 void ended_operations(void)
 {
     init_with_operations();
-    const size_t endpoint = make(ENDPOINT, 1);
+    const size_t endpoint = make(REL4_OBJECT_ENDPOINT, 1);
     rel4_prep_recv(entry(0), op(0), endpoint);
     rel4_prep_send(entry(1), op(0), endpoint);
     rel4_prep_cancel(entry(2), 0);
@@ -116,7 +116,7 @@ void ended_operations(void)
     succeed(1);
     CHECK(op(0)->words[0] == 1 && !rel4_peek_cqe(ring));
 
-    const size_t other = make(ENDPOINT, 1), only_write = mint(other, 1, 0);
+    const size_t other = make(REL4_OBJECT_ENDPOINT, 1), only_write = mint(other, REL4_RIGHTS_WRITE, 0);
     rel4_prep_call(entry(0), op(0), only_write);
     rel4_prep_recv(entry(1), op(1), other);
     collect(2);
@@ -129,9 +129,54 @@ void ended_operations(void)
 
     const size_t words[] = { endpoint, DEPTH };
     rel4_prep_recv(entry(0), op(0), endpoint);
-    rel4_prep_invoke(entry(1), config.cnode, CNODE_DELETE, words, 2, NULL, 0);
+    rel4_prep_invoke(entry(1), config.cnode, REL4_LABEL_CNODE_DELETE, words, 2, NULL, 0);
     collect(2);
     GIVES(errors[0], INTERRUPTED), OK(errors[1]);
+}
+
+/* The program starts operations of its own. None ends, so no signal comes with the kernel's answer. */
+void invoked_operations(void)
+{
+    init();
+    for (size_t label = REL4_LABEL_OPERATION_CALL; label <= REL4_LABEL_OPERATION_REPLY_RECV; label++) {
+        const size_t operation = make(REL4_OBJECT_OPERATION, 1), frame = make(REL4_OBJECT_PAGE, 1);
+        const size_t endpoint = make(REL4_OBJECT_ENDPOINT, 1), binding[] = { 0, 0, 0 };
+        rel4_prep_invoke(entry(0), operation, REL4_LABEL_OPERATION_BIND, binding, 3, &frame, 1);
+        OK(next().error);
+        rel4_prep_invoke(entry(0), operation, label, &endpoint, 1, NULL, 0);
+        OK(next().error);
+    }
+}
+
+/* The badge that `seL4_Recv` gives. */
+static size_t receive_blocking(size_t endpoint)
+{
+    register size_t a0 asm("a0") = endpoint;
+    register long number asm("a7") = -5;
+    asm volatile("ecall" : "+r"(a0) : "r"(number) : "a1", "a2", "a3", "a4", "a5", "memory");
+    return a0;
+}
+
+/* The parent runs only while this thread blocks. It ends a wait, sends on a new channel, and then sends on
+ * the endpoint with no badge. */
+void blocking_receive(void)
+{
+    init_with_operations();
+    uint64_t listener;
+    OK(rel4_listen(ring, "c", NULL, &listener));
+    rel4_prep_wait(entry(1), op(0), first_grant + 1);
+    rel4_prep_channel_recv(entry(2), listener);
+    OK(rel4_submit(ring));
+
+    size_t badge, signals = 0;
+    while ((badge = receive_blocking(first_grant))) {
+        CHECK(!(badge & ~REL4_SIGNAL_BADGES));
+        signals++;
+    }
+    CHECK(signals > 0);
+    const rel4_cqe one = next(), other = next();
+    OK(one.error), OK(other.error);
+    CHECK(one.user_data + other.user_data == 3);
 }
 
 /* Keeps 64 calls in flight to a server that doubles a word. */

@@ -13,10 +13,8 @@
 /* The labels of requests to an echo server, as in `tests/c/echo.rs`. */
 enum { DOUBLE, HOLD, RELEASE, DROP, REPORT, CAPABILITY, TRANSFER, CANCELLED, UNLISTEN };
 
-/* seL4's numbers. */
-enum { ENDPOINT = 2, NOTIFICATION = 3, PAGE = 6, PAGE_TABLE = 8 };
-enum { CNODE_DELETE = 19, CNODE_MINT = 22, PAGE_TABLE_MAP = 34, PAGE_GET_ADDRESS = 38 };
-enum { READ_WRITE = 3, ALL_RIGHTS = 15, DEPTH = 64 };
+/* The depth at which a slot's number is its address. */
+enum { DEPTH = 64 };
 
 extern rel4_config config;
 extern rel4_ring *ring;
@@ -48,3 +46,5 @@ void outlives_server(void), many_channels(void), lone_calls(void), holds_calls(v
 void preempted_calls(void), distrusts_server(void), all_sources(void), echo(void);
 void other_versions(void);
 void skipped_sends(void), reused_entries(void), unsuitable_options(void);
+void mixed_batch(void), invoked_operations(void), blocking_receive(void), echo_with_few_slots(void);
+void greedy_client(void), full_server(void), turns(void);

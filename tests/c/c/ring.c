@@ -3,6 +3,15 @@
 
 static const size_t own_address = 20ul << 30;
 
+static void add_page_tables(void)
+{
+    const size_t tables = make(REL4_OBJECT_PAGE_TABLE, 2), words[] = { own_address, 0 };
+    for (size_t table = tables; table < tables + 2; table++) {
+        rel4_prep_invoke(entry(0), table, REL4_LABEL_PAGE_TABLE_MAP, words, 2, &config.vspace, 1);
+        OK(next().error);
+    }
+}
+
 /* There are more requests in each batch than the syscall buffer has room for. */
 void batches(void)
 {
@@ -10,17 +19,13 @@ void batches(void)
     config.entries = 2 * PAGES;
     config.broker = 0;
     init();
-    const size_t tables = make(PAGE_TABLE, 2), frames = make(PAGE, PAGES / 2);
-    make(PAGE, PAGES / 2);
-    for (size_t level = 0; level < 2; level++) {
-        const size_t words[] = { own_address, 0 };
-        rel4_prep_invoke(entry(0), tables + level, PAGE_TABLE_MAP, words, 2, &config.vspace, 1);
-        OK(next().error);
-    }
+    add_page_tables();
+    const size_t frames = make(REL4_OBJECT_PAGE, PAGES / 2);
+    make(REL4_OBJECT_PAGE, PAGES / 2);
     for (size_t page = 0; page < PAGES; page++) {
         const size_t address = own_address + page * PAGE_BYTES;
-        rel4_prep_page_map(entry(2 * page), frames + page, config.vspace, address, READ_WRITE, 1);
-        rel4_prep_invoke(entry(2 * page + 1), frames + page, PAGE_GET_ADDRESS, NULL, 0, NULL, 0);
+        rel4_prep_page_map(entry(2 * page), frames + page, config.vspace, address, REL4_RIGHTS_READ_WRITE, 0);
+        rel4_prep_invoke(entry(2 * page + 1), frames + page, REL4_LABEL_PAGE_GET_ADDRESS, NULL, 0, NULL, 0);
     }
     CHECK(!rel4_get_sqe(ring) && !rel4_peek_cqe(ring));
     rel4_submit(ring);
@@ -47,15 +52,41 @@ void batches(void)
     rel4_submit(ring);
     CHECK(!rel4_peek_cqe(ring));
     /* The kernel would refuse another address for a frame that is still mapped. */
-    rel4_prep_page_map(entry(0), frames + 1, config.vspace, own_address, READ_WRITE, 1);
+    rel4_prep_page_map(entry(0), frames + 1, config.vspace, own_address, REL4_RIGHTS_READ_WRITE, 0);
     OK(next().error);
+}
+
+/* One submission: the first message comes from a page that is mapped only for it. The parent preempts
+ * this thread, and checks the order in which the three messages reach it. */
+void mixed_batch(void)
+{
+    config.operations = 1;
+    init();
+    add_page_tables();
+    const size_t frame = make(REL4_OBJECT_PAGE, 1);
+    const uint64_t server = connect("echo");
+    rel4_operation *operation;
+    OK(rel4_get_operation(ring, 0, &operation));
+
+    rel4_prep_page_map(entry(0), frame, config.vspace, own_address, REL4_RIGHTS_READ, 0);
+    rel4_sqe *sqe = entry(1);
+    rel4_prep_channel_send(sqe, server, 1, NULL, 0);
+    rel4_sqe_send_buffer(sqe, (void *)own_address, 8);
+    rel4_prep_page_unmap(entry(2), frame);
+    rel4_prep_send(entry(3), operation, first_grant);
+    rel4_prep_channel_send(entry(4), server, 3, NULL, 0);
+    for (size_t n = 0; n < 5; n++) {
+        const rel4_cqe cqe = next();
+        OK(cqe.error);
+        CHECK(n > 2 || cqe.user_data == n);
+    }
 }
 
 void bad_entries(void)
 {
     config.channels = 0;
     init();
-    const size_t endpoint = make(ENDPOINT, 1), words[11] = { 0 };
+    const size_t endpoint = make(REL4_OBJECT_ENDPOINT, 1), words[11] = { 0 };
     entry(0);
     GIVES(next().error, UNPREPARED);
     rel4_prep_invoke(entry(0), endpoint, 0, words, 11, NULL, 0);
@@ -77,9 +108,9 @@ void bad_entries(void)
 
     /* A failure has its details, completes even if a success would not, and stops no later entry. */
     rel4_sqe *sqe = entry(1);
-    rel4_prep_retype(sqe, config.untyped, ENDPOINT, 0, config.cnode, take_slots(1), 257);
+    rel4_prep_retype(sqe, config.untyped, REL4_OBJECT_ENDPOINT, 0, config.cnode, take_slots(1), 257);
     rel4_sqe_skip_success(sqe);
-    rel4_prep_retype(entry(2), config.untyped, ENDPOINT, 0, config.cnode, take_slots(1), 1);
+    rel4_prep_retype(entry(2), config.untyped, REL4_OBJECT_ENDPOINT, 0, config.cnode, take_slots(1), 1);
     const rel4_cqe cqe = next();
     GIVES(cqe.error, RANGE_ERROR);
     CHECK(cqe.length == 2 * sizeof(size_t) && cqe.words[0] == 1 && cqe.words[1] == 256);
@@ -137,9 +168,9 @@ void bad_configurations(void)
 
     /* These are of the right kinds. */
     init();
-    const size_t table = make(PAGE_TABLE, 1), cnode = take_slots(1), small = take_slots(1);
-    rel4_prep_retype(entry(0), config.untyped, 4, 4, config.cnode, cnode, 1);
-    rel4_prep_retype(entry(0), config.untyped, 0, 14, config.cnode, small, 1);
+    const size_t table = make(REL4_OBJECT_PAGE_TABLE, 1), cnode = take_slots(1), small = take_slots(1);
+    rel4_prep_retype(entry(0), config.untyped, REL4_OBJECT_CNODE, 4, config.cnode, cnode, 1);
+    rel4_prep_retype(entry(0), config.untyped, REL4_OBJECT_UNTYPED, 14, config.cnode, small, 1);
     OK(next().error), OK(next().error);
     rel4_destroy(ring);
     WITH(vspace, table, CONFIG_VSPACE);
@@ -160,7 +191,7 @@ void bad_configurations(void)
     other = config;
     other.address += 1ul << 30, other.first_slot += config.slots, other.slots = 500;
     GIVES(rel4_init(&second, &other), HAS_RING);
-    make(ENDPOINT, 1);
+    make(REL4_OBJECT_ENDPOINT, 1);
     rel4_prep_connect(entry(0), "echo", 0);
     GIVES(next().error, OUT_OF_SLOTS);
 
@@ -169,7 +200,7 @@ void bad_configurations(void)
     rel4_destroy(ring);
     config.slots += 100;
     init();
-    rel4_prep_retype(entry(0), config.untyped, NOTIFICATION, 0, config.cnode, taken, 1);
+    rel4_prep_retype(entry(0), config.untyped, REL4_OBJECT_NOTIFICATION, 0, config.cnode, taken, 1);
     OK(next().error);
     rel4_prep_connect(entry(0), "echo", 0);
     GIVES(next().error, CONFIG_SLOTS);
@@ -201,7 +232,7 @@ void deadline(void)
     GIVES(rel4_wait_cqe_until(ring, &cqe, end), TIMED_OUT);
     CHECK(rel4_ticks() >= end);
     /* A deadline that has passed still submits. */
-    rel4_prep_retype(entry(5), config.untyped, ENDPOINT, 0, config.cnode, take_slots(1), 1);
+    rel4_prep_retype(entry(5), config.untyped, REL4_OBJECT_ENDPOINT, 0, config.cnode, take_slots(1), 1);
     OK(rel4_wait_cqe_until(ring, &cqe, 0));
     CHECK(cqe->user_data == 5);
 }

@@ -71,9 +71,8 @@ static void serve(size_t worker, rel4_cqe *request)
     }
 }
 
-void echo(void)
+static void serve_all(void)
 {
-    config.channels = 8;
     init();
     const rel4_channel_options options = { .capacity = CAPACITY, .buffer_bytes = BUFFER_BYTES };
     OK(rel4_listen(ring, "echo", &options, &listener));
@@ -97,4 +96,18 @@ void echo(void)
             serve(cqe.user_data, &cqe);
         }
     }
+}
+
+void echo(void)
+{
+    config.channels = 8;
+    serve_all();
+}
+
+/* Its slots run out before its channels. */
+void echo_with_few_slots(void)
+{
+    config.channels = 64;
+    config.slots = 100;
+    serve_all();
 }

@@ -8,6 +8,7 @@ mod client;
 mod distrust;
 mod echo;
 mod entries;
+mod fairness;
 mod operations;
 mod peer;
 mod ring;

@@ -89,3 +89,32 @@ async fn one_wait_ends_for_each_kind_of_source() -> Result<()> {
     }
     peer::succeeds(child).await
 }
+
+#[rel4::test]
+async fn a_wait_sees_the_answer_to_an_operation_that_was_invoked() -> Result<()> {
+    peer::run("invoked_operations", |peer| peer).await
+}
+
+#[rel4::test]
+async fn a_blocking_receive_takes_signals_and_the_ring_loses_nothing() -> Result<()> {
+    let env = Env::get();
+    let endpoint = env.allocate::<Endpoint>().await?;
+    let notification = env.allocate::<Notification>().await?;
+    let child = peer::start("blocking_receive", |peer| {
+        (peer.serves("c").core(0))
+            .grant("endpoint", *endpoint, Rights::READ)
+            .grant("notification", *notification, Rights::READ)
+    });
+    let (child, endpoint, notification) = (child.await?, *endpoint, *notification);
+    let sender = thread::Builder::new()
+        .core(0)
+        .priority(1)
+        .spawn(move || async move {
+            notification.signal();
+            let client = Client::connect("c").await?;
+            client.send(&mut ipc::Message::new()).await?;
+            endpoint.send(&Message::new()).await
+        });
+    sender.await?.await?;
+    peer::succeeds(child).await
+}

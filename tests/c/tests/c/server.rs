@@ -12,7 +12,7 @@ use rel4::{Env, Error, Result};
 
 /// The words of the server's reply to `label::REPORT`.
 #[derive(Clone, Copy)]
-enum Report {
+pub enum Report {
     OneWay,
     Held,
     Closed,
@@ -27,7 +27,7 @@ async fn report(client: &Client, which: Report) -> Result<usize> {
     Ok(ask(client, label::REPORT, 0).await?[which as usize])
 }
 
-async fn until_report(client: &Client, which: Report, value: usize) -> Result<()> {
+pub async fn until_report(client: &Client, which: Report, value: usize) -> Result<()> {
     while report(client, which).await? != value {
         sleep(Duration::from_millis(1)).await;
     }

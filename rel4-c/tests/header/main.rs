@@ -1,4 +1,6 @@
-//! The committed header is what cbindgen makes of the source.
+//! The committed header is what cbindgen makes of the source, with the numbers of `rel4-sys`.
+
+mod constants;
 
 use std::path::Path;
 use std::{env, fs};
@@ -6,7 +8,8 @@ use std::{env, fs};
 #[test]
 fn the_header_is_up_to_date() {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let config = cbindgen::Config::from_file(package.join("cbindgen.toml")).unwrap();
+    let mut config = cbindgen::Config::from_file(package.join("cbindgen.toml")).unwrap();
+    config.after_includes = Some(constants::all());
     let builder = cbindgen::Builder::new().with_config(config);
     let bindings = builder.with_src(package.join("src/lib.rs")).generate();
     let (mut header, path) = (Vec::new(), package.join("include/rel4.h"));
