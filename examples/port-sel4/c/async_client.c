@@ -11,10 +11,18 @@ static void check(rel4_error error)
         rel4_exit(error);
 }
 
+static rel4_sqe *get_sqe(void)
+{
+    rel4_sqe *sqe = rel4_get_sqe(ring);
+    if (!sqe)
+        check(rel4_wait_sqe(ring, &sqe));
+    return sqe;
+}
+
 static uint64_t connect(const char *name)
 {
     const rel4_cqe *cqe;
-    rel4_prep_connect(rel4_get_sqe(ring), name, 0);
+    rel4_prep_connect(get_sqe(), name, 0);
     check(rel4_wait_cqe(ring, &cqe));
     check(cqe->error);
     const uint64_t channel = cqe->channel;
@@ -28,7 +36,7 @@ static size_t count_right_answers(uint64_t server, size_t calls, size_t in_fligh
     for (size_t answered = 0; answered < calls; answered++) {
         while (sent < calls && sent - answered < in_flight) {
             const size_t n = ++sent, words[] = { 21 * n, 34 * n };
-            rel4_sqe *sqe = rel4_get_sqe(ring);
+            rel4_sqe *sqe = get_sqe();
             rel4_prep_channel_call(sqe, server, 0, words, sizeof words);
             rel4_sqe_set_data(sqe, n);
         }

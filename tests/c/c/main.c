@@ -77,14 +77,15 @@ void dawdle(size_t microseconds)
 
 #define ROLE(name) { #name, name }
 static const struct { const char *name; void (*play)(void); } roles[] = {
-    ROLE(batches), ROLE(bad_entries), ROLE(bad_configurations), ROLE(many_rings), ROLE(deadline),
-    ROLE(no_extensions), ROLE(own_operations), ROLE(ended_operations), ROLE(plain_client),
-    ROLE(plain_server), ROLE(calls), ROLE(buffers), ROLE(refusals), ROLE(attachments),
-    ROLE(cancels), ROLE(outlives_server), ROLE(many_channels), ROLE(lone_calls), ROLE(holds_calls),
-    ROLE(preempted_calls), ROLE(distrusts_server), ROLE(all_sources), ROLE(echo),
-    ROLE(other_versions),
+    ROLE(batches), ROLE(mixed_batch), ROLE(bad_entries), ROLE(other_versions),
+    ROLE(bad_configurations), ROLE(many_rings), ROLE(deadline), ROLE(no_extensions),
     ROLE(skipped_sends), ROLE(reused_entries), ROLE(unsuitable_options),
-    ROLE(mixed_batch), ROLE(invoked_operations), ROLE(blocking_receive), ROLE(echo_with_few_slots),
+    ROLE(own_operations), ROLE(ended_operations), ROLE(invoked_operations), ROLE(blocking_receive),
+    ROLE(plain_client), ROLE(plain_server), ROLE(all_sources),
+    ROLE(calls), ROLE(buffers), ROLE(refusals), ROLE(attachments), ROLE(cancels),
+    ROLE(outlives_server), ROLE(many_channels), ROLE(preempted_calls), ROLE(lone_calls),
+    ROLE(holds_calls), ROLE(distrusts_server),
+    ROLE(echo), ROLE(echo_with_few_slots), ROLE(manual_server),
     ROLE(greedy_client), ROLE(full_server), ROLE(turns),
 };
 

@@ -111,3 +111,9 @@ void echo_with_few_slots(void)
     config.slots = 100;
     serve_all();
 }
+
+void manual_server(void)
+{
+    init();
+    serve_doubles(ring);
+}

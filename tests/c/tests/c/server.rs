@@ -164,3 +164,12 @@ async fn c_clients_work_with_the_c_server() -> Result<()> {
     }
     Ok(())
 }
+
+#[rel4::test]
+async fn the_server_of_the_manual_doubles() -> Result<()> {
+    let _server = peer::start("manual_server", |peer| peer.serves("double")).await?;
+    let client = Client::connect("double").await?;
+    let answers = try_join_all((0..600).map(|word| ask(&client, label::DOUBLE, word))).await?;
+    assert!(answers.concat().into_iter().eq((0..1200).step_by(2)));
+    Ok(())
+}
