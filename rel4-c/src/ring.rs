@@ -112,7 +112,7 @@ impl Ring {
 
     /// The oldest completed entry. With a deadline it may wait with nothing in flight, as a sleep.
     pub(crate) fn wait_for_completion(&mut self, deadline: u64) -> Result<&'static Entry> {
-        let is_idle = |entries: &Entries| deadline == NO_DEADLINE && entries.are_all_free();
+        let is_idle = move |entries: &Entries| deadline == NO_DEADLINE && entries.are_all_free();
         self.wait(deadline, is_idle)?;
         (self.entries().first_completed()).ok_or(Error::NothingInFlight)
     }
@@ -123,11 +123,21 @@ impl Ring {
         self.entries().take().ok_or(Error::UnseenCompletion)
     }
 
-    /// Submits and sleeps until there is a completion, or until `is_over` holds.
+    /// Waits until there is a completion, or until `is_over` holds.
     #[inline(always)]
     fn wait(&mut self, deadline: u64, is_over: impl Fn(&Entries) -> bool) -> Result {
-        let is_over = |entries: &Entries| is_over(entries) || entries.first_completed().is_some();
+        let is_over =
+            move |entries: &Entries| entries.first_completed().is_some() || is_over(entries);
         self.entries().check_reuse()?;
+        match is_over(self.entries()) {
+            true => Ok(()),
+            false => self.submit_and_sleep(deadline, is_over),
+        }
+    }
+
+    /// It is not inlined, so that a wait which finds a completion saves few registers.
+    #[inline(never)]
+    fn submit_and_sleep(&mut self, deadline: u64, is_over: impl Fn(&Entries) -> bool) -> Result {
         let mut is_late = false;
         while !is_over(self.entries()) {
             require(!is_late, Error::TimedOut)?;

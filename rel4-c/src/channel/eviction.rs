@@ -17,10 +17,15 @@ pub fn choose(
 ) -> Option<usize> {
     let client = |&position: &u8| client(position.into());
     let process = |position: &u8| client(position).map(|caller| caller.process);
-    let mut order: [u8; MAX_CHANNELS] = core::array::from_fn(|position| position as u8);
-    let order = &mut order[..positions];
-    // Sorting keeps this cheap, since any client can have it run again and again.
-    order.sort_unstable_by_key(|own| client(own).map(|caller| (caller.process, caller.connection)));
+    let key = |position: &u8| client(position).map(|caller| (caller.process, caller.connection));
+    let order = &mut [0; MAX_CHANNELS][..positions];
+    // Sorting keeps this cheap, since any client can have it run again and again. The standard sort
+    // would add 14 KiB of code.
+    for position in 0..positions {
+        let place = order[..position].partition_point(|other| key(other) < key(&(position as u8)));
+        order.copy_within(place..position, place + 1);
+        order[place] = position as u8;
+    }
     let groups = || {
         let all = order.chunk_by(|one, other| process(one) == process(other));
         all.filter(|group| process(&group[0]).is_some())
