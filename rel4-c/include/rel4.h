@@ -469,10 +469,11 @@ void rel4_prep_page_unmap(struct rel4_sqe *sqe, size_t frame);
 // `seL4_Signal`.
 void rel4_prep_signal(struct rel4_sqe *sqe, size_t notification);
 
-// Gives the operation with this index, which is below `config.operations`. One entry at a time can use it.
-enum rel4_error rel4_get_operation(struct rel4_ring *ring,
-                                   size_t index,
-                                   struct rel4_operation **operation);
+// The operation with this index. One entry at a time can use it. From `config.operations` up it gives
+// spare memory, so the program can write its message, and the entry fails with
+// `REL4_ERROR_NO_SUCH_OPERATION`.
+struct rel4_operation *rel4_get_operation(struct rel4_ring *ring,
+                                          size_t index);
 
 // The tag of a message with `length` words and `caps` extra capabilities. Larger counts than 120 and 3
 // are cut down to those.

@@ -65,7 +65,7 @@ impl Operations {
     /// The calling thread has its syscall buffer already.
     pub fn new(space: &mut Space, count: usize) -> Result<Self> {
         let users = space.table(count, |_| None)?;
-        let pages = space.pages(count.div_ceil(PER_PAGE))?;
+        let pages = space.pages((count + 1).div_ceil(PER_PAGE))?;
         let first_cptr = space.make(ObjectType::Operation, count)?;
         for position in 0..count {
             let (cptr, frame) = (
@@ -84,9 +84,9 @@ impl Operations {
         })
     }
 
-    pub fn get(&self, position: usize) -> Option<*mut Operation> {
-        let address = || self.first_page + offset(position);
-        (position < self.users.len()).then(|| ptr::with_exposed_provenance_mut(address()))
+    /// Past the last operation lies a spare buffer, which stands for every later position.
+    pub fn get(&self, position: usize) -> *mut Operation {
+        ptr::with_exposed_provenance_mut(self.first_page + offset(position.min(self.users.len())))
     }
 
     fn position(&self, address: usize) -> Result<usize> {
@@ -98,9 +98,8 @@ impl Operations {
     }
 
     fn buffer(&self, position: usize) -> &Buffer {
-        let operation = self.get(position).expect("the position has been checked");
         // SAFETY: it lies in pages that stay mapped as long as the ring, and consists of atomics.
-        unsafe { &*operation.cast() }
+        unsafe { &*self.get(position).cast() }
     }
 
     /// Gives the operation at this address to `entry`, and returns its capability.

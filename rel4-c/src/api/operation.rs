@@ -1,11 +1,10 @@
 //! Plain seL4 IPC through operations.
 
 use super::entry::prepare;
-use super::ring::{store, with_ring};
 use crate::entry::{Entry, Work};
-use crate::error::Error;
 use crate::operations::Operation;
 use crate::ring::Ring;
+use core::ptr;
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MAX_WORDS, MessageInfo};
 
@@ -25,16 +24,14 @@ unsafe fn start(sqe: *mut Entry, operation: *mut Operation, label: Label, target
     }
 }
 
-/// Gives the operation with this index, which is below `config.operations`. One entry at a time can use it.
+/// The operation with this index. One entry at a time can use it. From `config.operations` up it gives
+/// spare memory, so the program can write its message, and the entry fails with
+/// `REL4_ERROR_NO_SUCH_OPERATION`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rel4_get_operation(
-    ring: *mut Ring,
-    index: usize,
-    operation: *mut *mut Operation,
-) -> Error {
-    let get = |ring: &mut Ring| ring.operations().get(index).ok_or(Error::NoSuchOperation);
-    // SAFETY: the caller vouches for both pointers.
-    unsafe { store(operation, || with_ring(ring, get)) }
+pub unsafe extern "C" fn rel4_get_operation(ring: *mut Ring, index: usize) -> *mut Operation {
+    // SAFETY: the caller vouches for the ring.
+    let ring = unsafe { ring.as_ref() };
+    ring.map_or(ptr::null_mut(), |ring| ring.operations().get(index))
 }
 
 /// The tag of a message with `length` words and `caps` extra capabilities. Larger counts than 120 and 3

@@ -5,17 +5,15 @@ enum { PAIRS = 64 };
 
 static rel4_operation *op(size_t index)
 {
-    rel4_operation *operation;
-    OK(rel4_get_operation(ring, index, &operation));
-    return operation;
+    return rel4_get_operation(ring, index);
 }
 
 static void init_with_operations(void)
 {
     config.operations = 2 * PAIRS;
     init();
-    rel4_operation *none;
-    GIVES(rel4_get_operation(ring, 2 * PAIRS, &none), NO_SUCH_OPERATION);
+    rel4_prep_reply(entry(0), op(2 * PAIRS));
+    GIVES(next().error, NO_SUCH_OPERATION);
 }
 
 static size_t mint(size_t source, size_t rights, size_t badge)

@@ -65,15 +65,13 @@ void mixed_batch(void)
     add_page_tables();
     const size_t frame = make(REL4_OBJECT_PAGE, 1);
     const uint64_t server = connect("echo");
-    rel4_operation *operation;
-    OK(rel4_get_operation(ring, 0, &operation));
 
     rel4_prep_page_map(entry(0), frame, config.vspace, own_address, REL4_RIGHTS_READ, 0);
     rel4_sqe *sqe = entry(1);
     rel4_prep_channel_send(sqe, server, 1, NULL, 0);
     rel4_sqe_send_buffer(sqe, (void *)own_address, 8);
     rel4_prep_page_unmap(entry(2), frame);
-    rel4_prep_send(entry(3), operation, first_grant);
+    rel4_prep_send(entry(3), rel4_get_operation(ring, 0), first_grant);
     rel4_prep_channel_send(entry(4), server, 3, NULL, 0);
     for (size_t n = 0; n < 5; n++) {
         const rel4_cqe cqe = next();
@@ -97,8 +95,9 @@ void bad_entries(void)
     GIVES(next().error, NULL_POINTER);
     rel4_prep_invoke(entry(0), endpoint, 0, NULL, 0, NULL, 0);
     GIVES(next().error, ILLEGAL_OPERATION);
-    rel4_operation *operation = NULL;
-    GIVES(rel4_get_operation(ring, 0, &operation), NO_SUCH_OPERATION);
+    /* The ring has no operations. */
+    rel4_operation *operation = rel4_get_operation(ring, 1000);
+    operation->tag = rel4_tag(0, 0, 1), operation->receive_depth = DEPTH;
     rel4_prep_call(entry(0), operation, endpoint);
     GIVES(next().error, NO_SUCH_OPERATION);
     rel4_prep_connect(entry(0), "echo", 0);
