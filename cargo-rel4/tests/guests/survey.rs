@@ -19,13 +19,13 @@ const IRQ_CONTROL: usize = 4;
 const BOOT_INFO_FRAME: usize = 9;
 
 // Words of BootInfo, with the extra chunks after it.
-const EXTRA_LENGTH: usize = 0;
 const CORES: usize = 2;
 const IPC_BUFFER: usize = 4;
 const FIRST_EMPTY: usize = 5;
 const UNTYPED_SLOTS: usize = 19;
 const UNTYPED_LIST: usize = 21;
 const EXTRA: usize = 512;
+const EXTENSIONS_CHUNK: usize = 0x7265_6c34;
 
 /// The word of the IPC buffer where the extra capabilities begin.
 const EXTRA_CAPS: usize = 122;
@@ -90,8 +90,12 @@ extern "C" fn main(boot_info: *const usize) -> ! {
         say!("{kind} {start:x} {:x}", start + (1 << bits));
     }
 
-    // The last word of the last chunk, which announces the extensions.
-    let control = info(EXTRA + info(EXTRA_LENGTH) / 8 - 1);
+    // A chunk begins with its ID and its length in bytes.
+    let mut chunk = EXTRA;
+    while info(chunk) != EXTENSIONS_CHUNK {
+        chunk += info(chunk + 1) / 8;
+    }
+    let control = info(chunk + 4);
     if control != 0 {
         call(
             control,
