@@ -25,6 +25,7 @@ pub const PARKED_COUNT: usize = FIRST_CLAIMABLE - FIRST_PARKED;
 const FIRST_CLAIMABLE: usize = 32;
 
 const CLAIMABLE: usize = usize::MAX << FIRST_CLAIMABLE;
+const _: () = assert!(!CLAIMABLE & !1 == rel4_sys::protocol::broker::SIGNAL_BADGES);
 pub const PARKED: usize = usize::MAX << FIRST_PARKED & !CLAIMABLE;
 /// The vectors that need more than a look at the rings.
 pub const FOR_TASKS: usize = ANSWERS.bit() | BROKER.bit() | STALL.bit() | CLAIMABLE;

@@ -5,8 +5,7 @@
 //! empty. So a signal is under way whenever a token is set, and the owner needs no flag to sleep.
 
 use crate::extension::ring::{Line, Word};
-use crate::message::{IpcBuffer, MAX_CAPS, MAX_WORDS};
-use core::mem::offset_of;
+use crate::message::{MAX_CAPS, MAX_WORDS};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 /// The number of tokens. Several operations may have the same one.
@@ -36,7 +35,7 @@ crate::numbered! {
     }
 }
 
-/// An [`IpcBuffer`] that two sides may write to at any time.
+/// An [`IpcBuffer`](crate::message::IpcBuffer) that two sides may write to at any time.
 #[derive(Debug)]
 #[repr(C, align(16))]
 pub struct SharedIpcBuffer {
@@ -147,6 +146,8 @@ impl Default for Completions {
 
 #[cfg(not(rel4_loom))]
 const _: () = {
+    use crate::message::IpcBuffer;
+    use core::mem::offset_of;
     type Shared = SharedIpcBuffer;
     assert!(offset_of!(Shared, words) == offset_of!(IpcBuffer, words));
     assert!(offset_of!(Shared, caps_or_badges) == offset_of!(IpcBuffer, caps_or_badges));

@@ -99,8 +99,11 @@ async fn messages(kind: Client, answerer: Answerer) -> Result<Cost> {
     let round_trip = |round| match kind {
         Client::Calls => exchange(Syscall::Call, calls.cptr(), round) == round + STEP,
         Client::Faults => {
+            #[cfg(target_arch = "riscv64")]
             // SAFETY: there is no syscall 1, and the handler changes only the pc.
-            unsafe { core::arch::asm!("ecall", in("a7") 1) };
+            unsafe {
+                core::arch::asm!("ecall", in("a7") 1);
+            }
             true
         }
     };
