@@ -90,7 +90,7 @@ pub fn deleting(k: &impl CSpace, caller: Ref<Thread>, deletions: impl FnOnce() -
         .get()
         .map_or(depth, |floor| floor.min(depth));
     caller.deletion_floor.set(Some(floor));
-    deletions()?;
+    deletions().inspect_err(|_| leave_for_idle_core(k))?;
     finish_deferred(k, floor)?;
     caller.deletion_floor.set(None);
     Ok(())
@@ -140,10 +140,14 @@ fn finish_deferred(k: &impl CSpace, floor: usize) -> Step {
             Piece::Waiter(waiter) => threads::interrupt(k, waiter),
             Piece::Operation(operation) => ipc::disown(k, operation),
         }
-        // There may be nobody to repeat the request: a thread can delete itself.
-        preemption::point(k, work).inspect_err(|_| k.scheduler().leave_idle_work())?;
+        preemption::point(k, work).inspect_err(|_| leave_for_idle_core(k))?;
     }
     Ok(())
+}
+
+/// There may be nobody to repeat a preempted request: a thread can delete itself.
+fn leave_for_idle_core(k: &impl CSpace) {
+    k.scheduler().leave_idle_work();
 }
 
 /// Makes a thread stop using what it had through one of its slots.

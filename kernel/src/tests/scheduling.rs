@@ -1,8 +1,10 @@
 use super::machine::{Machine, on, resumed, running, send, trap};
 use crate::arch::cpu;
 use crate::arch::host::{self, Request};
+use crate::cspace::deleting;
 use crate::object::reference::{Ref, leak};
 use crate::object::thread::{State, Thread};
+use crate::scheduler::preemption::Preempted;
 use crate::scheduler::timer::{self, TICKS_PER_SECOND, TICKS_PER_SLICE};
 use crate::scheduler::{self, Scheduling};
 use crate::threads;
@@ -151,5 +153,18 @@ proptest! {
     ) {
         // A new host thread has a new system.
         prop_assert!(std::thread::spawn(|| check_any_steps(steps)).join().is_ok());
+    }
+}
+
+#[test]
+fn a_revoke_that_is_preempted_between_two_capabilities_leaves_work_for_an_idle_core() {
+    let machine = Machine::new(1);
+    let thread = machine.thread(0, 1);
+    for outcome in [Ok(()), Err(Preempted)] {
+        let is_preempted = outcome.is_err();
+        on(0, |k| {
+            assert_eq!(deleting(k, thread, || outcome).is_err(), is_preempted);
+            assert_eq!(k.scheduler().take_idle_work(), is_preempted);
+        });
     }
 }
