@@ -119,6 +119,10 @@ impl Ring {
 
     /// Takes an entry. Only the program can free one that has completed, so that ends the wait too.
     pub(crate) fn wait_for_entry(&mut self, deadline: u64) -> Result<&'static Entry> {
+        // The wait would end at a completion without submitting, which may be all that it takes.
+        if !self.entries().has_free() && self.entries().first_completed().is_some() {
+            self.submit()?;
+        }
         self.wait(deadline, Entries::has_free)?;
         self.entries().take().ok_or(Error::UnseenCompletion)
     }

@@ -49,10 +49,35 @@ fn free_words(layout: Layout) -> usize {
     layout.blocks.div_ceil(64)
 }
 
+/// The broker maps the peer's doorbell page after the channel.
+fn mapped_bytes(layout: Layout) -> usize {
+    layout.bytes() + PAGE_SIZE
+}
+
 impl Position {
     /// After an error it keeps the slots and the frames that it has got, for the next try.
     pub fn make_room(&mut self, space: &mut Space, offer: Offer) -> Result<Room> {
         let layout = Layout::new(offer.options);
+        let (first_slot, window) = self.slots_and_window(space, layout)?;
+        Ok(Room {
+            first_slot,
+            window,
+            addresses: space.take_spans(mapped_bytes(layout))?,
+        })
+    }
+
+    /// Makes sure that `make_room` succeeds once this position's lease has been released.
+    pub fn prepare_to_replace(&mut self, space: &mut Space, lease: &Lease, offer: Offer) -> Result {
+        let layout = Layout::new(offer.options);
+        self.slots_and_window(space, layout)?;
+        if mapped_bytes(layout) > lease.addresses.len() {
+            let addresses = space.take_spans(mapped_bytes(layout))?;
+            space.give_spans(addresses);
+        }
+        Ok(())
+    }
+
+    fn slots_and_window(&mut self, space: &mut Space, layout: Layout) -> Result<(usize, *mut u8)> {
         let private_bytes = layout.capacity * size_of::<Record>()
             + free_words(layout) * size_of::<u64>()
             + layout.blocks * size_of::<u16>();
@@ -60,12 +85,7 @@ impl Position {
             Some(slot) => slot,
             None => *self.first_slot.insert(space.take_empty_slots(SLOTS)?),
         };
-        Ok(Room {
-            first_slot,
-            window: space.window(self.index, private_bytes)?,
-            // The broker maps the peer's doorbell page after the channel.
-            addresses: space.take_spans(layout.bytes() + PAGE_SIZE)?,
-        })
+        Ok((first_slot, space.window(self.index, private_bytes)?))
     }
 }
 

@@ -139,7 +139,7 @@ impl Channels {
     }
 
     /// A position with room for a new end. Positions, slots, memory and addresses can each run out
-    /// first, and a closed channel leaves all of them to the next.
+    /// first. It closes a channel only if the new one then fits.
     fn make_room(
         &mut self,
         space: &mut Space,
@@ -155,6 +155,8 @@ impl Channels {
             Err(error) => error,
         };
         let index = self.position_to_evict(client).ok_or(error)?;
+        let Channel { position, end, .. } = &mut self.table[index];
+        position.prepare_to_replace(space, &end.as_ref().ok_or(error)?.lease, offer)?;
         self.close(entries, self.table[index].handle)?;
         self.flush(space, entries);
         let channel = &mut self.table[index];

@@ -32,6 +32,24 @@ void skipped_sends(void)
     OK(rel4_wait_sqe(ring, &sqe));
 }
 
+/* A server has this shape: it needs entries while it still looks at a completion. */
+void entries_beside_a_completion(void)
+{
+    config.entries = 4;
+    init();
+    const size_t notification = make(REL4_OBJECT_NOTIFICATION, 1);
+    const rel4_cqe *cqe;
+    rel4_sqe *sqe;
+    rel4_prep_signal(entry(1), notification);
+    OK(rel4_wait_cqe(ring, &cqe));
+    for (size_t n = 0; n < 10; n++) {
+        OK(rel4_wait_sqe(ring, &sqe));
+        rel4_prep_signal(sqe, notification);
+        rel4_sqe_skip_success(sqe);
+    }
+    CHECK(next().user_data == 1);
+}
+
 void reused_entries(void)
 {
     init();

@@ -79,14 +79,14 @@ void dawdle(size_t microseconds)
 static const struct { const char *name; void (*play)(void); } roles[] = {
     ROLE(batches), ROLE(mixed_batch), ROLE(bad_entries), ROLE(other_versions),
     ROLE(bad_configurations), ROLE(many_rings), ROLE(deadline), ROLE(no_extensions),
-    ROLE(skipped_sends), ROLE(reused_entries), ROLE(unsuitable_options),
+    ROLE(skipped_sends), ROLE(reused_entries), ROLE(entries_beside_a_completion), ROLE(unsuitable_options),
     ROLE(own_operations), ROLE(ended_operations), ROLE(invoked_operations), ROLE(blocking_receive),
     ROLE(plain_client), ROLE(plain_server), ROLE(all_sources),
     ROLE(calls), ROLE(buffers), ROLE(refusals), ROLE(attachments), ROLE(cancels),
     ROLE(outlives_server), ROLE(many_channels), ROLE(preempted_calls), ROLE(lone_calls),
     ROLE(holds_calls), ROLE(distrusts_server),
     ROLE(echo), ROLE(echo_with_few_slots), ROLE(manual_server),
-    ROLE(greedy_client), ROLE(full_server), ROLE(turns),
+    ROLE(greedy_client), ROLE(full_server), ROLE(turns), ROLE(two_sizes),
 };
 
 /* The parent's reply has a word for each letter of the name, and then a 0. */

@@ -40,14 +40,14 @@ void dawdle(size_t microseconds);
 
 void batches(void), mixed_batch(void), bad_entries(void), other_versions(void);
 void bad_configurations(void), many_rings(void), deadline(void), no_extensions(void);
-void skipped_sends(void), reused_entries(void), unsuitable_options(void);
+void skipped_sends(void), reused_entries(void), entries_beside_a_completion(void), unsuitable_options(void);
 void own_operations(void), ended_operations(void), invoked_operations(void);
 void blocking_receive(void), plain_client(void), plain_server(void), all_sources(void);
 void calls(void), buffers(void), refusals(void), attachments(void), cancels(void);
 void outlives_server(void), many_channels(void), preempted_calls(void), lone_calls(void);
 void holds_calls(void), distrusts_server(void);
 void echo(void), echo_with_few_slots(void), manual_server(void);
-void greedy_client(void), full_server(void), turns(void);
+void greedy_client(void), full_server(void), turns(void), two_sizes(void);
 
 /* The server in `docs/c.md`. */
 void serve_doubles(rel4_ring *ring);

@@ -112,6 +112,18 @@ void echo_with_few_slots(void)
     serve_all();
 }
 
+/* Its second name has channels that take more slots than a closed one leaves. */
+void two_sizes(void)
+{
+    const rel4_channel_options options = { .capacity = 4096 };
+    uint64_t listener;
+    config.channels = 64;
+    config.slots = 100;
+    init();
+    OK(rel4_listen(ring, "echo", &options, &listener));
+    serve_doubles(ring);
+}
+
 void manual_server(void)
 {
     init();

@@ -17,3 +17,8 @@ async fn an_entry_that_is_used_again_is_reported() -> Result<()> {
 async fn a_buffer_or_a_skip_that_does_not_suit_the_entry_is_refused() -> Result<()> {
     peer::run("unsuitable_options", |peer| peer).await
 }
+
+#[rel4::test]
+async fn a_wait_for_an_entry_submits_while_a_completion_is_unseen() -> Result<()> {
+    peer::run("entries_beside_a_completion", |peer| peer).await
+}

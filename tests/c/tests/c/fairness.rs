@@ -10,10 +10,10 @@ use rel4::process::ExitStatus;
 use rel4::{Error, Result};
 
 /// Connects until it is turned away.
-async fn take_all() -> Result<Vec<Client>> {
+async fn take_all(name: &str) -> Result<Vec<Client>> {
     let mut clients = Vec::new();
     loop {
-        let client = Client::connect(NAME).await?;
+        let client = Client::connect(name).await?;
         match ask(&client, label::DOUBLE, 0).await {
             Err(Error::Disconnected) => return Ok(clients),
             answer => answer.map(|_| clients.push(client))?,
@@ -38,7 +38,7 @@ async fn give_up(clients: &[Client], share: usize) -> Result<()> {
 #[rel4::test]
 async fn a_process_with_all_channels_loses_half_to_another() -> Result<()> {
     let _server = peer::start("echo", |peer| peer.serves(NAME)).await?;
-    let clients = take_all().await?;
+    let clients = take_all(NAME).await?;
     assert_eq!(clients.len(), 8);
     give_up(&clients, 4).await
 }
@@ -48,7 +48,7 @@ async fn a_process_with_one_more_channel_keeps_it() -> Result<()> {
     let (_server, first) = echo::start_in_c().await?;
     let _third = peer::start("holds_calls", |peer| peer.uses(NAME)).await?;
     until_report(&first, Report::Held, CAPACITY).await?;
-    let clients = Vec::from_iter([first].into_iter().chain(take_all().await?));
+    let clients = Vec::from_iter([first].into_iter().chain(take_all(NAME).await?));
     assert_eq!(clients.len(), 7);
     give_up(&clients, 3).await
 }
@@ -56,9 +56,17 @@ async fn a_process_with_one_more_channel_keeps_it() -> Result<()> {
 #[rel4::test]
 async fn channels_are_shared_also_when_slots_run_out_first() -> Result<()> {
     let _server = peer::start("echo_with_few_slots", |peer| peer.serves(NAME)).await?;
-    let clients = take_all().await?;
+    let clients = take_all(NAME).await?;
     assert!((4..32).contains(&clients.len()));
     give_up(&clients, clients.len() / 2).await
+}
+
+#[rel4::test]
+async fn no_channel_is_closed_for_one_that_would_not_fit() -> Result<()> {
+    let _server = peer::start("two_sizes", |peer| peer.serves(NAME).serves("double")).await?;
+    let clients = take_all("double").await?;
+    assert!(clients.len() >= 4);
+    give_up(&clients, 0).await
 }
 
 #[rel4::test]
