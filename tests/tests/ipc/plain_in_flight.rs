@@ -228,12 +228,29 @@ async fn a_revoked_server_soon_leaves_the_calls_to_the_next(env: Env) -> Result<
         double(request);
         answered += 1;
     }
-    assert_eq!(answered, 2);
+    assert!((1..=2).contains(&answered), "{answered}");
     let mut server = Server::new(target).await?;
     for _ in answered..10 {
         double(next(&mut server).await?);
     }
     assert_eq!(calls.await, Ok(()));
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_revoked_server_learns_of_it_with_the_next_message() -> Result<()> {
+    // A reply at once starts its receive anew, and a request that is kept is replaced.
+    for keeps_request in [false, true] {
+        let endpoint = endpoint().await?;
+        let granted = Slot::mint(*endpoint, Rights::all(), 1).await?;
+        let mut server = Server::new(granted.get().expect("it was just minted")).await?;
+        pause().await;
+        // SAFETY: the only copy is the server's, which survives this.
+        unsafe { granted.path().cnode_revoke_blocking() }?;
+        endpoint.send(&Message::from_words(&[1])?).await?;
+        let _kept = Some(next(&mut server).await?).filter(|_| keeps_request);
+        assert_eq!(next(&mut server).await.err(), Some(Error::Disconnected));
+    }
     Ok(())
 }
 

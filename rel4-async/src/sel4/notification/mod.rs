@@ -38,8 +38,8 @@ impl AsyncNotification {
     }
 
     /// `seL4_Wait`: waits for a signal, and returns the badge bits of all that have come. If the
-    /// notification is destroyed between two waits, only the first of its signals is sure to be kept.
-    /// After that a wait never ends.
+    /// notification is destroyed between two waits, its last signals may be lost with it. After that a
+    /// wait never ends.
     ///
     /// # Dropping the future
     /// No signal is lost: the next wait gets it.

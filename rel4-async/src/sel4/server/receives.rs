@@ -113,8 +113,9 @@ impl Receives {
             && let Some(first) = self.started.front()
         {
             match first.buffer().status() {
-                Some(Status::Pending) => {
+                Some(Status::Pending) if !self.is_revoked() => {
                     first.wake_at_end(home, task, WAIT_LABEL);
+                    self.wake_if_revoked(home, task);
                     return Poll::Pending;
                 }
                 Some(Status::Done)
@@ -137,19 +138,34 @@ impl Receives {
             .is_some_and(|newest| newest.buffer().status() == Some(Status::Refused))
     }
 
+    /// For while the oldest receive waits: this thread has then started the newest too.
+    #[inline(always)]
+    fn wake_if_revoked(&self, home: &Operations, task: &Waker) {
+        if let Some(newest) = self.started.back() {
+            newest.wake_at_end(home, task, WAIT_LABEL);
+        }
+    }
+
     /// Takes out the oldest receive once it has a message, and until then has it wake `task`.
     #[inline(never)]
     fn find_message(&mut self, task: &Waker) -> Poll<Result<Box<Receive>>> {
         while !self.is_disconnected && !self.is_revoked() {
-            let home = Operations::home()?.id();
-            if home != self.home {
+            let home = Operations::home()?;
+            if home.id() != self.home {
                 // Starts that another thread has queued could reach the kernel after this one's.
                 self.cancel_waiting();
-                self.home = home;
+                self.home = home.id();
             }
             self.fill_up()?;
-            let status = ready!(self.started[0].poll(task, WAIT_LABEL))?;
-            match (status, self.started.pop_front()) {
+            let Poll::Ready(status) = self.started[0].poll(task, WAIT_LABEL) else {
+                // By a trap, the receives that were just started have been refused already.
+                if self.is_revoked() {
+                    break;
+                }
+                self.wake_if_revoked(home, task);
+                return Poll::Pending;
+            };
+            match (status?, self.started.pop_front()) {
                 (Status::Done, Some(receive)) => return Poll::Ready(Ok(receive)),
                 // Its endpoint has gone. A new one will tell.
                 (Status::Interrupted | Status::Cancelled, _) => {}
