@@ -12,8 +12,6 @@ use rel4_sys::extension::operation::{Buffer, Completions, Status};
 use rel4_sys::label::Label;
 use rel4_sys::object::ObjectType;
 
-const PER_PAGE: usize = PAGE_SIZE / size_of::<Buffer>();
-
 /// The memory that an operation sends from and receives into. From `tag` on it is laid out as a
 /// `seL4_IPCBuffer`. Leave it alone from the submission of an entry for it until that completes.
 #[repr(C)]
@@ -58,19 +56,19 @@ pub struct Operations {
 }
 
 fn offset(position: usize) -> usize {
-    position / PER_PAGE * PAGE_SIZE + position % PER_PAGE * size_of::<Buffer>()
+    position / Buffer::PER_PAGE * PAGE_SIZE + position % Buffer::PER_PAGE * size_of::<Buffer>()
 }
 
 impl Operations {
     /// The calling thread has its syscall buffer already.
     pub fn new(space: &mut Space, count: usize) -> Result<Self> {
         let users = space.table(count, |_| None)?;
-        let pages = space.pages((count + 1).div_ceil(PER_PAGE))?;
+        let pages = space.pages((count + 1).div_ceil(Buffer::PER_PAGE))?;
         let first_cptr = space.make(ObjectType::Operation, count)?;
         for position in 0..count {
             let (cptr, frame) = (
                 first_cptr + position,
-                pages.first_frame + position / PER_PAGE,
+                pages.first_frame + position / Buffer::PER_PAGE,
             );
             let words = [position, BADGE, offset(position) % PAGE_SIZE];
             // SAFETY: the kernel writes only to this operation's buffer, which consists of atomics.
@@ -91,8 +89,8 @@ impl Operations {
 
     fn position(&self, address: usize) -> Result<usize> {
         let from_first = address.wrapping_sub(self.first_page);
-        let position =
-            from_first / PAGE_SIZE * PER_PAGE + from_first % PAGE_SIZE / size_of::<Buffer>();
+        let position = from_first / PAGE_SIZE * Buffer::PER_PAGE
+            + from_first % PAGE_SIZE / size_of::<Buffer>();
         let is_ours = position < self.users.len() && offset(position) == from_first;
         require(is_ours, Error::NoSuchOperation).map(|()| position)
     }

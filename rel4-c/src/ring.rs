@@ -233,8 +233,6 @@ impl Ring {
             channels,
             entries,
             needs_flush,
-            operations,
-            syscalls,
             receiver,
             ..
         } = &mut self.sources;
@@ -245,18 +243,14 @@ impl Ring {
             channels.flush(&mut self.space, entries);
             *needs_flush = false;
         }
-        // No entry may complete while the answer to its start is still to come.
-        if !syscalls.has_requests() {
-            operations.poll(entries, syscalls.ended);
-        }
+        self.sources.poll_operations();
     }
 
     fn enter_kernel(&mut self) {
         self.sources.run_requests();
-        self.sources
-            .take_signal()
-            .into_iter()
-            .for_each(trap::signal);
+        if let Some(channels) = &mut self.sources.channels {
+            channels.signal.send();
+        }
     }
 }
 
@@ -346,9 +340,13 @@ impl Sources {
             }
             _ => entries.complete(entry, result),
         });
+        self.poll_operations();
+    }
+
+    fn poll_operations(&mut self) {
         // No entry may complete while the answer to its start is still to come.
-        if !syscalls.has_requests() {
-            operations.poll(entries, syscalls.ended);
+        if !self.syscalls.has_requests() {
+            self.operations.poll(&self.entries, self.syscalls.ended);
         }
     }
 

@@ -28,6 +28,10 @@ impl Listener {
     }
 }
 
+fn check(options: Options) -> Reply<()> {
+    Settings::of(options).check().map_err(|_| Refusal::Invalid)
+}
+
 impl Broker {
     pub(super) fn listen(
         &mut self,
@@ -37,9 +41,7 @@ impl Broker {
         options: Options,
     ) -> Reply<Id> {
         self.thread(process, thread)?;
-        Settings::of(options)
-            .check()
-            .map_err(|_| Refusal::Invalid)?;
+        check(options)?;
         if name.len() > MAX_NAME
             || is_generated(name)
             || !self.processes[&process].may(|permissions| &permissions.serves, name)
@@ -80,9 +82,7 @@ impl Broker {
         options: Options,
     ) -> Reply<(Id, Rc<Permit>)> {
         self.thread(process, thread)?;
-        Settings::of(options)
-            .check()
-            .map_err(|_| Refusal::Invalid)?;
+        check(options)?;
         let id = self.new_id();
         let own = Rc::new(Permit(generated_name(id)));
         let permit = Some(Rc::downgrade(&own));

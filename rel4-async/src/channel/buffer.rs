@@ -76,13 +76,18 @@ impl Buffer {
         })
     }
 
+    fn place(&self) -> Place {
+        Place {
+            first_block: self.first_block,
+            blocks: self.blocks,
+            length: self.length,
+        }
+    }
+
     /// Gives the buffer up, and returns its place as one word.
     pub(super) fn send(mut self) -> usize {
-        let place = Place {
-            first_block: self.first_block,
-            blocks: core::mem::take(&mut self.blocks),
-            length: self.length,
-        };
+        let place = self.place();
+        self.blocks = 0;
         self.channel.pool.blocks.lend(place.run());
         place.to_word()
     }
@@ -193,14 +198,10 @@ impl Buffer {
     }
 }
 
-fn run(first_block: u16, blocks: u16) -> Range<usize> {
-    usize::from(first_block)..usize::from(first_block) + usize::from(blocks)
-}
-
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.blocks != 0 {
-            let run = run(self.first_block, self.blocks);
+            let run = self.place().run();
             // The peer's blocks go back through a ring.
             if self.channel.watch() {
                 self.channel.pool.release(run);

@@ -31,7 +31,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(layout: Layout, side: Side, returns: (Ring<'static, 1>, Ring<'static, 1>)) -> Self {
-        let free = vec![0; layout.blocks.div_ceil(64)].into();
+        let free = vec![0; layout.bitmap_words()].into();
         let lent = vec![Cell::new(0); layout.blocks].into();
         Self {
             blocks: Blocks::new(layout, side, returns, free, lent),

@@ -24,8 +24,7 @@ impl Message {
     /// Overwrites the label and the payload with the entry's.
     #[inline(always)]
     pub(super) fn copy_from(&mut self, entry: &Entry, Envelope { header, .. }: Envelope) {
-        (self.label, self.length) = (header.label(), header.length());
-        header.read(entry, |index, word| self.payload[index] = word);
+        self.fill(header, |index| entry[wire::PAYLOAD + index].get());
     }
 }
 

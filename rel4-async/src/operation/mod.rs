@@ -26,7 +26,6 @@ use rel4_sys::extension::operation::TOKENS;
 use rel4_sys::label::Label;
 use slab::Slab;
 
-const PER_PAGE: usize = PAGE_SIZE / size_of::<Buffer>();
 /// More than the heap that the records of a page take, or the task that frees idle operations.
 const RECORDS_HEAP: usize = 2048;
 
@@ -91,7 +90,7 @@ impl Operation {
                 cap: blocking(memory::allocate())?,
                 page: page.clone(),
                 buffer: page.mapping.address() + index * size_of::<Buffer>(),
-                number: number * PER_PAGE + index,
+                number: number * Buffer::PER_PAGE + index,
             });
             let mut operation = Self {
                 object,
@@ -101,7 +100,7 @@ impl Operation {
             operation.buffer().set_status(Status::Cancelled);
             operation.bind(home).map(|()| operation)
         };
-        (0..PER_PAGE).map(make).collect()
+        (0..Buffer::PER_PAGE).map(make).collect()
     }
 
     #[inline(always)]

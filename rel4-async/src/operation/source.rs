@@ -1,6 +1,6 @@
 //! A thread's side of its operations: the tasks that wait for them, and those that are not in use.
 
-use super::{Operation, PER_PAGE, RECORDS_HEAP};
+use super::{Buffer, Operation, RECORDS_HEAP};
 use crate::base::error::no_heap;
 use crate::base::task::{NO_RUNTIME, executor, note_wait};
 use crate::base::{Local, LocalKey};
@@ -95,7 +95,7 @@ impl Operations {
 
     #[cold]
     fn take_new(&self) -> Result<Operation> {
-        (self.idle.borrow_mut().try_reserve(PER_PAGE)).map_err(no_heap)?;
+        (self.idle.borrow_mut().try_reserve(Buffer::PER_PAGE)).map_err(no_heap)?;
         let made = Operation::make_page(self);
         self.has_run_out.set(made.is_err());
         let mut operations = made.inspect_err(|_| self.idle.borrow_mut().shrink_to(FEW))?;

@@ -65,9 +65,9 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
         number: protocol::ROOT,
         budget: None,
     });
-    let (announcement, rest) = find_chunk(extra, CHUNK_EXTENSIONS)
-        .and_then(|chunk| Announcement::read_from_prefix(chunk).ok())
-        .unzip();
+    let extensions = find_chunk(extra, CHUNK_EXTENSIONS)
+        .and_then(|chunk| Announcement::read_from_prefix(chunk).ok());
+    let announcement = extensions.map(|(announcement, _)| announcement);
     let clock =
         Clock::new(timebase(device_tree).ok_or(Error::NotFound("timebase in the device tree"))?);
     MACHINE.call_once(|| Machine {
@@ -93,13 +93,8 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
     }
     // After the test device, which reports a heap that is too large.
     super::set_up_heap().await?;
-    if let Some((
-        Announcement {
-            version: oldest, ..
-        },
-        rest,
-    )) = announcement.zip(rest)
-    {
+    if let Some((announcement, rest)) = extensions {
+        let oldest = announcement.version;
         let latest = usize::read_from_prefix(rest).map_or(oldest, |(latest, _)| latest);
         assert!(
             (oldest..=latest).contains(&LATEST_VERSION),

@@ -44,11 +44,6 @@ pub struct Room {
     addresses: Range<usize>,
 }
 
-/// The words in the bitmap of an end's free blocks.
-fn free_words(layout: Layout) -> usize {
-    layout.blocks.div_ceil(64)
-}
-
 /// The broker maps the peer's doorbell page after the channel.
 fn mapped_bytes(layout: Layout) -> usize {
     layout.bytes() + PAGE_SIZE
@@ -79,7 +74,7 @@ impl Position {
 
     fn slots_and_window(&mut self, space: &mut Space, layout: Layout) -> Result<(usize, *mut u8)> {
         let private_bytes = layout.capacity * size_of::<Record>()
-            + free_words(layout) * size_of::<u64>()
+            + layout.bitmap_words() * size_of::<u64>()
             + layout.blocks * size_of::<u16>();
         let first_slot = match self.first_slot {
             Some(slot) => slot,
@@ -158,7 +153,7 @@ impl Lease {
             let words = |offset, count| slice::from_raw_parts(at(offset).cast::<Word>(), count);
             let data_words = (layout.bytes() - layout.data_offset()) / size_of::<Word>();
             let records = carve(&mut window, layout.capacity, Record::new);
-            let free = carve(&mut window, free_words(layout), |_| 0);
+            let free = carve(&mut window, layout.bitmap_words(), |_| 0);
             let lent = &*carve(&mut window, layout.blocks, |_| Cell::new(0));
             let returns = layout.returns.rings(at(layout.returns_offset()));
             let cancellations = words(layout.cancellations_offset(), layout.cancellation_words());

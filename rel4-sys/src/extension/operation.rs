@@ -67,6 +67,9 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// How many fit in a frame of 4 KiB. None may cross the end of its frame.
+    pub const PER_PAGE: usize = crate::PAGE_SIZE / size_of::<Self>();
+
     /// The status. Once that is not `Pending`, the rest of the buffer is complete.
     #[inline]
     pub fn status(&self) -> Option<Status> {

@@ -14,6 +14,7 @@ use rel4::thread::Builder;
 use rel4::time::{Duration, timeout};
 use rel4::{Env, Error, Result};
 use rel4_sys::error::KernelError;
+use rel4_tests::bare::last_core;
 use rel4_tests::require;
 
 const STOCK: &str = "stock seL4 needs a thread for each call";
@@ -36,7 +37,7 @@ fn double((request, word): (Request, usize)) {
 }
 
 fn other_core() -> Builder {
-    Builder::new().core(Env::get().cores() - 1)
+    Builder::new().core(last_core())
 }
 
 async fn endpoint() -> Result<Owned<Endpoint>> {

@@ -25,6 +25,8 @@ const RECEIVES: usize = BACKLOG + 1;
 const WAIT_LABEL: &&str = &"a message on an endpoint";
 /// In [`Shared::last`]: a request still has the receive.
 const LENT: usize = 1;
+/// No runtime has this id.
+const STOPPED: u64 = 0;
 
 /// An empty slot for a capability that comes with a message. In a box, since it moves twice for each.
 type ReceiveSlot = Option<Box<(Transfer, Slot)>>;
@@ -45,10 +47,10 @@ pub struct Receives {
     /// The slot of the receive in [`Shared::last`]. A request that is kept for longer needs none, so
     /// the next new receive gets it.
     last_slot: ReceiveSlot,
-    /// The runtime that polled the server last. It has started all those that still wait.
+    /// The runtime that polled the server last. It has started all those that still wait. [`STOPPED`]
+    /// once the server takes in no more.
     home: u64,
     unanswered: usize,
-    is_disconnected: bool,
 }
 
 impl Receives {
@@ -62,7 +64,6 @@ impl Receives {
             last_slot: None,
             home: Operations::home()?.id(),
             unanswered,
-            is_disconnected: false,
         };
         server.fill_up()?;
         Ok(server)
@@ -149,7 +150,7 @@ impl Receives {
     /// Takes out the oldest receive once it has a message, and until then has it wake `task`.
     #[inline(never)]
     fn find_message(&mut self, task: &Waker) -> Poll<Result<Box<Receive>>> {
-        while !self.is_disconnected && !self.is_revoked() {
+        while self.home != STOPPED && !self.is_revoked() {
             let home = Operations::home()?;
             if home.id() != self.home {
                 // Starts that another thread has queued could reach the kernel after this one's.
@@ -198,7 +199,7 @@ impl Receives {
     /// Takes in no more messages. Those that have come stay.
     #[cold]
     fn stop(&mut self) {
-        (self.is_disconnected, self.home) = (true, 0);
+        self.home = STOPPED;
         self.take_back();
         self.cancel_waiting();
     }

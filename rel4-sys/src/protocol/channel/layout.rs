@@ -223,6 +223,11 @@ impl Layout {
         sender as usize * self.capacity + position % self.capacity
     }
 
+    /// The words in the bitmap of an end's free blocks.
+    pub fn bitmap_words(self) -> usize {
+        self.blocks.div_ceil(u64::BITS as usize)
+    }
+
     /// The numbers of an end's blocks.
     pub fn blocks_of(self, side: Side) -> Range<usize> {
         side as usize * self.blocks..(side as usize + 1) * self.blocks

@@ -10,13 +10,13 @@ use fastrand::Rng;
 use rel4::Result;
 use rel4::cap::Frame;
 use rel4::device::Mmio;
-use rel4::memory::{self, Owned, PAGE_SIZE};
+use rel4::memory::{self, Owned};
 use rel4_sys::extension::operation::{Buffer, Status, TOKENS};
 use rel4_sys::label::Label::{self, *};
 use rel4_sys::object::CapKind;
 
 /// Operations that share a buffer get in each other's way, which is wanted.
-const COUNT: usize = PAGE_SIZE / size_of::<Buffer>();
+const COUNT: usize = Buffer::PER_PAGE;
 
 /// The sandbox's frame at [`BUFFERS`], and how the operations in it have ended.
 pub struct Buffers {
