@@ -14,7 +14,7 @@ use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::scheduler::{self, HandOver, Scheduling, sleep};
 use crate::smp::{Guard, Locked, Smp};
-use crate::syscall::{self, Way};
+use crate::syscall::{self, Path};
 use crate::vspace;
 use rel4_sys::extension::Counter;
 use rel4_sys::fault::Fault;
@@ -44,13 +44,13 @@ unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Caus
     };
     thread.context.step();
     match syscall::begin(&guard, thread) {
-        Way::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
-        Way::Fast(Fast::Begun(begun)) => finish_fast(guard, thread, begun),
-        Way::Fast(Fast::GoesOn { endpoint, grant }) => {
+        Path::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
+        Path::Fast(Fast::Begun(begun)) => finish_fast(guard, thread, begun),
+        Path::Fast(Fast::NoWait { endpoint, grant }) => {
             reply_receive(guard, thread, endpoint, grant)
         }
-        Way::Sleep => handle_sleep_fast(guard, thread),
-        Way::General => handle_syscall(guard, thread),
+        Path::Sleep => handle_sleep_fast(guard, thread),
+        Path::General => handle_syscall(guard, thread),
     }
 }
 

@@ -66,7 +66,7 @@ pub enum Fast {
     /// It goes on in [`finish`], apart, so that a message between two threads keeps its few registers.
     Begun(Begun),
     /// A ReplyRecv whose server will not wait. Nothing has changed, and this is its endpoint.
-    GoesOn {
+    NoWait {
         endpoint: Ref<WaitQueue>,
         grant: bool,
     },
@@ -108,7 +108,7 @@ pub fn reply_receive(k: &impl Scheduling, server: Ref<Thread>) -> Option<Fast> {
     require(rights.allow(Rights::READ))?;
     let grant = rights.allow(Rights::GRANT);
     if endpoint.has_sender() || server.has_signal() {
-        return Some(Fast::GoesOn { endpoint, grant });
+        return Some(Fast::NoWait { endpoint, grant });
     }
     match caller.object() {
         Object::Thread(client) if client.fault.get().is_none() => {

@@ -22,8 +22,8 @@ use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
 use rel4_sys::syscall::Syscall;
 
-/// Where a syscall goes on. Each way has a function of its own, which keeps only the registers that it needs.
-pub enum Way {
+/// The path that a syscall takes. Each has a function of its own, which keeps only the registers that it needs.
+pub enum Path {
     Fast(Fast),
     /// In [`sleep_fast`], or else in [`sleep()`].
     Sleep,
@@ -33,7 +33,7 @@ pub enum Way {
 
 /// Carries out the current thread's syscall if it gives the core straight to another thread.
 #[inline(always)]
-pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Way {
+pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Path {
     let number = thread.context.syscall_number();
     // Not a `match`, whose jump table costs more than these comparisons.
     let fast = if number == Syscall::Call as isize && k.options().fastpath {
@@ -41,11 +41,11 @@ pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Way {
     } else if number == Syscall::ReplyRecv as isize && k.options().fastpath {
         fastpath::reply_receive(k, thread)
     } else if number == Syscall::Sleep as isize && k.options().extensions {
-        return Way::Sleep;
+        return Path::Sleep;
     } else {
         None
     };
-    fast.map_or(Way::General, Way::Fast)
+    fast.map_or(Path::General, Path::Fast)
 }
 
 /// Carries out any other syscall of the current thread. False if there is none of that number.

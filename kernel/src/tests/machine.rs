@@ -11,7 +11,7 @@ use crate::object::thread::Thread;
 use crate::options::Options;
 use crate::scheduler::{self, Job, Next, Scheduling};
 use crate::smp::{self, Smp};
-use crate::syscall::Way;
+use crate::syscall::Path;
 use crate::{buffer, ipc, syscall};
 use rel4_sys::message::MessageInfo;
 use rel4_sys::syscall::Syscall;
@@ -137,14 +137,14 @@ pub fn trap(thread: Ref<Thread>, number: Syscall, arguments: &[usize]) {
             None
         };
         let hand_over = match syscall::begin(k, thread) {
-            Way::Fast(Fast::Done(hand_over)) => Some(hand_over),
-            Way::Fast(Fast::Begun(begun)) => fastpath::finish(k, thread, begun).or_else(general),
-            Way::Fast(Fast::GoesOn { endpoint, grant }) => {
+            Path::Fast(Fast::Done(hand_over)) => Some(hand_over),
+            Path::Fast(Fast::Begun(begun)) => fastpath::finish(k, thread, begun).or_else(general),
+            Path::Fast(Fast::NoWait { endpoint, grant }) => {
                 syscall::reply_receive(k, thread, endpoint, grant);
                 None
             }
-            Way::Sleep => syscall::sleep_fast(k, thread).or_else(|| syscall::sleep(k, thread)),
-            Way::General => general(),
+            Path::Sleep => syscall::sleep_fast(k, thread).or_else(|| syscall::sleep(k, thread)),
+            Path::General => general(),
         };
         if let Some(hand_over) = hand_over.filter(|hand_over| !hand_over.try_finish(k)) {
             hand_over.finish(k);

@@ -23,7 +23,7 @@ use uintr_rt::Sleep;
 /// An operation is destroyed when it has not been needed for between one and two of these.
 const IDLE_TIME: Duration = Duration::from_millis(250);
 /// How many stay idle when memory or slots have run out.
-const FEW: usize = 16;
+const MAX_IDLE_WHEN_OUT: usize = 16;
 
 // SAFETY: the key is used only here, and the type has cells.
 const OPERATIONS: Local<Operations> = unsafe { Local::new(LocalKey::Operations) };
@@ -98,7 +98,8 @@ impl Operations {
         (self.idle.borrow_mut().try_reserve(Buffer::PER_PAGE)).map_err(no_heap)?;
         let made = Operation::make_page(self);
         self.has_run_out.set(made.is_err());
-        let mut operations = made.inspect_err(|_| self.idle.borrow_mut().shrink_to(FEW))?;
+        let mut operations =
+            made.inspect_err(|_| self.idle.borrow_mut().shrink_to(MAX_IDLE_WHEN_OUT))?;
         let first = operations.pop().expect("a page holds several");
         // They keep nothing alive that `first` does not, so they need no timer before it comes back.
         self.idle.borrow_mut().extend(operations);
@@ -124,7 +125,7 @@ impl Operations {
 
     #[cold]
     fn keep_if_there_is_room(&self, operation: Operation) {
-        let has_enough = self.has_run_out.get() && self.idle.borrow().len() >= FEW;
+        let has_enough = self.has_run_out.get() && self.idle.borrow().len() >= MAX_IDLE_WHEN_OUT;
         if has_enough || self.idle.borrow_mut().try_reserve(1).is_err() {
             return;
         }

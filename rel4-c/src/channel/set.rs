@@ -294,7 +294,7 @@ impl Channels {
 
     /// Takes in what the broker and the peers have for this thread.
     pub fn poll(&mut self, space: &mut Space, entries: &Entries) {
-        if self.has_news_from_broker() {
+        if self.broker_page_has_changed() {
             self.poll_broker(space, entries);
         }
         self.ends().for_each(|end| end.poll(entries));
@@ -308,7 +308,7 @@ impl Channels {
         }
     }
 
-    fn has_news_from_broker(&self) -> bool {
+    fn broker_page_has_changed(&self) -> bool {
         self.broker.has_events() || self.broker.page.listens.get() != self.listens
     }
 
@@ -381,6 +381,6 @@ impl Channels {
     /// Asks every peer for a signal. False if there is something to take in already.
     pub fn prepare_sleep(&mut self) -> bool {
         // The broker signals after each change to the page, so that needs no flag.
-        !self.has_news_from_broker() && self.ends().all(|end| end.prepare_sleep())
+        !self.broker_page_has_changed() && self.ends().all(|end| end.prepare_sleep())
     }
 }

@@ -247,7 +247,7 @@ void lone_calls(void)
         rel4_prep_channel_call(entry(0), server, DOUBLE, &n, sizeof n);
         if (n % 2) {
             rel4_submit(ring);
-            dawdle(20);
+            spin_for(20);
         }
         CHECK(next().words[0] == 2 * n);
     }

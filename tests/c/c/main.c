@@ -67,7 +67,7 @@ uint64_t connect(const char *name)
     return cqe.channel;
 }
 
-void dawdle(size_t microseconds)
+void spin_for(size_t microseconds)
 {
     static uint64_t state = 1;
     state = state * 48271 % 2147483647;

@@ -36,7 +36,7 @@ size_t take_slots(size_t count);
 size_t make(size_t type, size_t count);
 uint64_t connect(const char *name);
 /* Busies the core for a time that varies, up to about this many microseconds. */
-void dawdle(size_t microseconds);
+void spin_for(size_t microseconds);
 
 void batches(void), mixed_batch(void), bad_entries(void), other_versions(void);
 void bad_configurations(void), many_rings(void), deadline(void), no_extensions(void);

@@ -28,14 +28,14 @@ struct Event {
     received: CapKind,
 }
 
-struct Player {
+struct Participant {
     party: Party,
     slot: Slot,
     /// The syscall that it is in, with its target and its message.
     action: Option<(Syscall, usize, Message)>,
 }
 
-impl Player {
+impl Participant {
     /// Has it make its syscall again, as a thread does that is resumed while it is blocked.
     fn restart(&self) -> Result<()> {
         let (Some((syscall, target, message)), party) = (&self.action, &self.party) else {
@@ -61,9 +61,9 @@ impl Player {
     }
 }
 
-struct Game {
+struct Script {
     rng: Rng,
-    players: Vec<Player>,
+    participants: Vec<Participant>,
     rig: Rc<Rig>,
     /// For each endpoint: all rights with two badges, no Grant, and no right to a reply.
     endpoint_caps: Vec<Slot>,
@@ -71,14 +71,14 @@ struct Game {
     _objects: (Vec<Owned<Endpoint>>, Owned<Notification>),
 }
 
-impl Game {
+impl Script {
     async fn new(seed: u64, kinds: [Kind; PARTIES]) -> Result<Self> {
-        let (mut rng, rig, mut players) = (Rng::with_seed(seed), Rig::new(), Vec::new());
+        let (mut rng, rig, mut participants) = (Rng::with_seed(seed), Rig::new(), Vec::new());
         for kind in kinds {
             let place = rng.choice(Place::all()).expect("there are places");
             let (party, slot) = (Party::new(&rig, kind, place).await?, Slot::new()?);
             party.receive_in(&slot);
-            players.push(Player {
+            participants.push(Participant {
                 party,
                 slot,
                 action: None,
@@ -97,7 +97,7 @@ impl Game {
         }
         Ok(Self {
             rng,
-            players,
+            participants,
             rig,
             endpoint_caps,
             signal_caps,
@@ -122,12 +122,12 @@ impl Game {
         let mut message = Message::new(label, self.rng.usize(..=most));
         let caps = self.rng.usize(..=2 * MAX_CAPS).saturating_sub(MAX_CAPS);
         message.caps.extend((0..caps).map(|_| self.any_cap(true)));
-        let player = &mut self.players[index];
+        let participant = &mut self.participants[index];
         if syscall == Reply {
-            return player.party.reply(&message);
+            return participant.party.reply(&message);
         }
-        player.party.act(syscall, target, &message);
-        player.action = Some((syscall, target, message));
+        participant.party.act(syscall, target, &message);
+        participant.action = Some((syscall, target, message));
     }
 
     /// Threads queue up again by themselves, but in the order of their priorities. So this restarts
@@ -136,11 +136,11 @@ impl Game {
         let cap = &self.endpoint_caps[self.rng.usize(..2) * 4];
         cap.path().cnode_cancel_badged_sends_blocking()?;
         self.rig.settle();
-        let has_badge = |player: &&Player| matches!(player.action, Some((Call | Send, target, _)) if target == cap.cptr());
-        self.players
+        let has_badge = |participant: &&Participant| matches!(participant.action, Some((Call | Send, target, _)) if target == cap.cptr());
+        self.participants
             .iter()
             .filter(has_badge)
-            .try_for_each(Player::restart)
+            .try_for_each(Participant::restart)
     }
 
     #[allow(unsafe_code)]
@@ -148,7 +148,7 @@ impl Game {
         let mut events = Vec::new();
         for step in 0..STEPS {
             let (index, choice) = (self.rng.usize(..PARTIES), self.rng.u8(..20));
-            let is_idle = |&index: &usize| self.players[index].action.is_none();
+            let is_idle = |&index: &usize| self.participants[index].action.is_none();
             let idle = (index..PARTIES).chain(0..index).find(is_idle);
             match (choice, idle) {
                 (0, _) => self.cancel_badged_sends()?,
@@ -157,18 +157,18 @@ impl Game {
                     self.rig.settle();
                 }
                 // SAFETY: the slot holds a copy, or nothing.
-                (2..4, _) => unsafe { self.rig.delete(self.players[index].slot.path()) }?,
-                (4, _) => self.players[index].restart()?,
+                (2..4, _) => unsafe { self.rig.delete(self.participants[index].slot.path()) }?,
+                (4, _) => self.participants[index].restart()?,
                 (_, Some(idle)) => self.act(idle, step),
                 (_, None) => self.abandon(index)?,
             }
-            for (party, player) in self.players.iter_mut().enumerate() {
-                events.extend(player.take_end().map(|(syscall, arrival)| Event {
+            for (party, participant) in self.participants.iter_mut().enumerate() {
+                events.extend(participant.take_end().map(|(syscall, arrival)| Event {
                     step,
                     party,
                     syscall,
                     arrival,
-                    received: player.slot.kind(),
+                    received: participant.slot.kind(),
                 }));
             }
         }
@@ -177,7 +177,7 @@ impl Game {
 
     /// Ends a party's syscall for good, so that the script goes on when all are blocked.
     fn abandon(&mut self, index: usize) -> Result<()> {
-        let Player { party, action, .. } = &mut self.players[index];
+        let Participant { party, action, .. } = &mut self.participants[index];
         party.stop()?;
         match party.operation() {
             Some(_) => assert_ne!(party.status(), Some(Status::Done)),
@@ -198,8 +198,8 @@ pub async fn compare(trial: Trial, scripts: u64) -> Result<Counts> {
             _ => Kind::ALL[rng.usize(usize::from(index == 1)..Kind::ALL.len())],
         });
         let seed = rng.u64(..);
-        let expected = Game::new(seed, [Kind::Thread; PARTIES]).await?.play()?;
-        let seen = Game::new(seed, kinds).await?.play()?;
+        let expected = Script::new(seed, [Kind::Thread; PARTIES]).await?.play()?;
+        let seen = Script::new(seed, kinds).await?.play()?;
         for position in 0..expected.len().max(seen.len()) {
             let (by_threads, event) = (expected.get(position), seen.get(position));
             assert_eq!(by_threads, event, "script {script} differs with {kinds:?}");

@@ -83,8 +83,8 @@ pub async fn serve() -> Result<()> {
 }
 
 /// Runs the peer as a client of the Rust server.
-pub async fn run_client(role: &str, equip: impl FnOnce(Builder) -> Builder) -> Result<()> {
-    let client = peer::run(role, |peer| equip(peer.uses(NAME)));
+pub async fn run_client(role: &str, configure: impl FnOnce(Builder) -> Builder) -> Result<()> {
+    let client = peer::run(role, |peer| configure(peer.uses(NAME)));
     match select(pin!(serve()), pin!(client)).await {
         Either::Left((ended, _)) => panic!("the server ended with {ended:?}"),
         Either::Right((result, _)) => result,

@@ -6,12 +6,12 @@ use rel4::process::{Builder, Child, ExitStatus};
 use rel4::sel4::{Message, Server};
 use rel4::{Env, Result};
 
-/// The peer in this role, on another core if there is one. `equip` adds grants and permissions.
-pub async fn start(role: &str, equip: impl FnOnce(Builder) -> Builder) -> Result<Child> {
+/// The peer in this role, on another core if there is one. `configure` adds grants and permissions.
+pub async fn start(role: &str, configure: impl FnOnce(Builder) -> Builder) -> Result<Child> {
     let env = Env::get();
     let control = env.allocate::<Endpoint>().await?;
     let peer = env.spawn_process("c-peer").core(1 % env.cores());
-    let child = (equip(peer.grant("control", *control, Rights::all())).start()).await?;
+    let child = (configure(peer.grant("control", *control, Rights::all())).start()).await?;
     let name = Vec::from_iter(role.bytes().chain([0]).map(usize::from));
     let mut server = Server::new(*control).await?;
     (server.recv(&mut Message::new()).await?).reply(&Message::from_words(&name)?);
@@ -23,6 +23,6 @@ pub async fn succeeds(mut child: Child) -> Result<()> {
     Ok(())
 }
 
-pub async fn run(role: &str, equip: impl FnOnce(Builder) -> Builder) -> Result<()> {
-    succeeds(start(role, equip).await?).await
+pub async fn run(role: &str, configure: impl FnOnce(Builder) -> Builder) -> Result<()> {
+    succeeds(start(role, configure).await?).await
 }
