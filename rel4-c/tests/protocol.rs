@@ -13,7 +13,7 @@ use std::mem::offset_of;
 use zerocopy::IntoBytes;
 
 /// The version, and the hash of the samples below.
-const PINNED: (u32, u64) = (1, 0xd3b3_a3d9_e4ab_aa7e);
+const PINNED: (u32, u64) = (2, 0x2d45_4c18_38db_3325);
 
 const OPTIONS: Options = Options::new().capacity(8).protocol(9).shared();
 

@@ -29,6 +29,8 @@ pub struct Process {
     /// The highest priority that a thread can have.
     pub priority_ceiling: u8,
     pub backend: Backend,
+    /// The nanoseconds from 1970 until the machine's start, if it has a real-time clock.
+    pub boot_time: Option<u64>,
     /// The slots of these capabilities.
     pub uintr_control: Option<usize>,
     pub faults: usize,

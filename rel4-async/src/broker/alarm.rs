@@ -10,9 +10,7 @@ use crate::protocol::{Id, Refusal};
 use crate::reactor::vectors;
 use crate::{Error, Result};
 use rel4_sys::extension::NO_DEADLINE;
-use rel4_sys::hardware::rtc::{
-    ALARM_HIGH, ALARM_LOW, CLEAR_INTERRUPT, COMPATIBLE, IRQ_ENABLED, TIME_HIGH, TIME_LOW,
-};
+use rel4_sys::hardware::rtc::{ALARM_HIGH, ALARM_LOW, CLEAR_INTERRUPT, COMPATIBLE, IRQ_ENABLED};
 use rel4_sys::trap;
 
 /// Later alarms are set in steps, so that the RTC's signed nanoseconds cannot overflow.
@@ -50,10 +48,8 @@ impl Rtc {
     }
 
     fn interrupt_in(&self, ticks: u64) {
-        // Reading the low half latches the high one, and writing the low half sets the alarm.
-        let low = self.registers.read(TIME_LOW);
-        let alarm = (u64::from(self.registers.read(TIME_HIGH)) << 32 | u64::from(low))
-            + clock::nanos_in(ticks.min(LONGEST_TICKS));
+        let alarm = device::rtc::read(&self.registers) + clock::nanos_in(ticks.min(LONGEST_TICKS));
+        // Writing the low half sets the alarm.
         self.registers.write(ALARM_HIGH, (alarm >> 32) as u32);
         self.registers.write(ALARM_LOW, alarm as u32);
     }

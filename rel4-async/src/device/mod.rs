@@ -5,6 +5,7 @@
 
 mod irq;
 mod mmio;
+pub(crate) mod rtc;
 
 pub use irq::Irq;
 pub use mmio::Mmio;

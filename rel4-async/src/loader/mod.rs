@@ -284,6 +284,7 @@ fn settings<'a>(plan: &'a Plan, first_grant: usize, files: &[&[u8]]) -> Settings
             .map(|(name, file)| (name.as_str(), file.len()))
             .collect(),
         priority: plan.priority,
+        boot_time: facts::process().boot_time,
     }
 }
 

@@ -14,4 +14,5 @@ pub struct Settings<'a> {
     /// The name and the length of each program's file. The files follow the record.
     pub programs: Vec<(&'a str, usize)>,
     pub priority: u8,
+    pub boot_time: Option<u64>,
 }

@@ -48,6 +48,7 @@ async unsafe fn set_up(record: &'static [u8]) -> Result<()> {
         priority: settings.priority,
         priority_ceiling: settings.priority,
         backend: Backend::from_raw(resources.backend).ok_or(Error::Encoding)?,
+        boot_time: settings.boot_time,
         uintr_control: resources.has_uintr_control.then_some(UINTR_CONTROL_SLOT),
         faults: FAULTS_SLOT,
         broker: BROKER_SLOT,

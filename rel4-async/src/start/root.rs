@@ -119,6 +119,7 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
         priority: DEFAULT_PRIORITY,
         priority_ceiling: u8::MAX,
         backend,
+        boot_time: device::rtc::boot_time().await?,
         uintr_control,
         faults: memory::allocate_for_sdk::<Endpoint>().await?.leak().cptr(),
         broker: broker.cptr(),

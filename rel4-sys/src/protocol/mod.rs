@@ -11,4 +11,4 @@ pub mod start;
 /// Raise it with each change to the bytes or the meaning of anything in this module, or of the rest of
 /// the start-up record. postcard names no fields and no variants, so a program that was built earlier
 /// would misread them. `rel4-c/tests/protocol.rs` notices most such changes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;

@@ -6,6 +6,7 @@ extern crate alloc;
 
 mod arguments;
 mod batching;
+mod date;
 mod exits;
 mod faults;
 mod invocations;

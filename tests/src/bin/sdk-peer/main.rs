@@ -8,6 +8,7 @@ mod escape;
 mod exhaustion;
 mod exits;
 mod faults;
+mod platform;
 mod teardown;
 
 use rel4::syscall::{Policy, set_policy};
@@ -45,6 +46,7 @@ async fn main(env: Env) -> Result<()> {
         "delete-own-thread" => teardown::delete_own_thread(policy()).await,
         "revoke-own-buffer" => teardown::revoke_own_buffer(env).await,
         "end-twice" => exits::overlap(env, env.args()[1], env.args()[2]).await,
+        "date-follows" => platform::date_follows(number(1)),
         role => panic!("no role is named {role}"),
     }
 }

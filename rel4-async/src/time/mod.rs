@@ -1,4 +1,6 @@
-//! The clock, and timers. Dropping a timer's future cancels it.
+//! The clock, the date, and timers. Dropping a timer's future cancels it.
+
+mod system;
 
 use crate::base::clock::now_nanos;
 use crate::base::task::Rel4;
@@ -7,6 +9,7 @@ use core::ops::{Add, Sub};
 use rel4_executor::{Sleep, Timeout};
 
 pub use core::time::Duration;
+pub use system::{SystemTime, SystemTimeError, UNIX_EPOCH};
 
 /// A point in time. All processes and cores share the clock, which never goes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
