@@ -9,6 +9,7 @@ mod c_library;
 pub mod cli;
 mod console;
 mod crash;
+mod disk;
 mod doctor;
 mod executable;
 mod libtest;
@@ -25,6 +26,7 @@ mod unit_tests;
 mod unwind;
 mod workspace;
 
+pub use disk::prepare as prepare_disk;
 pub use machine::{Ending, Event, Machine};
 pub use settings::{Board, Forward, Overrides, Settings};
 pub use system::{Job, System};

@@ -14,10 +14,11 @@ use tempfile::NamedTempFile;
 use crate::console::{Console, Piece};
 use crate::crash::Dumps;
 use crate::process::Process;
+use crate::qemu::Drive;
 use crate::qemu::ports::Ports;
 use crate::settings::{Board, Settings};
 use crate::system::{Job, System};
-use crate::{qemu, shell_word};
+use crate::{disk, qemu, shell_word};
 
 /// The longest that an SDK program gets, past its time limit, to say what its tasks wait on.
 const STALL_REPORT_TIME: Duration = Duration::from_secs(15);
@@ -76,6 +77,7 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// Boots `system`.
     pub fn start(system: &'a System, settings: &Settings, job: Job) -> Result<Self> {
+        qemu::check_board(settings)?;
         // Without the extensions the console takes a byte at a time, so pieces would be garbled.
         let decode_dumps = !settings.stock_abi;
         let image = system.image(
@@ -90,9 +92,21 @@ impl<'a> Machine<'a> {
             NamedTempFile::with_prefix("rel4-image-").context("cannot create a temporary file")?;
         file.write_all(&image)
             .context("cannot write the image to a temporary file")?;
-        let mut command = qemu::command(system, settings, file.path(), &ports.tcp)?;
+        let scratch = (settings.scratch_disk).then(|| disk::scratch(settings.disk_mib));
+        let scratch = scratch.transpose()?;
+        let lasting = settings.lasting_disk().map(|path| {
+            let path = disk::prepare(path, settings.disk_mib)?;
+            disk::check_unused(&path).map(|()| path)
+        });
+        let lasting = lasting.transpose()?;
+        let drive = (scratch.as_deref().or(lasting.as_deref())).map(|file| Drive {
+            file,
+            snapshot: false,
+        });
+        let mut command = qemu::command(system, settings, file.path(), &ports.tcp, drive)?;
         command.env(qemu::relay::TOOL_VARIABLE, std::process::id().to_string());
-        let process = Process::spawn(command, file.into_temp_path()).or_else(|error| {
+        let files = Vec::from_iter(scratch.into_iter().chain([file.into_temp_path()]));
+        let process = Process::spawn(command, files).or_else(|error| {
             qemu::check_version(&settings.qemu)?;
             Err(error).context("cannot start QEMU")
         })?;
@@ -118,6 +132,19 @@ impl<'a> Machine<'a> {
     /// QEMU's process ID.
     pub fn process_id(&self) -> u32 {
         self.process.id()
+    }
+
+    /// Ends QEMU at once with SIGKILL, which is a power cut to the guest, and waits until it has
+    /// released the disk. Returns the output that no event has delivered yet.
+    pub fn kill(&mut self) -> Vec<u8> {
+        self.process.kill();
+        let rest = Vec::from_iter(self.process.output.iter().flatten());
+        self.receive(&rest);
+        let outputs = self.events.drain(..).filter_map(|event| match event {
+            Event::Output(bytes) => Some(bytes),
+            _ => None,
+        });
+        outputs.flatten().collect()
     }
 
     /// Waits for the next event. An error is QEMU's own failure.
@@ -221,7 +248,7 @@ impl<'a> Machine<'a> {
         self.last_output = Some(Instant::now());
         let pieces = self.console.feed(bytes);
         if self.console.has_booted {
-            self.process.remove_input();
+            self.process.remove_files();
         }
         let backlog = (self.ports).raise_backlog(self.process.id(), self.console.has_booted);
         // A guest may have ended as soon as it began.

@@ -68,6 +68,7 @@ impl Metadata {
     }
 
     fn extend(&mut self, entries: &Map<String, Value>, path: &str) -> Result<()> {
+        let mut overrides = Overrides::default();
         for (key, value) in entries {
             match key.as_str() {
                 "programs" => {
@@ -78,10 +79,12 @@ impl Metadata {
                 "only" => self.only = restrictions(value, &format!("{path}.only"))?,
                 _ => {
                     let own = setting(path, key, value, &["programs", "only", "target"])?;
-                    self.overrides = self.overrides.then(&own);
+                    overrides = overrides.then(&own);
                 }
             }
         }
+        (overrides.check_one_source()).with_context(|| format!("invalid table [{path}]"))?;
+        self.overrides = self.overrides.then(&overrides);
         Ok(())
     }
 }

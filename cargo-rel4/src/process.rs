@@ -15,8 +15,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tempfile::TempPath;
 
-/// A child, with the file that it has yet to read.
-type Entry = (Child, Option<TempPath>);
+/// A child, with the files that it has yet to open.
+type Entry = (Child, Vec<TempPath>);
 
 static CHILDREN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
@@ -32,8 +32,8 @@ pub struct Process {
 }
 
 impl Process {
-    /// Starts `command`. `input` is a file for it to read, which is removed when it ends.
-    pub fn spawn(mut command: Command, input: TempPath) -> io::Result<Self> {
+    /// Starts `command`. `files` are for it to open, and are removed when it ends.
+    pub fn spawn(mut command: Command, files: Vec<TempPath>) -> io::Result<Self> {
         static WATCH: Once = Once::new();
         WATCH.call_once(end_children_on_signal);
 
@@ -58,7 +58,7 @@ impl Process {
             let mut stdout = child.stdout.take().expect("it is piped");
             let stderr = child.stderr.take().expect("it is piped");
             let id = child.id();
-            children().push((child, Some(input)));
+            children().push((child, files));
             let _ = started.send(Ok((id, stderr)));
             let mut buffer = [0; 4096];
             loop {
@@ -87,9 +87,14 @@ impl Process {
         self.id
     }
 
-    /// Removes its input file early, so that a tool that is killed does not leave it behind.
-    pub fn remove_input(&self) {
-        with_child(self.id, |(_, input)| *input = None);
+    /// Removes its files early, so that a tool that is killed does not leave them behind.
+    pub fn remove_files(&self) {
+        with_child(self.id, |(_, files)| files.clear());
+    }
+
+    /// Ends it with SIGKILL, and waits until it is gone.
+    pub fn kill(&self) {
+        (children().extract_if(.., |(child, _)| child.id() == self.id)).for_each(end);
     }
 
     pub fn is_running(&self) -> bool {
@@ -99,7 +104,7 @@ impl Process {
     /// Call it once `output` has closed. Returns the status and the standard error.
     pub fn wait(&mut self) -> io::Result<(ExitStatus, String)> {
         let status = with_child(self.id, |(child, _)| child.wait());
-        let status = status.expect("only `drop` removes it")?;
+        let status = status.ok_or_else(|| io::Error::other("the process has been killed"))??;
         let errors = self.errors.take().and_then(|reader| reader.join().ok());
         Ok((status, errors.unwrap_or_default()))
     }
@@ -107,7 +112,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        (children().extract_if(.., |(child, _)| child.id() == self.id)).for_each(end);
+        self.kill();
     }
 }
 
@@ -123,7 +128,7 @@ fn is_running(id: u32) -> bool {
     )
 }
 
-fn end((mut child, _input): Entry) {
+fn end((mut child, _files): Entry) {
     // Both fail only if it is gone already.
     let _ = child.kill();
     let _ = child.wait();

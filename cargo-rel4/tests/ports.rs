@@ -5,22 +5,12 @@ mod common;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 use std::{fs, thread};
 
-use common::{TOOL, command, free_ports};
+use common::{Running, TOOL, command, free_ports};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-
-/// Ends the tool, and with it QEMU.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
 
 /// Opens a connection, sends `request`, and returns the first byte of the answer.
 fn ask(port: u16, request: &[u8]) -> (TcpStream, u8) {

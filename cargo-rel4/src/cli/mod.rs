@@ -18,11 +18,12 @@ use rel4_sys::tool::report::PANIC_STATUS;
 
 use crate::executable::Executable;
 use crate::machine::{Ending, Machine};
+use crate::qemu::Drive;
 use crate::settings::{Overrides, Settings};
 use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
 use crate::workspace::Workspace;
-use crate::{c_library, doctor, libtest, qemu, scaffold, shell_word, unit_tests};
+use crate::{c_library, disk, doctor, libtest, qemu, scaffold, shell_word, unit_tests};
 use arguments::{Cli, Program, ToolCommand, Watch};
 
 pub use arguments::{Command, Project};
@@ -261,7 +262,16 @@ fn write_image(
         eprintln!("Wrote {}.", path.display());
         return Ok(());
     }
-    let command = qemu::command(&system, &settings, &path, &settings.forwards)?;
+    qemu::check_board(&settings)?;
+    // Nobody would delete a scratch disk, so QEMU discards the writes to one that stays empty.
+    let empty = || path.with_added_extension(format!("empty-{}M", settings.disk_mib));
+    let file = (settings.scratch_disk.then(empty)).or(settings.disk.clone());
+    let file = (file.map(|file| disk::prepare(&file, settings.disk_mib))).transpose()?;
+    let drive = file.as_deref().map(|file| Drive {
+        file,
+        snapshot: settings.scratch_disk,
+    });
+    let command = qemu::command(&system, &settings, &path, &settings.forwards, drive)?;
     let words = iter::once(command.get_program()).chain(command.get_args());
     let words = Vec::from_iter(words.map(|word| shell_word(&word.to_string_lossy())));
     eprintln!("Wrote {}. Boot it with:", path.display());

@@ -93,6 +93,8 @@ fn list(system: &System, settings: &Settings) -> Result<Vec<Test>> {
     let settings = Settings {
         gdb: false,
         forwards: Vec::new(),
+        disk: None,
+        scratch_disk: false,
         ..settings.clone()
     };
     let job = Job {

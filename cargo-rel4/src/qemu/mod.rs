@@ -1,5 +1,6 @@
 //! QEMU's command line, and what it needs from the host.
 
+mod disk;
 mod network;
 pub mod ports;
 mod proxy;
@@ -13,17 +14,38 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::settings::{Board, Forward, Settings};
 use crate::system::System;
+pub use disk::Drive;
 
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
     qemu-system-misc`, or `qemu-system-riscv` where that exists; Fedora: `dnf install qemu-system-riscv`)";
 
+/// Fails if the board lacks something that the settings ask for.
+pub fn check_board(settings: &Settings) -> Result<()> {
+    if settings.board == Board::SifiveU {
+        ensure!(
+            settings.cores <= 4,
+            "the machine sifive_u has at most 4 cores"
+        );
+        ensure!(
+            !settings.has_network(),
+            "the machine sifive_u has no virtio-net device"
+        );
+        ensure!(
+            !settings.has_disk(),
+            "the machine sifive_u has no virtio-blk device, so it cannot have a disk"
+        );
+    }
+    Ok(())
+}
+
 /// The command that boots `image`, with its console on standard output. `tcp` are the TCP ports that
-/// QEMU itself is to forward.
+/// QEMU itself is to forward. The settings must have passed [`check_board`].
 pub fn command(
     system: &System,
     settings: &Settings,
     image: &Path,
     tcp: &[Forward],
+    drive: Option<Drive>,
 ) -> Result<Command> {
     let (machine, cpu) = match settings.board {
         Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
@@ -31,16 +53,8 @@ pub fn command(
         Board::AiaWithoutH => ("virt,aia=aplic-imsic", "rv64,h=false"),
         Board::SifiveU => ("sifive_u", "sifive-u54"),
     };
-    let mut harts = settings.cores;
-    if settings.board == Board::SifiveU {
-        ensure!(harts <= 4, "the machine sifive_u has at most 4 cores");
-        ensure!(
-            !settings.has_network(),
-            "the machine sifive_u has no virtio-net device"
-        );
-        // Its first hart has no MMU, and does not become a core.
-        harts += 1;
-    }
+    // The first hart of sifive_u has no MMU, and does not become a core.
+    let harts = settings.cores + usize::from(settings.board == Board::SifiveU);
     let mut arguments = Vec::new();
     let mut add = |words: &[&str]| arguments.extend(words.iter().map(ToString::to_string));
     add(&["-machine", machine, "-cpu", cpu]);
@@ -78,6 +92,13 @@ pub fn command(
     if settings.has_network() {
         add(&["-netdev", &network::backend(settings, tcp)?]);
         add(&["-device", "virtio-net-device,netdev=net"]);
+    }
+    if let Some(drive) = drive {
+        add(&drive.arguments()?.each_ref().map(String::as_str));
+    }
+    if settings.board != Board::SifiveU {
+        // QEMU fills the slots from the last, so in the first this moves no other device.
+        add(&["-device", "virtio-rng-device,bus=virtio-mmio-bus.0"]);
         add(&["-global", "virtio-mmio.force-legacy=false"]);
     }
     if settings.gdb {
@@ -95,6 +116,12 @@ pub fn command(
     }
     command.args(&settings.qemu_arguments);
     Ok(command)
+}
+
+/// Joins options with commas. QEMU reads a doubled comma as part of a value.
+fn option_list(options: Vec<impl AsRef<str>>) -> String {
+    let escaped = options.iter().map(|own| own.as_ref().replace(',', ",,"));
+    Vec::from_iter(escaped).join(",")
 }
 
 /// QEMU looks for a bare name in its own folders. It takes an empty file, and then hangs.

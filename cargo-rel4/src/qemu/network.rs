@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::Result;
 
-use super::relay;
+use super::{option_list, relay};
 use crate::settings::{Forward, Settings};
 
 /// Where the guest finds the host's ports. QEMU refuses to forward its gateway's, 10.0.2.2.
@@ -22,6 +22,5 @@ pub fn backend(settings: &Settings, tcp: &[Forward]) -> Result<String> {
         let command = relay::command_line(port)?;
         options.push(format!("guestfwd=tcp:{HOST_ADDRESS}:{port}-cmd:{command}"));
     }
-    // QEMU reads a doubled comma as part of the value.
-    Ok(Vec::from_iter(options.iter().map(|option| option.replace(',', ",,"))).join(","))
+    Ok(option_list(options))
 }

@@ -26,6 +26,10 @@ pub enum Kind {
 /// The name of a value that is a path.
 pub const FILE: &str = "FILE";
 
+/// The two settings that choose the disk. That of the stronger source holds.
+pub const DISK: &str = "disk";
+pub const SCRATCH_DISK: &str = "scratch-disk";
+
 pub const KEYS: &[Key] = &[
     Key {
         name: "cores",
@@ -38,7 +42,7 @@ pub const KEYS: &[Key] = &[
         name: "memory",
         help: "RAM, such as 256M or 2G [default: 512M, or 3G for a plain seL4 root task]",
         kind: Kind::Value("SIZE", |settings, text| {
-            mebibytes(text).map(|size| settings.memory_mib = size)
+            mebibytes(text, 16).map(|size| settings.memory_mib = size)
         }),
     },
     Key {
@@ -83,6 +87,26 @@ pub const KEYS: &[Key] = &[
         help: "Let the guest reach this TCP port of 127.0.0.1, at 10.0.2.4; can be repeated",
         kind: Kind::List("PORT", |settings, items| {
             ports(items).map(|ports| settings.host_ports = ports)
+        }),
+    },
+    Key {
+        name: DISK,
+        help: "Attach this ext4 image as a virtio-blk device; a missing one is created",
+        kind: Kind::Value(FILE, |settings, text| {
+            settings.scratch_disk = false;
+            path(text).map(|file| settings.disk = Some(file))
+        }),
+    },
+    Key {
+        name: SCRATCH_DISK,
+        help: "Attach a new ext4 image, which is deleted afterwards",
+        kind: Kind::Switch(|settings| &mut settings.scratch_disk),
+    },
+    Key {
+        name: "disk-size",
+        help: "The size of an image that is created, such as 64M or 2G [default: 256M]",
+        kind: Kind::Value("SIZE", |settings, text| {
+            mebibytes(text, 1024).map(|size| settings.disk_mib = size)
         }),
     },
     Key {

@@ -4,7 +4,7 @@ mod keys;
 mod overrides;
 mod values;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rel4_sys::label::Abi;
@@ -59,6 +59,10 @@ pub struct Settings {
     pub network: bool,
     pub forwards: Vec<Forward>,
     pub host_ports: Vec<u16>,
+    /// It counts only while `scratch_disk` is off.
+    pub disk: Option<PathBuf>,
+    pub scratch_disk: bool,
+    pub disk_mib: u64,
     /// `None` is the default limit, and zero is no limit.
     pub timeout: Option<Duration>,
     pub gdb: bool,
@@ -85,6 +89,9 @@ impl Default for Settings {
             network: false,
             forwards: Vec::new(),
             host_ports: Vec::new(),
+            disk: None,
+            scratch_disk: false,
+            disk_mib: 256,
             timeout: None,
             gdb: false,
             gdb_port: 1234,
@@ -99,6 +106,15 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn has_network(&self) -> bool {
         self.network || !self.forwards.is_empty() || !self.host_ports.is_empty()
+    }
+
+    pub(crate) fn has_disk(&self) -> bool {
+        self.scratch_disk || self.disk.is_some()
+    }
+
+    /// The image that outlasts the run.
+    pub(crate) fn lasting_disk(&self) -> Option<&Path> {
+        self.disk.as_deref().filter(|_| !self.scratch_disk)
     }
 
     /// The time limit, where `default` is that of a run that nobody attends.

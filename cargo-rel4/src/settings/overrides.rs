@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
 
 use super::Settings;
-use super::keys::{FILE, KEYS, Key, Kind};
+use super::keys::{DISK, FILE, KEYS, Key, Kind, SCRATCH_DISK};
 use crate::{shell_word, suggestion};
 
 /// Checked values for some of the settings, from one source or more. Later ones win, and
@@ -55,20 +55,33 @@ impl Overrides {
     }
 
     /// Makes their paths independent of the current folder, by starting them at `folder`. A bare
-    /// name that is no file there stays as it is, since QEMU or the PATH may know it.
+    /// name that is no file there stays as it is, since QEMU or the PATH may know it, but a disk
+    /// may have yet to be created.
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         let files = self.0.iter_mut();
         let files = files.filter(|(key, _)| matches!(key.kind, Kind::Value(FILE, _)));
-        for text in files.flat_map(|(_, items)| items) {
+        for (key, items) in files {
+            let text = &mut items[0];
             let path = folder.join(&*text);
-            if text.contains('/') || path.is_file() {
+            if key.name == DISK || text.contains('/') || path.is_file() {
                 *text = path.to_string_lossy().into();
             }
         }
     }
 
+    /// Fails if settings that come from one source contradict each other.
+    pub(crate) fn check_one_source(&self) -> Result<()> {
+        let scratch = self.0.iter().filter(|(key, _)| key.name == SCRATCH_DISK);
+        ensure!(
+            !(self.sets(DISK) && Self(scratch.cloned().collect()).settings().scratch_disk),
+            "`{DISK}` and `{SCRATCH_DISK}` are both set, but a machine has one disk"
+        );
+        Ok(())
+    }
+
     /// These flags, over the `REL4_*` variables.
     pub fn over_environment(&self) -> Result<Self> {
+        self.check_one_source()?;
         let mut overrides = Self::from_environment()?.then(self);
         overrides.resolve_paths(&env::current_dir().context("cannot find the current folder")?);
         Ok(overrides)
@@ -84,6 +97,7 @@ impl Overrides {
                     .with_context(|| format!("invalid value `{text}` for {variable}"))?;
             }
         }
+        (overrides.check_one_source()).context("invalid REL4_* variables")?;
         Ok(overrides)
     }
 
@@ -118,6 +132,7 @@ impl Overrides {
             match key.kind {
                 Kind::Switch(field) if *field(&mut self.settings()) == key.is_on_by_default() => {}
                 Kind::Switch(_) => words.push(flag),
+                _ if key.name == DISK && self.settings().scratch_disk => {}
                 _ => words.extend(items.iter().flat_map(|own| [flag.clone(), shell_word(own)])),
             }
         }

@@ -67,7 +67,7 @@ pub fn seconds(text: &str) -> Result<Duration> {
     Ok(Duration::from_secs_f64(seconds))
 }
 
-pub fn mebibytes(text: &str) -> Result<u64> {
+pub fn mebibytes(text: &str, most_gib: u64) -> Result<u64> {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();
     let (count, unit) = text.split_at(digits);
     let unit = match unit.trim().to_lowercase().as_str() {
@@ -77,8 +77,8 @@ pub fn mebibytes(text: &str) -> Result<u64> {
     };
     let size = count.parse().unwrap_or(0_u64).saturating_mul(unit);
     ensure!(
-        (32..=16 * 1024).contains(&size),
-        "expected a size from 32M to 16G"
+        (32..=most_gib * 1024).contains(&size),
+        "expected a size from 32M to {most_gib}G"
     );
     Ok(size)
 }
@@ -98,7 +98,7 @@ mod tests {
     #[test]
     fn reads_sizes_as_people_write_them() {
         for (text, size) in [("64", 64), ("256M", 256), ("256 MiB", 256), ("2gb", 2048)] {
-            assert_eq!(mebibytes(text).unwrap(), size, "{text}");
+            assert_eq!(mebibytes(text, 16).unwrap(), size, "{text}");
         }
         for text in [
             "",
@@ -109,7 +109,7 @@ mod tests {
             "536870912",
             "99999999999999999999G",
         ] {
-            assert!(mebibytes(text).is_err(), "{text}");
+            assert!(mebibytes(text, 16).is_err(), "{text}");
         }
     }
 

@@ -81,14 +81,15 @@ fn guest_tests(workspace: &Workspace) -> Vec<Binary<'_>> {
     binaries.filter(|binary| binary.is_test()).collect()
 }
 
-/// The main program of each package in `examples/`, except for the network servers.
+/// The main program of each package in `examples/`, except for those that need a network or a disk image.
 fn examples(workspace: &Workspace) -> Result<Vec<Binary<'_>>> {
     let folder = workspace.root().join("examples");
     let packages = workspace.packages().iter();
     let packages = packages.filter(|package| package.manifest_path.starts_with(&folder));
     let mut examples = Vec::new();
     for binary in packages.filter_map(workspace::main_program) {
-        if !binary.settings(&Overrides::default())?.has_network() {
+        let settings = binary.settings(&Overrides::default())?;
+        if !settings.has_network() && settings.lasting_disk().is_none() {
             examples.push(binary);
         }
     }

@@ -7,7 +7,7 @@ use std::env;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 
 use cargo_rel4::TARGET;
 use tempfile::TempDir;
@@ -73,6 +73,16 @@ pub fn free_ports<const N: usize>() -> [u16; N] {
 pub fn write(path: &Path, text: &str) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, text).unwrap();
+}
+
+/// Ends the tool, and with it QEMU.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 #[derive(Debug)]

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use cargo_rel4::{Event, Job, Machine, Overrides, System};
+use cargo_rel4::{Ending, Event, Job, Machine, Overrides, System};
 
 /// How long anything may take before it counts as stuck.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -70,6 +70,24 @@ impl<'a> Guest<'a> {
     /// QEMU's process ID.
     pub fn process_id(&self) -> u32 {
         self.machine.process_id()
+    }
+
+    /// Cuts the power: ends QEMU at once with SIGKILL, and waits until it has released the disk.
+    pub fn kill(&mut self) {
+        self.console += &String::from_utf8_lossy(&self.machine.kill());
+    }
+
+    /// Waits for the guest to end by itself.
+    pub fn wait(&mut self) -> Result<Ending> {
+        let give_up = Instant::now() + PATIENCE;
+        while let Some(patience) = give_up.checked_duration_since(Instant::now()) {
+            match self.machine.next_event_within(patience)? {
+                Some(Event::Output(bytes)) => self.console += &String::from_utf8_lossy(&bytes),
+                Some(Event::Ended(ending)) => return Ok(ending),
+                _ => {}
+            }
+        }
+        bail!("the guest does not end:\n{}", self.console)
     }
 
     /// Fails with the console's text if the guest has ended.
