@@ -34,6 +34,8 @@ mod base;
 
 pub mod sync;
 
+mod local;
+
 pub mod task;
 
 pub mod time;
@@ -65,6 +67,9 @@ mod report;
 mod runtime;
 
 pub mod thread;
+
+#[cfg(all(feature = "embassy-time", target_os = "none"))]
+mod embassy_time;
 
 pub mod sel4;
 

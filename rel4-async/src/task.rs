@@ -4,6 +4,8 @@ use crate::base::task::executor;
 use alloc::boxed::Box;
 
 pub use crate::base::task::consume_budget;
+pub use crate::local::AccessError;
+pub use crate::local::task::{LocalKey, TaskLocalFuture};
 pub use rel4_executor::{Aborted, JoinHandle, Priority, yield_now};
 
 /// A larger future goes to the heap at once, since each further call may copy it on the stack.

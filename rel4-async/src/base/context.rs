@@ -4,6 +4,7 @@
 use super::error::Error;
 use super::task::{Budget, Rel4};
 use super::thread::Thread;
+use super::thread_locals::ThreadLocals;
 use super::{OnDrop, arch};
 use alloc::sync::Arc;
 use core::cell::Cell;
@@ -29,6 +30,7 @@ pub struct Context {
     pub heap_bytes: Cell<i64>,
     /// Why the heap last refused this thread, and the count of allocations then.
     pub heap_failure: Cell<Option<(u64, Error)>>,
+    pub thread_locals: ThreadLocals,
 }
 
 impl Context {
@@ -45,6 +47,7 @@ impl Context {
             allocations: Cell::new(0),
             heap_bytes: Cell::new(0),
             heap_failure: Cell::new(None),
+            thread_locals: ThreadLocals::default(),
         }
     }
 
@@ -123,8 +126,8 @@ impl<T: 'static> Local<T> {
     }
 
     /// # Safety
-    /// Before `value` moves or is dropped, [`Context::forget_runtime`] is called, and every task of
-    /// the thread is dropped. The references from `get` live only in tasks and on the stack.
+    /// Before `value` moves or is dropped, [`Context::forget_runtime`] is called, and the thread's
+    /// tasks and thread-locals are dropped. The references from `get` live only there and on the stack.
     #[inline(always)]
     pub unsafe fn set(&self, value: Option<&T>) {
         let pointer = value.map_or(ptr::null(), ptr::from_ref);

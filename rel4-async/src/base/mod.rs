@@ -13,6 +13,7 @@ pub mod identity;
 pub mod slots;
 pub mod task;
 pub mod thread;
+pub mod thread_locals;
 
 pub use context::{Context, Local, LocalKey, Scoped, context};
 

@@ -45,8 +45,8 @@ pub fn run<S: Source, F: Future + 'static>(
         on_stall,
     };
     let (reactor, sources) = (&event_loop.reactor, &event_loop.sources);
-    // SAFETY: `event_loop` stays in this frame. The last lines drop every task and take the references
-    // back, and what `main` returns cannot hold one, since no public type that does is `Send`.
+    // SAFETY: `event_loop` stays in this frame. The last lines drop every task and thread-local, and
+    // take the references back. What `main` returns cannot hold one, since no public type that does is `Send`.
     // `Reactor::new` was promised that the thread is attached.
     unsafe {
         reactor.receiver.attach(reactor.backend);
@@ -64,6 +64,7 @@ pub fn run<S: Source, F: Future + 'static>(
     });
     event_loop.drive();
     reactor.executor.shutdown();
+    context().thread_locals.destroy();
     reactor.send_deferred_wakes();
     sources.stop();
     reactor.send_deferred_wakes();

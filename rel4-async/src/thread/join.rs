@@ -2,6 +2,7 @@
 
 use super::{Native, RECORDS_HEAP};
 use crate::Result;
+use crate::base::context;
 use crate::cap::{Tcb, process};
 use crate::memory::reserve_heap;
 use crate::sync::oneshot;
@@ -26,7 +27,12 @@ impl<T: Send + 'static> JoinHandle<T> {
             RECORDS_HEAP + size_of_val(&body) + size_of::<T>(),
         )?);
         let (sender, result) = oneshot::labelled(&"a thread to end");
-        thread.start(Box::new(move || drop(sender.send(body()))))?;
+        thread.start(Box::new(move || {
+            let output = body();
+            // Before the result, since whoever gets that blocks until the thread has ended.
+            context().thread_locals.destroy();
+            drop(sender.send(output));
+        }))?;
         Ok(Self {
             tcb: process::tcb_of(thread.record()),
             thread: Some(thread),

@@ -5,6 +5,8 @@ mod native;
 mod pool;
 
 pub use crate::base::thread::DEFAULT_PRIORITY;
+pub use crate::local::AccessError;
+pub use crate::local::thread::LocalKey;
 pub use join::JoinHandle;
 pub use pool::spawn_blocking;
 pub use uintr_rt::Backend;
