@@ -6,6 +6,7 @@ use crate::cap::{
     self, AsidControl, AsidPool, CNode, Capability, DomainSet, IrqControl, Object, UintrControl,
     VSpace,
 };
+use crate::device::virtio;
 use crate::ipc::SharedMemory;
 use crate::memory::{self, Owned, Slot};
 use crate::{Error, Result, loader, process};
@@ -95,6 +96,21 @@ impl Env {
     /// The shared memory that the parent [granted](process::Builder::grant_memory) under this name.
     pub async fn granted_memory(self, name: &str) -> Result<SharedMemory> {
         budget_failure(SharedMemory::granted(name).await).await
+    }
+
+    /// The virtio device that the parent [granted](process::Builder::grant_virtio) under this name.
+    pub async fn granted_virtio(self, name: &str) -> Result<virtio::Device> {
+        let grants = (
+            self.granted(name),
+            self.granted(&virtio::Device::irq_grant(name)),
+        );
+        let (Ok(frame), Ok(irq)) = grants else {
+            let message = format_args!(
+                "there is no virtio device `{name}`: the parent gives it with `.grant_virtio({name:?}, ..)`"
+            );
+            return budget_failure(Err(Error::not_found("virtio device", message))).await;
+        };
+        virtio::Device::new(frame, irq).await
     }
 
     /// IRQ control, which only the root has.

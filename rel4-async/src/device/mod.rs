@@ -1,12 +1,15 @@
-//! Devices: finding them, mapping their registers, and awaiting their interrupts.
+//! Devices: finding them, mapping their registers, awaiting their interrupts, and memory for their DMA.
 //!
 //! Only the root finds devices and gets their capabilities. It
 //! [grants](crate::process::Builder::grant) them to drivers in other processes.
 
+mod dma;
 mod irq;
 mod mmio;
 pub(crate) mod rtc;
+pub mod virtio;
 
+pub use dma::DmaBuffer;
 pub use irq::Irq;
 pub use mmio::Mmio;
 

@@ -76,6 +76,11 @@ impl Frames {
         Self::collect(pages, |left| Objects::frames(left.min(RUN))).await
     }
 
+    /// Frames that are all physically consecutive.
+    pub async fn contiguous(pages: usize) -> Result<Self> {
+        Self::collect(pages, Objects::frames).await
+    }
+
     /// Frames from any blocks.
     pub async fn scattered(pages: usize) -> Result<Self> {
         Self::collect(pages, largest_run).await
@@ -122,7 +127,7 @@ impl Frames {
         });
     }
 
-    /// One frame of those from [`new`](Self::new).
+    /// One frame of those from [`new`](Self::new), or the first of any.
     ///
     /// # Safety
     /// The handle is not checked, so it is used only while the frames live. It gives access to their

@@ -32,7 +32,17 @@ pub async fn map(length: usize) -> Result<Mapping> {
 
 /// Like [`map`], above `guard` bytes that stay unmapped.
 pub async fn map_guarded(length: usize, guard: usize) -> Result<Mapping> {
-    let (frames, length) = frames_for(length).await?;
+    let length = whole_pages(length)?;
+    map_frames(Frames::new(length / PAGE_SIZE).await?, length, guard).await
+}
+
+/// Like [`map`], with all bytes at consecutive physical addresses.
+pub async fn map_contiguous(length: usize) -> Result<Mapping> {
+    let length = whole_pages(length)?;
+    map_frames(Frames::contiguous(length / PAGE_SIZE).await?, length, 0).await
+}
+
+async fn map_frames(frames: Frames, length: usize, guard: usize) -> Result<Mapping> {
     let region = Region::new(length, guard).await?;
     Unmapped {
         frames,
@@ -61,7 +71,8 @@ async fn map_at(address: usize, length: usize) -> Result<Mapping> {
             "the addresses from SDK_BASE up are the SDK's",
         ));
     }
-    let (frames, length) = frames_for(length).await?;
+    let length = whole_pages(length)?;
+    let frames = Frames::new(length / PAGE_SIZE).await?;
     map_small_tables(address, length).await?;
     Unmapped {
         frames,
@@ -78,14 +89,13 @@ async fn map_at(address: usize, length: usize) -> Result<Mapping> {
     })
 }
 
-async fn frames_for(length: usize) -> Result<(Frames, usize)> {
+fn whole_pages(length: usize) -> Result<usize> {
     if length == 0 {
         return Err(Error::InvalidInput("a mapping has at least one byte"));
     }
-    let length = length
+    length
         .checked_next_multiple_of(PAGE_SIZE)
-        .ok_or(Error::OutOf(Resource::Memory))?;
-    Ok((Frames::new(length / PAGE_SIZE).await?, length))
+        .ok_or(Error::OutOf(Resource::Memory))
 }
 
 impl Unmapped {

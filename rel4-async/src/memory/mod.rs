@@ -39,7 +39,7 @@ pub(crate) use address_space::{Contents, RootTable, SpaceOwner};
 pub(crate) use addresses::Region;
 pub(crate) use frames::{Frames, SharedFrames};
 pub(crate) use heap::{grow_heap, reserve_heap};
-pub(crate) use mapping::map_guarded;
+pub(crate) use mapping::{map_contiguous, map_guarded};
 pub(crate) use object::allocate_for_sdk;
 pub(crate) use slot::Typed;
 pub(crate) use store::{set_up, spare};

@@ -6,6 +6,7 @@
 use crate::base::slots::Entry;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
+use rel4_sys::object::RETYPE_FAN_OUT;
 
 /// Who takes a slot.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,13 +66,13 @@ impl SlotList {
         core::iter::from_fn(move || self.pop(table))
     }
 
-    /// The same slots, as ranges of consecutive ones.
+    /// The same slots, as ranges of consecutive ones that one retype can fill.
     pub fn ranges(self, table: &[Entry]) -> impl Iterator<Item = Range<usize>> {
         let mut slots = self.iter(table).peekable();
         core::iter::from_fn(move || {
             let start = slots.next()?;
             let mut end = start + 1;
-            while slots.next_if_eq(&end).is_some() {
+            while end - start < RETYPE_FAN_OUT && slots.next_if_eq(&end).is_some() {
                 end += 1;
             }
             Some(start..end)

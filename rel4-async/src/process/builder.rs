@@ -5,6 +5,7 @@ use crate::base::facts;
 use crate::base::thread::DEFAULT_PRIORITY;
 use crate::broker::ResetHook;
 use crate::cap::{Capability, Rights};
+use crate::device::virtio;
 use crate::ipc::SharedMemory;
 use crate::loader::{Grant, Plan};
 use crate::protocol::{MAX_MEMORY_GRANTS, MAX_NAME, MemoryGrant, Permission};
@@ -25,7 +26,8 @@ pub struct Builder {
     /// Keeps the handles that the permissions name.
     memory: Vec<SharedMemory>,
     pub(super) children: usize,
-    pub(super) reset: Option<ResetHook>,
+    reset: Option<ResetHook>,
+    devices: Vec<virtio::Device>,
 }
 
 impl Builder {
@@ -48,6 +50,7 @@ impl Builder {
             memory: Vec::new(),
             children: 0,
             reset: None,
+            devices: Vec::new(),
         }
     }
 
@@ -170,6 +173,30 @@ impl Builder {
         }));
         self.memory.push(memory.clone());
         self
+    }
+
+    /// Gives it a virtio device, which it finds with [`Env::granted_virtio`](crate::Env::granted_virtio).
+    /// When the process ends, the device is reset as by [`reset_devices`](Self::reset_devices).
+    pub fn grant_virtio(mut self, name: &str, device: &virtio::Device) -> Self {
+        self.devices.push(device.clone());
+        let irq = virtio::Device::irq_grant(name);
+        self.grant(name, device.frame, Rights::READ_WRITE).grant(
+            &irq,
+            device.irq_handler(),
+            Rights::all(),
+        )
+    }
+
+    /// All that ends the DMA of its devices.
+    pub(super) fn reset_hook(&self) -> Option<ResetHook> {
+        let (devices, own) = (self.devices.clone(), self.reset.clone());
+        if devices.is_empty() {
+            return own;
+        }
+        Some(Arc::new(move || {
+            devices.iter().for_each(|device| _ = device.reset());
+            own.as_ref().inspect(|reset| reset());
+        }))
     }
 
     pub(super) fn check_memory_grants(&self) -> Result<()> {

@@ -53,7 +53,7 @@ impl Parts {
         let (exit, receiver) = oneshot::labelled(&"a child process to end");
         let running = Running {
             loaded: self.loaded,
-            reset: builder.reset.clone(),
+            reset: builder.reset_hook(),
             exit,
         };
         match self.reservation {

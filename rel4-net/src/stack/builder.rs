@@ -1,7 +1,6 @@
 //! Starting the stack's process, and the settings that it gets as its arguments.
 
 use super::frame::is_unicast;
-use super::nic;
 use crate::protocol::CHANGES;
 use crate::{Error, MAX_SOCKETS, Result, SERVICE};
 use alloc::format;
@@ -9,16 +8,14 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::net::Ipv4Addr;
 use core::str::FromStr;
-use rel4::cap::Rights;
-use rel4::device::{self, Mmio};
+use rel4::device::virtio;
 use rel4::process::{self, Child};
 use rel4::task::consume_budget;
 use rel4::time::Duration;
 use smoltcp::wire::Ipv4Cidr;
 
-/// The names of the stack's grants.
-pub const REGISTERS: &str = "registers";
-pub const IRQ: &str = "irq";
+/// The name of the stack's grant.
+pub const DEVICE: &str = "network";
 
 /// Enough for the buffers of every socket and of the device.
 const MEMORY: usize = 32 << 20;
@@ -89,26 +86,24 @@ impl Builder {
         // It may fail at once.
         consume_budget().await;
         Settings::from_arguments(&self.arguments)?;
-        for device in device::find(rel4_sys::hardware::virtio::COMPATIBLE)? {
-            let frame = device::frame(device.address)?;
-            let registers = Mmio::map(frame).await?;
-            let Some(irq) = device.irq.filter(|_| nic::is_network_card(&registers)) else {
-                continue;
-            };
-            let process = process::Builder::new(&self.program)
-                .core(self.core)
-                .memory(MEMORY)
-                .serves(SERVICE)
-                .serves(CHANGES)
-                // To pass the permission on to its applications.
-                .uses(CHANGES)
-                .grant(REGISTERS, frame, Rights::READ_WRITE)
-                .grant(IRQ, device::irq_handler(irq)?, Rights::all())
-                .reset_devices(move || nic::reset(&registers));
-            let process = self.arguments.iter().fold(process, process::Builder::arg);
-            return Ok(process.start().await?);
-        }
-        Err(rel4::Error::NotFound("network device: set `network` or `port`").into())
+        let device = virtio::find(virtio::NETWORK)
+            .await
+            .map_err(|error| match error {
+                rel4::Error::NotFound(_) => {
+                    rel4::Error::NotFound("network device: set `network` or `port`")
+                }
+                error => error,
+            })?;
+        let process = process::Builder::new(&self.program)
+            .core(self.core)
+            .memory(MEMORY)
+            .serves(SERVICE)
+            .serves(CHANGES)
+            // To pass the permission on to its applications.
+            .uses(CHANGES)
+            .grant_virtio(DEVICE, &device);
+        let process = self.arguments.iter().fold(process, process::Builder::arg);
+        Ok(process.start().await?)
     }
 }
 

@@ -7,7 +7,6 @@ mod alarm;
 mod builder;
 mod control;
 mod datagrams;
-mod dma;
 mod endpoint;
 mod engine;
 mod frame;
@@ -21,10 +20,9 @@ mod wire;
 pub use builder::Builder;
 
 use crate::Result;
-use builder::{IRQ, REGISTERS, Settings};
+use builder::{DEVICE, Settings};
 use engine::Engine;
 use rel4::Env;
-use rel4::device::Mmio;
 use rel4::task::consume_budget;
 use rel4::time::{Duration, Instant, sleep};
 
@@ -36,15 +34,17 @@ pub async fn run(env: Env) -> Result<()> {
     // It may fail at once.
     consume_budget().await;
     let settings = Settings::from_arguments(env.args())?;
-    let nic = nic::Nic::new(Mmio::map(env.granted(REGISTERS)?).await?).await?;
+    let device = env.granted_virtio(DEVICE).await?;
+    let irq = device.irq_handler();
+    let nic = nic::Nic::new(device).await?;
     let mut engine = Engine::new(nic, &settings);
     while engine.status().address.is_none() {
         engine.poll();
         sleep(LEASE_POLL).await;
     }
     match settings.blocking {
-        true => endpoint::serve(engine, env.granted(IRQ)?).await,
-        false => tasks::serve(engine, env.granted(IRQ)?).await,
+        true => endpoint::serve(engine, irq).await,
+        false => tasks::serve(engine, irq).await,
     }
 }
 

@@ -16,6 +16,9 @@ use std::thread_local;
 
 pub use std::thread::yield_now as yield_thread;
 
+/// The host has no devices.
+pub fn order_device_accesses() {}
+
 thread_local! {
     // Leaked, so that the destructors of other thread-locals can still use it.
     static CONTEXT: &'static Context = {

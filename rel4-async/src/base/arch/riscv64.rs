@@ -13,6 +13,13 @@ use rel4_sys::trap::{self, Registers};
 
 pub use trap::yield_thread;
 
+/// Orders accesses to devices and to memory. Rust's fences order only the latter.
+#[inline(always)]
+pub fn order_device_accesses() {
+    // SAFETY: the instruction only orders accesses, and changes no register and no memory.
+    unsafe { asm!("fence iorw, iorw", options(nostack)) };
+}
+
 /// Stable Rust has no thread-locals on this target, so `tp` points at the context.
 #[inline(always)]
 pub fn context_pointer() -> *const Context {

@@ -4,14 +4,13 @@ use crate::protocol::{ControlClient, DataPath, END_BYTES, Open, WINDOW_BYTES};
 use crate::{ADDRESS, builder, local};
 use core::sync::atomic::Ordering::Release;
 use rel4::cap::{Endpoint, Rights};
-use rel4::device::{self, Mmio};
+use rel4::device::virtio;
 use rel4::ipc::{Message, Server, SharedMapping, SharedMemory};
 use rel4::memory::{self, Slot, Usage};
 use rel4::time::{Duration, sleep, timeout};
 use rel4::{process, sel4, thread};
 use rel4_net::blocking::{TcpListener, TcpStream};
 use rel4_net::{Error, Network, Result, SERVICE, UdpSocket};
-use rel4_sys::hardware::virtio;
 
 const PORT: u8 = 80;
 const PAUSE: Duration = Duration::from_millis(5);
@@ -137,24 +136,13 @@ async fn blocking_sockets_outlive_the_thread_that_bound_and_then_free_everything
 
 /// Starts `net-peer` as `stack::Builder` would, but with permission to use the name `end`.
 async fn start_peer_as_stack() -> Result<process::Child> {
-    let network_card = 1;
-    for device in device::find(virtio::COMPATIBLE)? {
-        let frame = device::frame(device.address)?;
-        let registers = Mmio::map(frame).await?;
-        if registers.read(virtio::DEVICE_ID) == network_card {
-            let irq = device::irq_handler(device.irq.unwrap())?;
-            let peer = process::Builder::new("net-peer")
-                .arg("blocking=true")
-                .arg(format_args!("address={ADDRESS}/24"))
-                .serves(SERVICE)
-                .uses("end")
-                .grant("registers", frame, Rights::READ_WRITE)
-                .grant("irq", irq, Rights::all())
-                .reset_devices(move || registers.write(virtio::STATUS, 0));
-            return Ok(peer.start().await?);
-        }
-    }
-    panic!("there is no network device");
+    let peer = process::Builder::new("net-peer")
+        .arg("blocking=true")
+        .arg(format_args!("address={ADDRESS}/24"))
+        .serves(SERVICE)
+        .uses("end")
+        .grant_virtio("network", &virtio::find(virtio::NETWORK).await?);
+    Ok(peer.start().await?)
 }
 
 #[rel4::test]
