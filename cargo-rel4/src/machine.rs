@@ -14,8 +14,8 @@ use tempfile::NamedTempFile;
 use crate::console::{Console, Piece};
 use crate::crash::Dumps;
 use crate::process::Process;
-use crate::qemu::Drive;
 use crate::qemu::ports::Ports;
+use crate::qemu::{Attached, Chardevs, Drive};
 use crate::settings::{Board, Settings};
 use crate::system::{Job, System};
 use crate::{disk, qemu, shell_word};
@@ -87,7 +87,8 @@ impl<'a> Machine<'a> {
                 ..job
             },
         )?;
-        let ports = Ports::open(settings)?;
+        let mut chardevs = Chardevs::default();
+        let ports = Ports::open(settings, &mut chardevs)?;
         let mut file =
             NamedTempFile::with_prefix("rel4-image-").context("cannot create a temporary file")?;
         file.write_all(&image)
@@ -103,10 +104,15 @@ impl<'a> Machine<'a> {
             file,
             snapshot: false,
         });
-        let mut command = qemu::command(system, settings, file.path(), &ports.tcp, drive)?;
+        let attached = Attached {
+            tcp: &ports.tcp,
+            drive,
+            chardevs: &chardevs,
+        };
+        let mut command = qemu::command(system, settings, file.path(), &attached)?;
         command.env(qemu::relay::TOOL_VARIABLE, std::process::id().to_string());
         let files = Vec::from_iter(scratch.into_iter().chain([file.into_temp_path()]));
-        let process = Process::spawn(command, files).or_else(|error| {
+        let process = Process::spawn(command, files, chardevs.into_sockets()).or_else(|error| {
             qemu::check_version(&settings.qemu)?;
             Err(error).context("cannot start QEMU")
         })?;
@@ -135,9 +141,10 @@ impl<'a> Machine<'a> {
     }
 
     /// Ends QEMU at once with SIGKILL, which is a power cut to the guest, and waits until it has
-    /// released the disk. Returns the output that no event has delivered yet.
+    /// released the disk and the ports. Returns the output that no event has delivered yet.
     pub fn kill(&mut self) -> Vec<u8> {
         self.process.kill();
+        self.ports = Ports::default();
         let rest = Vec::from_iter(self.process.output.iter().flatten());
         self.receive(&rest);
         let outputs = self.events.drain(..).filter_map(|event| match event {

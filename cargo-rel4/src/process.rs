@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::io::{self, Read};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
@@ -33,7 +34,12 @@ pub struct Process {
 
 impl Process {
     /// Starts `command`. `files` are for it to open, and are removed when it ends.
-    pub fn spawn(mut command: Command, files: Vec<TempPath>) -> io::Result<Self> {
+    /// It inherits `sockets` under their present numbers.
+    pub fn spawn(
+        mut command: Command,
+        files: Vec<TempPath>,
+        sockets: Vec<OwnedFd>,
+    ) -> io::Result<Self> {
         static WATCH: Once = Once::new();
         WATCH.call_once(end_children_on_signal);
 
@@ -45,7 +51,7 @@ impl Process {
             .stderr(Stdio::piped());
         let parent = std::process::id();
         // SAFETY: the closure allocates nothing, and makes only async-signal-safe calls.
-        unsafe { command.pre_exec(move || prepare_child(parent)) };
+        unsafe { command.pre_exec(move || prepare_child(parent, &sockets)) };
 
         let (started, start) = mpsc::channel();
         let (sender, output) = mpsc::channel();
@@ -55,6 +61,8 @@ impl Process {
                 Ok(child) => child,
                 Err(error) => return drop(started.send(Err(error))),
             };
+            // It holds this process's copies of the sockets, which would hide the child's end.
+            drop(command);
             let mut stdout = child.stdout.take().expect("it is piped");
             let stderr = child.stderr.take().expect("it is piped");
             let id = child.id();
@@ -147,12 +155,15 @@ fn end_children_on_signal() {
 }
 
 /// Runs in the child, between `fork` and `exec`.
-fn prepare_child(parent: u32) -> io::Result<()> {
+fn prepare_child(parent: u32, sockets: &[OwnedFd]) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     // The tool may have died before the request took effect.
     if std::os::unix::process::parent_id() != parent {
         return Err(io::ErrorKind::Interrupted.into());
+    }
+    for socket in sockets {
+        rustix::io::fcntl_setfd(socket, rustix::io::FdFlags::empty())?;
     }
     Ok(())
 }

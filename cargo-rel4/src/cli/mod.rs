@@ -18,7 +18,7 @@ use rel4_sys::tool::report::PANIC_STATUS;
 
 use crate::executable::Executable;
 use crate::machine::{Ending, Machine};
-use crate::qemu::Drive;
+use crate::qemu::{Attached, Chardevs, Drive};
 use crate::settings::{Overrides, Settings};
 use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
@@ -271,7 +271,12 @@ fn write_image(
         file,
         snapshot: settings.scratch_disk,
     });
-    let command = qemu::command(&system, &settings, &path, &settings.forwards, drive)?;
+    let attached = Attached {
+        tcp: &settings.forwards,
+        drive,
+        chardevs: &Chardevs::default(),
+    };
+    let command = qemu::command(&system, &settings, &path, &attached)?;
     let words = iter::once(command.get_program()).chain(command.get_args());
     let words = Vec::from_iter(words.map(|word| shell_word(&word.to_string_lossy())));
     eprintln!("Wrote {}. Boot it with:", path.display());

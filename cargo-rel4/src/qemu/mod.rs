@@ -1,10 +1,12 @@
 //! QEMU's command line, and what it needs from the host.
 
+mod chardevs;
 mod disk;
 mod network;
 pub mod ports;
 mod proxy;
 pub mod relay;
+mod udp;
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -14,6 +16,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::settings::{Board, Forward, Settings};
 use crate::system::System;
+pub use chardevs::Chardevs;
 pub use disk::Drive;
 
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
@@ -38,14 +41,21 @@ pub fn check_board(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// The command that boots `image`, with its console on standard output. `tcp` are the TCP ports that
-/// QEMU itself is to forward. The settings must have passed [`check_board`].
+/// What the tool has prepared on the host for one machine.
+pub struct Attached<'a> {
+    /// The TCP ports that QEMU itself is to forward.
+    pub tcp: &'a [Forward],
+    pub drive: Option<Drive<'a>>,
+    pub chardevs: &'a Chardevs,
+}
+
+/// The command that boots `image`, with its console on standard output. The settings must have passed
+/// [`check_board`].
 pub fn command(
     system: &System,
     settings: &Settings,
     image: &Path,
-    tcp: &[Forward],
-    drive: Option<Drive>,
+    attached: &Attached,
 ) -> Result<Command> {
     let (machine, cpu) = match settings.board {
         Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
@@ -89,11 +99,14 @@ pub fn command(
         // The RTC is the timer on stock seL4, and would otherwise follow the host.
         add(&["-icount", "shift=0", "-rtc", "clock=vm"]);
     }
-    if settings.has_network() {
-        add(&["-netdev", &network::backend(settings, tcp)?]);
-        add(&["-device", "virtio-net-device,netdev=net"]);
+    for chardev in attached.chardevs.options() {
+        add(&["-chardev", &chardev]);
     }
-    if let Some(drive) = drive {
+    if settings.has_network() {
+        let network = network::arguments(settings, attached)?;
+        add(&Vec::from_iter(network.iter().map(String::as_str)));
+    }
+    if let Some(drive) = attached.drive {
         add(&drive.arguments()?.each_ref().map(String::as_str));
     }
     if settings.board != Board::SifiveU {

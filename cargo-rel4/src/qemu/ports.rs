@@ -1,4 +1,4 @@
-//! The ports that QEMU listens on, made to take a burst of connects.
+//! The ports of 127.0.0.1 that lead to the guest, made to take a burst of connects.
 //!
 //! QEMU listens with a backlog of 1 and has no option for it. On Linux the tool takes a copy of
 //! QEMU's socket and calls `listen` on it again, which costs a request nothing. Where it may not, as
@@ -10,7 +10,9 @@ use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::Chardevs;
 use super::proxy::Proxy;
+use super::udp::Carrier;
 use crate::settings::{Forward, Settings};
 
 /// The system lowers it to its own limit.
@@ -23,27 +25,28 @@ pub struct Ports {
     /// Those of QEMU's whose backlog is still to be raised.
     pending: Vec<u16>,
     proxies: Vec<Proxy>,
+    udp: Option<Carrier>,
 }
 
 impl Ports {
     /// Fails if a port is taken, as QEMU's own error does not give the cause.
-    pub fn open(settings: &Settings) -> Result<Self> {
+    pub fn open(settings: &Settings, chardevs: &mut Chardevs) -> Result<Self> {
         let listen = |port, flag| name_error(port, flag, TcpListener::bind(address(port)));
         // These stay bound until all are known, so that no two are the same.
         let mut reserved = Vec::new();
         if settings.gdb {
             reserved.push(listen(settings.gdb_port, "--gdb-port")?);
         }
-        let mut listeners = Vec::new();
+        let (mut listeners, mut udp) = (Vec::new(), Vec::new());
         for &forward in &settings.forwards {
             listeners.push((forward, listen(forward.host, "--port")?));
-            name_error(
-                forward.host,
-                "--port",
-                UdpSocket::bind(address(forward.host)),
-            )?;
+            let socket = UdpSocket::bind(address(forward.host));
+            udp.push((name_error(forward.host, "--port", socket)?, forward.guest));
         }
         let mut ports = Self::default();
+        if !udp.is_empty() || !settings.host_ports.is_empty() {
+            ports.udp = Some(Carrier::start(udp, &settings.host_ports, chardevs)?);
+        }
         for (forward, listener) in listeners {
             if sockets::can_be_copied() {
                 ports.tcp.push(forward);

@@ -8,6 +8,7 @@ use std::env;
 use std::io;
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -24,8 +25,9 @@ use crate::shell_word;
 pub const TOOL_VARIABLE: &str = "CARGO_REL4_PID";
 
 /// What QEMU is to run for a connection to `port`. It splits this as a shell would.
-pub fn command_line(port: u16) -> Result<String> {
-    let tool = env::current_exe().context("cannot find this tool's own file")?;
+pub fn command_line(tool: Option<&Path>, port: u16) -> Result<String> {
+    let tool = tool.map_or_else(env::current_exe, |file| Ok(file.into()));
+    let tool = tool.context("cannot find this tool's own file")?;
     let tool = shell_word(&tool.to_string_lossy());
     Ok(format!("{tool} relay {port}"))
 }

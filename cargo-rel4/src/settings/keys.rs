@@ -84,7 +84,7 @@ pub const KEYS: &[Key] = &[
     },
     Key {
         name: "host-port",
-        help: "Let the guest reach this TCP port of 127.0.0.1, at 10.0.2.4; can be repeated",
+        help: "Let the guest reach this port of 127.0.0.1, at 10.0.2.4; can be repeated",
         kind: Kind::List("PORT", |settings, items| {
             ports(items).map(|ports| settings.host_ports = ports)
         }),

@@ -59,6 +59,9 @@ pub struct Settings {
     pub network: bool,
     pub forwards: Vec<Forward>,
     pub host_ports: Vec<u16>,
+    /// The tool's executable, which QEMU starts for each connection to a host port, if that is not
+    /// the running one. It has no key.
+    pub relay: Option<PathBuf>,
     /// It counts only while `scratch_disk` is off.
     pub disk: Option<PathBuf>,
     pub scratch_disk: bool,
@@ -89,6 +92,7 @@ impl Default for Settings {
             network: false,
             forwards: Vec::new(),
             host_ports: Vec::new(),
+            relay: None,
             disk: None,
             scratch_disk: false,
             disk_mib: 256,

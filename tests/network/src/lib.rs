@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use cargo_rel4::{Ending, Event, Job, Machine, Overrides, System};
+use cargo_rel4::{Ending, Event, Job, Machine, Overrides, Settings, System};
 
 /// How long anything may take before it counts as stuck.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -47,6 +47,12 @@ impl<'a> Guest<'a> {
         let address = free_address()?;
         let mut overrides = Overrides::default();
         overrides.push("port", &address.port().to_string())?;
+        // Of the developer's own settings, only the choice of QEMU holds.
+        for (name, variable) in [("qemu", "REL4_QEMU"), ("firmware", "REL4_FIRMWARE")] {
+            if let Ok(file) = std::env::var(variable) {
+                overrides.push(name, &file)?;
+            }
+        }
         for (name, value) in settings {
             overrides.push(name, value)?;
         }
@@ -54,8 +60,13 @@ impl<'a> Guest<'a> {
             arguments: &Vec::from_iter(arguments.iter().map(ToString::to_string)),
             ..Job::default()
         };
+        let settings = Settings {
+            // A test is in `deps`, and Cargo puts the package's programs one folder up.
+            relay: Some(std::env::current_exe()?.with_file_name("../network-relay")),
+            ..overrides.settings()
+        };
         let mut guest = Self {
-            machine: Machine::start(system, &overrides.settings(), job)?,
+            machine: Machine::start(system, &settings, job)?,
             console: String::new(),
             address: Address(address),
         };

@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use rel4_network_tests::{Address, PATIENCE};
 use socket2::SockRef;
 
+/// Where the guest finds the host's ports.
+pub const HOST: [u8; 4] = [10, 0, 2, 4];
+
 pub fn noise(seed: usize, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed as u64).fill(&mut bytes);

@@ -1,8 +1,10 @@
 //! Real clients on the host, against servers on the real kernel. Every byte is compared.
 
 mod client;
+mod datagrams;
 mod echo;
 mod http;
+mod outgoing;
 mod trouble;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,63 @@
+//! Serves datagrams by their first byte.
+//!
+//! - `s`, an address, a port and a payload: sends the payload there from the server's own socket.
+//! - `a` and the same: sends it from a new socket, and answers with the sender and payload of the reply.
+//! - `w`: answers with the address and port that it came from.
+//! - Any other is sent back.
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::net::SocketAddrV4;
+use rel4_net::{MAX_DATAGRAM, Network, Result, UdpSocket, stack};
+use rel4_sys::tool::bundle::GUEST_PORT;
+
+#[rel4::main]
+async fn main(_env: rel4::Env) -> Result<()> {
+    let _stack = stack::Builder::new("net-stack").start().await?;
+    let network = Network::connect().await?;
+    let server = Rc::new(UdpSocket::bind(&network, GUEST_PORT).await?);
+    rel4::println!("listening");
+    let mut bytes = [0; MAX_DATAGRAM];
+    loop {
+        let (length, client) = server.recv_from(&mut bytes).await?;
+        match bytes[..length] {
+            [
+                service @ (b's' | b'a'),
+                a,
+                b,
+                c,
+                d,
+                high,
+                low,
+                ref payload @ ..,
+            ] => {
+                let to = SocketAddrV4::new([a, b, c, d].into(), u16::from_be_bytes([high, low]));
+                if service == b's' {
+                    server.send_to(payload, to).await?;
+                } else {
+                    let socket = UdpSocket::bind(&network, 0).await?;
+                    socket.send_to(payload, to).await?;
+                    rel4::spawn(pass_reply_on(socket, server.clone(), client));
+                }
+            }
+            [b'w'] => server.send_to(&encode(client, &[]), client).await?,
+            ref other => server.send_to(other, client).await?,
+        }
+    }
+}
+
+async fn pass_reply_on(from: UdpSocket, server: Rc<UdpSocket>, client: SocketAddrV4) -> Result<()> {
+    let mut bytes = [0; MAX_DATAGRAM];
+    let (length, sender) = from.recv_from(&mut bytes).await?;
+    let answer = encode(sender, &bytes[..length]);
+    server.send_to(&answer, client).await
+}
+
+fn encode(address: SocketAddrV4, payload: &[u8]) -> Vec<u8> {
+    let port = address.port().to_be_bytes();
+    [&address.ip().octets()[..], &port, payload].concat()
+}
