@@ -1,4 +1,4 @@
-//! Makes the SDK's critical section the default, which a program can replace with its own.
+//! Makes the SDK's critical section and random numbers the defaults, which a program can replace.
 
 use std::path::Path;
 use std::{env, fs, io};
@@ -7,6 +7,8 @@ use std::{env, fs, io};
 const DEFAULTS: &str = "\
 PROVIDE(_critical_section_1_0_acquire = rel4_critical_section_acquire);
 PROVIDE(_critical_section_1_0_release = rel4_critical_section_release);
+PROVIDE(__getrandom_custom = rel4_getrandom_0_2);
+PROVIDE(__getrandom_v03_custom = rel4_getrandom_0_3);
 ";
 
 fn main() -> io::Result<()> {

@@ -40,6 +40,8 @@ pub mod task;
 
 pub mod time;
 
+pub mod random;
+
 mod reactor;
 
 pub mod syscall;

@@ -4,6 +4,7 @@
 //! [grants](crate::process::Builder::grant) them to drivers in other processes.
 
 mod dma;
+pub(crate) mod entropy;
 mod irq;
 mod mmio;
 pub(crate) mod rtc;

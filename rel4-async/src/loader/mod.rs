@@ -25,6 +25,7 @@ use crate::memory::{
     self, AddressSpace, Contents, Frames, Owned, PAGE_SIZE, RootTable, SpaceOwner, Typed,
 };
 use crate::protocol::BROKER_PRIORITY;
+use crate::random::{self, SEED_BYTES};
 use crate::{Error, KernelError, Resource, Result, syscall};
 use alloc::borrow::Cow;
 use alloc::string::String;
@@ -124,7 +125,7 @@ impl Loaded {
 
         let (ipc_buffer, buffer_page) = (image.addresses.end, image.addresses.len() / PAGE_SIZE);
         let pieces = Vec::from_iter([&record[..]].into_iter().chain(files));
-        let record_bytes = pieces.iter().map(|piece| piece.len()).sum();
+        let record_bytes = pieces.iter().map(|piece| piece.len()).sum::<usize>() + SEED_BYTES;
         let frames = fill_frames(&image, &pieces, record_bytes).await?;
         let slot_table =
             Frames::scattered((slots * size_of::<Entry>()).div_ceil(PAGE_SIZE)).await?;
@@ -288,7 +289,7 @@ fn settings<'a>(plan: &'a Plan, first_grant: usize, files: &[&[u8]]) -> Settings
     }
 }
 
-/// The image, an empty page, and the pieces of `record`, which have `record_bytes` together.
+/// The image, an empty page, and the pieces of `record` and a new seed, which have `record_bytes` together.
 async fn fill_frames(image: &Image<'_>, record: &[&[u8]], record_bytes: usize) -> Result<Frames> {
     let mut offset = image.addresses.len() + PAGE_SIZE;
     let mut memory = memory::map(offset + record_bytes).await?;
@@ -297,6 +298,7 @@ async fn fill_frames(image: &Image<'_>, record: &[&[u8]], record_bytes: usize) -
         memory[offset..][..piece.len()].copy_from_slice(piece);
         offset += piece.len();
     }
+    random::try_fill(&mut memory[offset..][..SEED_BYTES]);
     Ok(memory.unmap().await?.into_frames())
 }
 

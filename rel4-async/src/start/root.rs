@@ -126,6 +126,7 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
         broker_doorbell: broker_doorbell.cptr(),
     };
     PROCESS.call_once(|| process);
+    device::entropy::seed().await;
     broker::start().await?;
     watchdog::start(root.bundle.settings().time_limit).await
 }

@@ -14,6 +14,7 @@ mod invocations;
 mod limits;
 mod locals;
 mod memory;
+mod random;
 mod support;
 mod tasks;
 mod threads;

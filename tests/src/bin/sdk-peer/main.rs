@@ -47,6 +47,8 @@ async fn main(env: Env) -> Result<()> {
         "revoke-own-buffer" => teardown::revoke_own_buffer(env).await,
         "end-twice" => exits::overlap(env, env.args()[1], env.args()[2]).await,
         "date-follows" => platform::date_follows(number(1)),
+        "draw" => platform::draw(env).await,
+        "has-no-random-numbers" => platform::has_no_random_numbers(),
         role => panic!("no role is named {role}"),
     }
 }
