@@ -8,6 +8,7 @@
 //! If the stack's process ends, a thread that waits for its reply never returns. Later calls fail
 //! with `Disconnected`.
 
+use crate::address;
 use crate::protocol::{ControlClient, DataPath, Flags, MAX_BACKLOG, Opened, until};
 use crate::window::{Pipe, Window};
 use crate::{Error, Result, socket};
@@ -105,7 +106,8 @@ impl TcpListener {
 
     /// Blocks until a connection comes, and returns it with its peer's address.
     pub fn accept(&mut self) -> Result<(TcpStream, SocketAddrV4)> {
-        let (pipe, peer) = self.0.complete(until::READABLE, socket::accept)?;
+        let (pipe, endpoints) = self.0.complete(until::READABLE, socket::accept)?;
+        let peer = address::narrow(endpoints.peer.into());
         Ok((TcpStream(Socket::new(self.0.stack.clone(), pipe)), peer))
     }
 }
@@ -132,7 +134,9 @@ async fn listen(port: u16, in_use: oneshot::Sender<()>) -> Result<(Socket, Contr
         return Err(Error::WRONG_KIND_OF_STACK);
     };
     let endpoint = slot.get().ok_or(rel4::Error::Disconnected)?;
-    let Opened { id, .. } = control.open(socket::listener(port, MAX_BACKLOG)?).await??;
+    let Opened { id, .. } = control
+        .open(socket::listener(address::any_v4(port), MAX_BACKLOG)?)
+        .await??;
     let stack = Arc::new(Attachment {
         endpoint,
         _slot: slot,

@@ -13,18 +13,22 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 pub enum Error {
     /// Another socket has this port.
     PortInUse,
-    /// The stack has as many sockets as it can. Close some and try again.
+    /// The process has as many sockets as the stack gives it. Close some and try again.
     OutOfSockets,
-    /// The address or port cannot be sent to.
+    /// The address or port cannot be sent to, or bound.
     Unaddressable,
     /// Nothing listens at the peer's port.
     Refused,
     /// The peer has reset the connection.
     Reset,
-    /// The peer has been silent for the stack's [time-out](crate::stack::Builder::timeout).
+    /// The peer has been silent for the stream's [time-out](crate::TcpStream::set_timeout).
     TimedOut,
     /// This end has been shut down for writing.
     ShutDown,
+    /// A method whose name starts with `try_` would have had to wait.
+    WouldBlock,
+    /// The UDP socket has no peer: [`connect`](crate::UdpSocket::connect) gives it one.
+    NotConnected,
     /// An error of the SDK. Once the stack's process is gone, it is `Disconnected`.
     System(rel4::Error),
 }
@@ -50,11 +54,13 @@ impl fmt::Display for Error {
         f.write_str(match self {
             Self::PortInUse => "the port is in use",
             Self::OutOfSockets => "the network stack is out of sockets",
-            Self::Unaddressable => "nothing can be sent to this address",
+            Self::Unaddressable => "the address cannot be sent to or bound",
             Self::Refused => "the connection was refused",
             Self::Reset => "the peer reset the connection",
             Self::TimedOut => "the peer does not answer",
             Self::ShutDown => "the connection is shut down for writing",
+            Self::WouldBlock => "the socket is not ready",
+            Self::NotConnected => "the socket has no peer",
             Self::System(rel4::Error::Disconnected) => "the network stack is gone",
             Self::System(error) => return error.fmt(f),
         })
@@ -79,7 +85,8 @@ impl embedded_io_async::Error for Error {
             Self::Reset => ErrorKind::ConnectionReset,
             Self::TimedOut => ErrorKind::TimedOut,
             Self::ShutDown => ErrorKind::BrokenPipe,
-            Self::System(_) => ErrorKind::Other,
+            Self::NotConnected => ErrorKind::NotConnected,
+            Self::WouldBlock | Self::System(_) => ErrorKind::Other,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::MAX_SOCKETS;
 
-/// A socket's number, below [`MAX_SOCKETS`].
+/// A socket's place in its window, below [`MAX_SOCKETS`].
 pub type Id = usize;
 
 const BITS: usize = usize::BITS as usize;
@@ -25,6 +25,12 @@ impl Ids {
 
     pub fn is_empty(&self) -> bool {
         self.0.iter().fold(0, |any, word| any | word) == 0
+    }
+
+    /// The lowest number that is no member.
+    pub fn first_free(&self) -> Option<Id> {
+        let index = self.0.iter().position(|&word| word != usize::MAX)?;
+        Some(index * BITS + self.0[index].trailing_ones() as usize)
     }
 
     pub fn contains(&self, id: Id) -> bool {

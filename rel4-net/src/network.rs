@@ -1,8 +1,9 @@
 //! A thread's connection to the stack, and the one task that dispatches the events of all its sockets.
 
 use crate::ids::{Id, Ids};
+use crate::options::Options;
 use crate::protocol::{CHANGES, ControlClient, DataPath, Flags, Impairment, MAX_SOCKETS};
-use crate::protocol::{Open, Opened, Owner, Status, changes};
+use crate::protocol::{Open, Opened, Owner, Status, Token, changes};
 use crate::window::{Pipe, Window};
 use crate::{Error, Result};
 use alloc::boxed::Box;
@@ -11,8 +12,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
+use core::net::{IpAddr, SocketAddr};
 use core::pin::pin;
 use core::task::{Poll, Waker};
+use core::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use rel4::ipc::{Client, Message};
@@ -25,7 +28,9 @@ const MAX_READY_IN_A_ROW: usize = 32;
 /// The calling thread's connection to the stack. Clones and sockets share it, and the last of them
 /// closes it.
 ///
-/// It is not `Send`, nor are its sockets, since its channels belong to the thread.
+/// It is not `Send`, nor are its sockets, since its channels belong to the thread. Another thread
+/// connects for itself, and can be handed a [stream](crate::TcpStream::detach) or a
+/// [listener](crate::TcpListener::share).
 #[derive(Clone)]
 pub struct Network(Rc<Attachment>);
 
@@ -33,6 +38,7 @@ struct Attachment {
     shared: Rc<Shared>,
     window: Arc<Window>,
     control: ControlClient,
+    timeout: Duration,
     dispatcher: JoinHandle<()>,
 }
 
@@ -62,7 +68,16 @@ impl Network {
     /// Connects to the stack, and waits for it to have an address. A child process needs its
     /// parent's permission to use [`SERVICE`](crate::SERVICE).
     pub async fn connect() -> Result<Self> {
-        let (control, window, DataPath::Channel { owner, permit }) = Window::attach().await? else {
+        let (
+            control,
+            window,
+            DataPath::Channel {
+                owner,
+                permit,
+                timeout,
+            },
+        ) = Window::attach().await?
+        else {
             return Err(Error::WRONG_KIND_OF_STACK);
         };
         let client = Client::connect(CHANGES).await?;
@@ -81,6 +96,7 @@ impl Network {
             shared,
             window,
             control,
+            timeout,
             dispatcher,
         })))
     }
@@ -88,6 +104,17 @@ impl Network {
     /// The stack's address and counters.
     pub async fn status(&self) -> Result<Status> {
         Ok(self.0.control.status().await?)
+    }
+
+    /// The stack's addresses of both versions, without those for loopback.
+    pub async fn addresses(&self) -> Result<Vec<IpAddr>> {
+        Ok(self.0.control.addresses().await?)
+    }
+
+    /// The name servers that the stack [was given](crate::stack::Builder::dns_server), or else those of
+    /// its DHCP lease.
+    pub async fn dns_servers(&self) -> Result<Vec<IpAddr>> {
+        Ok(self.0.control.dns_servers().await?)
     }
 
     /// Injects faults into all of the stack's traffic, if it was
@@ -100,21 +127,23 @@ impl Network {
         Ok(result?)
     }
 
-    /// Returns the socket and its port.
-    pub(crate) async fn open(&self, open: Open) -> Result<(Socket, u16)> {
+    pub(crate) async fn open(&self, open: Open) -> Result<Socket> {
         let network = self.clone();
         // In a task, so that the socket gets an owner even if this future is dropped.
         let opening = rel4::spawn(async move {
-            let Opened { id, port } = network.0.control.open(open).await??;
-            Ok((network.adopt(Pipe::new(&network.0.window, id)), port))
+            let Opened { id, local, peer } = network.0.control.open(open).await??;
+            Ok(network.adopt(Pipe::new(&network.0.window, id), local, peer))
         });
         opening.await.map_err(rel4::Error::from)?
     }
 
-    pub(crate) fn adopt(&self, pipe: Pipe) -> Socket {
+    pub(crate) fn adopt(&self, pipe: Pipe, local: SocketAddr, peer: SocketAddr) -> Socket {
         Socket {
             network: self.clone(),
             pipe,
+            local,
+            peer,
+            is_detached: false,
             ready_in_a_row: Cell::new(0),
         }
     }
@@ -176,6 +205,11 @@ impl Shared {
 pub struct Socket {
     pub network: Network,
     pipe: Pipe,
+    pub local: SocketAddr,
+    /// For a socket that has none, its own address again.
+    pub peer: SocketAddr,
+    /// Its place in the window may be another socket's by now.
+    is_detached: bool,
     /// At [`MAX_READY_IN_A_ROW`] the next operation yields first.
     ready_in_a_row: Cell<usize>,
 }
@@ -186,7 +220,53 @@ impl Socket {
         self.note_change();
     }
 
-    fn note_change(&self) {
+    pub fn options(&self) -> Options {
+        self.pipe.options()
+    }
+
+    pub fn set_options(&self, options: Options) {
+        self.pipe.set_options(options);
+        self.note_change();
+    }
+
+    /// That of the stack's settings.
+    pub fn default_timeout(&self) -> Duration {
+        self.network.0.timeout
+    }
+
+    pub async fn detach(mut self) -> Result<Token> {
+        self.is_detached = true;
+        // In a task, so that the call is made even if this future is dropped.
+        let detaching = rel4::spawn(async move {
+            let detached = self.network.0.control.detach(self.pipe.id()).await;
+            self.is_detached = matches!(detached, Ok(Ok(_)));
+            drop(self);
+            Ok(detached??)
+        });
+        detaching.await.map_err(rel4::Error::from)?
+    }
+
+    pub async fn share(&self) -> Result<Token> {
+        Ok(self.network.0.control.share(self.pipe.id()).await??)
+    }
+
+    pub async fn connect_to(&self, peer: SocketAddr) -> Result<IpAddr> {
+        Ok((self.network.0.control.connect_to(self.pipe.id(), peer)).await??)
+    }
+
+    /// Makes one attempt, and gives `WouldBlock` if that is not ready.
+    pub fn attempt<T>(&self, attempt: impl FnOnce(&Pipe) -> Poll<Result<T>>) -> Result<T> {
+        if self.network.0.shared.stack_is_gone.get() {
+            return Err(rel4::Error::Disconnected.into());
+        }
+        let Poll::Ready(outcome) = attempt(&self.pipe) else {
+            return Err(Error::WouldBlock);
+        };
+        self.note_change();
+        outcome
+    }
+
+    pub fn note_change(&self) {
         let shared = &self.network.0.shared;
         shared.changed.borrow_mut().insert(self.pipe.id());
         shared.dispatcher.take().into_iter().for_each(Waker::wake);
@@ -247,7 +327,9 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        self.raise(Flags::CLOSED);
+        if !self.is_detached {
+            self.raise(Flags::CLOSED);
+        }
     }
 }
 

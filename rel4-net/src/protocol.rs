@@ -1,8 +1,11 @@
 //! What an application and the stack tell each other, in calls, messages and a socket's pipes.
 
 use crate::Error;
+use crate::address::Packed;
 use crate::ids::{Id, Ids};
-use core::net::{Ipv4Addr, SocketAddrV4};
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr, SocketAddr};
+use core::time::Duration;
 use rel4::ipc::{Caller, Message, SharedMemory};
 use rel4::memory::Slot;
 use serde::{Deserialize, Serialize};
@@ -10,28 +13,49 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The name that the stack serves, for [`uses`](rel4::process::Builder::uses).
 pub const SERVICE: &str = "net";
-/// The most sockets of a stack, of all kinds and applications together.
+/// The most sockets of one process, of all kinds together.
 pub const MAX_SOCKETS: usize = 512;
 /// The most connections that wait for a listener to accept them.
 pub const MAX_BACKLOG: usize = 128;
-/// The most bytes in a datagram: what one Ethernet frame holds.
+/// The most bytes in a datagram: what one Ethernet frame holds. Over IPv6 it is 20 fewer.
 pub const MAX_DATAGRAM: usize = 1472;
 
 /// An application, by the number of its connection to [`Control`].
 pub type Owner = u64;
 
+/// A secret number that gives its holder a detached stream, or a share of a listener.
+pub type Token = u128;
+
 /// The service under [`SERVICE`]. Raise its version with any change to this file or to the layout of
 /// a window.
-#[rel4::service(version = 2, capacity = 64, max_bytes = 4096)]
+#[rel4::service(version = 3, capacity = 64, max_bytes = 4096)]
 pub trait Control {
     /// The first call. The application makes the window's memory, so that it is charged for it.
     async fn attach(&self, caller: Caller, window: SharedMemory) -> rel4::Result<DataPath>;
     /// Opens a socket. Those that the caller has closed give up their ports and their room first.
     async fn open(&self, caller: Caller, open: Open) -> Result<Opened, OpenError>;
+    /// Takes a stream out of the caller's window, with the bytes in its pipes.
+    async fn detach(&self, caller: Caller, id: Id) -> Result<Token, OpenError>;
+    /// The token with which others get a share of a listener's connections.
+    async fn share(&self, caller: Caller, id: Id) -> Result<Token, OpenError>;
+    /// Limits a UDP socket to one peer, and returns the address that it sends from.
+    async fn connect_to(
+        &self,
+        caller: Caller,
+        id: Id,
+        peer: SocketAddr,
+    ) -> Result<IpAddr, OpenError>;
     /// The stack's address and counters.
     async fn status(&self) -> Status;
+    /// Its addresses of both versions.
+    async fn addresses(&self) -> Vec<IpAddr>;
+    /// The name servers that it knows.
+    async fn dns_servers(&self) -> Vec<IpAddr>;
     /// Injects faults, if the stack allows that.
     async fn impair(&self, impairment: Impairment) -> rel4::Result<()>;
+    /// Moves the stack from its device to a link on which the caller plays the other hosts, if the stack
+    /// allows faults. The stack receives `frame`, and the result is the next one that it has sent.
+    async fn tap(&self, frame: Option<Vec<u8>>) -> rel4::Result<Option<Vec<u8>>>;
     /// Resets the sockets that the application has left open.
     fn disconnected(&self, caller: Caller);
 }
@@ -40,7 +64,12 @@ pub trait Control {
 #[derive(Serialize, Deserialize)]
 pub enum DataPath {
     /// With [`changes`] messages to [`CHANGES`], which the holder of the permit may connect to.
-    Channel { owner: Owner, permit: PermitClient },
+    Channel {
+        owner: Owner,
+        permit: PermitClient,
+        /// That of a stream which sets none.
+        timeout: Duration,
+    },
     /// With blocking calls to this endpoint.
     Endpoint(Slot),
 }
@@ -84,15 +113,19 @@ pub mod until {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Open {
-    Listener { port: u16, backlog: usize },
-    Stream { peer: SocketAddrV4 },
-    Datagrams { port: u16 },
+    Listener { local: SocketAddr, backlog: usize },
+    Stream { peer: SocketAddr },
+    Datagrams { local: SocketAddr },
+    Detached(Token),
+    Shared(Token),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Opened {
     pub id: Id,
-    pub port: u16,
+    pub local: SocketAddr,
+    /// For a socket that has none, its own address again.
+    pub peer: SocketAddr,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -101,6 +134,8 @@ pub enum OpenError {
     OutOfSockets,
     Unaddressable,
     NotAttached,
+    /// No such socket is the caller's, or no socket has the token.
+    Unknown,
 }
 
 impl From<OpenError> for Error {
@@ -110,6 +145,10 @@ impl From<OpenError> for Error {
             OpenError::OutOfSockets => Self::OutOfSockets,
             OpenError::Unaddressable => Self::Unaddressable,
             OpenError::NotAttached => rel4::Error::Denied.into(),
+            OpenError::Unknown => rel4::Error::NotFound(
+                "socket to attach: it has been taken or closed, or its stack has ended",
+            )
+            .into(),
         }
     }
 }
@@ -118,9 +157,9 @@ impl From<OpenError> for Error {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// Its address, unless its DHCP lease has run out.
+    /// Its IPv4 address, unless its DHCP lease has run out.
     pub address: Option<Ipv4Addr>,
-    /// The sockets of all applications, without closed ones in `TIME-WAIT`.
+    /// The sockets of all applications, without closed ones that give way to new ones.
     pub sockets: usize,
     /// Frames from the device.
     pub received: u64,
@@ -167,7 +206,7 @@ impl Impairment {
 bitflags::bitflags! {
     /// What each end says about a socket. A flag is never lowered, and follows the bytes before it.
     #[derive(Clone, Copy, Default, PartialEq, Eq)]
-    pub struct Flags: usize {
+    pub struct Flags: u8 {
         /// From either end: the stream has no more bytes, and ended well.
         const FINISHED = 1;
         /// From the application: it will not touch the socket again.
@@ -185,32 +224,54 @@ bitflags::bitflags! {
     }
 }
 
-/// In a listener's pipe, a connection. In a UDP socket's, the head of a datagram.
-#[derive(Clone, Copy, Default, FromBytes, Immutable, IntoBytes)]
+/// A listener's pipe holds the [`Id`] of each new connection, as this.
+pub type Announcement = u16;
+
+/// The first bytes in the pipe of a connection that a listener announces.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
+#[repr(C)]
+pub struct Endpoints {
+    pub local: Packed,
+    pub peer: Packed,
+}
+
+/// In a UDP socket's pipe, the head of a datagram.
+#[derive(Clone, Copy, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Record {
-    address: [u8; 4],
-    port: u16,
-    value: u16,
+    peer: Packed,
+    length: u16,
+    /// If not 0, this is no datagram: the peer has refused one.
+    refusal: u16,
 }
 
 impl Record {
     pub const BYTES: usize = size_of::<Self>();
 
-    pub fn new(peer: SocketAddrV4, value: usize) -> Self {
+    pub fn new(peer: SocketAddr, length: usize) -> Self {
         Self {
-            address: peer.ip().octets(),
-            port: peer.port(),
-            value: value as u16,
+            peer: peer.into(),
+            length: length as u16,
+            refusal: 0,
         }
     }
 
-    pub fn peer(self) -> SocketAddrV4 {
-        SocketAddrV4::new(self.address.into(), self.port)
+    pub fn refusal(peer: SocketAddr) -> Self {
+        Self {
+            refusal: 1,
+            ..Self::new(peer, 0)
+        }
     }
 
-    /// The connection's socket, or the datagram's length.
-    pub fn value(self) -> usize {
-        self.value.into()
+    pub fn peer(self) -> SocketAddr {
+        self.peer.into()
+    }
+
+    pub fn length(self) -> usize {
+        self.length.into()
+    }
+
+    pub fn is_refusal(self) -> bool {
+        self.refusal != 0
     }
 }

@@ -5,7 +5,9 @@
 #![allow(unsafe_code)]
 
 use crate::ids::Id;
+use crate::options::Options;
 use crate::protocol::{ControlClient, DataPath, Flags, MAX_SOCKETS, Record, SERVICE};
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cell::{Cell, UnsafeCell};
 use core::ptr::{self, NonNull};
@@ -13,7 +15,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rel4::ipc::{SharedMapping, SharedMemory};
 use rel4::{Error, Resource, Result};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The bytes that a pipe holds in each direction.
 const CAPACITY: usize = 2016;
@@ -32,19 +34,42 @@ static WINDOWS: AtomicUsize = AtomicUsize::new(0);
 struct End {
     written: AtomicUsize,
     read: AtomicUsize,
+    /// [`Flags`] in the lowest byte, and above it the application's [`Options`].
     flags: AtomicUsize,
     /// The application wants an event once the stack has read this far.
     awaited: AtomicUsize,
     bytes: UnsafeCell<[u8; CAPACITY]>,
 }
 
+impl End {
+    fn copy_in(&self, position: usize, bytes: &[u8]) {
+        let ring = self.bytes.get().cast::<u8>();
+        in_pieces(position, bytes.len(), |at, from, count| {
+            // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`. They do not
+            // overlap, since this module makes no slice of a ring.
+            unsafe { ptr::copy_nonoverlapping(bytes[from..].as_ptr(), ring.add(at), count) }
+        });
+    }
+
+    fn copy_out(&self, position: usize, bytes: &mut [u8]) {
+        let ring = self.bytes.get().cast::<u8>();
+        in_pieces(position, bytes.len(), |at, to, count| {
+            // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`, and this module
+            // makes no slice of a ring. Any bytes are valid, so a peer can only garble the copy.
+            unsafe { ptr::copy_nonoverlapping(ring.add(at), bytes[to..].as_mut_ptr(), count) }
+        });
+    }
+}
+
 pub struct Window {
     own: NonNull<End>,
     peers: NonNull<End>,
-    _mapping: SharedMapping,
+    /// Without one, the window is a [private](Self::private) one.
+    mapping: Option<SharedMapping>,
 }
 
-// SAFETY: the pointers lead into the mapping, which is `Send` and stays while the window does.
+// SAFETY: the pointers lead into the mapping, which is `Send`, or into an allocation that the window
+// owns. Either stays while the window does.
 unsafe impl Send for Window {}
 // SAFETY: `Pipe` reaches the memory only by atomics and raw copies, and trusts nothing that it reads.
 unsafe impl Sync for Window {}
@@ -83,14 +108,38 @@ impl Window {
             own,
             // SAFETY: the mapping has the checked length, which is twice as many ends.
             peers: unsafe { own.add(MAX_SOCKETS) },
-            _mapping: mapping,
+            mapping: Some(mapping),
         })
+    }
+
+    /// A window in the stack's heap, for one socket that no application has.
+    pub fn private() -> Arc<Self> {
+        let ends = NonNull::from(Box::leak(Box::<[End; 2]>::new_zeroed())).cast::<End>();
+        Arc::new(Self {
+            own: ends,
+            // SAFETY: the allocation has two ends.
+            peers: unsafe { ends.add(1) },
+            mapping: None,
+        })
+    }
+
+    fn sockets(&self) -> usize {
+        match self.mapping {
+            Some(_) => MAX_SOCKETS,
+            None => 1,
+        }
     }
 }
 
 impl Drop for Window {
     fn drop(&mut self) {
-        WINDOWS.fetch_sub(1, Relaxed);
+        if self.mapping.is_some() {
+            WINDOWS.fetch_sub(1, Relaxed);
+        } else {
+            // SAFETY: `private` leaked a box of this type at `own`, whose zeros made valid ends. Each
+            // pipe keeps its window, so nothing refers to them any more.
+            drop(unsafe { Box::from_raw(self.own.cast::<[End; 2]>().as_ptr()) });
+        }
     }
 }
 
@@ -104,26 +153,51 @@ pub struct Pipe {
 }
 
 impl Pipe {
-    /// The application's end of a socket that the stack has just opened.
+    /// The application's end of a socket that the stack has just put in the window.
     pub fn new(window: &Arc<Window>, id: Id) -> Self {
+        let pipe = Self::at_start(window, id);
+        pipe.written.set(pipe.own().written.load(Acquire));
+        pipe.flags.set(flags_of(pipe.own()));
+        pipe
+    }
+
+    fn at_start(window: &Arc<Window>, id: Id) -> Self {
         Self {
             window: window.clone(),
-            id: id % MAX_SOCKETS,
+            id: id % window.sockets(),
             written: Cell::new(0),
             read: Cell::new(0),
             flags: Cell::default(),
         }
     }
 
-    /// The stack's end, which clears both.
-    pub fn open(window: &Arc<Window>, id: Id) -> Self {
-        let pipe = Self::new(window, id);
+    /// The stack's end, which clears both. The application's starts with these flags and options.
+    pub fn open(window: &Arc<Window>, id: Id, flags: Flags, options: Options) -> Self {
+        let pipe = Self::at_start(window, id);
         for end in [pipe.own(), pipe.peers()] {
             for word in [&end.written, &end.read, &end.flags, &end.awaited] {
                 word.store(0, Relaxed);
             }
         }
+        publish(pipe.peers(), flags, options);
         pipe
+    }
+
+    /// The stack's end of a pipe in another window, with the bytes that either end has yet to read.
+    /// No others are copied, since a ring also holds those of earlier sockets.
+    pub fn moved(&self, window: &Arc<Window>, id: Id, peer_flags: Flags) -> Self {
+        let moved = Self::open(window, id, peer_flags, self.peer_options());
+        let mut bytes = [0; CAPACITY];
+
+        let unread = &mut bytes[..self.unread()];
+        (self.own()).copy_out(self.written().wrapping_sub(unread.len()), unread);
+        moved.write(unread);
+        moved.raise(self.flags());
+
+        let count = self.peek(&mut bytes);
+        moved.peers().copy_in(0, &bytes[..count]);
+        moved.peers().written.store(count, Release);
+        moved
     }
 
     pub fn window(&self) -> &Arc<Window> {
@@ -135,15 +209,15 @@ impl Pipe {
     }
 
     fn own(&self) -> &End {
-        // SAFETY: the window keeps its pages mapped. `Window::map` has checked that they are writable and
-        // that each half has `MAX_SOCKETS` ends, and `Pipe::new` keeps the id below that.
+        // SAFETY: the window keeps its memory, which is writable and has `sockets()` ends in each half,
+        // as `Window::map` has checked or `Window::private` has made it. `at_start` keeps the id below that.
         // Any bytes are a valid `End`, and each of its fields allows the peer to change it.
         unsafe { self.window.own.add(self.id).as_ref() }
     }
 
     fn peers(&self) -> &End {
-        // SAFETY: the window keeps this half mapped too, `Window::map` has checked its size, and
-        // `Pipe::new` has bounded the id. Any bytes are a valid, shared `End`.
+        // SAFETY: the window keeps this half too, which has `sockets()` ends, and `at_start` has bounded
+        // the id. Any bytes are a valid, shared `End`.
         unsafe { self.window.peers.add(self.id).as_ref() }
     }
 
@@ -153,11 +227,23 @@ impl Pipe {
 
     pub fn raise(&self, flags: Flags) {
         self.flags.update(|raised| raised | flags);
-        self.own().flags.store(self.flags().bits(), Release);
+        self.set_options(self.options());
+    }
+
+    pub fn options(&self) -> Options {
+        options_of(self.own())
+    }
+
+    pub fn set_options(&self, options: Options) {
+        publish(self.own(), self.flags(), options);
+    }
+
+    pub fn peer_options(&self) -> Options {
+        options_of(self.peers())
     }
 
     pub fn peer_flags(&self) -> Flags {
-        Flags::from_bits_retain(self.peers().flags.load(Acquire))
+        flags_of(self.peers())
     }
 
     /// How many bytes this end has ever written.
@@ -199,8 +285,8 @@ impl Pipe {
     }
 
     /// Writes both, or nothing if they do not fit.
-    pub fn write_record(&self, record: Record, bytes: &[u8]) -> bool {
-        let fits = Record::BYTES + bytes.len() <= self.room();
+    pub fn write_record(&self, record: impl IntoBytes + Immutable, bytes: &[u8]) -> bool {
+        let fits = size_of_val(&record) + bytes.len() <= self.room();
         if fits {
             self.put(record.as_bytes());
             self.write(bytes);
@@ -210,29 +296,41 @@ impl Pipe {
 
     /// Fills as much of `bytes` as it can.
     pub fn read(&self, bytes: &mut [u8]) -> usize {
-        let count = bytes.len().min(self.readable());
-        self.peek(&mut bytes[..count]);
+        let count = self.peek(bytes);
         self.skip(count);
         count
     }
 
-    /// The next record, which stays in the pipe.
-    pub fn peek_record(&self) -> Option<Record> {
-        (self.readable() >= Record::BYTES).then(|| {
-            let mut record = Record::default();
-            self.peek(record.as_mut_bytes());
-            // The caller must check this copy, and not a second load in its place.
-            core::hint::black_box(record)
-        })
+    /// Like [`read`](Self::read), but the bytes stay in the pipe.
+    #[inline]
+    pub fn peek(&self, bytes: &mut [u8]) -> usize {
+        let count = bytes.len().min(self.readable());
+        self.peers().copy_out(self.read.get(), &mut bytes[..count]);
+        count
     }
 
-    /// Takes the datagram that `record` heads, and copies as much of it as fits.
-    pub fn read_datagram(&self, record: Record, bytes: &mut [u8]) -> usize {
-        self.skip(Record::BYTES);
-        let count = bytes.len().min(record.value()).min(CAPACITY);
-        self.peek(&mut bytes[..count]);
-        self.skip(record.value());
+    /// The next record, which stays in the pipe.
+    pub fn peek_record<T: FromBytes + IntoBytes>(&self) -> Option<T> {
+        let mut record = T::new_zeroed();
+        let is_whole = self.peek(record.as_mut_bytes()) == size_of::<T>();
+        // The caller must check this copy, and not a second load in its place.
+        is_whole.then(|| core::hint::black_box(record))
+    }
+
+    pub fn read_record<T: FromBytes + IntoBytes>(&self) -> Option<T> {
+        self.peek_record().inspect(|_| self.skip(size_of::<T>()))
+    }
+
+    /// Copies as much as fits of the datagram that `record` heads.
+    pub fn peek_datagram(&self, record: Record, bytes: &mut [u8]) -> usize {
+        let count = bytes.len().min(record.length()).min(CAPACITY);
+        let start = self.read.get().wrapping_add(Record::BYTES);
+        self.peers().copy_out(start, &mut bytes[..count]);
         count
+    }
+
+    pub fn skip_datagram(&self, record: Record) {
+        self.skip(Record::BYTES + record.length());
     }
 
     pub fn skip(&self, count: usize) {
@@ -241,23 +339,22 @@ impl Pipe {
     }
 
     fn put(&self, bytes: &[u8]) {
-        let ring = self.own().bytes.get().cast::<u8>();
-        in_pieces(self.written(), bytes.len(), |at, from, count| {
-            // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`. They do not
-            // overlap, since this module makes no slice of a ring.
-            unsafe { ptr::copy_nonoverlapping(bytes[from..].as_ptr(), ring.add(at), count) }
-        });
+        self.own().copy_in(self.written(), bytes);
         self.written.update(|sum| sum.wrapping_add(bytes.len()));
     }
+}
 
-    fn peek(&self, bytes: &mut [u8]) {
-        let ring = self.peers().bytes.get().cast::<u8>();
-        in_pieces(self.read.get(), bytes.len(), |at, to, count| {
-            // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`, and this module
-            // makes no slice of a ring. Any bytes are valid, so a peer can only garble the copy.
-            unsafe { ptr::copy_nonoverlapping(ring.add(at), bytes[to..].as_mut_ptr(), count) }
-        });
-    }
+fn publish(end: &End, flags: Flags, options: Options) {
+    let word = options.0 << u8::BITS | usize::from(flags.bits());
+    end.flags.store(word, Release);
+}
+
+fn flags_of(end: &End) -> Flags {
+    Flags::from_bits_retain(end.flags.load(Acquire) as u8)
+}
+
+fn options_of(end: &End) -> Options {
+    Options(end.flags.load(Acquire) >> u8::BITS)
 }
 
 /// Splits `length` bytes from a position where the ring wraps, and gives each piece's offset in the

@@ -1,18 +1,18 @@
 //! Starting the stack's process, and the settings that it gets as its arguments.
 
-use super::frame::is_unicast;
+use crate::address::is_unicast;
 use crate::protocol::CHANGES;
 use crate::{Error, MAX_SOCKETS, Result, SERVICE};
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::net::Ipv4Addr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::str::FromStr;
 use rel4::device::virtio;
 use rel4::process::{self, Child};
 use rel4::task::consume_budget;
 use rel4::time::Duration;
-use smoltcp::wire::Ipv4Cidr;
+use smoltcp::wire::{Ipv4Cidr, Ipv6Cidr};
 
 /// The name of the stack's grant.
 pub const DEVICE: &str = "network";
@@ -59,13 +59,31 @@ impl Builder {
         self.set("gateway", gateway)
     }
 
-    /// How many sockets it may have, from 1 to the default of [`MAX_SOCKETS`].
+    /// A static IPv6 address and the length of its network's prefix. By default it makes addresses from
+    /// the prefixes that routers advertise. It has a link-local one in either case.
+    pub fn ipv6_address(self, address: Ipv6Addr, prefix: u8) -> Self {
+        self.set("ipv6-address", format_args!("{address}/{prefix}"))
+    }
+
+    /// The router that goes with a static IPv6 address.
+    pub fn ipv6_gateway(self, gateway: Ipv6Addr) -> Self {
+        self.set("ipv6-gateway", gateway)
+    }
+
+    /// Adds a name server to those of [`dns_servers`](crate::Network::dns_servers), which then leaves out
+    /// DHCP's. There can be 8.
+    pub fn dns_server(self, server: impl Into<IpAddr>) -> Self {
+        self.set("dns-server", server.into())
+    }
+
+    /// How many sockets one process may have, from 1 to the default of [`MAX_SOCKETS`]. The stack keeps
+    /// some more for the others.
     pub fn sockets(self, limit: usize) -> Self {
         self.set("sockets", limit)
     }
 
-    /// How long a peer may leave data and keep-alive probes unanswered, and how long a dropped
-    /// connection may take to close: from a second to a day, and 2 minutes by default.
+    /// How long a peer may leave data and keep-alive probes unanswered, and how long a detached
+    /// stream waits to be attached: from a second to a day, and 2 minutes by default.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set("timeout", timeout.as_millis())
     }
@@ -107,9 +125,14 @@ impl Builder {
     }
 }
 
+const MAX_DNS_SERVERS: usize = 8;
+
 pub struct Settings {
     pub address: Option<Ipv4Cidr>,
     pub gateway: Option<Ipv4Addr>,
+    pub ipv6_address: Option<Ipv6Cidr>,
+    pub ipv6_gateway: Option<Ipv6Addr>,
+    pub dns_servers: Vec<IpAddr>,
     pub sockets: usize,
     pub timeout: smoltcp::time::Duration,
     pub blocking: bool,
@@ -143,11 +166,33 @@ impl Settings {
             |&ip| is_unicast(ip) && address.is_some(),
             "a gateway has a unicast address, and goes with a static address",
         )?;
+        let is_external =
+            |ip: Ipv6Addr| is_unicast(ip) && !ip.is_loopback() && ip.to_ipv4_mapped().is_none();
+        let ipv6_address = get(
+            arguments,
+            "ipv6-address=",
+            |cidr: &Ipv6Cidr| is_external(cidr.address()),
+            "the stack's IPv6 address is a unicast one, with a prefix of at most 128 bits",
+        )?;
+        let ipv6_gateway = get(
+            arguments,
+            "ipv6-gateway=",
+            |&ip| is_external(ip) && ipv6_address.is_some(),
+            "an IPv6 gateway has a unicast address, and goes with a static IPv6 address",
+        )?;
+        let rule = "a stack has at most 8 name servers, with unicast addresses";
+        let dns_servers = arguments.chunks(1).filter_map(|argument| {
+            get(argument, "dns-server=", |&ip: &IpAddr| is_unicast(ip), rule).transpose()
+        });
+        let dns_servers = dns_servers.collect::<Result<Vec<_>>>()?;
+        if dns_servers.len() > MAX_DNS_SERVERS {
+            return Err(Error::invalid(rule));
+        }
         let sockets = get(
             arguments,
             "sockets=",
             |limit| (1..=MAX_SOCKETS).contains(limit),
-            "a stack has from 1 to 512 sockets",
+            "a stack's limit is from 1 to 512 sockets",
         )?;
         let timeout = get(
             arguments,
@@ -158,6 +203,9 @@ impl Settings {
         Ok(Self {
             address,
             gateway,
+            ipv6_address,
+            ipv6_gateway,
+            dns_servers,
             sockets: sockets.unwrap_or(MAX_SOCKETS),
             timeout: smoltcp::time::Duration::from_millis(timeout.unwrap_or(120_000)),
             blocking: switch("blocking=")?.unwrap_or(false),

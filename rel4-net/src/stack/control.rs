@@ -1,7 +1,8 @@
 //! The control service: attaching, opening sockets, and clearing up after an application has gone.
 
 use super::engine::Engine;
-use crate::protocol::{Control, ControlServer, DataPath, Open, OpenError, Opened, Owner};
+use crate::ids::Id;
+use crate::protocol::{Control, ControlServer, DataPath, Open, OpenError, Opened, Owner, Token};
 use crate::window::{MAX_WINDOWS, Window};
 use crate::{Impairment, SERVICE, Status};
 use alloc::collections::BTreeMap;
@@ -9,6 +10,7 @@ use alloc::rc::Rc;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::cell::RefCell;
+use core::net::{IpAddr, SocketAddr};
 use rel4::ipc::{Caller, SharedMemory};
 use rel4::{Error, Resource, Result};
 
@@ -77,6 +79,37 @@ impl<H: EngineHandle> Control for Service<H> {
         self.handle.with(open).await
     }
 
+    async fn detach(&self, caller: Caller, id: Id) -> Result<Token, OpenError> {
+        let detach = move |engine: &mut Engine| engine.detach(caller.connection, id);
+        self.handle.with(detach).await.ok_or(OpenError::Unknown)
+    }
+
+    async fn share(&self, caller: Caller, id: Id) -> Result<Token, OpenError> {
+        let share = move |engine: &mut Engine| engine.share(caller.connection, id);
+        self.handle.with(share).await.ok_or(OpenError::Unknown)
+    }
+
+    async fn connect_to(
+        &self,
+        caller: Caller,
+        id: Id,
+        peer: SocketAddr,
+    ) -> Result<IpAddr, OpenError> {
+        let connect = move |engine: &mut Engine| engine.connect_to(caller.connection, id, peer);
+        self.handle
+            .with(connect)
+            .await
+            .ok_or(OpenError::Unaddressable)
+    }
+
+    async fn addresses(&self) -> Vec<IpAddr> {
+        self.handle.with(Engine::addresses).await
+    }
+
+    async fn dns_servers(&self) -> Vec<IpAddr> {
+        self.handle.with(Engine::dns_servers).await
+    }
+
     async fn status(&self) -> Status {
         self.handle.with(Engine::status).await
     }
@@ -86,11 +119,15 @@ impl<H: EngineHandle> Control for Service<H> {
         self.handle.with(impair).await
     }
 
+    async fn tap(&self, frame: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+        self.handle.with(move |engine| engine.tap(frame)).await
+    }
+
     fn disconnected(&self, caller: Caller) {
         if let Some(window) = self.attached.borrow_mut().remove(&caller) {
             self.departed.borrow_mut().push((caller, window));
             let (handle, owner) = (self.handle.clone(), caller.connection);
-            rel4::spawn(async move { handle.with(move |engine| engine.detach(owner)).await });
+            rel4::spawn(async move { handle.with(move |engine| engine.depart(owner)).await });
         }
     }
 }

@@ -4,12 +4,13 @@
 //! A call that can be answered at once is, by `seL4_ReplyRecv`. Any other caller is saved in a slot.
 //! A control thread keeps the alarm and the control service, and is not on a request's path.
 
+use super::Key;
 use super::alarm::Alarm;
 use super::control::{self, EngineHandle};
 use super::engine::Engine;
-use crate::ids::{Id, Ids};
+use super::quota::CAPACITY;
+use crate::Result;
 use crate::protocol::{DataPath, Owner, until};
-use crate::{MAX_SOCKETS, Result};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -65,12 +66,12 @@ async fn run_control_thread(
     let wake = badged(WAKE).await?;
     (handler.irq_handler_set_notification(badged(INTERRUPT).await?)).await?;
     let (jobs, mut queued) = mpsc::channel(MAX_JOBS);
-    let slots = (0..MAX_SOCKETS).map(|_| Slot::new().map(|slot| (slot, None)));
+    let slots = (0..CAPACITY).map(|_| Slot::new().map(|slot| (slot, None)));
     let server = Server {
         engine,
         alarm: Alarm::new(move || wake.signal()),
         callers: slots.collect::<rel4::Result<_>>()?,
-        unreported: Ids::default(),
+        unreported: Vec::new(),
         message: Message::new(),
     };
     let body = move || {
@@ -120,7 +121,7 @@ struct Server {
     /// For each socket, a slot for its caller, and what the one in it waits for.
     callers: Vec<(Slot, Option<usize>)>,
     /// The sockets whose callers wait for something that the engine has no event for.
-    unreported: Ids,
+    unreported: Vec<Key>,
     message: Message,
 }
 
@@ -131,7 +132,7 @@ impl Server {
         handler: IrqHandler,
         jobs: &mut Receiver<Job>,
     ) -> Result<()> {
-        let mut badge = INTERRUPT;
+        let (mut badge, mut changed) = (INTERRUPT, Vec::new());
         loop {
             let signals = if badge >> OWNER_SHIFT == 0 { badge } else { 0 };
             self.engine.end_wait(signals & INTERRUPT != 0);
@@ -139,7 +140,7 @@ impl Server {
                 while let Some(job) = jobs.try_recv() {
                     job(&mut self.engine);
                     // It may have taken the sockets of any caller.
-                    (0..MAX_SOCKETS).for_each(|id| self.answer_if_due(id));
+                    (0..CAPACITY).for_each(|key| self.answer_if_due(key));
                 }
             }
             let reply = match badge >> OWNER_SHIFT {
@@ -149,8 +150,9 @@ impl Server {
                 }
                 caller => self.take_call(caller as Owner - 1)?,
             };
-            let events = core::mem::take(&mut self.engine.events);
-            (events.chain(self.unreported.clone())).for_each(|id| self.answer_if_due(id));
+            self.engine.take_all_events(&mut changed);
+            changed.extend(self.unreported.iter().copied());
+            changed.drain(..).for_each(|key| self.answer_if_due(key));
             self.alarm.set(self.engine.deadline());
             let is_idle = self.engine.prepare_wait();
             if signals & INTERRUPT != 0 {
@@ -172,19 +174,19 @@ impl Server {
     /// Polls the engine for a call. Returns the label of its reply, unless the caller is saved.
     fn take_call(&mut self, owner: Owner) -> Result<Option<usize>> {
         let (condition, id) = (self.message.label, self.message.words().first().copied());
-        let id = id.filter(|&id| self.engine.mark_one(owner, id));
+        let key = id.and_then(|id| self.engine.mark_one(owner, id));
         self.engine.poll();
-        let Some(id) = id else {
+        let Some(key) = key else {
             return Ok(Some(until::UNKNOWN));
         };
-        let (slot, awaited) = &mut self.callers[id];
-        Ok(match self.engine.has_reached(id, condition) {
+        let (slot, awaited) = &mut self.callers[key];
+        Ok(match self.engine.has_reached(key, condition) {
             Some(true) => Some(until::NOW),
             Some(false) if awaited.is_none() => {
                 slot.path().cnode_save_caller_blocking()?;
                 *awaited = Some(condition);
                 if condition == until::TAKEN {
-                    self.unreported.insert(id);
+                    self.unreported.push(key);
                 }
                 None
             }
@@ -192,15 +194,15 @@ impl Server {
         })
     }
 
-    fn answer_if_due(&mut self, id: Id) {
-        let (slot, awaited) = &mut self.callers[id];
-        self.message.label = match awaited.map(|until| self.engine.has_reached(id, until)) {
+    fn answer_if_due(&mut self, key: Key) {
+        let (slot, awaited) = &mut self.callers[key];
+        self.message.label = match awaited.map(|until| self.engine.has_reached(key, until)) {
             None | Some(Some(false)) => return,
             Some(Some(true)) => until::NOW,
             Some(None) => until::UNKNOWN,
         };
         *awaited = None;
-        self.unreported.remove(id);
+        self.unreported.retain(|&of| of != key);
         _ = self.message.set_words(&[]);
         #[expect(unsafe_code)]
         // SAFETY: only `take_call` fills the slot, with a caller's reply capability, which is no object

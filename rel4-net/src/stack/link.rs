@@ -1,12 +1,12 @@
-//! Between smoltcp and the driver: loopback for frames to this host, and injected faults.
+//! Above the driver: loopback for frames to this host, and for tests, injected faults and a tap.
 
-use super::frame::is_for_sender;
 use super::nic::{Frame, Nic};
 use super::{NEVER, now};
 use crate::Impairment;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use smoltcp::time::{Duration, Instant};
+use smoltcp::wire::EthernetAddress;
 
 const DELAY: Duration = Duration::from_millis(5);
 /// A queue with this many frames drops further ones.
@@ -14,30 +14,47 @@ const QUEUE_LIMIT: usize = 1024;
 
 pub enum Incoming {
     FromDevice(Frame),
+    /// From another host, through a delay or a tap.
     Copied(Vec<u8>),
+    Own(Vec<u8>),
 }
 
 impl Incoming {
     pub fn bytes(&mut self) -> &[u8] {
         match self {
             Self::FromDevice(frame) => frame.bytes(),
-            Self::Copied(bytes) => bytes,
+            Self::Copied(bytes) | Self::Own(bytes) => bytes,
         }
     }
+
+    pub fn is_own(&self) -> bool {
+        matches!(self, Self::Own(_))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    In,
+    Out,
+    Loopback,
 }
 
 struct Delayed {
     due: Instant,
-    is_incoming: bool,
+    direction: Direction,
     bytes: Vec<u8>,
 }
 
 pub struct Link {
     pub nic: Nic,
-    pub impairment: Impairment,
+    impairment: Impairment,
+    /// Once a test has taken the device's place, the frames that it has yet to fetch.
+    tapped: Option<VecDeque<Vec<u8>>>,
+    /// There is neither an impairment nor a tap.
+    is_plain: bool,
     random: fastrand::Rng,
     /// Incoming frames that are not in the device's buffers.
-    copied: VecDeque<Vec<u8>>,
+    copied: VecDeque<Incoming>,
     /// The two sources take turns.
     copy_is_next: bool,
     delayed: VecDeque<Delayed>,
@@ -48,11 +65,39 @@ impl Link {
         Self {
             nic,
             impairment: Impairment::NONE,
+            tapped: None,
+            is_plain: true,
             random: fastrand::Rng::with_seed(1),
             copied: VecDeque::new(),
             copy_is_next: false,
             delayed: VecDeque::new(),
         }
+    }
+
+    #[inline]
+    pub fn address(&self) -> EthernetAddress {
+        EthernetAddress(self.nic.address)
+    }
+
+    pub fn inject(&mut self, frame: Vec<u8>) {
+        self.queue_incoming(Incoming::Copied(frame));
+    }
+
+    pub fn impair(&mut self, impairment: Impairment) {
+        self.impairment = impairment;
+        self.is_plain = impairment == Impairment::NONE && self.tapped.is_none();
+    }
+
+    /// Cuts the device off. False if it was already.
+    pub fn start_tap(&mut self) -> bool {
+        let is_new = self.tapped.is_none();
+        self.tapped.get_or_insert_default();
+        self.is_plain = false;
+        is_new
+    }
+
+    pub fn take_tapped(&mut self) -> Option<Vec<u8>> {
+        self.tapped.as_mut()?.pop_front()
     }
 
     /// The next frame, to be given back to [`recycle`](Self::recycle).
@@ -61,13 +106,13 @@ impl Link {
         if !(self.copy_is_next && self.has_copies())
             && let Some(mut frame) = self.nic.receive()
         {
-            if self.passes(frame.bytes(), true) {
+            if self.is_plain || self.tapped.is_none() && self.passes(frame.bytes(), Direction::In) {
                 return Some(Incoming::FromDevice(frame));
             }
             self.nic.recycle(frame);
             return Some(Incoming::Copied(Vec::new()));
         }
-        self.copied.pop_front().map(Incoming::Copied)
+        self.copied.pop_front()
     }
 
     pub fn recycle(&mut self, incoming: Incoming) {
@@ -80,37 +125,43 @@ impl Link {
         !self.copied.is_empty()
     }
 
-    pub fn send(&mut self, mut frame: Frame) {
-        let is_loopback = is_for_sender(frame.bytes());
-        match self.passes(frame.bytes(), is_loopback) {
-            true if is_loopback => self.queue_incoming(frame.bytes().into()),
+    pub fn send(&mut self, mut frame: Frame, is_loopback: bool) {
+        let direction = if is_loopback {
+            Direction::Loopback
+        } else {
+            Direction::Out
+        };
+        match self.is_plain || self.passes(frame.bytes(), direction) {
+            true if is_loopback => self.queue_incoming(Incoming::Own(frame.bytes().into())),
             true => return self.nic.send(frame),
             false => {}
         }
         self.nic.discard(frame);
     }
 
-    fn queue_incoming(&mut self, bytes: Vec<u8>) {
+    fn queue_incoming(&mut self, frame: Incoming) {
         if self.copied.len() < QUEUE_LIMIT {
-            self.copied.push_back(bytes);
+            self.copied.push_back(frame);
         }
     }
 
     /// Whether the frame goes on now. If not, it has been dropped or copied for later.
-    #[inline]
-    fn passes(&mut self, bytes: &[u8], is_incoming: bool) -> bool {
-        self.impairment == Impairment::NONE || self.passes_impairment(bytes, is_incoming)
-    }
-
     #[cold]
-    fn passes_impairment(&mut self, bytes: &[u8], is_incoming: bool) -> bool {
-        if self.random.u8(..100) < self.impairment.loss || self.delayed.len() == QUEUE_LIMIT {
+    fn passes(&mut self, bytes: &[u8], direction: Direction) -> bool {
+        if direction == Direction::Out
+            && let Some(tapped) = &mut self.tapped
+        {
+            if tapped.len() < QUEUE_LIMIT {
+                tapped.push_back(bytes.into());
+            }
+        } else if self.random.u8(..100) < self.impairment.loss || self.delayed.len() == QUEUE_LIMIT
+        {
             self.nic.counts.dropped += 1;
         } else if self.random.u8(..100) < self.impairment.reordering {
             self.nic.counts.delayed += 1;
             self.delayed.push_back(Delayed {
                 due: now() + DELAY,
-                is_incoming,
+                direction,
                 bytes: bytes.into(),
             });
         } else {
@@ -126,8 +177,10 @@ impl Link {
 
     pub fn release_delayed(&mut self, now: Instant) {
         while let Some(delayed) = self.delayed.pop_front_if(|delayed| delayed.due <= now) {
-            if delayed.is_incoming {
-                self.queue_incoming(delayed.bytes);
+            if delayed.direction == Direction::In {
+                self.inject(delayed.bytes);
+            } else if delayed.direction == Direction::Loopback {
+                self.queue_incoming(Incoming::Own(delayed.bytes));
             } else if self.nic.can_send() {
                 let mut frame = self.nic.allocate(delayed.bytes.len());
                 frame.bytes().copy_from_slice(&delayed.bytes);

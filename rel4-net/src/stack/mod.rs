@@ -3,15 +3,24 @@
 //! The root starts it with a [`Builder`]. Its program is a `main` that calls [`run`], such as this
 //! package's `net-stack`.
 
+mod addresses;
 mod alarm;
 mod builder;
 mod control;
+mod cookies;
 mod datagrams;
+mod dhcp;
 mod endpoint;
 mod engine;
-mod frame;
+mod ethernet;
 mod link;
+mod liveness;
+mod neighbours;
 mod nic;
+mod packet;
+mod quota;
+mod random;
+mod slaac;
 mod stream;
 mod table;
 mod tasks;
@@ -47,6 +56,9 @@ pub async fn run(env: Env) -> Result<()> {
         false => tasks::serve(engine, irq).await,
     }
 }
+
+/// A socket's number in the stack, below [`quota::CAPACITY`].
+type Key = usize;
 
 /// The present, as smoltcp counts it.
 fn now() -> smoltcp::time::Instant {

@@ -1,17 +1,19 @@
 //! A TCP connection: moving bytes between its pipe and smoltcp, and saying how it ended.
 
-use super::NEVER;
-use super::frame::Flow;
+use super::liveness::{Liveness, Verdict};
+use super::packet::{Flow, Packet};
 use super::wire::{SingleSocket, Wire};
-use crate::ids::Id;
+use super::{Key, NEVER};
+use crate::options::Options;
 use crate::protocol::Flags;
 use crate::window::Pipe;
 use alloc::vec;
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
 use smoltcp::time::{Duration, Instant};
+use smoltcp::wire::TcpSeqNumber;
 
 /// In each direction, beside the pipe.
-const BUFFER_BYTES: usize = 16 << 10;
+pub const BUFFER_BYTES: usize = 16 << 10;
 /// smoltcp clears a socket after 10 s in `TIME-WAIT`, unread bytes and all. One that has some is
 /// polled only for this long, which is enough to acknowledge the peer's last segment.
 const SAFE_TIME_WAIT: Duration = Duration::from_secs(5);
@@ -19,41 +21,96 @@ const SAFE_TIME_WAIT: Duration = Duration::from_secs(5);
 /// The listener that a connection came in by.
 #[derive(Clone, Copy)]
 pub struct Origin {
-    pub listener: Id,
+    pub listener: Key,
+    /// When its handshake began.
+    pub since: Instant,
     /// Where its record ends in the listener's pipe, once the handshake is done.
     pub announced: Option<usize>,
 }
 
+/// The numbers of the next byte in each direction.
+#[derive(Clone, Copy)]
+struct Sequences {
+    own: TcpSeqNumber,
+    peers: TcpSeqNumber,
+}
+
 pub struct Stream {
-    pub tcp: SingleSocket<Socket<'static>>,
+    tcp: SingleSocket<Socket<'static>>,
     pub flow: Flow,
     pub origin: Option<Origin>,
-    timeout: Duration,
+    /// Those that smoltcp has been given.
+    options: Options,
+    default_timeout: Duration,
+    liveness: Liveness,
+    /// How far the socket's clock is ahead. Moving it on is the one way to make smoltcp retransmit.
+    skew: Duration,
     /// The state after the last visit.
     state: State,
+    /// When its application closed it.
+    closed_at: Instant,
     /// When a connection that its application has closed is reset.
     expiry: Instant,
+    /// It was closed over a time-out ago, and its peer has yet to take what was written.
+    pub is_overdue: bool,
     /// When a socket in `TIME-WAIT` stops being polled, if it has unread bytes.
     frozen_from: Instant,
+    /// Once it has reached `TIME-WAIT`.
+    last: Option<Sequences>,
+}
+
+/// A socket that has taken in a peer's first segment, whose answer depends on the wire's seed.
+pub fn half_open(
+    flow: Flow,
+    syn: &[u8],
+    buffer_bytes: usize,
+    wire: &mut Wire,
+) -> SingleSocket<Socket<'static>> {
+    let mut tcp = socket(buffer_bytes);
+    (tcp.get().listen(flow.local().port())).expect("a listener's port is not 0");
+    wire.deliver(syn, &mut tcp.set, wire.now());
+    tcp
+}
+
+fn socket(buffer_bytes: usize) -> SingleSocket<Socket<'static>> {
+    let buffer = || SocketBuffer::new(vec![0; buffer_bytes]);
+    let mut tcp = Socket::new(buffer(), buffer());
+    tcp.set_nagle_enabled(false);
+    tcp.set_congestion_control(CongestionControl::Reno);
+    SingleSocket::new(tcp)
 }
 
 impl Stream {
-    pub fn new(flow: Flow, origin: Option<Origin>, timeout: Duration) -> Self {
-        let buffer = || SocketBuffer::new(vec![0; BUFFER_BYTES]);
-        let mut tcp = Socket::new(buffer(), buffer());
-        tcp.set_nagle_enabled(false);
-        tcp.set_congestion_control(CongestionControl::Reno);
-        tcp.set_timeout(Some(timeout));
-        tcp.set_keep_alive(Some(timeout / 4));
+    pub fn new(
+        tcp: SingleSocket<Socket<'static>>,
+        flow: Flow,
+        timeout: Duration,
+        now: Instant,
+    ) -> Self {
         Self {
-            tcp: SingleSocket::new(tcp),
+            tcp,
             flow,
-            origin,
-            timeout,
+            origin: None,
+            options: Options::default(),
+            default_timeout: timeout,
+            liveness: Liveness::new(now, timeout),
+            skew: Duration::ZERO,
             state: State::SynSent,
+            closed_at: NEVER,
             expiry: NEVER,
+            is_overdue: false,
             frozen_from: NEVER,
+            last: None,
         }
+    }
+
+    pub fn connect(flow: Flow, timeout: Duration, wire: &mut Wire) -> Option<Self> {
+        let mut tcp = socket(BUFFER_BYTES);
+        wire.reseed();
+        (tcp.get()
+            .connect(wire.interface.context(), flow.peer(), flow.local()))
+        .ok()?;
+        Some(Self::new(tcp, flow, timeout, wire.now()))
     }
 
     /// Whether both directions have ended, well or not.
@@ -65,13 +122,64 @@ impl Stream {
         self.state == State::Closed
     }
 
+    /// Its origin, while its listener has yet to announce it.
+    pub fn handshake(&self) -> Option<Origin> {
+        self.origin.filter(|origin| origin.announced.is_none())
+    }
+
+    /// Takes in a segment other than a first one.
+    #[inline]
+    pub fn deliver(&mut self, packet: &Packet, wire: &mut Wire) {
+        wire.deliver(packet.bytes, &mut self.tcp.set, wire.now() + self.skew);
+        self.liveness.heard = wire.now();
+        if self.state != State::Established {
+            self.note_last_segment(packet.bytes);
+        }
+    }
+
+    fn note_last_segment(&mut self, packet: &[u8]) -> Option<()> {
+        if self.last.is_none() && self.tcp.get().state() == State::TimeWait {
+            let segment = Packet::parse(packet)?.segment()?;
+            self.last = Some(Sequences {
+                own: segment.ack_number?,
+                peers: segment.seq_number + segment.segment_len(),
+            });
+        }
+        Some(())
+    }
+
+    /// Takes in a good first segment of its flow. Returns whether that may start a new connection.
+    ///
+    /// If not, the peer is sent an acknowledgement. One that really has a new connection answers it with
+    /// a reset, which ends this one.
+    pub fn gives_way_to(&mut self, syn: &Packet, sequence: TcpSeqNumber, wire: &mut Wire) -> bool {
+        match (self.tcp.get().state(), self.last) {
+            (State::TimeWait, Some(last)) if sequence < last.peers => {
+                let challenge = self.flow.segment(last.own, Some(last.peers));
+                wire.ethernet.send_copy(&self.flow.packet(&challenge));
+            }
+            (State::TimeWait | State::Closed, _) => return true,
+            (State::SynSent, _) => self.deliver(syn, wire),
+            (State::SynReceived, _) => self.fire_timer(wire),
+            _ => self.probe_if_idle(),
+        }
+        false
+    }
+
     /// Does what can be done, given the flags that the application has `requested`. Returns when to come again.
     pub fn serve(&mut self, pipe: &Pipe, requested: Flags, wire: &mut Wire) -> Instant {
-        self.note_state(pipe, wire.now, Flags::RESET);
+        let now = wire.now();
+        self.note_state(pipe, now, Flags::RESET);
+        if pipe.peer_options() != self.options {
+            self.configure(pipe.peer_options(), now);
+        }
         let tcp = self.tcp.get();
         // Twice, since smoltcp's buffers wrap.
         for _ in 0..2 {
             if pipe.readable() != 0 && tcp.can_send() {
+                if tcp.send_queue() == 0 {
+                    self.liveness.heard = now;
+                }
                 _ = tcp.send(|room| (pipe.read(room), ()));
             }
             if tcp.can_recv() {
@@ -79,33 +187,91 @@ impl Stream {
             }
         }
         if !requested.is_empty() {
-            self.close_or_abort(pipe, requested, wire.now);
+            self.close_or_abort(pipe, requested, now);
+        }
+        if now >= self.liveness.due {
+            self.check_peer(pipe, wire);
         }
         self.note_end_of_input(pipe);
-        if wire.now >= self.frozen_from && self.tcp.get().can_recv() {
+        if now >= self.frozen_from && self.tcp.get().can_recv() {
             return NEVER;
         }
-        let due = wire.transmit(&mut self.tcp.set);
-        if self.note_state(pipe, wire.now, Flags::TIMED_OUT) {
+        let due = wire.transmit(&mut self.tcp.set, now + self.skew);
+        let due = if due == NEVER { NEVER } else { due - self.skew };
+        // The stack has lost the connection's address, or `TIME-WAIT` is over.
+        if self.note_state(pipe, now, Flags::TIMED_OUT) {
             self.note_end_of_input(pipe);
         }
         match self.state {
-            // Its reset waits for a buffer, but not for a neighbour.
-            State::Closed if due > wire.now => NEVER,
+            // Its reset waits for a buffer.
+            State::Closed if due > now => NEVER,
             State::TimeWait => due,
-            _ => due.min(self.expiry),
+            _ => due.min(self.expiry).min(self.liveness.due),
+        }
+    }
+
+    #[cold]
+    fn configure(&mut self, options: Options, now: Instant) {
+        self.options = options;
+        self.tcp.get().set_nagle_enabled(!options.nodelay());
+        self.tcp.get().set_hop_limit(Some(options.ttl()));
+        self.liveness.due = now;
+    }
+
+    fn timeout(&self) -> Duration {
+        (self.options.timeout()).map_or(self.default_timeout, Into::into)
+    }
+
+    #[cold]
+    fn check_peer(&mut self, pipe: &Pipe, wire: &mut Wire) {
+        if self.is_over() {
+            return;
+        }
+        let is_settled = matches!(
+            self.state,
+            State::Established | State::FinWait2 | State::CloseWait
+        );
+        let (owes, timeout) = (
+            !is_settled || self.tcp.get().send_queue() != 0,
+            self.timeout(),
+        );
+        let idle = self.options.keepalive(timeout.into()).map(Into::into);
+        match self.liveness.check(wire.now(), timeout, owes, idle) {
+            Verdict::Wait => {}
+            Verdict::Probe => {
+                self.probe_if_idle();
+                self.fire_timer(wire);
+            }
+            Verdict::Gone => {
+                self.tcp.get().abort();
+                self.note_state(pipe, wire.now(), Flags::TIMED_OUT);
+            }
+        }
+    }
+
+    /// Turning keep-alive on makes one probe due, and turning it off again leaves that one.
+    fn probe_if_idle(&mut self) {
+        self.tcp.get().set_keep_alive(Some(Duration::ZERO));
+        self.tcp.get().set_keep_alive(None);
+    }
+
+    /// Makes the next retransmission, or the next probe of a closed window, due now.
+    fn fire_timer(&mut self, wire: &mut Wire) {
+        let now = wire.now() + self.skew;
+        if let Some(due) = wire.interface.poll_at(now, &self.tcp.set) {
+            self.skew += due.max(now) - now;
         }
     }
 
     fn close_or_abort(&mut self, pipe: &Pipe, requested: Flags, now: Instant) {
-        let tcp = self.tcp.get();
         let (is_closed, is_connected) = (
             requested.contains(Flags::CLOSED),
             pipe.flags().contains(Flags::CONNECTED),
         );
         if is_closed {
-            self.expiry = self.expiry.min(now + self.timeout);
+            self.set_expiry(now);
         }
+        let tcp = self.tcp.get();
         let gives_up = is_closed && (!is_connected || pipe.unread() != 0 || now >= self.expiry);
         if gives_up || requested.contains(Flags::ABORTED) {
             tcp.abort();
@@ -113,6 +279,18 @@ impl Stream {
             tcp.close();
         }
         self.note_state(pipe, now, Flags::RESET);
+    }
+
+    fn set_expiry(&mut self, now: Instant) {
+        self.closed_at = self.closed_at.min(now);
+        let has_unsent = self.tcp.get().send_queue() != 0;
+        self.is_overdue = has_unsent && now >= self.closed_at + self.timeout();
+        self.expiry = match self.options.linger() {
+            _ if self.is_over() => NEVER,
+            Some(linger) => self.closed_at + linger.into(),
+            None if has_unsent => NEVER,
+            None => self.expiry.min(now + self.timeout()),
+        };
     }
 
     /// Follows a change of state, and returns whether there was one. `cause` explains a sudden end.
@@ -137,10 +315,7 @@ impl Stream {
             (State::LastAck, State::Closed) if tcp.send_queue() == 0 => {}
             (State::SynSent, State::Closed) if cause == Flags::RESET => pipe.raise(Flags::REFUSED),
             (_, State::Closed) => pipe.raise(cause),
-            (_, State::TimeWait) => {
-                tcp.set_timeout(None);
-                self.frozen_from = now + SAFE_TIME_WAIT;
-            }
+            (_, State::TimeWait) => self.frozen_from = now + SAFE_TIME_WAIT,
             _ => pipe.raise(Flags::CONNECTED),
         }
     }

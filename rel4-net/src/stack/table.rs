@@ -1,26 +1,52 @@
-//! The sockets: who owns each, and which one a frame is for.
+//! The sockets: who has each, and which one a packet is for.
 
-use super::NEVER;
 use super::datagrams::Datagrams;
-use super::frame::Flow;
+use super::packet::Flow;
+use super::quota::Quota;
 use super::stream::Stream;
+use super::{Key, NEVER};
+use crate::MAX_SOCKETS;
 use crate::ids::{Id, Ids};
-use crate::protocol::{Flags, OpenError, Owner};
+use crate::options::Options;
+use crate::protocol::{Flags, OpenError, Owner, Token};
 use crate::window::{Pipe, Window};
 use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
-use alloc::vec::Vec;
-use core::ops::RangeInclusive;
-use smoltcp::time::Instant;
+use core::net::SocketAddr;
+use slab::Slab;
+use smoltcp::time::{Duration, Instant};
 
-const EPHEMERAL_PORTS: RangeInclusive<u16> = 49152..=u16::MAX;
+/// A handshake that has taken this long is suspected of being abandoned. It is less than the second
+/// after which a peer that got no answer tries again.
+pub const STALE: Duration = Duration::from_millis(500);
 
 pub struct Listener {
-    pub port: u16,
+    pub local: SocketAddr,
     pub backlog: usize,
-    /// Connections that are not in the pipe yet.
-    pub handshakes: usize,
+    /// Connections that are not in the pipe yet, the oldest first.
+    pub handshakes: VecDeque<Key>,
+    /// When it last saw a handshake that was stale or had failed.
+    pub last_abandoned: Option<Instant>,
+    /// That of all the port's listeners, once one has been shared.
+    pub token: Option<Token>,
+}
+
+impl Listener {
+    pub fn new(local: SocketAddr, backlog: usize, token: Option<Token>) -> Self {
+        Self {
+            local,
+            backlog,
+            handshakes: VecDeque::new(),
+            last_abandoned: None,
+            token,
+        }
+    }
+
+    /// Whether it has seen an abandoned handshake `within` this time.
+    pub fn has_doubts(&self, now: Instant, within: Duration) -> bool {
+        self.last_abandoned.is_some_and(|then| now < then + within)
+    }
 }
 
 pub enum Kind {
@@ -29,15 +55,11 @@ pub enum Kind {
     Datagrams(Datagrams),
 }
 
-/// What leads a frame to a socket.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Port {
-    Tcp(u16),
-    Udp(u16),
-}
-
 pub struct Socket {
-    pub owner: Owner,
+    /// The application whose window has its pipe, if that is not a private one.
+    pub owner: Option<Owner>,
+    /// The one whose quota it counts against.
+    pub process: u64,
     pub pipe: Pipe,
     pub kind: Kind,
     /// The application's flags as seen so far, and those that the stack has set on its behalf.
@@ -47,11 +69,26 @@ pub struct Socket {
     pub due: Instant,
 }
 
+/// Why a socket gives way to a new one, from the least loss to the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Expendable {
+    TimeWait,
+    StaleHandshake,
+    Overdue,
+}
+
 impl Socket {
-    /// Whether it is only waiting out `TIME-WAIT`, and gives way to a new socket.
-    pub fn is_reclaimable(&self) -> bool {
-        self.latched.contains(Flags::CLOSED)
-            && matches!(&self.kind, Kind::Stream(stream) if stream.is_over())
+    pub fn expendable(&self, now: Instant) -> Option<Expendable> {
+        let Kind::Stream(stream) = &self.kind else {
+            return None;
+        };
+        if self.latched.contains(Flags::CLOSED) && stream.is_over() {
+            Some(Expendable::TimeWait)
+        } else if stream.handshake().is_some_and(|of| now >= of.since + STALE) {
+            Some(Expendable::StaleHandshake)
+        } else {
+            stream.is_overdue.then_some(Expendable::Overdue)
+        }
     }
 
     pub fn stream(&mut self) -> Option<&mut Stream> {
@@ -61,6 +98,27 @@ impl Socket {
         }
     }
 
+    pub fn listener(&mut self) -> Option<&mut Listener> {
+        match &mut self.kind {
+            Kind::Listener(listener) => Some(listener),
+            _ => None,
+        }
+    }
+
+    pub fn datagrams(&mut self) -> Option<&mut Datagrams> {
+        match &mut self.kind {
+            Kind::Datagrams(datagrams) => Some(datagrams),
+            _ => None,
+        }
+    }
+
+    /// The flags that the application has raised by now.
+    #[inline]
+    pub fn requested(&mut self) -> Flags {
+        self.latched |= self.pipe.peer_flags();
+        self.latched
+    }
+
     pub fn abandon(&mut self) {
         self.latched |= Flags::CLOSED | Flags::ABORTED;
     }
@@ -68,101 +126,201 @@ impl Socket {
 
 pub struct Application {
     pub process: u64,
-    pub window: Arc<Window>,
+    window: Arc<Window>,
     pub sockets: Ids,
+    /// Those that have changed since it was last told.
+    pub events: Ids,
+    keys: Box<[u16; MAX_SOCKETS]>,
+}
+
+impl Application {
+    pub fn new(process: u64, window: Arc<Window>) -> Self {
+        Self {
+            process,
+            window,
+            sockets: Ids::default(),
+            events: Ids::default(),
+            keys: Box::new([0; _]),
+        }
+    }
+
+    /// Of one of its sockets.
+    #[inline]
+    pub fn key(&self, id: Id) -> Key {
+        self.keys[id].into()
+    }
+
+    fn place(&mut self, key: Key) -> Id {
+        let id = (self.sockets.first_free()).expect("a window has room for its process's quota");
+        self.sockets.insert(id);
+        self.keys[id] = key as u16;
+        id
+    }
 }
 
 pub struct Table {
-    sockets: Vec<Option<Box<Socket>>>,
+    sockets: Slab<Box<Socket>>,
+    quota: Quota,
     pub applications: BTreeMap<Owner, Application>,
-    pub flows: BTreeMap<Flow, Id>,
-    pub ports: BTreeMap<Port, Id>,
-    random: fastrand::Rng,
+    pub flows: BTreeMap<Flow, Key>,
+    /// For each port, its listeners in the order of their turns.
+    pub listeners: BTreeMap<u16, VecDeque<Key>>,
+    pub udp_ports: BTreeMap<u16, Key>,
+    /// The streams that wait to be attached, and until when.
+    pub detached: BTreeMap<Token, (Key, Instant)>,
 }
 
 impl Table {
-    pub fn new(limit: usize, seed: u64) -> Self {
+    pub fn new(limit: usize) -> Self {
         Self {
-            sockets: (0..limit).map(|_| None).collect(),
+            sockets: Slab::new(),
+            quota: Quota::new(limit),
             applications: BTreeMap::new(),
             flows: BTreeMap::new(),
-            ports: BTreeMap::new(),
-            random: fastrand::Rng::with_seed(seed),
+            listeners: BTreeMap::new(),
+            udp_ports: BTreeMap::new(),
+            detached: BTreeMap::new(),
         }
     }
 
-    pub fn get(&mut self, id: Id) -> Option<&mut Socket> {
-        self.sockets.get_mut(id)?.as_deref_mut()
+    #[inline]
+    pub fn get(&mut self, key: Key) -> Option<&mut Socket> {
+        self.sockets.get_mut(key).map(Box::as_mut)
     }
 
-    pub fn iter(&mut self) -> impl Iterator<Item = &mut Socket> {
-        self.sockets.iter_mut().filter_map(Option::as_deref_mut)
+    pub fn iter(&mut self) -> impl Iterator<Item = (Key, &mut Socket)> {
+        (self.sockets.iter_mut()).map(|(key, socket)| (key, socket.as_mut()))
     }
 
-    /// `wanted` if it is free, or for 0 any port that is.
-    pub fn free_port(&mut self, wanted: u16, port: fn(u16) -> Port) -> Result<u16, OpenError> {
-        let is_taken = |number| self.ports.contains_key(&port(number));
-        if wanted != 0 {
-            return (!is_taken(wanted))
-                .then_some(wanted)
-                .ok_or(OpenError::PortInUse);
-        }
-        // There are far more ports than sockets.
-        loop {
-            let number = self.random.u16(EPHEMERAL_PORTS);
-            if !is_taken(number) && self.flows.keys().all(|flow| flow.port() != number) {
-                return Ok(number);
-            }
-        }
+    /// That of the owner's socket `id`.
+    pub fn key(&self, owner: Owner, id: Id) -> Option<Key> {
+        let application = self.applications.get(&owner)?;
+        (application.sockets.contains(id)).then(|| application.key(id))
     }
 
-    /// Adds a socket. `kind` runs only if there is room for one.
-    pub fn add(&mut self, owner: Owner, kind: impl FnOnce() -> Kind) -> Result<Id, OpenError> {
-        let id = match self.sockets.iter().position(Option::is_none) {
-            Some(free) => free,
-            None => {
-                let reclaimable = self.iter().filter(|socket| socket.is_reclaimable());
-                let oldest = reclaimable.min_by_key(|socket| socket.due);
-                let id = oldest.ok_or(OpenError::OutOfSockets)?.pipe.id();
-                self.remove(id);
-                id
-            }
-        };
-        let application = self
+    pub fn process(&self, owner: Owner) -> Result<u64, OpenError> {
+        Ok((self
             .applications
-            .get_mut(&owner)
-            .ok_or(OpenError::NotAttached)?;
-        application.sockets.insert(id);
-        let kind = kind();
+            .get(&owner)
+            .ok_or(OpenError::NotAttached)?)
+        .process)
+    }
+
+    /// Notes that a socket has changed, for its application.
+    #[inline]
+    pub fn report(&mut self, owner: Option<Owner>, id: Id) {
+        if let Some(application) = owner.and_then(|owner| self.applications.get_mut(&owner)) {
+            application.events.insert(id);
+        }
+    }
+
+    /// Removes expendable sockets until the process may have another.
+    pub fn make_room(&mut self, process: u64, now: Instant) -> Result<(), OpenError> {
+        while !self.quota.has_room_for(process) {
+            let (held, is_at_limit) =
+                (self.quota.held_by(process), self.quota.is_at_limit(process));
+            let candidates = self.sockets.iter().filter_map(|(key, socket)| {
+                let reason = socket.expendable(now)?;
+                let is_fair =
+                    || reason == Expendable::TimeWait || self.quota.held_by(socket.process) > held;
+                let helps = socket.process == process || !is_at_limit && is_fair();
+                helps.then_some((reason, socket.due, key))
+            });
+            let (_, _, key) = candidates.min().ok_or(OpenError::OutOfSockets)?;
+            self.remove(key);
+        }
+        Ok(())
+    }
+
+    /// Adds a socket of an attached application, for whose process there is room.
+    pub fn add(&mut self, owner: Owner, kind: Kind, options: Options) -> (Key, &mut Socket) {
+        let application = self.applications.get_mut(&owner).expect("it is attached");
+        let key = self.sockets.vacant_key();
         match &kind {
-            Kind::Listener(listener) => self.ports.insert(Port::Tcp(listener.port), id),
-            Kind::Stream(stream) => self.flows.insert(stream.flow, id),
-            Kind::Datagrams(datagrams) => self.ports.insert(Port::Udp(datagrams.port), id),
-        };
-        self.sockets[id] = Some(Box::new(Socket {
-            owner,
-            pipe: Pipe::open(&application.window, id),
+            Kind::Listener(of) => {
+                (self.listeners.entry(of.local.port()).or_default()).push_back(key)
+            }
+            Kind::Stream(stream) => _ = self.flows.insert(stream.flow, key),
+            Kind::Datagrams(of) => _ = self.udp_ports.insert(of.local.port(), key),
+        }
+        let id = application.place(key);
+        self.quota.charge(application.process);
+        self.sockets.insert(Box::new(Socket {
+            owner: Some(owner),
+            process: application.process,
+            pipe: Pipe::open(&application.window, id, Flags::empty(), options),
             kind,
             latched: Flags::empty(),
             reported: 0,
             due: NEVER,
         }));
-        Ok(id)
+        (key, &mut self.sockets[key])
     }
 
-    pub fn remove(&mut self, id: Id) {
-        let Some(socket) = self.sockets[id].take() else {
-            return;
-        };
-        if let Some(application) = self.applications.get_mut(&socket.owner) {
-            application.sockets.remove(id);
+    /// Moves a socket to a private window. Its last owner can then neither read nor change it.
+    pub fn withdraw(&mut self, key: Key) {
+        self.vacate(key);
+        self.sockets[key].move_to(&Window::private(), 0, None);
+    }
+
+    /// Moves a socket, which must not be expendable, to an application's window and quota.
+    pub fn transfer(&mut self, key: Key, owner: Owner, now: Instant) -> Result<(), OpenError> {
+        let process = self.process(owner)?;
+        if self.sockets[key].process != process {
+            self.make_room(process, now)?;
+            self.quota.charge(process);
+            (self.quota).refund(core::mem::replace(&mut self.sockets[key].process, process));
         }
-        self.ports.retain(|_, of| *of != id);
-        // A newer connection may have taken over the flow.
-        if let Kind::Stream(stream) = &socket.kind
-            && self.flows.get(&stream.flow) == Some(&id)
+        self.vacate(key);
+        let application = self.applications.get_mut(&owner).expect("it is attached");
+        let id = application.place(key);
+        self.sockets[key].move_to(&application.window, id, Some(owner));
+        Ok(())
+    }
+
+    fn vacate(&mut self, key: Key) {
+        let socket = &self.sockets[key];
+        if let Some(application) = socket
+            .owner
+            .and_then(|owner| self.applications.get_mut(&owner))
         {
-            self.flows.remove(&stream.flow);
+            application.sockets.remove(socket.pipe.id());
         }
+    }
+
+    /// Takes a connection off its listener's list of handshakes, and returns the listener.
+    pub fn end_handshake(&mut self, key: Key) -> Option<&mut Socket> {
+        let origin = self.get(key)?.stream()?.handshake()?;
+        let socket = self.get(origin.listener)?;
+        socket.listener()?.handshakes.retain(|&of| of != key);
+        Some(socket)
+    }
+
+    pub fn remove(&mut self, key: Key) {
+        self.end_handshake(key);
+        self.vacate(key);
+        let socket = self.sockets.remove(key);
+        self.quota.refund(socket.process);
+        match &socket.kind {
+            Kind::Listener(listener) => {
+                let port = listener.local.port();
+                let others = self.listeners.entry(port).or_default();
+                others.retain(|&of| of != key);
+                if others.is_empty() {
+                    self.listeners.remove(&port);
+                }
+            }
+            // A newer connection may have taken over the flow.
+            Kind::Stream(stream) if self.flows.get(&stream.flow) != Some(&key) => {}
+            Kind::Stream(stream) => _ = self.flows.remove(&stream.flow),
+            Kind::Datagrams(datagrams) => _ = self.udp_ports.remove(&datagrams.local.port()),
+        }
+    }
+}
+
+impl Socket {
+    fn move_to(&mut self, window: &Arc<Window>, id: Id, owner: Option<Owner>) {
+        self.pipe = self.pipe.moved(window, id, self.latched & Flags::FINISHED);
+        (self.owner, self.reported) = (owner, 0);
     }
 }

@@ -153,6 +153,11 @@ impl EngineHandle for Tasks {
 
     async fn data_path(&self, owner: Owner) -> rel4::Result<DataPath> {
         let permit = self.permit.clone();
-        Ok(DataPath::Channel { owner, permit })
+        let timeout = self.engine.borrow().timeout.into();
+        Ok(DataPath::Channel {
+            owner,
+            permit,
+            timeout,
+        })
     }
 }

@@ -1,19 +1,21 @@
-//! smoltcp's interface on the link, driven one socket at a time.
+//! smoltcp's interface, which sees IP packets and is driven one socket at a time.
 //!
-//! smoltcp visits every socket of a set for each frame and each poll. So every socket here has a
+//! smoltcp visits every socket of a set for each packet and each poll. So every socket here has a
 //! set of its own, and the cost of a request does not grow with the number of connections.
 
+use super::NEVER;
+use super::addresses::Addresses;
+use super::ethernet::Ethernet;
 use super::link::Link;
 use super::nic::MAX_FRAME;
-use super::{NEVER, now};
+use super::random::Random;
 use alloc::vec::Vec;
 use core::marker::PhantomData;
-use core::net::Ipv4Addr;
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
-use smoltcp::phy::{Device, DeviceCapabilities, RxToken, TxToken};
+use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::socket::AnySocket;
 use smoltcp::time::{Duration, Instant};
-use smoltcp::wire::{EthernetAddress, Ipv4Cidr};
+use smoltcp::wire::{ETHERNET_HEADER_LEN, HardwareAddress};
 
 /// The pause before another try, for a socket that wanted to send and sent nothing.
 const RETRY: Duration = Duration::from_millis(1);
@@ -41,89 +43,184 @@ impl<T: AnySocket<'static>> SingleSocket<T> {
 }
 
 pub struct Wire {
-    pub link: Link,
+    pub ethernet: Ethernet,
     pub interface: Interface,
-    /// The time of the current poll.
-    pub now: Instant,
+    pub random: Random,
 }
 
 impl Wire {
-    pub fn new(mut link: Link) -> Self {
-        let mut config = Config::new(EthernetAddress(link.nic.address).into());
-        config.random_seed = now().total_micros() as u64;
+    pub fn new(link: Link) -> Self {
+        let mut ethernet = Ethernet::new(link);
         Self {
-            interface: Interface::new(config, &mut Adapter(&mut link, None), now()),
-            link,
-            now: now(),
+            interface: Self::interface(&mut ethernet, 0),
+            ethernet,
+            random: Random::new(),
         }
     }
 
-    pub fn configure(&mut self, address: Option<Ipv4Cidr>, gateway: Option<Ipv4Addr>) {
-        self.interface.update_ip_addrs(|addresses| {
-            addresses.clear();
-            addresses.extend(address.map(Into::into));
+    fn interface(ethernet: &mut Ethernet, seed: u64) -> Interface {
+        let mut interface = Adapter::new(ethernet, Layer::Packets).interface(seed);
+        interface.update_ip_addrs(|addresses| addresses.extend(ethernet.addresses().all()));
+        interface
+    }
+
+    /// The time of the current poll.
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.ethernet.now
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        self.ethernet.addresses()
+    }
+
+    pub fn configure(&mut self, change: impl FnOnce(&mut Addresses)) {
+        let mut addresses = self.addresses().clone();
+        change(&mut addresses);
+        self.ethernet.set_addresses(addresses);
+        self.reseed();
+    }
+
+    /// Makes the next connection's first sequence number depend on `seed` alone. smoltcp's generator
+    /// can be predicted from its output, and only a new interface takes a seed. This one keeps no other state.
+    pub fn seed(&mut self, seed: u64) {
+        self.interface = Self::interface(&mut self.ethernet, seed);
+    }
+
+    /// To be called before each new connection.
+    pub fn reseed(&mut self) {
+        let seed = self.random.number();
+        self.seed(seed);
+    }
+
+    /// Gives a packet to the sockets of `set`, whose clock shows `now`.
+    #[inline]
+    pub fn deliver(&mut self, packet: &[u8], set: &mut SocketSet<'static>, now: Instant) {
+        Adapter::new(&mut self.ethernet, Layer::Packets).deliver(
+            &mut self.interface,
+            packet,
+            set,
+            now,
+        );
+    }
+
+    /// Lets smoltcp answer a packet that no socket wants, as a host should.
+    pub fn answer(&mut self, packet: &[u8]) {
+        self.deliver(packet, &mut SocketSet::new(Vec::new()), self.now());
+    }
+
+    /// See [`Adapter::transmit`].
+    #[inline]
+    pub fn transmit(&mut self, set: &mut SocketSet<'static>, now: Instant) -> Instant {
+        Adapter::new(&mut self.ethernet, Layer::Packets).transmit(&mut self.interface, set, now)
+    }
+
+    /// The packet that the socket of `set` would send. It takes it as sent.
+    pub fn intercept(&mut self, set: &mut SocketSet<'static>) -> Vec<u8> {
+        let (now, mut packet) = (self.now(), Vec::new());
+        let adapter = Adapter::new(&mut self.ethernet, Layer::Intercepted(&mut packet));
+        adapter.transmit(&mut self.interface, set, now);
+        packet
+    }
+}
+
+/// What smoltcp receives and sends through an [`Adapter`].
+pub enum Layer<'a> {
+    Packets,
+    Frames,
+    /// Packets, of which the last is kept here and none is sent.
+    Intercepted(&'a mut Vec<u8>),
+}
+
+/// The link as smoltcp's device, with at most one thing to receive. It is one type for all layers, since
+/// smoltcp's code is compiled once for each type.
+pub struct Adapter<'a> {
+    ethernet: &'a mut Ethernet,
+    layer: Layer<'a>,
+    input: Option<&'a [u8]>,
+}
+
+impl<'a> Adapter<'a> {
+    #[inline]
+    pub fn new(ethernet: &'a mut Ethernet, layer: Layer<'a>) -> Self {
+        Self {
+            ethernet,
+            layer,
+            input: None,
+        }
+    }
+
+    pub fn interface(mut self, seed: u64) -> Interface {
+        let mut config = Config::new(match self.layer {
+            Layer::Frames => self.ethernet.link.address().into(),
+            _ => HardwareAddress::Ip,
         });
-        let routes = self.interface.routes_mut();
-        routes.remove_default_ipv4_route();
-        if let Some(gateway) = gateway {
-            (routes.add_default_ipv4_route(gateway)).expect("it is the only route");
-        }
+        config.random_seed = seed;
+        let now = self.ethernet.now;
+        Interface::new(config, &mut self, now)
     }
 
-    /// Gives a frame to the sockets of `set`. If none wants it, smoltcp answers as a host should.
-    pub fn deliver(&mut self, frame: &[u8], set: &mut SocketSet<'static>) {
-        let mut device = Adapter(&mut self.link, Some(frame));
-        self.interface
-            .poll_ingress_single(self.now, &mut device, set);
+    #[inline]
+    pub fn deliver(
+        mut self,
+        to: &mut Interface,
+        input: &'a [u8],
+        set: &mut SocketSet<'static>,
+        now: Instant,
+    ) {
+        self.input = Some(input);
+        to.poll_ingress_single(now, &mut self, set);
     }
 
-    /// Sends what the sockets of `set` have to send, and returns when they next will. That is the
-    /// present only if the device has run out of buffers.
-    pub fn transmit(&mut self, set: &mut SocketSet<'static>) -> Instant {
+    /// Sends what the sockets of `set` have to send, and returns when they next will. That is `now`
+    /// only if the device has run out of buffers.
+    pub fn transmit(
+        mut self,
+        from: &mut Interface,
+        set: &mut SocketSet<'static>,
+        now: Instant,
+    ) -> Instant {
         let mut stalled = false;
         loop {
-            let due = self.interface.poll_at(self.now, set).unwrap_or(NEVER);
-            if due > self.now {
+            let due = from.poll_at(now, set).unwrap_or(NEVER);
+            if due > now {
                 return due;
-            } else if !self.link.nic.can_send() {
-                return self.now;
+            } else if !self.ethernet.link.nic.can_send() {
+                return now;
             } else if stalled {
-                return self.now + RETRY;
+                return now + RETRY;
             }
-            let mut device = Adapter(&mut self.link, None);
-            stalled = self.interface.poll_egress(self.now, &mut device, set) == PollResult::None;
+            stalled = from.poll_egress(now, &mut self, set) == PollResult::None;
         }
     }
 }
 
-/// The link as smoltcp's device, with at most one frame to receive.
-struct Adapter<'a>(&'a mut Link, Option<&'a [u8]>);
+pub struct Received<'a>(&'a [u8]);
 
-struct Received<'a>(&'a [u8]);
-
-struct Transmit<'a>(&'a mut Link);
-
-impl Device for Adapter<'_> {
+impl<'b> Device for Adapter<'b> {
     type RxToken<'a>
         = Received<'a>
     where
         Self: 'a;
     type TxToken<'a>
-        = Transmit<'a>
+        = &'a mut Self
     where
         Self: 'a;
 
-    fn receive(&mut self, now: Instant) -> Option<(Received<'_>, Transmit<'_>)> {
-        Some((Received(self.1.take()?), self.transmit(now)?))
+    fn receive(&mut self, now: Instant) -> Option<(Received<'_>, &mut Self)> {
+        Some((Received(self.input.take()?), Device::transmit(self, now)?))
     }
 
-    fn transmit(&mut self, _: Instant) -> Option<Transmit<'_>> {
-        self.0.nic.can_send().then_some(Transmit(self.0))
+    fn transmit(&mut self, _: Instant) -> Option<&mut Self> {
+        self.ethernet.link.nic.can_send().then_some(self)
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
         let mut capabilities = DeviceCapabilities::default();
-        capabilities.max_transmission_unit = MAX_FRAME;
+        (capabilities.medium, capabilities.max_transmission_unit) = match self.layer {
+            Layer::Frames => (Medium::Ethernet, MAX_FRAME),
+            _ => (Medium::Ip, MAX_FRAME - ETHERNET_HEADER_LEN),
+        };
         capabilities
     }
 }
@@ -134,11 +231,22 @@ impl RxToken for Received<'_> {
     }
 }
 
-impl TxToken for Transmit<'_> {
+impl TxToken for &mut Adapter<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, length: usize, fill: F) -> R {
-        let mut frame = self.0.nic.allocate(length);
-        let result = fill(frame.bytes());
-        self.0.send(frame);
+        let header = match self.layer {
+            Layer::Frames => 0,
+            _ => ETHERNET_HEADER_LEN,
+        };
+        let mut frame = self.ethernet.link.nic.allocate(header + length);
+        let result = fill(&mut frame.bytes()[header..]);
+        match &mut self.layer {
+            Layer::Packets => self.ethernet.send(frame),
+            Layer::Frames => self.ethernet.link.send(frame, false),
+            Layer::Intercepted(packet) => {
+                **packet = frame.bytes()[header..].into();
+                self.ethernet.link.nic.discard(frame);
+            }
+        }
         result
     }
 }

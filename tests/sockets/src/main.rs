@@ -88,7 +88,7 @@ async fn overreach(owner: usize) -> Result<()> {
 async fn leave_a_closed_socket(memory: &SharedMemory) -> Result<()> {
     let control = ControlClient::connect(rel4_net::SERVICE).await?;
     control.attach(memory.clone()).await??;
-    let peer = SocketAddrV4::new(control.status().await?.address.unwrap(), 7);
+    let peer = (control.status().await?.address.unwrap(), 7).into();
     let id = control.open(Open::Stream { peer }).await?.unwrap().id;
     let (window, flags, mut stacks) = (memory.map().await?, id * END_BYTES + FLAGS, [0]);
     while stacks == [0] {

@@ -1,6 +1,8 @@
 //! A copy of `rel4-net`'s private protocol, for tests that do what its sockets cannot.
 
-use core::net::SocketAddrV4;
+use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
+use core::time::Duration;
 use rel4::ipc::SharedMemory;
 use rel4::memory::Slot;
 use rel4_net::{Impairment, Status};
@@ -14,12 +16,21 @@ pub const END_BYTES: usize = 2048;
 pub const FLAGS: usize = 16;
 pub const CLOSED: u8 = 2;
 
-#[rel4::service(version = 2, max_bytes = 4096)]
+type Id = usize;
+pub type Token = u128;
+
+#[rel4::service(version = 3, max_bytes = 4096)]
 pub trait Control {
     async fn attach(&self, window: SharedMemory) -> rel4::Result<DataPath>;
     async fn open(&self, open: Open) -> Result<Opened, OpenError>;
+    async fn detach(&self, id: Id) -> Result<Token, OpenError>;
+    async fn share(&self, id: Id) -> Result<Token, OpenError>;
+    async fn connect_to(&self, id: Id, peer: SocketAddr) -> Result<IpAddr, OpenError>;
     async fn status(&self) -> Status;
+    async fn addresses(&self) -> Vec<IpAddr>;
+    async fn dns_servers(&self) -> Vec<IpAddr>;
     async fn impair(&self, impairment: Impairment) -> rel4::Result<()>;
+    async fn tap(&self, frame: Option<Vec<u8>>) -> rel4::Result<Option<Vec<u8>>>;
 }
 
 #[rel4::service]
@@ -29,21 +40,28 @@ pub trait Permit {
 
 #[derive(Serialize, Deserialize)]
 pub enum DataPath {
-    Channel { owner: u64, permit: PermitClient },
+    Channel {
+        owner: u64,
+        permit: PermitClient,
+        timeout: Duration,
+    },
     Endpoint(Slot),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Open {
-    Listener { port: u16, backlog: usize },
-    Stream { peer: SocketAddrV4 },
-    Datagrams { port: u16 },
+    Listener { local: SocketAddr, backlog: usize },
+    Stream { peer: SocketAddr },
+    Datagrams { local: SocketAddr },
+    Detached(Token),
+    Shared(Token),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Opened {
     pub id: usize,
-    pub port: u16,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -52,4 +70,5 @@ pub enum OpenError {
     OutOfSockets,
     Unaddressable,
     NotAttached,
+    Unknown,
 }

@@ -3,7 +3,7 @@
 use crate::protocol::{ControlClient, DataPath, END_BYTES, Open, WINDOW_BYTES};
 use crate::{ADDRESS, builder, local};
 use core::sync::atomic::Ordering::Release;
-use rel4::cap::{Endpoint, Rights};
+use rel4::cap::Endpoint;
 use rel4::device::virtio;
 use rel4::ipc::{Message, Server, SharedMapping, SharedMemory};
 use rel4::memory::{self, Slot, Usage};
@@ -50,7 +50,11 @@ impl Peer {
         };
         let peer = local(PORT.into());
         Ok(Self {
-            id: control.open(Open::Stream { peer }).await?.unwrap().id,
+            id: control
+                .open(Open::Stream { peer: peer.into() })
+                .await?
+                .unwrap()
+                .id,
             _control: control,
             endpoint,
             window,

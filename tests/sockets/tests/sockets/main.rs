@@ -6,11 +6,16 @@ extern crate alloc;
 
 mod blocking;
 mod budget;
+mod handshakes;
+mod lan;
+mod leases;
 mod limits;
+mod neighbours;
 mod processes;
 #[path = "../../src/protocol.rs"]
 mod protocol;
 mod tcp;
+mod timeouts;
 mod udp;
 
 use core::net::{Ipv4Addr, SocketAddrV4};
@@ -20,6 +25,8 @@ use rel4::time::{Duration, sleep};
 use rel4_net::{Network, Result, TcpListener, TcpStream, stack};
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+/// How long a test waits for what a faulty stack would never do.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 fn local(port: u16) -> SocketAddrV4 {
     SocketAddrV4::new(ADDRESS, port)

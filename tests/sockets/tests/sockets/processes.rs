@@ -2,7 +2,7 @@
 
 use crate::protocol::{CHANGES, CLOSED, END_BYTES, FLAGS, WINDOW_BYTES};
 use crate::protocol::{ControlClient, DataPath, Open, OpenError};
-use crate::{ADDRESS, Host, builder, ping};
+use crate::{ADDRESS, Host, builder, local, ping};
 use futures_util::future::join;
 use rel4::ipc::{Client, Message, SharedMemory};
 use rel4::process::{self, Child};
@@ -104,7 +104,11 @@ async fn a_connection_needs_one_good_window() -> Result<()> {
     for bad in [SharedMemory::new(1).await?, memory.read_only()] {
         let control = ControlClient::connect(SERVICE).await?;
         assert!(matches!(control.attach(bad).await?, Err(InvalidInput(_))));
-        let opened = control.open(Open::Datagrams { port: 0 }).await?;
+        let opened = control
+            .open(Open::Datagrams {
+                local: local(0).into(),
+            })
+            .await?;
         assert_eq!(opened.err(), Some(OpenError::NotAttached));
     }
     let control = ControlClient::connect(SERVICE).await?;
@@ -123,11 +127,13 @@ async fn an_open_finds_the_closed_sockets_that_no_message_has_named() -> Result<
     let memory = SharedMemory::new(WINDOW_BYTES).await?;
     let window = memory.map().await?;
     control.attach(memory).await??;
-    let open = Open::Datagrams { port: 80 };
+    let open = Open::Datagrams {
+        local: local(80).into(),
+    };
     let id = control.open(open).await?.unwrap().id;
     assert_eq!(control.open(open).await?.err(), Some(OpenError::PortInUse));
     window.write(id * END_BYTES + FLAGS, &[CLOSED])?;
-    assert_eq!(control.open(open).await?.unwrap().port, 80);
+    assert_eq!(control.open(open).await?.unwrap().local.port(), 80);
     Ok(())
 }
 
