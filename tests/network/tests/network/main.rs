@@ -4,6 +4,7 @@ mod client;
 mod datagrams;
 mod echo;
 mod http;
+mod https;
 mod outgoing;
 mod trouble;
 
