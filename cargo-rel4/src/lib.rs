@@ -12,6 +12,7 @@ mod crash;
 mod disk;
 mod doctor;
 mod executable;
+mod input;
 mod libtest;
 mod machine;
 mod metadata;

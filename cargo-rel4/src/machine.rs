@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use crate::qemu::ports::Ports;
 use crate::qemu::{Attached, Chardevs, Drive};
 use crate::settings::{Board, Settings};
 use crate::system::{Job, System};
-use crate::{disk, qemu, shell_word};
+use crate::{disk, input, qemu, shell_word};
 
 /// The longest that an SDK program gets, past its time limit, to say what its tasks wait on.
 const STALL_REPORT_TIME: Duration = Duration::from_secs(15);
@@ -75,8 +76,18 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// Boots `system`.
+    /// Boots `system`, with an empty input.
     pub fn start(system: &'a System, settings: &Settings, job: Job) -> Result<Self> {
+        Self::start_with_input(system, settings, job, None)
+    }
+
+    /// Boots `system`. `source` is read only when the guest asks for input.
+    pub fn start_with_input(
+        system: &'a System,
+        settings: &Settings,
+        job: Job,
+        source: Option<OwnedFd>,
+    ) -> Result<Self> {
         qemu::check_board(settings)?;
         // Without the extensions the console takes a byte at a time, so pieces would be garbled.
         let decode_dumps = !settings.stock_abi;
@@ -89,6 +100,9 @@ impl<'a> Machine<'a> {
         )?;
         let mut chardevs = Chardevs::default();
         let ports = Ports::open(settings, &mut chardevs)?;
+        if system.reads_input() && settings.board != Board::SifiveU {
+            input::serve(chardevs.add(qemu::INPUT)?, source);
+        }
         let mut file =
             NamedTempFile::with_prefix("rel4-image-").context("cannot create a temporary file")?;
         file.write_all(&image)

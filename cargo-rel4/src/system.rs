@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rel4_sys::label::Abi;
 use rel4_sys::tool::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
 use rel4_sys::tool::image::{IMAGE_MAGIC, ImageHeader};
+use rel4_sys::tool::input;
 use zerocopy::IntoBytes;
 
 use crate::executable::Executable;
@@ -120,6 +121,11 @@ impl System {
     /// Whether the root program can list and run `#[rel4::test]` functions.
     pub(crate) fn has_tests(&self) -> bool {
         self.root.section(TESTS_SECTION).is_some()
+    }
+
+    /// Whether the root program can open the console's input.
+    pub(crate) fn reads_input(&self) -> bool {
+        self.root.section(input::SECTION).is_some()
     }
 
     /// The file of the program that goes by this name.

@@ -5,11 +5,13 @@ mod errors;
 
 use std::env;
 use std::fs;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::iter;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
@@ -188,10 +190,17 @@ fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch
         arguments,
         ..Job::default()
     };
-    let Some(ending) = Machine::start(system, settings, job)?.relay(&mut io::stdout(), until)?
-    else {
+    let mut settings = settings.clone();
+    if system.reads_input() && io::stdin().is_terminal() {
+        // Somebody is there to end it.
+        settings.timeout.get_or_insert(Duration::ZERO);
+    }
+    let input = io::stdin().as_fd().try_clone_to_owned()?;
+    let mut machine = Machine::start_with_input(system, &settings, job, Some(input))?;
+    let Some(ending) = machine.relay(&mut io::stdout(), until)? else {
         return Ok(0);
     };
+    drop(machine);
     match (ending, until) {
         (Ending::Exited(status), None) => return Ok(status),
         (_, None) => eprintln!("error: the program {ending}"),
@@ -241,7 +250,7 @@ fn write_image(
         None => program.build(workspace)?,
     };
     // Nobody would end the machine after the program had given up.
-    settings.timeout = Some(std::time::Duration::ZERO);
+    settings.timeout = Some(Duration::ZERO);
     let job = Job {
         arguments: &program.arguments(),
         ..Job::default()
@@ -279,6 +288,11 @@ fn write_image(
     let command = qemu::command(&system, &settings, &path, &attached)?;
     let words = iter::once(command.get_program()).chain(command.get_args());
     let words = Vec::from_iter(words.map(|word| shell_word(&word.to_string_lossy())));
+    if system.reads_input() {
+        eprintln!(
+            "warning: the program reads input, which it can get only under `run` or `cargo run`"
+        );
+    }
     eprintln!("Wrote {}. Boot it with:", path.display());
     println!("{}", words.join(" "));
     Ok(())

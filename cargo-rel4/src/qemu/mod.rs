@@ -19,6 +19,9 @@ use crate::system::System;
 pub use chardevs::Chardevs;
 pub use disk::Drive;
 
+/// The ID of the character device that carries the console's input.
+pub const INPUT: &str = "rel4-input";
+
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
     qemu-system-misc`, or `qemu-system-riscv` where that exists; Fedora: `dnf install qemu-system-riscv`)";
 
@@ -113,6 +116,10 @@ pub fn command(
         // QEMU fills the slots from the last, so in the first this moves no other device.
         add(&["-device", "virtio-rng-device,bus=virtio-mmio-bus.0"]);
         add(&["-global", "virtio-mmio.force-legacy=false"]);
+    }
+    if attached.chardevs.has(INPUT) {
+        add(&["-device", "virtio-serial-device,bus=virtio-mmio-bus.1"]);
+        add(&["-device", &format!("virtconsole,chardev={INPUT}")]);
     }
     if settings.gdb {
         add(&[

@@ -1,6 +1,7 @@
 //! The formats of the host tool: the [`image`] that it boots, the [`bundle`] that it packs into a root
-//! task, and the [`report`]s that it reads from the console.
+//! task, the [`report`]s that it reads from the console, and the [`input`] that it passes on.
 
 pub mod bundle;
 pub mod image;
+pub mod input;
 pub mod report;
