@@ -4,13 +4,14 @@ mod common;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
 
-use common::{Running, TOOL, command, free_ports};
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use common::{Running, TOOL, command, free_ports, tool};
+use rustix::net::sockopt::{Timeout, set_socket_recv_buffer_size, set_socket_timeout};
 
 /// Opens a connection, sends `request`, and returns the first byte of the answer.
 fn ask(port: u16, request: &[u8]) -> (TcpStream, u8) {
@@ -89,4 +90,29 @@ fn only_the_named_ports_lead_in_and_out() {
     assert!(through_guest(first, [10, 0, 2, 2], hidden).is_none());
     private.set_nonblocking(true).unwrap();
     assert!(private.accept().is_err());
+}
+
+#[test]
+fn a_relay_delivers_what_the_guest_sent_also_after_the_run() {
+    let listener = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let (server, qemu) = (listener(), listener());
+    // So that most of the bytes stay on their way.
+    set_socket_recv_buffer_size(&server, 4096).unwrap();
+    let mut guest = TcpStream::connect(qemu.local_addr().unwrap()).unwrap();
+    let mut ended = Command::new("true").spawn().unwrap();
+    ended.wait().unwrap();
+
+    let mut relay = tool();
+    relay.args(["relay", &server.local_addr().unwrap().port().to_string()]);
+    relay.env("CARGO_REL4_PID", ended.id().to_string());
+    let relay = relay.stdin(OwnedFd::from(qemu.accept().unwrap().0));
+    let mut relay = Running(relay.spawn().unwrap());
+    guest.write_all(&[7; 20_000]).unwrap();
+    drop(guest);
+    let mut late = server.accept().unwrap().0;
+    // It does not wait for a server that keeps its connection.
+    relay.0.wait().unwrap();
+    let mut received = Vec::new();
+    late.read_to_end(&mut received).unwrap();
+    assert!(received == [7; 20_000]);
 }

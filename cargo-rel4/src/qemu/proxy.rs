@@ -36,7 +36,7 @@ impl Proxy {
                     return;
                 };
                 let flag = flag.clone();
-                thread::spawn(move || relay::join(client, server, || flag.load(SeqCst)));
+                thread::spawn(move || relay::join(client, server, |_| flag.load(SeqCst)));
             }
         };
         Ok(Self {
