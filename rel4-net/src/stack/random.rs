@@ -12,7 +12,11 @@ pub struct Random {
 
 impl Random {
     pub fn new() -> Self {
-        let key = (now().total_micros() as u128).to_le_bytes();
+        let mut key = [0; 16];
+        if rel4::random::fill(&mut key).is_err() {
+            log::warn!(target: "rel4", "there are no random numbers, so the network's sequence numbers, ports and detached sockets can be guessed");
+            key = (now().total_micros() as u128).to_le_bytes();
+        }
         Self {
             keyed: SipHasher24::new_with_key(&key),
             counter: 0,

@@ -5,6 +5,8 @@
 //! - `greet ADDRESS`, as a child: connects, writes, and exits at once.
 //! - `connect COUNT`, as a child: connects to the stack that often, and then fails to.
 //! - `overreach OWNER`, as a child: names that application's sockets, and attaches too many windows.
+//! - `work NAME`, as a child: serves the sockets that it is handed, as a `Worker` of this name.
+//! - `hoard COUNT`, as a child: connects to itself that often at most, detaches the streams, and exits.
 //! - The stack's settings, as a child: runs a stack on a thread that ends once `end` has a server.
 #![no_std]
 #![no_main]
@@ -12,6 +14,7 @@
 extern crate alloc;
 
 mod protocol;
+mod worker;
 
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -24,8 +27,10 @@ use protocol::{CHANGES, CLOSED, ControlClient, END_BYTES, FLAGS, Open, WINDOW_BY
 use rel4::ipc::{Client, Message, SharedMemory};
 use rel4::time::{Duration, sleep};
 use rel4::{Env, Resource, println, thread};
+use rel4_net::{DetachedStream, SharedListener};
 use rel4_net::{Error, Impairment, Network, Result, TcpListener, TcpStream, UdpSocket, stack};
 use rel4_sys::tool::bundle::GUEST_PORT;
+use worker::{Worker, WorkerServer};
 
 #[rel4::main]
 async fn main(env: Env) -> Result<()> {
@@ -54,12 +59,59 @@ async fn main(env: Env) -> Result<()> {
         return overreach(argument.parse().unwrap()).await;
     }
     let network = Network::connect().await?;
+    if role == "work" {
+        match WorkerServer::serve(argument, Echo(network)).await? {}
+    }
+    if role == "hoard" {
+        return hoard(&network, argument.parse().unwrap()).await;
+    }
     let _listener = TcpListener::bind(&network, 7).await?;
     let _datagrams = UdpSocket::bind(&network, 7).await?;
     let stream = TcpStream::connect(&network, argument.parse().unwrap()).await?;
     stream.write_all(b"hello").await?;
     if role == "hold" {
         core::future::pending::<()>().await;
+    }
+    Ok(())
+}
+
+struct Echo(Network);
+
+impl Worker for Echo {
+    async fn serve(&self, stream: DetachedStream) -> bool {
+        let stream = stream.attach(&self.0).await;
+        let echo = async |stream| copy(&stream, &stream).await;
+        stream.map(|stream| rel4::spawn(echo(stream))).is_ok()
+    }
+
+    async fn accept(&self, listener: SharedListener) -> DetachedStream {
+        let listener = listener.attach(&self.0).await.unwrap();
+        listener.accept().await.unwrap().0.detach().await.unwrap()
+    }
+
+    async fn take_all(&self, networks: usize) -> usize {
+        let mut sockets = Vec::new();
+        for _ in 0..networks {
+            let network = Network::connect().await.unwrap();
+            while let Ok(socket) = UdpSocket::bind(&network, 0).await {
+                sockets.push(socket);
+            }
+        }
+        sockets.leak().len()
+    }
+}
+
+/// It fails unless it gets one connection at least.
+async fn hoard(network: &Network, count: usize) -> Result<()> {
+    let listener = TcpListener::bind(network, 0).await?;
+    let own = SocketAddrV4::new(Ipv4Addr::LOCALHOST, listener.port());
+    for made in 0..count {
+        let near = match TcpStream::connect(network, own).await {
+            Err(Error::OutOfSockets | Error::Refused) if made != 0 => break,
+            near => near?,
+        };
+        let far = listener.accept().await?.0;
+        _ = try_join(near.detach(), far.detach()).await?;
     }
     Ok(())
 }

@@ -2,8 +2,10 @@
 
 use crate::lan::{Lan, Peer, neighbour};
 use crate::{Host, PATIENCE, builder, ping};
-use rel4::time::timeout;
-use rel4_net::Result;
+use alloc::collections::BTreeSet;
+use alloc::vec::Vec;
+use rel4::time::{Duration, sleep, timeout};
+use rel4_net::{Error, Result, TcpListener, UdpSocket};
 use smoltcp::wire::TcpControl::{self, Fin, Syn};
 
 #[rel4::test]
@@ -58,7 +60,7 @@ async fn a_peer_that_has_restarted_gets_its_port_back() -> Result<()> {
     let challenge = peer.receive(lan).await?;
     assert!(!challenge.syn() && challenge.ack_number() == peer.sequence);
     peer.send(lan, TcpControl::Rst, &[]).await?;
-    assert_eq!(old.read(&mut [0]).await, Err(rel4_net::Error::Reset));
+    assert_eq!(old.read(&mut [0]).await, Err(Error::Reset));
     restarted.connect(lan).await?;
     host.listener.accept().await.map(drop)
 }
@@ -72,7 +74,7 @@ async fn abandoned_handshakes_close_neither_a_listener_nor_a_small_stack() -> Re
             let peer = Peer::new(20, port, host.listener.port());
             peer.send(lan, Syn, &[]).await?;
         }
-        rel4::time::sleep(rel4::time::Duration::from_millis(600)).await;
+        sleep(Duration::from_millis(600)).await;
         let (near, far) = timeout(PATIENCE, host.pair()).await.expect("it connects")?;
         ping(&near, &far).await?;
         host.stack.kill().await;
@@ -84,7 +86,7 @@ async fn abandoned_handshakes_close_neither_a_listener_nor_a_small_stack() -> Re
 async fn a_peer_connects_in_the_midst_of_a_flood() -> Result<()> {
     let host = Host::start(builder().allow_impairment()).await?;
     let lan = &mut Lan::tap().await?;
-    let listener = rel4_net::TcpListener::bind_with_backlog(&host.network, 80, 4).await?;
+    let listener = TcpListener::bind_with_backlog(&host.network, 80, 4).await?;
     let mut flooder = Peer::new(21, 1, 80);
     let mut flood = async |lan: &mut Lan| {
         for _ in 0..20 {
@@ -129,5 +131,27 @@ async fn a_peer_connects_in_the_midst_of_a_flood() -> Result<()> {
     assert_eq!(Some(data.seq_number()), peer.acknowledged);
     assert_eq!(data.segment_len(), 1460);
     assert!(host.network.status().await?.sockets <= 3 + 4);
+    Ok(())
+}
+
+#[rel4::test]
+async fn numbers_differ_between_stacks_and_follow_no_step() -> Result<()> {
+    let (mut sequences, mut ports) = (Vec::new(), Vec::new());
+    for _ in 0..2 {
+        let mut host = Host::start(builder().allow_impairment()).await?;
+        let lan = &mut Lan::tap().await?;
+        for port in 1..=8 {
+            let peer = Peer::new(20, port, host.listener.port());
+            peer.send(lan, Syn, &[]).await?;
+            sequences.push(peer.receive(lan).await?.seq_number().0 as u32);
+            ports.push(UdpSocket::bind(&host.network, 0).await?.port().into());
+        }
+        host.stack.kill().await;
+    }
+    for numbers in [sequences, ports] {
+        let steps = numbers.windows(2).map(|of| of[1].wrapping_sub(of[0]));
+        // By chance two steps between ports are equal in one run of 200, but never four.
+        assert!(BTreeSet::from_iter(steps).len() >= 12, "{numbers:?}");
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use crate::lan::{Lan, hardware_address, neighbour};
 use crate::{ADDRESS, Host};
 use alloc::vec;
-use core::net::{Ipv4Addr, SocketAddrV4};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4};
 use rel4_net::{Result, UdpSocket, stack};
 use smoltcp::wire::DhcpMessageType::{self, Ack, Discover, Nak, Offer, Request};
 use smoltcp::wire::{DhcpPacket, DhcpRepr, IpProtocol, UDP_HEADER_LEN};
@@ -118,7 +118,6 @@ async fn bad_leases_are_ignored_and_a_good_one_is_renewed() -> Result<()> {
         assert_eq!(host.network.status().await?.address, None, "fault {index}");
     }
 
-    // A renewal may come at once or never, and must neither storm nor overflow.
     lease.lease_duration = Some(2);
     answer(&mut lan, SERVER, &lease).await?;
     let mut renewal = expect(&mut lan, Request).await?;
@@ -126,9 +125,23 @@ async fn bad_leases_are_ignored_and_a_good_one_is_renewed() -> Result<()> {
     renewal.lease_duration = Some(u32::MAX);
     renewal.router = Some(neighbour(3));
     answer(&mut lan, SERVER, &renewal).await?;
+    assert_eq!(host.network.dns_servers().await?, [neighbour(53)]);
     let socket = UdpSocket::bind(&host.network, 0).await?;
     socket.send_to(b"", FAR).await?;
     let packet = lan.next_for(IpProtocol::Udp, *FAR.ip()).await?;
     assert_eq!(packet.next_hop, hardware_address(neighbour(3)));
+    Ok(())
+}
+
+#[rel4::test]
+async fn name_servers_that_are_given_replace_those_of_the_lease() -> Result<()> {
+    let (first, second) = (neighbour(9), Ipv6Addr::LOCALHOST);
+    let stack = stack::Builder::new("net-stack").allow_impairment();
+    let host = Host::start(stack.dns_server(first).dns_server(second)).await?;
+    let lan = &mut Lan::tap().await?;
+    let lease = offer(lan).await?;
+    answer(lan, SERVER, &lease).await?;
+    let expected: [IpAddr; 2] = [first.into(), second.into()];
+    assert_eq!(host.network.dns_servers().await?, expected);
     Ok(())
 }

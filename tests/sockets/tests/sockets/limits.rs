@@ -1,18 +1,14 @@
 //! Ports, backlogs and sockets running out, abandoned operations, and bad settings.
 
-use crate::{ADDRESS, Host, builder, local, ping};
+use crate::{ADDRESS, Host, builder, is_invalid, local, ping};
 use alloc::vec::Vec;
-use core::net::Ipv4Addr;
+use core::net::{Ipv4Addr, Ipv6Addr};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use rel4::task::yield_now;
 use rel4::time::{Duration, timeout};
 use rel4_net::{Error, Impairment, Network, Result, TcpListener, TcpStream, UdpSocket};
 use rel4_net::{MAX_SOCKETS, blocking, stack};
-
-fn is_invalid<T>(result: Result<T>) -> bool {
-    matches!(result, Err(Error::System(rel4::Error::InvalidInput(_))))
-}
 
 #[rel4::test]
 async fn a_port_has_one_owner_until_it_is_dropped() -> Result<()> {
@@ -129,6 +125,11 @@ async fn bad_requests_get_clear_errors() -> Result<()> {
         builder().address(ADDRESS, 33),
         builder().address(Ipv4Addr::UNSPECIFIED, 8),
         stack::Builder::new("net-stack").gateway(ADDRESS),
+        builder().ipv6_address(Ipv6Addr::LOCALHOST, 64),
+        builder().ipv6_address(Ipv6Addr::from_bits(1 << 125), 129),
+        builder().ipv6_gateway(Ipv6Addr::from_bits(1 << 125)),
+        builder().dns_server(Ipv4Addr::UNSPECIFIED),
+        (0..9).fold(builder(), |builder, _| builder.dns_server(ADDRESS)),
     ] {
         assert!(is_invalid(bad.start().await));
     }

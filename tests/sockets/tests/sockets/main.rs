@@ -6,17 +6,24 @@ extern crate alloc;
 
 mod blocking;
 mod budget;
+mod damage;
+mod handoff;
 mod handshakes;
+mod ipv6;
 mod lan;
 mod leases;
 mod limits;
 mod neighbours;
+mod options;
 mod processes;
 #[path = "../../src/protocol.rs"]
 mod protocol;
+mod quotas;
 mod tcp;
 mod timeouts;
 mod udp;
+#[path = "../../src/worker.rs"]
+mod worker;
 
 use core::net::{Ipv4Addr, SocketAddrV4};
 use rel4::Env;
@@ -71,6 +78,20 @@ impl Host {
         }
         Ok(())
     }
+}
+
+/// Starts `net-peer` as a worker.
+async fn worker(name: &str) -> Result<(Child, worker::WorkerClient)> {
+    let child = rel4::process::Builder::new("net-peer").uses(rel4_net::SERVICE);
+    let child = child.serves(name).arg("work").arg(name).start().await?;
+    Ok((child, worker::WorkerClient::connect(name).await?))
+}
+
+fn is_invalid<T>(result: Result<T>) -> bool {
+    matches!(
+        result,
+        Err(rel4_net::Error::System(rel4::Error::InvalidInput(_)))
+    )
 }
 
 /// The byte at a position of the test stream.

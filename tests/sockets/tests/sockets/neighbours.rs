@@ -26,7 +26,7 @@ async fn dead_neighbours_hold_up_no_others_and_many_are_remembered() -> Result<(
     }
     for number in 20..120 {
         let asked = lan.asked.iter().filter(|&&of| of == neighbour(number));
-        assert!(asked.count() < 2 || number == 20, "{number} was forgotten");
+        assert!(asked.count() == 1, "for {number}");
     }
 
     // A burst waits for its router's answer, and keeps its order.
