@@ -37,9 +37,11 @@ extern crate alloc;
 
 mod address;
 pub mod blocking;
+pub mod dns;
 mod error;
 mod handoff;
 mod ids;
+mod nal;
 mod network;
 mod options;
 mod protocol;
