@@ -1,0 +1,164 @@
+//! Starting the file server's process.
+
+use super::ext4::journal_memory;
+use super::settings::{Directory, Medium, Settings};
+use crate::error::fail;
+use crate::protocol::{FilesClient, check_path};
+use crate::{Error, Result, SERVICE, block};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::ops::RangeInclusive;
+use core::pin::pin;
+use futures_util::future::{Either, select};
+use rel4::process::{self, Child, ExitStatus};
+
+const DEFAULT_CACHE: usize = 16 << 20;
+const CACHE: RangeInclusive<usize> = 1 << 20..=16 << 30;
+const RAM: RangeInclusive<usize> = 64 << 10..=16 << 30;
+/// For the calls, of which the service holds at most a quarter of the process, and the open files.
+const BASE_MEMORY: usize = 12 << 20;
+/// For the blocks on their way to and from the disk, and the names and inodes in the cache.
+const DISK_MEMORY: usize = 24 << 20;
+
+/// The errors that an exit status can tell, from status 2 up.
+const REPORTED: [Error; 8] = [
+    Error::Damaged,
+    Error::Unsupported,
+    Error::Io,
+    Error::Disconnected,
+    Error::NotADirectory,
+    Error::StorageFull,
+    Error::ReadOnlyFilesystem,
+    Error::InvalidFilename,
+];
+const FIRST_REPORTED: u8 = 2;
+
+pub(super) fn exit_status(error: Error) -> u8 {
+    let index = REPORTED.iter().position(|&own| own == error);
+    index.map_or(1, |index| FIRST_REPORTED + index as u8)
+}
+
+fn reported(status: ExitStatus) -> Error {
+    let ExitStatus::Exited(status @ FIRST_REPORTED..) = status else {
+        return Error::Disconnected;
+    };
+    let error = REPORTED.get(usize::from(status - FIRST_REPORTED));
+    error.copied().unwrap_or(Error::Disconnected)
+}
+
+/// Settings for the file server's process. By default it serves the disk.
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    process: process::Builder,
+    settings: Settings,
+}
+
+impl Builder {
+    /// For the packed program of this name, whose `main` calls [`run`](super::run).
+    pub fn new(program: &str) -> Self {
+        Self {
+            process: process::Builder::new(program).serves(SERVICE),
+            settings: Settings {
+                medium: Medium::Disk {
+                    cache: DEFAULT_CACHE,
+                },
+                directories: Vec::new(),
+            },
+        }
+    }
+
+    /// Its core; 0 by default.
+    pub fn core(mut self, core: usize) -> Self {
+        self.process = self.process.core(core);
+        self
+    }
+
+    /// Serves the disk, with a cache of this many bytes: at least 1 MiB, and 16 MiB by default.
+    pub fn cache(mut self, bytes: usize) -> Self {
+        self.settings.medium = Medium::Disk { cache: bytes };
+        self
+    }
+
+    /// Serves an empty file system of this many bytes in RAM, and needs no disk. It ends with the process.
+    pub fn ram(mut self, bytes: usize) -> Self {
+        self.settings.medium = Medium::Ram { bytes };
+        self
+    }
+
+    /// Gives this directory to the processes that have the [badge](process::Builder::badge), and makes it
+    /// if it is missing. The path may not have a `..` or a symbolic link on it.
+    ///
+    /// The badge 0, which is the root's, has the whole file system unless it is given a directory here.
+    /// Any other badge has nothing.
+    pub fn directory(self, badge: u64, path: &str) -> Self {
+        self.give(badge, path.into(), true)
+    }
+
+    /// Like [`directory`](Self::directory), but those processes cannot change anything.
+    pub fn read_only_directory(self, badge: u64, path: &str) -> Self {
+        self.give(badge, path.into(), false)
+    }
+
+    fn give(mut self, badge: u64, path: String, is_writable: bool) -> Self {
+        let directories = &mut self.settings.directories;
+        directories.retain(|earlier| earlier.badge != badge);
+        directories.push(Directory {
+            badge,
+            is_writable,
+            path,
+        });
+        self
+    }
+
+    fn check(&self) -> Result<()> {
+        for Directory { path, .. } in &self.settings.directories {
+            check_path(path.as_bytes())?;
+            if path.split('/').any(|name| name == "..") {
+                return Err(Error::invalid(
+                    "the path of a badge's directory has no `..`",
+                ));
+            }
+        }
+        match self.settings.medium {
+            Medium::Disk { cache } if !CACHE.contains(&cache) => {
+                Err(Error::invalid("the cache has from 1 MiB to 16 GiB"))
+            }
+            Medium::Ram { bytes } if !RAM.contains(&bytes) => Err(Error::invalid(
+                "a file system in RAM has from 64 KiB to 16 GiB",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts the process, which ends when the result is dropped, and waits until it serves. For the disk,
+    /// start its [driver](block::Builder) first. Only one file server can run at a time.
+    pub async fn start(self) -> Result<Child> {
+        if let Err(error) = self.check() {
+            return fail(error).await;
+        }
+        // The server's `serve` would fail too, but this function would then find the other server.
+        drop(rel4::ipc::Server::listen(SERVICE)?);
+        let (process, contents) = match self.settings.medium {
+            Medium::Ram { bytes } => (self.process, bytes),
+            Medium::Disk { cache } => {
+                let disk = block::client::connect().await?.geometry().await?;
+                let process = self.process.uses(block::protocol::SERVICE);
+                (process, cache + DISK_MEMORY + journal_memory(disk.bytes))
+            }
+        };
+        // A quarter more, for what the heap and the maps of the blocks take.
+        let process = process.memory(BASE_MEMORY + contents + contents / 4);
+        let arguments = self.settings.to_arguments();
+        let mut child = arguments
+            .iter()
+            .fold(process, process::Builder::arg)
+            .start()
+            .await?;
+        match select(pin!(child.wait()), pin!(FilesClient::connect(SERVICE))).await {
+            Either::Left((status, _)) => return Err(reported(status)),
+            Either::Right((connected, _)) => drop(connected?),
+        }
+        Ok(child)
+    }
+}

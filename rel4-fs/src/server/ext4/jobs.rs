@@ -1,0 +1,247 @@
+//! The operations, as the ext4 thread runs them. Each keeps the inodes and names in memory true.
+
+use super::convert;
+use super::inodes::{Node, Table};
+use super::reading::Layout;
+use super::volume::{Mounted, Volume};
+use crate::protocol::{Attribute, Entry, Listing, MAX_ENTRIES};
+use crate::server::store::{Name, New, check_kind, end_of};
+use crate::{Error, Permissions, Result, Space};
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use rsext4::{
+    DirectoryCursor, DirectoryEntryType, FileExtent, FileExtentState, FileExtentTarget, FileName,
+};
+use rsext4::{FilePermissions, InodeMetadataUpdate, MutationContext, RenameOptions};
+
+/// Files belong to the user and the group 0.
+const OWNER: MutationContext = MutationContext::new(0, 0, 0, 0);
+
+pub struct Job<'a> {
+    pub volume: &'a mut Volume,
+    pub table: &'static Table,
+}
+
+fn file_name(name: &[u8]) -> Result<FileName<'_>> {
+    FileName::new(name).map_err(|_| Error::InvalidFilename)
+}
+
+fn permission_bits(permissions: Permissions) -> Result<FilePermissions> {
+    FilePermissions::new(permissions.mode() as u16).map_err(convert::error)
+}
+
+fn check_not_freed(node: &Node) -> Result<()> {
+    match node.is_freed() {
+        true => Err(Error::NotFound),
+        false => Ok(()),
+    }
+}
+
+impl Job<'_> {
+    pub fn root(&mut self) -> Result<Node> {
+        let root = self.volume.call(|ext4| ext4.inode(ext4.root_inode()))?;
+        Ok(self.table.node(&root))
+    }
+
+    fn refresh(&mut self, node: &Node) -> Result<()> {
+        let metadata = convert::metadata(&self.volume.call(|ext4| ext4.inode(node.number))?);
+        node.state.with(|state| state.metadata = metadata);
+        Ok(())
+    }
+
+    pub fn lookup(&mut self, (dir, name): Name<'_, Node>) -> Result<Option<Node>> {
+        if let Some(known) = self.table.find(dir, name) {
+            return Ok(known);
+        }
+        let own = file_name(name)?;
+        let node = match self
+            .volume
+            .call(|ext4| ext4.lookup_child(dir.number, own))?
+        {
+            Some(info) if info.links == 0 => return Err(Error::Damaged),
+            info => info.map(|info| self.table.node(&info)),
+        };
+        self.table.record([(dir, name, node.clone())]);
+        Ok(node)
+    }
+
+    pub fn list(&mut self, dir: &Node, cursor: DirectoryCursor) -> Result<Listing> {
+        let found = match dir.is_freed() {
+            true => Vec::new(),
+            false => {
+                (self.volume).call(|ext4| ext4.read_directory(dir.number, cursor, MAX_ENTRIES))?
+            }
+        };
+        let next =
+            (found.get(MAX_ENTRIES - 1)).and_then(|last| convert::encode_cursor(last.next_cursor));
+        let mut entries = Vec::with_capacity(found.len());
+        for entry in found
+            .into_iter()
+            .filter(|entry| !matches!(&entry.name[..], b"." | b".."))
+        {
+            let kind = match entry.file_type {
+                DirectoryEntryType::Unknown => self
+                    .volume
+                    .call(|ext4| ext4.inode(entry.inode))?
+                    .file_type(),
+                kind => kind,
+            };
+            entries.push(Entry {
+                name: entry.name,
+                kind: convert::file_type(kind),
+            });
+        }
+        Ok(Listing { entries, next })
+    }
+
+    pub fn create(&mut self, (dir, name): Name<'_, Node>, new: New) -> Result<Node> {
+        check_not_freed(dir)?;
+        let (parent, own) = (dir.number, file_name(name)?);
+        let mode = permission_bits(Permissions::default_for(new.kind()))?;
+        let info = match new {
+            New::File => {
+                (self.volume).change(|ext4| ext4.create_regular_file(OWNER, parent, own, mode))
+            }
+            New::Dir => (self.volume)
+                .change_with_new_blocks(|ext4| ext4.create_directory(OWNER, parent, own, mode)),
+            // A target and a zero byte fill one block at most.
+            New::Symlink { target } if target.len() >= self.volume.block_bytes() => {
+                Err(Error::InvalidFilename)
+            }
+            New::Symlink { target } => (self.volume)
+                .change_with_new_blocks(|ext4| ext4.create_symlink(OWNER, parent, own, &target)),
+        }?;
+        let node = self.table.node(&info);
+        self.table.record([(dir, name, Some(node.clone()))]);
+        self.refresh(dir)?;
+        Ok(node)
+    }
+
+    pub fn link(&mut self, (dir, name): Name<'_, Node>, node: &Node) -> Result<()> {
+        check_not_freed(dir)?;
+        let own = file_name(name)?;
+        (self.volume).change(|ext4| ext4.hard_link(node.number, dir.number, own))?;
+        self.table.record([(dir, name, Some(node.clone()))]);
+        self.refresh(node)?;
+        self.refresh(dir)
+    }
+
+    pub fn remove(&mut self, (dir, name): Name<'_, Node>, is_dir: bool) -> Result<()> {
+        let (node, own) = (
+            self.lookup((dir, name))?.ok_or(Error::NotFound)?,
+            file_name(name)?,
+        );
+        check_kind(node.metadata().kind, is_dir)?;
+        let outcome = self.volume.change(|ext4| match is_dir {
+            true => ext4.remove_empty_directory(dir.number, own),
+            false => ext4.unlink(dir.number, own),
+        })?;
+        self.table.record([(dir, name, None)]);
+        self.lose_name(&node, outcome.remaining_links)?;
+        self.refresh(dir)
+    }
+
+    fn lose_name(&mut self, node: &Node, links: u16) -> Result<()> {
+        node.state.with(|state| state.metadata.links = links);
+        if links == 0 {
+            self.volume.add_orphan(node.number);
+        }
+        if node.is_freed() {
+            self.table.retire(node);
+            self.volume.free(node.number)?;
+        }
+        Ok(())
+    }
+
+    pub fn rename(&mut self, from: Name<'_, Node>, to: Name<'_, Node>) -> Result<()> {
+        let node = self.lookup(from)?.ok_or(Error::NotFound)?;
+        check_not_freed(to.0)?;
+        let replaced = self.lookup(to)?;
+        if replaced
+            .as_ref()
+            .is_some_and(|replaced| Arc::ptr_eq(replaced, &node))
+        {
+            return Ok(());
+        }
+        let (old, new) = (file_name(from.1)?, file_name(to.1)?);
+        let outcome = (self.volume).change(|ext4| {
+            ext4.rename(from.0.number, old, to.0.number, new, RenameOptions::REPLACE)
+        })?;
+        (self.table).record([(from.0, from.1, None), (to.0, to.1, Some(node))]);
+        if let Some((replaced, outcome)) = replaced.zip(outcome.replaced) {
+            self.lose_name(&replaced, outcome.remaining_links)?;
+        }
+        self.refresh(from.0)?;
+        self.refresh(to.0)
+    }
+
+    pub fn read_link(&mut self, link: &Node) -> Result<Vec<u8>> {
+        let mut target =
+            vec![0; link.metadata().length.min(self.volume.block_bytes() as u64) as usize];
+        (self.volume).call(|ext4| ext4.read_inode(link.number, 0, &mut target))?;
+        link.state.with(|state| state.target = Some(target.clone()));
+        Ok(target)
+    }
+
+    pub fn set_attribute(&mut self, node: &Node, attribute: Attribute) -> Result<()> {
+        check_not_freed(node)?;
+        let mut update = InodeMetadataUpdate::default();
+        match attribute {
+            Attribute::Permissions(permissions) => {
+                update.permissions = Some(permission_bits(permissions)?)
+            }
+            Attribute::Modified(time) => update.mtime = Some(convert::timestamp(time)?),
+        }
+        (self.volume).change(|ext4| ext4.update_inode_metadata(node.number, update))?;
+        self.refresh(node)
+    }
+
+    pub fn layout(&mut self, file: &Node) -> Result<Layout> {
+        loop {
+            if let Some(layout) = Layout::of(file) {
+                return Ok(layout);
+            }
+            let all = |ext4: &mut Mounted| {
+                ext4.inode_extents(file.number, 0, u64::MAX, FileExtentTarget::Data, usize::MAX)
+            };
+            let mut extents = self.volume.call(all)?.extents;
+            extents.retain(|extent| extent.state == FileExtentState::Initialized);
+            file.state
+                .with(|state| state.extents = Some(extents.into()));
+        }
+    }
+
+    pub fn write(&mut self, file: &Node, offset: Option<u64>, bytes: &[u8]) -> Result<u64> {
+        let offset = offset.unwrap_or(file.metadata().length);
+        let end = end_of(offset, bytes.len())?;
+        let outcome = self.volume.write(file.number, offset, bytes);
+        let covers = |extent: &FileExtent| end <= extent.logical_start + extent.length;
+        let is_overwrite = |extents: &mut Arc<[FileExtent]>| {
+            let before = extents.partition_point(|extent| extent.logical_start <= offset);
+            extents[..before].last().is_some_and(covers)
+        };
+        file.state
+            .with(|state| _ = state.extents.take_if(|extents| !is_overwrite(extents)));
+        let refreshed = self.refresh(file);
+        outcome.and(refreshed).map(|()| end)
+    }
+
+    pub fn set_len(&mut self, file: &Node, length: u64) -> Result<()> {
+        file.state.with(|state| {
+            state.extents = None;
+            state.shortenings += u64::from(length < state.metadata.length);
+        });
+        let outcome = self.volume.set_len(file.number, length);
+        let refreshed = self.refresh(file);
+        outcome.and(refreshed)
+    }
+
+    pub fn space(&mut self) -> Result<Space> {
+        let counts = self.volume.call(|ext4| Ok(ext4.statfs()))?;
+        Ok(Space {
+            total: counts.total_blocks * counts.block_size,
+            available: counts.free_blocks * counts.block_size,
+        })
+    }
+}

@@ -1,0 +1,226 @@
+//! The ext4 file system on the disk, through `rsext4`.
+//!
+//! That crate blocks and does one thing at a time, so it has a thread of its own. It works on the disk's
+//! cache, where only a missing block makes it wait. What needs no change is done on the main thread, from
+//! the inodes, names and blocks in memory, and so is the wait for a flush.
+
+mod convert;
+mod inodes;
+mod jobs;
+mod reading;
+mod sectors;
+mod volume;
+mod worker;
+
+pub use volume::journal_memory;
+
+use super::disk::{Blocking, Disk};
+use super::store::{Name, New, Store};
+use crate::protocol::{Attribute, Listing};
+use crate::{Metadata, Result, Space};
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use inodes::{Node, Table};
+use jobs::Job;
+use reading::Layout;
+use rel4::sync::{Mutex, Notify};
+use rel4::time::{Duration, sleep};
+use sectors::Sectors;
+use worker::{Place, Worker};
+
+/// A change that nobody syncs goes to the disk after this long.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Ext4 {
+    disk: &'static Disk,
+    table: &'static Table,
+    root: Node,
+    /// How many changes have been given to the ext4 thread.
+    changes: Cell<u64>,
+    /// How many of them are on the disk. Its holder is making that more.
+    durable: Mutex<u64>,
+    changed: Notify,
+}
+
+fn owned((dir, name): Name<'_, Node>) -> (Node, Vec<u8>) {
+    (dir.clone(), name.into())
+}
+
+async fn run<R: Send + 'static>(
+    place: Place,
+    table: &'static Table,
+    job: impl FnOnce(&mut Job) -> Result<R> + Send + 'static,
+) -> Result<R> {
+    place
+        .run(move |volume| job(&mut Job { volume, table }))
+        .await
+}
+
+impl Ext4 {
+    pub async fn mount(disk: &'static Disk) -> Result<&'static Self> {
+        let sectors = Box::leak(Box::new(Sectors::new(Blocking::new(disk).await?)));
+        let worker = Worker::start(sectors).await?;
+        let table = Box::leak(Box::new(Table::new(worker)));
+        let ext4 = &*Box::leak(Box::new(Self {
+            disk,
+            table,
+            root: run(worker.place().await, table, |job| job.root()).await?,
+            changes: Cell::new(0),
+            durable: Mutex::new(0),
+            changed: Notify::new(),
+        }));
+        // A client must not see what a replay has brought back before that is safe.
+        disk.flush().await?;
+        rel4::spawn(async move {
+            loop {
+                ext4.changed.notified().await;
+                sleep(COMMIT_INTERVAL).await;
+                // A failure stays, for the next client that syncs.
+                _ = ext4.sync().await;
+            }
+        });
+        Ok(ext4)
+    }
+
+    async fn query<R: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Job) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        run(self.table.worker.place().await, self.table, job).await
+    }
+
+    /// Waits until a change may start. It must be given to the thread before the next wait.
+    async fn place_for_change(&self) -> Result<Place> {
+        self.disk.room().await?;
+        let place = self.table.worker.place().await;
+        self.changes.update(|changes| changes + 1);
+        self.changed.notify_one();
+        Ok(place)
+    }
+
+    async fn change<R: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Job) -> Result<R> + Send + 'static,
+    ) -> Result<R> {
+        run(self.place_for_change().await?, self.table, job).await
+    }
+}
+
+impl Store for &'static Ext4 {
+    type Node = Node;
+
+    fn root(&self) -> Node {
+        self.root.clone()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.disk.geometry().is_read_only
+    }
+
+    fn metadata(&self, node: &Node) -> Metadata {
+        node.metadata()
+    }
+
+    async fn set_attribute(&self, node: &Node, attribute: Attribute) -> Result<()> {
+        let node = node.clone();
+        self.change(move |job| job.set_attribute(&node, attribute))
+            .await
+    }
+
+    async fn lookup(&self, name: Name<'_, Node>) -> Result<Option<Node>> {
+        if let Some(known) = self.table.find(name.0, name.1) {
+            return Ok(known);
+        }
+        let (dir, name) = owned(name);
+        self.query(move |job| job.lookup((&dir, &name))).await
+    }
+
+    async fn list(&self, dir: &Node, cursor: &[u8]) -> Result<Listing> {
+        let (dir, cursor) = (dir.clone(), convert::decode_cursor(cursor)?);
+        self.query(move |job| job.list(&dir, cursor)).await
+    }
+
+    async fn create(&self, name: Name<'_, Node>, new: New) -> Result<Node> {
+        let (dir, name) = owned(name);
+        self.change(move |job| job.create((&dir, &name), new)).await
+    }
+
+    async fn link(&self, name: Name<'_, Node>, node: &Node) -> Result<()> {
+        let ((dir, name), node) = (owned(name), node.clone());
+        self.change(move |job| job.link((&dir, &name), &node)).await
+    }
+
+    async fn remove(&self, name: Name<'_, Node>, is_dir: bool) -> Result<()> {
+        let (dir, name) = owned(name);
+        self.change(move |job| job.remove((&dir, &name), is_dir))
+            .await
+    }
+
+    async fn rename(&self, from: Name<'_, Node>, to: Name<'_, Node>) -> Result<()> {
+        let (from, to) = (owned(from), owned(to));
+        self.change(move |job| job.rename((&from.0, &from.1), (&to.0, &to.1)))
+            .await
+    }
+
+    async fn read_link(&self, link: &Node) -> Result<Vec<u8>> {
+        if let Some(target) = link.state.with(|state| state.target.clone()) {
+            return Ok(target);
+        }
+        let link = link.clone();
+        self.query(move |job| job.read_link(&link)).await
+    }
+
+    async fn read(&self, file: &Node, offset: u64, length: usize) -> Result<Vec<u8>> {
+        loop {
+            let layout = match Layout::of(file) {
+                Some(layout) => layout,
+                None => {
+                    let file = file.clone();
+                    self.query(move |job| job.layout(&file)).await?
+                }
+            };
+            let bytes = offset..offset.saturating_add(length as u64);
+            if let Some(bytes) = layout.read(self.disk, file, bytes).await? {
+                return Ok(bytes);
+            }
+        }
+    }
+
+    async fn write(&self, file: &Node, offset: Option<u64>, bytes: &[u8]) -> Result<u64> {
+        // First, so that a write that waits holds no second copy of its bytes.
+        let place = self.place_for_change().await?;
+        let (file, bytes) = (file.clone(), bytes.to_vec());
+        run(place, self.table, move |job| {
+            job.write(&file, offset, &bytes)
+        })
+        .await
+    }
+
+    async fn set_len(&self, file: &Node, length: u64) -> Result<()> {
+        let file = file.clone();
+        self.change(move |job| job.set_len(&file, length)).await
+    }
+
+    async fn space(&self) -> Result<Space> {
+        self.query(|job| job.space()).await
+    }
+
+    async fn sync(&self) -> Result<()> {
+        let wanted = self.changes.get();
+        let mut durable = self.durable.lock().await;
+        // While this call waited, an earlier one may have taken its changes along.
+        if *durable < wanted {
+            let changes = self.changes.get();
+            self.query(|job| job.volume.commit()).await?;
+            self.disk.flush().await?;
+            *durable = changes;
+        }
+        Ok(())
+    }
+
+    async fn shut_down(&self) -> Result<()> {
+        self.query(|job| job.volume.unmount()).await?;
+        self.disk.flush().await
+    }
+}
