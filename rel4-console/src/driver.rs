@@ -19,7 +19,7 @@ const READ_BYTES: usize = BUFFERS * BUFFER_BYTES - size_of::<Reply>();
 
 /// The linker keeps it only in a program that opens the device, and the tool looks for its section.
 // SAFETY: nothing else has a section of this name, and no code gives it a meaning.
-#[expect(unsafe_code)]
+#[allow(unsafe_code)]
 #[cfg_attr(target_os = "none", unsafe(link_section = "rel4_input"))]
 static READS_INPUT: u8 = 1;
 
