@@ -12,9 +12,17 @@ pub struct Chardevs(Vec<(&'static str, OwnedFd)>);
 impl Chardevs {
     /// Adds one with this ID, and returns the tool's end.
     pub fn add(&mut self, id: &'static str) -> io::Result<UnixStream> {
-        let (own, qemus) = UnixStream::pair()?;
+        Ok(self.add_pair(id, UnixStream::pair()?))
+    }
+
+    /// Like [`add`](Self::add), with sockets that the caller has made.
+    pub fn add_pair(
+        &mut self,
+        id: &'static str,
+        (own, qemus): (UnixStream, UnixStream),
+    ) -> UnixStream {
         self.0.push((id, qemus.into()));
-        Ok(own)
+        own
     }
 
     pub(super) fn has(&self, id: &str) -> bool {

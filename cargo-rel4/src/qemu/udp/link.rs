@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags};
 use serde_json::{Value, json};
 use smoltcp::wire::EthernetAddress;
 
+use super::filter;
 use crate::qemu::Chardevs;
 use crate::qemu::network::{CARD, NETDEV};
 
@@ -50,8 +51,7 @@ struct Buffered {
 }
 
 impl Buffered {
-    fn new(chardevs: &mut Chardevs, id: &'static str) -> io::Result<Self> {
-        let socket = chardevs.add(id)?;
+    fn new(socket: UnixStream) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         Ok(Self {
             socket,
@@ -85,6 +85,8 @@ impl Buffered {
 
 pub struct Link {
     from_guest: Buffered,
+    /// Whether each read of `from_guest` gives one frame, without its length.
+    is_filtered: bool,
     to_guest: Buffered,
     monitor: Buffered,
     /// The monitor's commands that have no answer yet.
@@ -100,10 +102,14 @@ impl Link {
 
     /// `is_mirroring` must be that of [`arguments`].
     pub fn new(chardevs: &mut Chardevs, is_mirroring: bool) -> io::Result<Self> {
+        let filtered = filter::socket_pair();
+        let is_filtered = filtered.is_ok();
+        let from_guest = chardevs.add_pair(FROM_GUEST, filtered.or_else(|_| UnixStream::pair())?);
         let mut link = Self {
-            from_guest: Buffered::new(chardevs, FROM_GUEST)?,
-            to_guest: Buffered::new(chardevs, TO_GUEST)?,
-            monitor: Buffered::new(chardevs, MONITOR)?,
+            from_guest: Buffered::new(from_guest)?,
+            is_filtered,
+            to_guest: Buffered::new(chardevs.add(TO_GUEST)?)?,
+            monitor: Buffered::new(chardevs.add(MONITOR)?)?,
             unanswered: 0,
             is_mirroring,
             card: EthernetAddress::BROADCAST,
@@ -167,15 +173,12 @@ impl Link {
         for (socket, _) in sockets.into_iter().zip(ready).filter(|(_, ready)| **ready) {
             socket.exchange(buffer)?;
         }
-        let mut rest = &self.from_guest.input[..];
-        while let Some((&length, after)) = rest.split_first_chunk::<HEADER>()
-            && let Some((frame, after)) = after.split_at_checked(u32::from_be_bytes(length) as _)
-        {
-            receive(frame);
-            rest = after;
+        let input = &mut self.from_guest.input;
+        if self.is_filtered {
+            receive(input.drain(..).as_slice());
+        } else {
+            take_frames(input, receive);
         }
-        let parsed = self.from_guest.input.len() - rest.len();
-        self.from_guest.input.drain(..parsed);
 
         while let Some(end) = self.monitor.input.iter().position(|&byte| byte == b'\n') {
             let message = serde_json::from_slice(self.monitor.input.drain(..=end).as_slice())?;
@@ -196,5 +199,36 @@ impl Link {
         }
         self.unanswered -= usize::from(message.get("return").is_some());
         Ok(())
+    }
+}
+
+/// Removes the whole frames at the start of `stream`, and passes them to `receive`.
+fn take_frames(stream: &mut Vec<u8>, mut receive: impl FnMut(&[u8])) {
+    let mut rest = &stream[..];
+    while let Some((&length, after)) = rest.split_first_chunk::<HEADER>()
+        && let Some((frame, after)) = after.split_at_checked(u32::from_be_bytes(length) as usize)
+    {
+        receive(frame);
+        rest = after;
+    }
+    stream.drain(..stream.len() - rest.len());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_gives_the_same_frames_wherever_a_read_ends() {
+        let bytes = b"\0\0\0\x03one\0\0\0\x05three\0\0\0\x04ha";
+        for size in 1..=bytes.len() {
+            let (mut stream, mut frames) = (Vec::new(), Vec::new());
+            for read in bytes.chunks(size) {
+                stream.extend(read);
+                take_frames(&mut stream, |frame| frames.push(frame.to_vec()));
+            }
+            assert_eq!(frames, [&b"one"[..], b"three"]);
+            assert_eq!(stream, b"\0\0\0\x04ha");
+        }
     }
 }

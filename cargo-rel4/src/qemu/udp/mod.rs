@@ -5,6 +5,7 @@
 //! too, so QEMU does it only while the guest has somewhere to send: a host port, or a recent client.
 
 mod clients;
+mod filter;
 mod frame;
 mod link;
 
