@@ -161,6 +161,23 @@ mod tests {
     }
 
     #[test]
+    fn one_binary_can_have_a_scratch_disk_in_the_place_of_the_packages() {
+        let value = json!({ "disk": "data", "target": { "ring": { "scratch-disk": true } } });
+        for (binary, disk) in [("ring", None), ("other", Some("data".as_ref()))] {
+            let metadata = Metadata::parse(&value, &["ring", "other"], binary).unwrap();
+            let settings = metadata.overrides.settings();
+            assert!(settings.has_disk());
+            assert_eq!(settings.lasting_disk(), disk);
+        }
+        for value in [
+            json!({ "disk": "data", "scratch-disk": true }),
+            json!({ "disk": true }),
+        ] {
+            assert!(Metadata::parse(&value, &[], "ring").is_err(), "{value}");
+        }
+    }
+
+    #[test]
     fn only_restricts_each_setting_that_it_names() {
         let value = json!({ "only": { "cores": [2, 4], "stock-abi": false } });
         let metadata = Metadata::parse(&value, &[], "ring").unwrap();

@@ -5,7 +5,7 @@ use clap::{Arg, ArgAction};
 use rel4_sys::MAX_CORES;
 use rel4_sys::tool::bundle::Uintr;
 
-use super::values::{choice, forwards, mebibytes, number, path, port, ports, seconds};
+use super::values::{choice, disk, forwards, mebibytes, number, path, port, ports, seconds};
 use super::{ABIS, Board, Settings};
 
 pub struct Key {
@@ -94,7 +94,7 @@ pub const KEYS: &[Key] = &[
         help: "Attach this ext4 image as a virtio-blk device; a missing one is created",
         kind: Kind::Value(FILE, |settings, text| {
             settings.scratch_disk = false;
-            path(text).map(|file| settings.disk = Some(file))
+            disk(text).map(|file| settings.disk = Some(file))
         }),
     },
     Key {

@@ -57,6 +57,15 @@ pub fn path(text: &str) -> Result<PathBuf> {
     Ok(text.into())
 }
 
+/// A file that may have to be created, so a value that was meant for a switch must not pass.
+pub fn disk(text: &str) -> Result<PathBuf> {
+    ensure!(
+        !["true", "false", "1", "0"].contains(&text),
+        "expected the path of a file, such as data.img; the switch is `scratch-disk`"
+    );
+    path(text)
+}
+
 pub fn seconds(text: &str) -> Result<Duration> {
     const YEAR: f64 = 365.0 * 86_400.0;
     let seconds = text
