@@ -1,0 +1,60 @@
+//! The front end's memory, divided by purpose. Clients that use one part up leave the others alone.
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use redis_server::{Error, Result};
+
+/// For long requests that are arriving or running, and for subscriptions.
+pub static REQUESTS: Budget = Budget::new(256 << 20);
+/// For replies that wait behind others.
+pub static REPLIES: Budget = Budget::new(64 << 20);
+/// For messages that wait for their subscribers.
+pub static MESSAGES: Budget = Budget::new(64 << 20);
+
+/// Bytes that all threads draw on.
+pub struct Budget {
+    free: AtomicUsize,
+}
+
+/// Bytes that count against a budget until this is dropped.
+pub struct Charge {
+    budget: &'static Budget,
+    bytes: usize,
+}
+
+impl Budget {
+    const fn new(bytes: usize) -> Self {
+        Self {
+            free: AtomicUsize::new(bytes),
+        }
+    }
+
+    pub fn nothing(&'static self) -> Charge {
+        Charge {
+            budget: self,
+            bytes: 0,
+        }
+    }
+
+    pub fn charge(&'static self, bytes: usize) -> Result<Charge> {
+        let mut charge = self.nothing();
+        charge.resize(bytes).map(|()| charge)
+    }
+}
+
+impl Charge {
+    pub fn resize(&mut self, bytes: usize) -> Result<()> {
+        if bytes != self.bytes {
+            let change = |free: usize| (free + self.bytes).checked_sub(bytes);
+            let changed = self.budget.free.try_update(Relaxed, Relaxed, change);
+            changed.map_err(|_| Error::OutOfMemory)?;
+            self.bytes = bytes;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.budget.free.fetch_add(self.bytes, Relaxed);
+    }
+}

@@ -1,0 +1,102 @@
+//! What the disk holds after a shutdown, a power cut or damage.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::client::random_bytes;
+use crate::disk::Disk;
+use crate::server::Server;
+use crate::workload::Workload;
+
+const LOG: &str = "redis.log";
+
+fn cut_the_power(times: usize, cores: &str) {
+    let (disk, workload) = (Disk::new("64M"), Workload::default());
+    for _ in 0..times {
+        let mut server = disk.boot(cores);
+        workload.check(&mut server.client());
+        workload.run(server.0.address, || server.0.kill());
+        disk.assert_clean_after_replay();
+    }
+    let server = disk.boot(cores);
+    workload.check(&mut server.client());
+    server.shut_down();
+    disk.assert_clean();
+}
+
+#[test]
+fn a_power_cut_loses_nothing_that_a_client_has_seen() {
+    cut_the_power(2, "1");
+}
+
+#[test]
+fn data_and_expiries_survive_compaction_and_shutdown() {
+    let disk = Disk::new("64M");
+    let server = disk.boot("1");
+    let mut client = server.client();
+    client.expect("set long 1 ex 1000", "+OK");
+    client.expect("hset hash field 1", ":1");
+    for seed in 0..30 {
+        assert_eq!(client.set("value", &random_bytes(seed, 100_000)), "+OK");
+        assert!(client.info("aof_current_size") < (1 << 20) + 201_000);
+    }
+    assert_eq!(client.info("aof_rewrites"), 2);
+    client.expect("set short 1 px 1500", "+OK");
+    let expiry = Instant::now() + Duration::from_millis(1500);
+    server.shut_down();
+    disk.assert_clean();
+
+    // The time passes while the machine is off.
+    thread::sleep(expiry - Instant::now());
+    let server = disk.boot("1");
+    let mut client = server.client();
+    client.expect("exists short", ":0");
+    assert!((1..999_000).contains(&client.ask("pttl long").number()));
+    client.expect("hget hash field", "$1 1");
+    client.expect_value("value", &random_bytes(29, 100_000));
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn many_power_cuts_on_several_cores_lose_nothing() {
+        cut_the_power(8, "3");
+    }
+
+    #[test]
+    fn a_torn_tail_is_cut_off_and_other_damage_is_refused() {
+        let disk = Disk::new("32M");
+        let server = disk.boot("1");
+        for request in ["set first 1", "set second 2"] {
+            server.client().expect(request, "+OK");
+        }
+        server.shut_down();
+        let log = disk.read(LOG);
+
+        // The header, the empty snapshot and the first write take 20, 32 and 48 bytes.
+        for (byte, cause) in [(8, "it has version 2 "), (140, "it is damaged at byte 100")] {
+            let mut damaged = log.clone();
+            damaged[byte] ^= 3;
+            disk.write(LOG, &damaged);
+            let error = Server::try_start(&disk.settings(), &[])
+                .err()
+                .unwrap()
+                .to_string();
+            assert!(
+                error.contains(cause) && error.contains("status 1"),
+                "{error}"
+            );
+            assert_eq!(disk.read(LOG), damaged);
+            disk.assert_clean();
+        }
+
+        disk.write(LOG, &log[..140]);
+        disk.write("redis.log.new", b"a snapshot that was never finished");
+        let server = disk.boot("1");
+        assert!(server.0.console.contains("a torn tail of 40 bytes"));
+        server.client().expect("mget first second", "*2 $1 1 $-1");
+        server.shut_down();
+        assert_eq!(disk.read(LOG).len(), 100 + 32);
+    }
+}
