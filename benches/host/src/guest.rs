@@ -124,6 +124,20 @@ pub fn boot(
         arguments: &arguments,
         ..Job::default()
     };
+    let output = run(system, settings, job, progress)?;
+    let samples = serde_json::Deserializer::from_slice(&output).into_iter();
+    let samples = Result::<Vec<Sample>, _>::from_iter(samples.skip(warm_up.len()))?;
+    ensure!(samples.len() == cases.len(), "the guest left cases out");
+    Ok(samples)
+}
+
+/// Runs a guest to its end, with a step of `progress` for each line, and returns what it printed.
+pub fn run(
+    system: &System,
+    settings: &Settings,
+    job: Job,
+    progress: &ProgressBar,
+) -> Result<Vec<u8>> {
     let mut machine = Machine::start(system, settings, job)?;
     let mut output = Vec::new();
     loop {
@@ -132,7 +146,7 @@ pub fn boot(
                 progress.inc(bytes.iter().filter(|&&byte| byte == b'\n').count() as u64);
                 output.extend(bytes);
             }
-            Event::Ended(Ending::Exited(0)) => break,
+            Event::Ended(Ending::Exited(0)) => return Ok(output),
             Event::Ended(ending) => {
                 let output = String::from_utf8_lossy(&output);
                 let lines = output.lines().filter(|line| !line.starts_with('{'));
@@ -141,10 +155,6 @@ pub fn boot(
             _ => {}
         }
     }
-    let samples = serde_json::Deserializer::from_slice(&output).into_iter();
-    let samples = Result::<Vec<Sample>, _>::from_iter(samples.skip(warm_up.len()))?;
-    ensure!(samples.len() == cases.len(), "the guest left cases out");
-    Ok(samples)
 }
 
 fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {

@@ -1,5 +1,6 @@
 //! `./x bench`: runs the experiments, prints their tables, and writes their plots and rows.
 
+mod files;
 mod guest;
 mod kernel;
 mod load;
@@ -65,6 +66,7 @@ fn run(options: Options) -> Result<()> {
         let rows = match bench {
             Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
             Bench::Tcp => tcp::measure(&workspace, options.quick)?,
+            Bench::Files => files::measure(&workspace, options.quick)?,
             Bench::Switch | Bench::Irq => kernel::measure(&workspace, bench)?,
         };
         table::print(bench, &rows);

@@ -32,6 +32,7 @@ pub fn write(folder: &Path, bench: Bench, rows: &[Row]) -> Result<Vec<PathBuf>> 
     let is_drawn = |row: &&Row| {
         row.figures.ns_per_op.is_some()
             && row.key.words.is_none_or(|words| words == 1)
+            && row.key.workload.is_none()
             && !row.key.is_in_sweep()
             && row.key.concurrency <= MOST_IN_FLIGHT
     };

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
+use rel4_bench_plan::files::Workload;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
@@ -14,6 +15,8 @@ pub enum Bench {
     Ipc,
     /// Requests from the host to an echo server
     Tcp,
+    /// Reads and writes of a file on the disk
+    Files,
     /// Instructions for an empty `seL4_Call` and its reply
     Switch,
     /// Instructions from a device's interrupt to the thread that waits for it
@@ -21,10 +24,11 @@ pub enum Bench {
 }
 
 impl Bench {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Syscalls,
         Self::Ipc,
         Self::Tcp,
+        Self::Files,
         Self::Switch,
         Self::Irq,
     ];
@@ -34,6 +38,7 @@ impl Bench {
             Self::Syscalls => "syscalls",
             Self::Ipc => "ipc",
             Self::Tcp => "tcp",
+            Self::Files => "files",
             Self::Switch => "switch",
             Self::Irq => "irq",
         }
@@ -45,6 +50,7 @@ impl Bench {
             Self::Syscalls => "map+unmap pair",
             Self::Ipc | Self::Switch => "round trip",
             Self::Tcp => "request",
+            Self::Files => "read or write",
             Self::Irq => "interrupt",
         }
     }
@@ -98,6 +104,7 @@ pub struct Key {
     pub words: Option<usize>,
     /// Microseconds for each request.
     pub server_work: Option<u64>,
+    pub workload: Option<Workload>,
     pub mode: Mode,
     pub concurrency: usize,
     pub machine: Option<&'static str>,
@@ -113,6 +120,7 @@ impl Key {
             cores,
             words: None,
             server_work: None,
+            workload: None,
             mode,
             concurrency,
             machine: None,
@@ -150,17 +158,21 @@ pub struct Row {
 
 impl Row {
     /// How many times as fast as sync it is. Of several sync rows, its concurrency picks one.
+    /// Files have no sync path, so there it compares with one operation in flight.
     pub fn speed(&self, rows: &[Self]) -> Option<f64> {
-        let sync_at = |concurrency| {
+        let find = |mode, concurrency| {
             let key = Key {
-                mode: Mode::Sync,
+                mode,
                 concurrency,
                 ..self.key
             };
             rows.iter().find(|row| row.key == key)
         };
-        let sync = sync_at(self.key.concurrency).or_else(|| sync_at(1))?;
-        Some(sync.figures.ns_per_op? / self.figures.ns_per_op?)
+        let baseline = match self.key.bench {
+            Bench::Files => find(self.key.mode, 1),
+            _ => find(Mode::Sync, self.key.concurrency).or_else(|| find(Mode::Sync, 1)),
+        }?;
+        Some(baseline.figures.ns_per_op? / self.figures.ns_per_op?)
     }
 }
 

@@ -6,6 +6,14 @@ type Column = (&'static str, fn(&Row, &[Row]) -> Option<String>);
 
 const COLUMNS: &[Column] = &[
     ("mode", |row, _| Some(row.key.mode.name().into())),
+    ("workload", |row, _| {
+        Some(
+            serde_json::to_value(row.key.workload?)
+                .ok()?
+                .as_str()?
+                .into(),
+        )
+    }),
     ("in flight", |row, _| Some(row.key.concurrency.to_string())),
     ("machine", |row, _| Some(row.key.machine?.into())),
     ("spaces", |row, _| Some(row.key.spaces?.to_string())),
@@ -18,6 +26,10 @@ const COLUMNS: &[Column] = &[
         Some(format!("±{:.0}%", row.spread? * 100.0))
     }),
     ("ops/s", |row, _| whole(Some(1e9 / row.figures.ns_per_op?))),
+    ("MB/s", |row, _| {
+        let rate = row.key.workload?.bytes() as f64 * 1e3 / row.figures.ns_per_op?;
+        Some(format!("{rate:.1}"))
+    }),
     ("speed", |row, rows| {
         Some(format!("{:.2}x", row.speed(rows)?))
     }),

@@ -3,6 +3,8 @@
 //! Each argument of the guest is a [`Case`] in JSON. It answers each with a line that holds a [`Sample`].
 #![no_std]
 
+pub mod files;
+
 use serde::{Deserialize, Serialize};
 
 /// In the sweep of server work, the client starts a call this often.
