@@ -14,14 +14,41 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rel4_sys::USER_TOP;
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 const WORD: usize = size_of::<usize>();
 /// The words that are copied at a time.
 const RUN: usize = 64;
+/// The words that one turn of a loop moves.
+const UNROLLED: usize = 16;
 
 /// Some bytes of one word, or none.
 type Partial<'a> = (Option<&'a AtomicUsize>, Range<usize>);
+
+/// Copies in runs of a fixed length, which the compiler unrolls.
+fn load_words(from: &[AtomicUsize], to: &mut [usize]) {
+    let load = |from: &[AtomicUsize], to: &mut [usize]| {
+        from.iter()
+            .zip(to)
+            .for_each(|(word, copy)| *copy = word.load(Relaxed))
+    };
+    let ((from, from_rest), (to, to_rest)) =
+        (from.as_chunks::<UNROLLED>(), to.as_chunks_mut::<UNROLLED>());
+    from.iter().zip(to).for_each(|(from, to)| load(from, to));
+    load(from_rest, to_rest);
+}
+
+fn store_words(from: &[usize], to: &[AtomicUsize]) {
+    let store = |from: &[usize], to: &[AtomicUsize]| {
+        from.iter()
+            .zip(to)
+            .for_each(|(&value, word)| word.store(value, Relaxed))
+    };
+    let ((from, from_rest), (to, to_rest)) =
+        (from.as_chunks::<UNROLLED>(), to.as_chunks::<UNROLLED>());
+    from.iter().zip(to).for_each(|(from, to)| store(from, to));
+    store(from_rest, to_rest);
+}
 
 /// Pages that any number of processes can hold and map. They start as zeroes, and live until the
 /// last handle and the last mapping are gone. No holder can take them from another.
@@ -177,12 +204,14 @@ impl SharedMapping {
                 part.copy_from_slice(&word.load(Relaxed).to_ne_bytes()[range]);
             }
         }
-        // By way of aligned words, since `bytes` need not be aligned.
+        if let Ok(aligned) = <[usize]>::mut_from_bytes(middle) {
+            load_words(words, aligned);
+            return Ok(());
+        }
+        // By way of aligned words.
         let mut run = [0; RUN];
         for (words, part) in words.chunks(RUN).zip(middle.chunks_mut(RUN * WORD)) {
-            run.iter_mut()
-                .zip(words)
-                .for_each(|(copy, word)| *copy = word.load(Relaxed));
+            load_words(words, &mut run[..words.len()]);
             part.copy_from_slice(&run.as_bytes()[..part.len()]);
         }
         Ok(())
@@ -204,13 +233,14 @@ impl SharedMapping {
             };
             word.inspect(|word| _ = word.fetch_update(Relaxed, Relaxed, merge));
         }
+        if let Ok(aligned) = <[usize]>::ref_from_bytes(middle) {
+            store_words(aligned, words);
+            return Ok(());
+        }
         let mut run = [0usize; RUN];
         for (words, part) in words.chunks(RUN).zip(middle.chunks(RUN * WORD)) {
             run.as_mut_bytes()[..part.len()].copy_from_slice(part);
-            words
-                .iter()
-                .zip(&run)
-                .for_each(|(word, &value)| word.store(value, Relaxed));
+            store_words(&run[..words.len()], words);
         }
         Ok(())
     }
