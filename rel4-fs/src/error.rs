@@ -112,7 +112,8 @@ impl core::error::Error for Error {}
 impl From<rel4::Error> for Error {
     fn from(error: rel4::Error) -> Self {
         match error {
-            rel4::Error::Disconnected => Self::Disconnected,
+            // Our servers drop a request only when they end.
+            rel4::Error::Disconnected | rel4::Error::Unanswered => Self::Disconnected,
             error => Self::System(error),
         }
     }

@@ -1,6 +1,5 @@
 //! Starting the file server's process.
 
-use super::ext4::journal_memory;
 use super::settings::{Directory, Medium, Settings};
 use crate::error::fail;
 use crate::protocol::{FilesClient, check_path};
@@ -17,8 +16,8 @@ const CACHE: RangeInclusive<usize> = 1 << 20..=16 << 30;
 const RAM: RangeInclusive<usize> = 64 << 10..=16 << 30;
 /// For the calls, of which the service holds at most a quarter of the process, and the open files.
 const BASE_MEMORY: usize = 12 << 20;
-/// For the blocks on their way to and from the disk, and the names and inodes in the cache.
-const DISK_MEMORY: usize = 24 << 20;
+/// For the blocks on their way to and from the disk, the journal, and the names and inodes in memory.
+const DISK_MEMORY: usize = 32 << 20;
 
 /// The errors that an exit status can tell, from status 2 up.
 const REPORTED: [Error; 8] = [
@@ -142,9 +141,12 @@ impl Builder {
         let (process, contents) = match self.settings.medium {
             Medium::Ram { bytes } => (self.process, bytes),
             Medium::Disk { cache } => {
-                let disk = block::client::connect().await?.geometry().await?;
-                let process = self.process.uses(block::protocol::SERVICE);
-                (process, cache + DISK_MEMORY + journal_memory(disk.bytes))
+                // Here, so that the caller learns of a missing driver.
+                block::client::connect().await?;
+                (
+                    self.process.uses(block::protocol::SERVICE),
+                    cache + DISK_MEMORY,
+                )
             }
         };
         // A quarter more, for what the heap and the maps of the blocks take.

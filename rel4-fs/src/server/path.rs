@@ -33,6 +33,12 @@ impl<Node> Place<Node> {
         self.node.as_ref().ok_or(Error::NotFound)
     }
 
+    /// For an operation that removes what is there. The store would have to keep a file that is still held.
+    pub fn without_node(mut self) -> Self {
+        self.node = None;
+        self
+    }
+
     /// The last name, for an operation that changes what it stands for.
     pub fn name(&self) -> Result<Name<'_, Node>> {
         let parent = (self.parent.as_ref()).ok_or(Error::invalid(

@@ -269,7 +269,7 @@ impl<S: Store> Files for Service<S> {
     async fn rename(&self, caller: Caller, dir: u64, from: &[u8], to: &[u8]) -> Result<()> {
         let from = self.place(caller, dir, from).await?;
         let is_dir = self.kind(from.existing()?).is_dir();
-        let to = self.place(caller, dir, to).await?;
+        let to = self.place(caller, dir, to).await?.without_node();
         let (old, new) = (from.name()?, to.name()?);
         if to.is_for_dir && !is_dir {
             return Err(Error::NotADirectory);
@@ -278,8 +278,7 @@ impl<S: Store> Files for Service<S> {
     }
 
     async fn remove(&self, caller: Caller, dir: u64, path: &[u8], is_dir: bool) -> Result<()> {
-        let place = self.place(caller, dir, path).await?;
-        place.existing()?;
+        let place = self.place(caller, dir, path).await?.without_node();
         self.store.remove(place.name()?, is_dir).await
     }
 

@@ -3,10 +3,11 @@
 //! Only the ext4 thread changes them, right after it has changed the file system. So the main thread
 //! can answer from them while that one waits for the disk.
 
-use super::convert;
 use super::worker::Worker;
+use super::{convert, removed};
 use crate::Metadata;
 use crate::server::shared::Shared;
+use crate::server::store::Name;
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
@@ -22,11 +23,13 @@ pub struct State {
     pub extents: Option<Arc<[FileExtent]>>,
     /// How often it has begun to be shortened. Its blocks may then come to belong to another file.
     pub shortenings: u64,
+    /// Whether it has been [removed], and is to be freed with its node.
+    pub is_kept: bool,
     /// A symbolic link's target, if that is known.
     pub target: Option<Vec<u8>>,
 }
 
-/// There is one for each inode that is in use, and a file without a name is freed with it.
+/// There is one for each inode that is in use.
 pub struct Inode {
     pub number: InodeNumber,
     pub state: Shared<State>,
@@ -57,9 +60,11 @@ impl Drop for Inode {
                 inodes.remove(&number);
             }
         });
-        if self.metadata().links == 0 && !self.is_freed() {
-            // After an error it stays an orphan, which the next mount frees.
-            self.table.worker.add(move |volume| _ = volume.free(number));
+        if self.state.with(|state| state.is_kept) {
+            // After an error the next mount frees it.
+            self.table
+                .worker
+                .add(move |volume| _ = removed::release(volume, number));
         }
     }
 }
@@ -94,6 +99,7 @@ impl Table {
                         metadata: convert::metadata(info),
                         extents: None,
                         shortenings: 0,
+                        is_kept: false,
                         target: None,
                     }),
                     progress: Shared::new((0, 0)),
@@ -105,9 +111,14 @@ impl Table {
         })
     }
 
-    /// For a directory that is about to be freed.
-    pub fn retire(&self, dir: &Inode) {
-        self.inodes.with(|inodes| inodes.remove(&dir.number));
+    /// For an inode that is about to be freed.
+    pub fn retire(&self, inode: &Inode) {
+        self.inodes.with(|inodes| inodes.remove(&inode.number));
+    }
+
+    pub fn forget(&self, (dir, name): Name<'_, Node>) {
+        self.names
+            .with(|names| names.pop(&(dir.number, name.into())));
     }
 
     /// What a name stands for, if that is known.

@@ -1,19 +1,22 @@
 //! The operations, as the ext4 thread runs them. Each keeps the inodes and names in memory true.
 
-use super::convert;
 use super::inodes::{Node, Table};
 use super::reading::Layout;
 use super::volume::{Mounted, Volume};
+use super::{convert, removed};
 use crate::protocol::{Attribute, Entry, Listing, MAX_ENTRIES};
 use crate::server::store::{Name, New, check_kind, end_of};
-use crate::{Error, Permissions, Result, Space};
+use crate::{Error, Metadata, Permissions, Result, Space};
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use rsext4::{
     DirectoryCursor, DirectoryEntryType, FileExtent, FileExtentState, FileExtentTarget, FileName,
 };
-use rsext4::{FilePermissions, InodeMetadataUpdate, MutationContext, RenameOptions};
+use rsext4::{
+    Ext4ErrorKind, Ext4Result, FilePermissions, InodeMetadataUpdate, InodeNumber, MutationContext,
+};
+use rsext4::{RenameOptions, RenameOutcome, UnlinkOutcome};
 
 /// Files belong to the user and the group 0.
 const OWNER: MutationContext = MutationContext::new(0, 0, 0, 0);
@@ -24,17 +27,20 @@ pub struct Job<'a> {
 }
 
 fn file_name(name: &[u8]) -> Result<FileName<'_>> {
-    FileName::new(name).map_err(|_| Error::InvalidFilename)
+    let name = FileName::new(name)
+        .ok()
+        .filter(|_| !removed::is_reserved(name));
+    name.ok_or(Error::InvalidFilename)
 }
 
 fn permission_bits(permissions: Permissions) -> Result<FilePermissions> {
     FilePermissions::new(permissions.mode() as u16).map_err(convert::error)
 }
 
-fn check_not_freed(node: &Node) -> Result<()> {
-    match node.is_freed() {
-        true => Err(Error::NotFound),
-        false => Ok(()),
+fn check_not_removed(node: &Node) -> Result<()> {
+    match node.metadata().links {
+        0 => Err(Error::NotFound),
+        _ => Ok(()),
     }
 }
 
@@ -44,9 +50,28 @@ impl Job<'_> {
         Ok(self.table.node(&root))
     }
 
+    /// Frees the removed files that were open, unless the disk is read-only.
+    pub fn free_removed(&mut self) -> Result<()> {
+        match removed::release_all(self.volume) {
+            Err(Error::ReadOnlyFilesystem) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    pub fn shut_down(&mut self) -> Result<()> {
+        if self.volume.is_unmounted() {
+            return Ok(());
+        }
+        let freed = self.free_removed();
+        self.volume.unmount().and(freed)
+    }
+
     fn refresh(&mut self, node: &Node) -> Result<()> {
         let metadata = convert::metadata(&self.volume.call(|ext4| ext4.inode(node.number))?);
-        node.state.with(|state| state.metadata = metadata);
+        node.state.with(|state| {
+            let links = if state.is_kept { 0 } else { metadata.links };
+            state.metadata = Metadata { links, ..metadata };
+        });
         Ok(())
     }
 
@@ -76,10 +101,8 @@ impl Job<'_> {
         let next =
             (found.get(MAX_ENTRIES - 1)).and_then(|last| convert::encode_cursor(last.next_cursor));
         let mut entries = Vec::with_capacity(found.len());
-        for entry in found
-            .into_iter()
-            .filter(|entry| !matches!(&entry.name[..], b"." | b".."))
-        {
+        let is_shown = |name: &[u8]| !matches!(name, b"." | b"..") && !removed::is_reserved(name);
+        for entry in found.into_iter().filter(|entry| is_shown(&entry.name)) {
             let kind = match entry.file_type {
                 DirectoryEntryType::Unknown => self
                     .volume
@@ -96,32 +119,37 @@ impl Job<'_> {
     }
 
     pub fn create(&mut self, (dir, name): Name<'_, Node>, new: New) -> Result<Node> {
-        check_not_freed(dir)?;
+        check_not_removed(dir)?;
         let (parent, own) = (dir.number, file_name(name)?);
         let mode = permission_bits(Permissions::default_for(new.kind()))?;
-        let info = match new {
-            New::File => {
-                (self.volume).change(|ext4| ext4.create_regular_file(OWNER, parent, own, mode))
-            }
-            New::Dir => (self.volume)
-                .change_with_new_blocks(|ext4| ext4.create_directory(OWNER, parent, own, mode)),
+        match &new {
             // A target and a zero byte fill one block at most.
             New::Symlink { target } if target.len() >= self.volume.block_bytes() => {
-                Err(Error::InvalidFilename)
+                return Err(Error::InvalidFilename);
             }
-            New::Symlink { target } => (self.volume)
-                .change_with_new_blocks(|ext4| ext4.create_symlink(OWNER, parent, own, &target)),
-        }?;
-        let node = self.table.node(&info);
+            New::Symlink { .. } | New::Dir => self.volume.commit_freed_blocks()?,
+            New::File => {}
+        }
+        let create = |ext4: &mut Mounted| match new {
+            New::File => ext4.create_regular_file(OWNER, parent, own, mode),
+            New::Dir => ext4.create_directory(OWNER, parent, own, mode),
+            New::Symlink { target } => ext4.create_symlink(OWNER, parent, own, &target),
+        };
+        let node = (self.table).node(&self.volume.add_name(parent, create, |info| info.blocks)?);
         self.table.record([(dir, name, Some(node.clone()))]);
         self.refresh(dir)?;
         Ok(node)
     }
 
     pub fn link(&mut self, (dir, name): Name<'_, Node>, node: &Node) -> Result<()> {
-        check_not_freed(dir)?;
+        check_not_removed(dir)?;
+        check_not_removed(node)?;
         let own = file_name(name)?;
-        (self.volume).change(|ext4| ext4.hard_link(node.number, dir.number, own))?;
+        (self.volume).add_name(
+            dir.number,
+            |ext4| ext4.hard_link(node.number, dir.number, own),
+            |_| 0,
+        )?;
         self.table.record([(dir, name, Some(node.clone()))]);
         self.refresh(node)?;
         self.refresh(dir)
@@ -133,47 +161,100 @@ impl Job<'_> {
             file_name(name)?,
         );
         check_kind(node.metadata().kind, is_dir)?;
-        let outcome = self.volume.change(|ext4| match is_dir {
-            true => ext4.remove_empty_directory(dir.number, own),
-            false => ext4.unlink(dir.number, own),
+        self.take_name((dir, name), node, |volume| {
+            volume.change(|ext4| match is_dir {
+                true => ext4.remove_empty_directory(dir.number, own),
+                false => ext4.unlink(dir.number, own),
+            })
         })?;
         self.table.record([(dir, name, None)]);
-        self.lose_name(&node, outcome.remaining_links)?;
         self.refresh(dir)
     }
 
-    fn lose_name(&mut self, node: &Node, links: u16) -> Result<()> {
-        node.state.with(|state| state.metadata.links = links);
-        if links == 0 {
-            self.volume.add_orphan(node.number);
+    /// Runs an operation that takes this name from `node`. If it was the last one, the file is freed, or
+    /// kept for those who still use it.
+    fn take_name(
+        &mut self,
+        name: Name<'_, Node>,
+        node: Node,
+        operation: impl FnOnce(&mut Volume) -> Result<UnlinkOutcome>,
+    ) -> Result<()> {
+        // First, so that the main thread cannot find the file after its users have been counted.
+        self.table.forget(name);
+        let metadata = node.metadata();
+        let is_kept = !metadata.is_dir() && metadata.links == 1 && Arc::strong_count(&node) > 1;
+        if is_kept {
+            removed::keep(self.volume, node.number)?;
         }
-        if node.is_freed() {
-            self.table.retire(node);
-            self.volume.free(node.number)?;
+        let outcome = operation(self.volume).inspect_err(|_| {
+            // After an error here too, the next mount does it.
+            _ = is_kept.then(|| removed::release(self.volume, node.number));
+        })?;
+        node.state.with(|state| {
+            state.is_kept = is_kept;
+            state.metadata.links = if is_kept { 0 } else { outcome.remaining_links };
+        });
+        if outcome.requires_reap() {
+            self.table.retire(&node);
         }
-        Ok(())
+        self.volume.free(outcome)
     }
 
     pub fn rename(&mut self, from: Name<'_, Node>, to: Name<'_, Node>) -> Result<()> {
         let node = self.lookup(from)?.ok_or(Error::NotFound)?;
-        check_not_freed(to.0)?;
-        let replaced = self.lookup(to)?;
-        if replaced
-            .as_ref()
-            .is_some_and(|replaced| Arc::ptr_eq(replaced, &node))
-        {
-            return Ok(());
-        }
+        check_not_removed(to.0)?;
         let (old, new) = (file_name(from.1)?, file_name(to.1)?);
-        let outcome = (self.volume).change(|ext4| {
+        let rename = |ext4: &mut Mounted| {
             ext4.rename(from.0.number, old, to.0.number, new, RenameOptions::REPLACE)
-        })?;
-        (self.table).record([(from.0, from.1, None), (to.0, to.1, Some(node))]);
-        if let Some((replaced, outcome)) = replaced.zip(outcome.replaced) {
-            self.lose_name(&replaced, outcome.remaining_links)?;
+        };
+        match self.lookup(to)? {
+            Some(replaced) if Arc::ptr_eq(&replaced, &node) => return Ok(()),
+            Some(replaced) => {
+                check_kind(replaced.metadata().kind, node.metadata().is_dir())?;
+                self.take_name(to, replaced, |volume| {
+                    volume.change(rename)?.replaced.ok_or(Error::Damaged)
+                })?;
+            }
+            None => self.rename_to_new(to.0.number, new, rename)?,
         }
+        (self.table).record([(from.0, from.1, None), (to.0, to.1, Some(node))]);
         self.refresh(from.0)?;
         self.refresh(to.0)
+    }
+
+    /// If the new name splits a block of the directory, `rsext4` 0.9 looks for the old name where it was
+    /// before, and gives up. So a file that comes and goes then splits the block first.
+    fn rename_to_new(
+        &mut self,
+        dir: InodeNumber,
+        name: FileName,
+        rename: impl Fn(&mut Mounted) -> Ext4Result<RenameOutcome>,
+    ) -> Result<()> {
+        let first_try = |ext4: &mut Mounted| match rename(ext4) {
+            // What it finds in that place decides the error.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    Ext4ErrorKind::NotFound | Ext4ErrorKind::Corrupted
+                ) =>
+            {
+                Ok(false)
+            }
+            outcome => outcome.map(|_| true),
+        };
+        if self.volume.add_name(dir, first_try, |_| 0)? {
+            return Ok(());
+        }
+        // The steps then fit one transaction, and no power cut leaves that file behind.
+        self.volume.commit()?;
+        let mode = permission_bits(Permissions::from_mode(0))?;
+        let split = |ext4: &mut Mounted| {
+            ext4.create_regular_file(OWNER, dir, name, mode)?;
+            let removed = ext4.unlink(dir, name)?;
+            ext4.reap_unlinked_inode(removed.inode)
+        };
+        self.volume.add_name(dir, split, |()| 0)?;
+        self.volume.add_name(dir, rename, |_| 0).map(drop)
     }
 
     pub fn read_link(&mut self, link: &Node) -> Result<Vec<u8>> {
@@ -185,7 +266,9 @@ impl Job<'_> {
     }
 
     pub fn set_attribute(&mut self, node: &Node, attribute: Attribute) -> Result<()> {
-        check_not_freed(node)?;
+        if node.is_freed() {
+            return Err(Error::NotFound);
+        }
         let mut update = InodeMetadataUpdate::default();
         match attribute {
             Attribute::Permissions(permissions) => {

@@ -8,11 +8,11 @@ mod convert;
 mod inodes;
 mod jobs;
 mod reading;
+mod recount;
+mod removed;
 mod sectors;
 mod volume;
 mod worker;
-
-pub use volume::journal_memory;
 
 use super::disk::{Blocking, Disk};
 use super::store::{Name, New, Store};
@@ -70,6 +70,7 @@ impl Ext4 {
             durable: Mutex::new(0),
             changed: Notify::new(),
         }));
+        ext4.query(|job| job.free_removed()).await?;
         // A client must not see what a replay has brought back before that is safe.
         disk.flush().await?;
         rel4::spawn(async move {
@@ -220,7 +221,7 @@ impl Store for &'static Ext4 {
     }
 
     async fn shut_down(&self) -> Result<()> {
-        self.query(|job| job.volume.unmount()).await?;
+        self.query(|job| job.shut_down()).await?;
         self.disk.flush().await
     }
 }

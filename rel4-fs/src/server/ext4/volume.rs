@@ -1,13 +1,13 @@
 //! The mounted file system, and when its journal is committed and emptied.
 
-use super::convert;
 use super::sectors::Sectors;
+use super::{convert, recount};
+use crate::block::protocol::SECTOR;
 use crate::server::store::pieces;
 use crate::{Error, Result};
-use alloc::collections::BTreeSet;
+use core::mem;
 use core::sync::atomic::Ordering::Relaxed;
-use rel4::time::SystemTime;
-use rsext4::{BlockIo, Clock, Ext4Result, Ext4Timestamp, InodeNumber};
+use rsext4::{BlockIo, Ext4Result, InodeNumber, UnlinkOutcome};
 use rsext4::{MountOptions, MountServices, MountedServices, NoopObserver};
 
 // With that feature `rsext4` holds data back, which reads from our cache would not see.
@@ -19,33 +19,19 @@ const _: () = assert!(
 
 /// The journal is emptied after this much has been written to it.
 const CHECKPOINT_BYTES: usize = 4 << 20;
-const JOURNAL_INODE: u32 = 8;
+/// Bounds a transaction, which waits in memory, where the journal is large.
+const CHANGES_PER_COMMIT: usize = 1024;
 
 pub type Mounted = rsext4::Ext4<&'static Sectors, MountedServices<(), NoopObserver>>;
-
-/// The memory for the journal of a disk of this size, which `rsext4` keeps a copy of. It covers the journals
-/// that `mke2fs` makes on disks below 16 GiB.
-pub fn journal_memory(disk_bytes: u64) -> usize {
-    (disk_bytes / 32).clamp(16 << 20, 64 << 20) as usize
-}
-
-struct WallClock;
-
-impl Clock for WallClock {
-    fn now(&self) -> Ext4Result<Ext4Timestamp> {
-        Ok(convert::timestamp(SystemTime::now()).unwrap_or(Ext4Timestamp::new(0, 0)))
-    }
-}
 
 pub struct Volume {
     sectors: &'static Sectors,
     mounted: Result<Mounted>,
-    /// The files that have no name, but are still open.
-    orphans: BTreeSet<InodeNumber>,
-    /// Whether blocks were freed since the last commit.
+    /// Since the last commit: how many changes were made, and whether one has freed blocks.
+    changes: usize,
     has_freed: bool,
-    /// What may be written to a journal that is larger than its memory.
-    journal_limit: Option<usize>,
+    /// A directory that needs a [`recount`] before the next commit, and its true count.
+    miscounted: Option<(InodeNumber, u64)>,
 }
 
 fn mount(sectors: &'static Sectors) -> Result<Mounted> {
@@ -53,26 +39,24 @@ fn mount(sectors: &'static Sectors) -> Result<Mounted> {
         readonly: sectors.capabilities().read_only,
         ..MountOptions::read_write()
     };
-    let services = MountServices::new(WallClock, (), NoopObserver);
-    Mounted::mount(sectors, services, options).map_err(convert::error)
+    let mounted = Mounted::mount(
+        sectors,
+        MountServices::new(sectors, (), NoopObserver),
+        options,
+    );
+    sectors.written.store(0, Relaxed);
+    mounted.map_err(convert::error)
 }
 
 impl Volume {
-    /// Replays the journal, and frees the files that were open when they were removed.
+    /// Replays the journal.
     pub fn mount(sectors: &'static Sectors) -> Result<Self> {
-        let mut mounted = mount(sectors)?;
-        let journal = InodeNumber::new(JOURNAL_INODE).and_then(|number| mounted.inode(number));
-        let geometry = sectors.geometry();
-        let memory = journal_memory(geometry.block_count * u64::from(geometry.logical_block_size));
-        sectors.written.store(0, Relaxed);
         Ok(Self {
             sectors,
-            mounted: Ok(mounted),
-            orphans: BTreeSet::new(),
+            mounted: Ok(mount(sectors)?),
+            changes: 0,
             has_freed: false,
-            journal_limit: journal
-                .is_ok_and(|journal| journal.size > memory as u64)
-                .then_some(memory),
+            miscounted: None,
         })
     }
 
@@ -80,62 +64,107 @@ impl Volume {
         self.sectors.block_bytes()
     }
 
-    /// Runs an operation of `rsext4` that needs none of this type's rules.
+    /// Runs an operation of `rsext4` that changes nothing, or that finishes the last change.
     pub fn call<R>(&mut self, operation: impl FnOnce(&mut Mounted) -> Ext4Result<R>) -> Result<R> {
         operation(self.mounted.as_mut().map_err(|error| *error)?).map_err(convert::error)
     }
 
-    /// Runs an operation that may write to new blocks without the journal.
-    pub fn change_with_new_blocks<R>(
-        &mut self,
-        operation: impl FnOnce(&mut Mounted) -> Ext4Result<R>,
-    ) -> Result<R> {
-        // `rsext4` gives a freed block out at once. A power cut would then bring the old file back with new bytes in it.
-        if self.has_freed {
-            self.commit()?;
-        }
-        self.change(operation)
-    }
-
-    /// Runs any other operation that changes the file system.
+    /// Runs an operation that changes the file system.
     pub fn change<R>(
         &mut self,
         operation: impl FnOnce(&mut Mounted) -> Ext4Result<R>,
     ) -> Result<R> {
-        self.limit_journal()?;
+        self.prepare_change()?;
         self.call(operation)
     }
 
-    /// `rsext4` keeps the journal in memory, searches it for each block, and empties it only when it unmounts.
-    /// It cannot unmount while there are orphans, and the journal then fills up.
-    fn limit_journal(&mut self) -> Result<()> {
-        let journaled = self.sectors.written.load(Relaxed);
-        if journaled > CHECKPOINT_BYTES && self.orphans.is_empty() {
-            self.call(Mounted::unmount)?;
-            self.mounted = mount(self.sectors);
-            self.sectors.written.store(0, Relaxed);
-        } else if self.journal_limit.is_some_and(|limit| journaled > limit) {
-            log::warn!(
-                "the journal does not fit the server's memory: close the files that have been removed"
-            );
-            return Err(Error::OUT_OF_MEMORY);
+    fn prepare_change(&mut self) -> Result<()> {
+        self.correct_count()?;
+        // `rsext4` keeps the journal in memory, searches it for each block, and empties it only when it unmounts.
+        if self.sectors.written.load(Relaxed) > CHECKPOINT_BYTES {
+            self.remount(|mut mounted| mounted.unmount())?;
+        } else if self.changes >= CHANGES_PER_COMMIT {
+            self.commit()?;
+        }
+        self.changes += 1;
+        Ok(())
+    }
+
+    /// Call this before an operation that writes to new blocks without the journal. `rsext4` gives a freed
+    /// block out at once, so a power cut could bring the old file back with the new bytes in it.
+    pub fn commit_freed_blocks(&mut self) -> Result<()> {
+        match self.has_freed {
+            true => self.commit(),
+            false => Ok(()),
+        }
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        self.correct_count()?;
+        self.call(Mounted::sync)?;
+        (self.changes, self.has_freed) = (0, false);
+        Ok(())
+    }
+
+    fn remount(&mut self, unmount: impl FnOnce(Mounted) -> Ext4Result<()>) -> Result<()> {
+        let mounted = mem::replace(&mut self.mounted, Err(Error::Io));
+        let unmounted = mounted.and_then(|mounted| unmount(mounted).map_err(convert::error));
+        self.mounted = unmounted.and_then(|()| mount(self.sectors));
+        (self.changes, self.has_freed) = (0, false);
+        self.call(|_| Ok(()))
+    }
+
+    /// Runs an operation that adds a name to `dir`. `own_sectors` says what it has allocated for a new file.
+    pub fn add_name<R>(
+        &mut self,
+        dir: InodeNumber,
+        operation: impl FnOnce(&mut Mounted) -> Ext4Result<R>,
+        own_sectors: impl FnOnce(&R) -> u64,
+    ) -> Result<R> {
+        let sectors_per_block = (self.block_bytes() / SECTOR) as u64;
+        let counts = |ext4: &mut Mounted| {
+            Ok((
+                ext4.inode(dir)?,
+                ext4.statfs().free_blocks * sectors_per_block,
+            ))
+        };
+        let (before, free_before) = self.change(counts)?;
+        let outcome = self.call(operation)?;
+        let (after, free_after) = self.call(counts)?;
+        let used = (before.blocks + free_before).saturating_sub(free_after + own_sectors(&outcome));
+        self.miscounted =
+            (after.size != before.size && after.blocks != used).then_some((dir, used));
+        Ok(outcome)
+    }
+
+    fn correct_count(&mut self) -> Result<()> {
+        let sectors = self.sectors;
+        match self.miscounted.take() {
+            Some((dir, used)) => {
+                self.remount(|mounted| recount::unmount_with_count(mounted, sectors, dir, used))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Frees a file if the last change has removed its last name.
+    pub fn free(&mut self, removed: UnlinkOutcome) -> Result<()> {
+        if removed.requires_reap() {
+            self.has_freed = true;
+            self.call(|ext4| ext4.reap_unlinked_inode(removed.inode))?;
         }
         Ok(())
     }
 
-    pub fn commit(&mut self) -> Result<()> {
-        self.call(Mounted::sync)?;
-        self.has_freed = false;
-        Ok(())
-    }
-
     pub fn write(&mut self, file: InodeNumber, offset: u64, bytes: &[u8]) -> Result<()> {
-        let written = self.change_with_new_blocks(|ext4| ext4.write_inode(file, offset, bytes));
+        self.commit_freed_blocks()?;
+        let written = self.change(|ext4| ext4.write_inode(file, offset, bytes));
         if written == Err(Error::StorageFull) {
             // It has left what it could allocate past the end, and only a shortening frees that.
             let length = self.call(|ext4| ext4.inode(file))?.size;
-            self.set_len(file, length + 1)?;
-            self.set_len(file, length)?;
+            self.has_freed = true;
+            self.call(|ext4| ext4.truncate_inode(file, length + 1))?;
+            self.call(|ext4| ext4.truncate_inode(file, length))?;
         }
         written?;
         // Data does not go through the journal.
@@ -153,29 +182,12 @@ impl Volume {
         outcome
     }
 
-    /// Notes that a file has lost its last name.
-    pub fn add_orphan(&mut self, number: InodeNumber) {
-        self.orphans.insert(number);
-    }
-
-    /// Frees an orphan.
-    pub fn free(&mut self, number: InodeNumber) -> Result<()> {
-        if self.orphans.contains(&number) {
-            self.has_freed = true;
-            self.call(|ext4| ext4.reap_unlinked_inode(number))?;
-            self.orphans.remove(&number);
-        }
-        Ok(())
+    pub fn is_unmounted(&self) -> bool {
+        matches!(self.mounted, Err(Error::ShutDown))
     }
 
     pub fn unmount(&mut self) -> Result<()> {
-        if matches!(self.mounted, Err(Error::ShutDown)) {
-            return Ok(());
-        }
-        while let Some(&orphan) = self.orphans.first() {
-            self.free(orphan)?;
-        }
-        self.call(Mounted::unmount)?;
+        self.change(Mounted::unmount)?;
         self.mounted = Err(Error::ShutDown);
         self.sectors.mark_clean()
     }
