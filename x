@@ -13,6 +13,11 @@ if [[ ${1:-} == test || " $* " == *" port-sel4 "* ]]; then
   "$root/.ci/install-programs" riscv64-unknown-elf-gcc >&2 || true
 fi
 
+# The clients and checkers that tests on the host run.
+if [[ ${1:-} == test ]]; then
+  "$root/.ci/install-programs" curl e2fsck redis-cli >&2 || true
+fi
+
 # Link-time optimisation would compile the SDK again for each program of the suite, on one core.
 if [[ ${1:-} == test && -z ${CARGO_PROFILE_RELEASE_LTO:-} ]]; then
   export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=4

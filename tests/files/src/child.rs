@@ -1,0 +1,124 @@
+//! What the tests in the guest have another process do.
+
+use alloc::vec::Vec;
+use rel4::Env;
+use rel4::cap::Notification;
+use rel4::device::DmaBuffer;
+use rel4::device::virtio::{Interrupt, Queue, Transport};
+use rel4::sel4::AsyncNotification;
+use rel4_fs::{Dir, Error, OpenOptions, Permissions, Result};
+
+/// Its directory is `/home/one`, beside `/secret`.
+pub async fn confined() -> Result<()> {
+    let dir = Dir::connect().await?;
+    assert_eq!(dir.read_to_string("/note").await?, "hello");
+    dir.create_dir_all("a/b").await?;
+    dir.symlink("../../secret", "relative").await?;
+    dir.symlink("/secret", "absolute").await?;
+    dir.symlink("..", "a/up").await?;
+    // It pointed to the top from where it was made.
+    dir.symlink("../..", "a/b/moved").await?;
+    dir.rename("a/b/moved", "moved").await?;
+    for path in [
+        "../../secret",
+        "/..",
+        "a/../../one/note",
+        "relative",
+        "a/up/..",
+        "moved/secret",
+    ] {
+        assert_eq!(dir.read(path).await, Err(Error::OutsideDirectory), "{path}");
+        assert_eq!(
+            dir.write(path, "x").await,
+            Err(Error::OutsideDirectory),
+            "{path}"
+        );
+        assert_eq!(
+            dir.open_dir(path).await.err(),
+            Some(Error::OutsideDirectory),
+            "{path}"
+        );
+    }
+    assert_eq!(dir.read("absolute").await, Err(Error::NotFound));
+    assert_eq!(
+        dir.hard_link("moved/secret", "x").await,
+        Err(Error::OutsideDirectory)
+    );
+    assert_eq!(
+        dir.rename("note", "../note").await,
+        Err(Error::OutsideDirectory)
+    );
+    assert_eq!(
+        dir.remove_file("moved/secret").await,
+        Err(Error::OutsideDirectory)
+    );
+    assert_eq!(dir.shut_down().await, Err(Error::PermissionDenied));
+    dir.write("absolute", "its own").await
+}
+
+pub async fn read_only() -> Result<()> {
+    let dir = Dir::connect().await?;
+    let (inner, note) = (dir.open_dir("a").await?, dir.open("note").await?);
+    let changes = [
+        dir.write("new", "x").await,
+        dir.open_with("note", OpenOptions::new().append(true))
+            .await
+            .map(drop),
+        dir.remove_file("note").await,
+        dir.rename("note", "new").await,
+        dir.hard_link("note", "new").await,
+        dir.symlink("note", "new").await,
+        dir.set_permissions("note", Permissions::from_mode(0)).await,
+        note.set_permissions(Permissions::from_mode(0)).await,
+        inner.create_dir("new").await,
+    ];
+    assert_eq!(changes, [Err(Error::ReadOnlyFilesystem); _]);
+    assert_eq!(note.set_len(0).await, Err(Error::PermissionDenied));
+    Ok(())
+}
+
+pub async fn stranger() -> Result<()> {
+    assert_eq!(Dir::connect().await.err(), Some(Error::PermissionDenied));
+    Ok(())
+}
+
+/// Opens all that it can through two connections, says so with a directory, and waits to be killed.
+pub async fn hoard() -> Result<()> {
+    let (dirs, mut files) = ([Dir::connect().await?, Dir::connect().await?], Vec::new());
+    let refusal = loop {
+        match dirs[files.len() % 2].open("hoarded").await {
+            Ok(file) => files.push(file),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!((refusal, files.len()), (Error::TooManyOpenFiles, 4094));
+    dirs[0].create_dir("full").await?;
+    core::future::pending().await
+}
+
+/// The disk's driver, whose thread stops at the signal `pause` and says so, until the signal `resume`.
+pub async fn pausing_driver(env: Env) -> Result<()> {
+    let mut pause = AsyncNotification::new(env.granted("pause")?).await?;
+    let (paused, resume): (Notification, Notification) =
+        (env.granted("paused")?, env.granted("resume")?);
+    rel4::spawn(async move {
+        loop {
+            pause.wait().await;
+            paused.signal();
+            resume.wait_blocking();
+        }
+    });
+    rel4_fs::block::run(env).await
+}
+
+/// Uses the device once, and ends without resetting it.
+pub async fn entropy_driver(env: Env) -> Result<()> {
+    let device = env.granted_virtio("entropy").await?;
+    let mut transport = Transport::new(&device)?;
+    transport.negotiate(0)?;
+    let mut queue = Queue::<2>::new(&mut transport, 0)?;
+    let mut interrupt = Interrupt::new(&device).await?;
+    transport.start();
+    queue.push(DmaBuffer::new(8).await?, 0, 8);
+    rel4::process::exit(queue.next(&mut interrupt).await?.written as u8)
+}
