@@ -159,8 +159,9 @@ impl<'a> Machine<'a> {
     pub fn kill(&mut self) -> Vec<u8> {
         self.process.kill();
         self.ports = Ports::default();
-        let rest = Vec::from_iter(self.process.output.iter().flatten());
-        self.receive(&rest);
+        while let Ok((bytes, arrival)) = self.process.output.recv() {
+            self.receive(&bytes, arrival);
+        }
         let outputs = self.events.drain(..).filter_map(|event| match event {
             Event::Output(bytes) => Some(bytes),
             _ => None,
@@ -185,6 +186,8 @@ impl<'a> Machine<'a> {
             let wake = deadline.map_or(give_up, |(deadline, _)| deadline.min(give_up));
             let wake = self.dumps.deadline().map_or(wake, |dump| dump.min(wake));
             let now = Instant::now();
+            // A backtrace takes the tool a while, and the rest of another dump may have come meanwhile.
+            let mut read_up_to = now;
             match (
                 self.process
                     .output
@@ -199,11 +202,14 @@ impl<'a> Machine<'a> {
                 (_, Some((deadline, limit))) if now >= deadline => {
                     self.end(Ending::TimedOut(limit))
                 }
-                (Ok(bytes), _) => self.receive(&bytes),
+                (Ok((bytes, arrival)), _) => {
+                    read_up_to = arrival;
+                    self.receive(&bytes, arrival);
+                }
                 (Err(RecvTimeoutError::Timeout), _) if now >= give_up => break,
                 (Err(RecvTimeoutError::Timeout), _) => {}
             }
-            let overdue = self.dumps.take_overdue(now);
+            let overdue = self.dumps.take_overdue(read_up_to);
             self.show(overdue);
         }
         Ok(self.events.pop_front())
@@ -265,7 +271,7 @@ impl<'a> Machine<'a> {
         Some((end, limit))
     }
 
-    fn receive(&mut self, bytes: &[u8]) {
+    fn receive(&mut self, bytes: &[u8], arrival: Instant) {
         self.last_output = Some(Instant::now());
         let pieces = self.console.feed(bytes);
         if self.console.has_booted {
@@ -284,7 +290,7 @@ impl<'a> Machine<'a> {
         for piece in pieces {
             match piece {
                 Piece::Output(bytes) => self.show(bytes),
-                Piece::Report(line) => self.interpret(line),
+                Piece::Report(line) => self.interpret(line, arrival),
             }
         }
     }
@@ -294,9 +300,9 @@ impl<'a> Machine<'a> {
         self.events.extend(output.map(Event::Output));
     }
 
-    fn interpret(&mut self, line: String) {
+    fn interpret(&mut self, line: String, arrival: Instant) {
         if let Some(text) = DumpText::parse(&line) {
-            return self.dumps.add_text(text, Instant::now());
+            return self.dumps.add_text(text, arrival);
         }
         if let Some(Exit(status)) = Exit::parse(&line).filter(|_| self.ends_by_report) {
             return self.end(Ending::Exited(status));

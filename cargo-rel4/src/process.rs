@@ -11,6 +11,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -27,8 +28,9 @@ fn children() -> MutexGuard<'static, Vec<Entry>> {
 
 pub struct Process {
     id: u32,
-    /// Its standard output. A thread reads ahead without limit, as QEMU drops what a full pipe refuses.
-    pub output: Receiver<Vec<u8>>,
+    /// Its standard output, and when each piece came. A thread reads ahead without limit, as QEMU
+    /// drops what a full pipe refuses.
+    pub output: Receiver<(Vec<u8>, Instant)>,
     errors: Option<JoinHandle<String>>,
 }
 
@@ -73,13 +75,13 @@ impl Process {
                 match stdout.read(&mut buffer) {
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Ok(0) | Err(_) => break,
-                    Ok(length) => drop(sender.send(buffer[..length].to_vec())),
+                    Ok(length) => drop(sender.send((buffer[..length].to_vec(), Instant::now()))),
                 }
             }
             drop(sender);
             // The end of this thread would kill a child that is still exiting.
             while is_running(id) {
-                thread::sleep(std::time::Duration::from_millis(1));
+                thread::sleep(Duration::from_millis(1));
             }
         });
         let (id, stderr) = start.recv().expect("the thread answers before it ends")?;
