@@ -12,7 +12,7 @@ pub enum Error {
     Usage,
     #[error("cannot start {0}: {1}")]
     Start(&'static str, String),
-    #[error("giving up on {0}: it has ended {1} times in a row, the last time with {2}")]
+    #[error("giving up on {0}: it has ended {1} times in a row (last: {2})")]
     KeepsFailing(&'static str, u32, ExitStatus),
     #[error("giving up: the store cannot use its log, and has left it as it was")]
     UnusableLog,

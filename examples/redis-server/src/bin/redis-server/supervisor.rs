@@ -74,7 +74,7 @@ impl Supervisor {
             process.child.kill().await;
         }
         affected[0].count_failure(status)?;
-        println!("redis-server: {name} has ended with {status}; restarting it");
+        println!("redis-server: {name} has ended ({status}); restarting it");
         for process in affected {
             process.restart().await?;
         }
