@@ -1,6 +1,6 @@
 //! One client's socket: reading its requests, writing its outbox, and ending it well.
 
-use crate::budget::REQUESTS;
+use crate::budget::{Charge, REQUESTS};
 use crate::outbox::{Closed, Outbox};
 use crate::session::{Services, Session};
 use alloc::sync::Arc;
@@ -8,7 +8,6 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::pin::pin;
 use futures_util::future::{Either, join, pending, select};
-use redis_server::Result;
 use redis_server::resp::Parser;
 use rel4::time::{Duration, timeout};
 use rel4_net::TcpStream;
@@ -52,30 +51,35 @@ async fn receive(stream: &TcpStream, session: &mut Session, outbox: &Outbox) -> 
             };
         }
         core::mem::swap(&mut current, &mut next);
-        let run = async {
-            let mut input = current.take();
-            let error = loop {
-                match parser.next(&mut input) {
-                    Ok(Some(request)) => session.handle(request).await?,
-                    Ok(None) => {
-                        session.flush().await?;
-                        match charge.resize(parser.memory().saturating_sub(2 * BUFFER)) {
-                            Ok(()) => return Ok(()),
-                            Err(error) => break error,
-                        }
-                    }
-                    Err(error) => break error,
-                }
-            };
-            // There is no telling where the next request begins.
-            session.answer(error.into()).await.and(Err(Closed))
-        };
+        let run = run(current.take(), &mut parser, &mut charge, session);
         // What arrives while these requests wait for the disk becomes the next batch.
         let read_ahead = async {
             while next.read(stream).await {}
             pending().await
         };
         select(pin!(run), pin!(read_ahead)).await.factor_first().0?;
+    }
+}
+
+/// Runs the requests that `input` completes. `charge` is for the one that it leaves incomplete.
+async fn run(
+    mut input: &[u8],
+    parser: &mut Parser,
+    charge: &mut Charge,
+    session: &mut Session,
+) -> Result<(), Closed> {
+    let parsed = loop {
+        match parser.next(&mut input) {
+            Ok(Some(request)) => session.handle(request).await?,
+            end => break end,
+        }
+    };
+    session.flush().await?;
+    // A buffer that grows can be twice as large as its request.
+    match parsed.and_then(|_| charge.resize(parser.memory().saturating_sub(2 * BUFFER))) {
+        Ok(()) => Ok(()),
+        // There is no telling where the next request begins.
+        Err(error) => session.answer(error.into()).await.and(Err(Closed)),
     }
 }
 

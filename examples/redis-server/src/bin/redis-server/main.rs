@@ -18,6 +18,8 @@ use error::{Error, Result};
 use process::Process;
 use redis_server::services::{STORE, SUPERVISOR};
 use rel4::{Env, println};
+use rel4_fs::{block, server};
+use rel4_net::stack;
 use supervisor::Supervisor;
 
 const MIB: usize = 1 << 20;
@@ -36,40 +38,42 @@ async fn main(env: Env) -> Result<()> {
         ["--maxmemory", mib] if let Ok(mib @ 1..=16384) = mib.parse::<usize>() => mib * MIB,
         _ => return Err(Error::Usage),
     };
-    // The front end has a thread on every core, and the others spread over those after the first.
-    let core = |wanted: usize| wanted % env.cores();
+    let storage = start_storage(env, max_memory).await?;
+    let network = start_network(env).await?;
+    Supervisor { storage, network }.run().await
+}
 
-    // In each of the two chains, a process depends on those before it.
-    let mut storage = Vec::new();
-    let mut files = rel4_fs::server::Builder::new("file-server").core(core(2));
-    match rel4_fs::block::Builder::new("block-driver")
-        .core(core(2))
-        .start()
-        .await
-    {
+async fn start_storage(env: Env, max_memory: usize) -> Result<Vec<Process>> {
+    let mut chain = Vec::new();
+    let driver = block::Builder::new("block-driver").core(2 % env.cores());
+    let mut files = server::Builder::new("file-server").core(2 % env.cores());
+    match driver.start().await {
         Err(rel4_fs::Error::System(rel4::Error::NotFound(_))) => {
             println!("redis-server: there is no --disk, so the data is in RAM and will be lost");
             files = files.ram(RAM_DISK);
         }
-        driver => storage.push(Process::new("block-driver", driver)?),
+        started => chain.push(Process::new("block-driver", started)?),
     }
-    storage.push(Process::new("file-server", files.start().await)?);
-    let store = (env.spawn_process("redis-store").core(core(1)))
+    chain.push(Process::new("file-server", files.start().await)?);
+
+    let store = (env.spawn_process("redis-store").core(1 % env.cores()))
         .arg(max_memory)
         .memory(max_memory + STORE_MEMORY)
         .uses(rel4_fs::SERVICE)
         .serves(STORE);
-    storage.push(Process::new("redis-store", store.start().await)?);
+    chain.push(Process::new("redis-store", store.start().await)?);
+    Ok(chain)
+}
 
-    let stack = rel4_net::stack::Builder::new("net-stack").core(core(3));
+async fn start_network(env: Env) -> Result<Vec<Process>> {
+    let stack = stack::Builder::new("net-stack").core(3 % env.cores());
+    // It starts a thread on each of the other cores.
     let front = (env.spawn_process("redis-front").memory(FRONT_MEMORY))
         .uses(rel4_net::SERVICE)
         .uses(STORE)
         .uses(SUPERVISOR);
-    let network = Vec::from([
+    Ok(Vec::from([
         Process::new("net-stack", stack.start().await)?,
         Process::new("redis-front", front.start().await)?,
-    ]);
-
-    Supervisor { storage, network }.run().await
+    ]))
 }

@@ -9,7 +9,8 @@ use crate::service::{self, Request};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::pin::pin;
-use futures_util::future::{Either, select, select_all};
+use futures_util::future::Either::{Left, Right};
+use futures_util::future::{FutureExt, select, select_all};
 use redis_server::services::{STORE, StoreClient};
 use rel4::println;
 use rel4_fs::Dir;
@@ -35,16 +36,14 @@ impl Supervisor {
     async fn supervise(&mut self) -> Result<()> {
         let mut requests = service::listen();
         loop {
-            let event = match select(pin!(self.next_to_end()), pin!(requests.recv())).await {
-                Either::Left((name, _)) => Either::Left(name),
-                Either::Right((request, _)) => Either::Right(request),
-            };
+            let (ended, asked) = (self.next_to_end().map(Left), requests.recv().map(Right));
+            let event = select(pin!(ended), pin!(asked)).await.factor_first().0;
             match event {
-                Either::Left(name) => _ = self.restart(name).await?,
-                Either::Right(Some(Request::Kill { name, done })) => {
-                    _ = done.send(self.restart(&name).await?);
+                Left(name) => _ = self.restart(name).await?,
+                Right(Some(Request::Kill { name, done })) => {
+                    _ = done.send(self.restart(&name).await?)
                 }
-                Either::Right(Some(Request::ShutDown) | None) => return Ok(()),
+                Right(Some(Request::ShutDown) | None) => return Ok(()),
             }
         }
     }
@@ -61,12 +60,13 @@ impl Supervisor {
 
     /// Kills a process, unless it has ended, and starts it again. `false` if there is none of this name.
     async fn restart(&mut self, name: &str) -> Result<bool> {
-        let from_name = |chain| {
-            let chain: &mut Vec<Process> = chain;
-            let index = chain.iter().position(|process| process.name == name)?;
-            Some(&mut chain[index..])
-        };
-        let Some(affected) = from_name(&mut self.storage).or(from_name(&mut self.network)) else {
+        let affected = [&mut self.storage, &mut self.network]
+            .into_iter()
+            .find_map(|chain| {
+                let index = chain.iter().position(|process| process.name == name)?;
+                Some(&mut chain[index..])
+            });
+        let Some(affected) = affected else {
             return Ok(false);
         };
         let status = affected[0].child.kill().await;
@@ -91,8 +91,8 @@ impl Supervisor {
         store.child.wait().await;
         let clean = async { Dir::connect().await?.shut_down().await };
         match select(pin!(clean), pin!(file_server.child.wait())).await {
-            Either::Left((cleaned, _)) => Ok(cleaned?),
-            Either::Right(_) => Err(rel4_fs::Error::Disconnected.into()),
+            Left((cleaned, _)) => Ok(cleaned?),
+            Right(_) => Err(rel4_fs::Error::Disconnected.into()),
         }
     }
 }

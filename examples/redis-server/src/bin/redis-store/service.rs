@@ -31,9 +31,8 @@ impl Service {
 }
 
 impl Store for Service {
-    async fn run(&self, caller: Caller, client: ClientId, batch: Vec<u8>) -> Outcome {
+    async fn run(&self, caller: Caller, client: ClientId, requests: Vec<u8>) -> Outcome {
         let (done, result) = oneshot::channel();
-        let requests = batch;
         _ = self.jobs.send(Job::Run(Batch { requests, done })).await;
         let Ok((taken, replies)) = result.await else {
             // The process is ending, and that will fail the call.
