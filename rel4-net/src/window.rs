@@ -147,10 +147,16 @@ impl Drop for Window {
 pub struct Pipe {
     window: Arc<Window>,
     id: Id,
+    /// The socket's two ends in that window.
+    own: NonNull<End>,
+    peers: NonNull<End>,
     written: Cell<usize>,
     read: Cell<usize>,
     flags: Cell<Flags>,
 }
+
+// SAFETY: the pointers lead into the window, which the pipe keeps, and which is `Send` and `Sync`.
+unsafe impl Send for Pipe {}
 
 impl Pipe {
     /// The application's end of a socket that the stack has just put in the window.
@@ -162,9 +168,15 @@ impl Pipe {
     }
 
     fn at_start(window: &Arc<Window>, id: Id) -> Self {
+        let id = id % window.sockets();
+        // SAFETY: each half has `sockets()` ends, as `Window::map` has checked or `Window::private` has
+        // made it, and the id is below that.
+        let (own, peers) = unsafe { (window.own.add(id), window.peers.add(id)) };
         Self {
             window: window.clone(),
-            id: id % window.sockets(),
+            id,
+            own,
+            peers,
             written: Cell::new(0),
             read: Cell::new(0),
             flags: Cell::default(),
@@ -209,16 +221,15 @@ impl Pipe {
     }
 
     fn own(&self) -> &End {
-        // SAFETY: the window keeps its memory, which is writable and has `sockets()` ends in each half,
-        // as `Window::map` has checked or `Window::private` has made it. `at_start` keeps the id below that.
+        // SAFETY: `at_start` has pointed it at an end in the window, whose writable memory the pipe keeps.
         // Any bytes are a valid `End`, and each of its fields allows the peer to change it.
-        unsafe { self.window.own.add(self.id).as_ref() }
+        unsafe { self.own.as_ref() }
     }
 
     fn peers(&self) -> &End {
-        // SAFETY: the window keeps this half too, which has `sockets()` ends, and `at_start` has bounded
-        // the id. Any bytes are a valid, shared `End`.
-        unsafe { self.window.peers.add(self.id).as_ref() }
+        // SAFETY: `at_start` has pointed it at an end in the window's other half, which the pipe keeps too.
+        // Any bytes are a valid, shared `End`.
+        unsafe { self.peers.as_ref() }
     }
 
     pub fn flags(&self) -> Flags {

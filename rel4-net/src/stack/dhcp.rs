@@ -43,7 +43,7 @@ impl Dhcp {
         let is_usable = message.message_type == DhcpMessageType::Nak
             || is_host_of(offered, message.your_ip) && message.lease_duration != Some(0);
         // Renewals go to the sender.
-        if is_usable && is_unicast(packet.source) {
+        if is_usable && is_unicast(packet.source()) {
             self.deliver(frame, wire);
         }
         Some(())

@@ -6,7 +6,7 @@ use super::addresses::{Addresses, NextHop, group_address};
 use super::link::Link;
 use super::neighbours::Neighbours;
 use super::nic::Frame;
-use super::packet::{self, Packet};
+use super::packet::{self, Host, Packet};
 use super::{NEVER, now};
 use alloc::vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -23,7 +23,7 @@ const ON_LINK: u8 = 255;
 /// Where packets for one peer go, and how long that holds.
 #[derive(Clone, Copy)]
 struct Route {
-    peer: IpAddr,
+    peer: Host,
     hardware: EthernetAddress,
     until: Instant,
 }
@@ -68,19 +68,19 @@ impl Ethernet {
     /// Sends a frame that has a packet, and room for its own header.
     #[inline]
     pub fn send(&mut self, mut frame: Frame) {
-        let peer = packet::destination(&frame.bytes()[ETHERNET_HEADER_LEN..]);
+        let (peer, protocol) = packet::destination(&frame.bytes()[ETHERNET_HEADER_LEN..]);
         match self.recent {
             Some(route) if route.peer == peer && self.now < route.until => {
-                self.send_to(route.hardware, protocol_of(peer), frame);
+                self.send_to(route.hardware, protocol, frame);
             }
-            _ => self.route(peer, frame),
+            _ => self.route(peer, protocol, frame),
         }
     }
 
     #[inline(never)]
-    fn route(&mut self, peer: IpAddr, mut frame: Frame) {
+    fn route(&mut self, peer: Host, protocol: EthernetProtocol, mut frame: Frame) {
         let mut unknown = None;
-        let (hardware, until) = match self.addresses.next_hop(peer) {
+        let (hardware, until) = match self.addresses.next_hop(peer.ip()) {
             None => (None, NEVER),
             Some(NextHop::ThisHost) => (Some(self.link.address()), NEVER),
             Some(NextHop::Group(group)) => (Some(group), NEVER),
@@ -100,7 +100,7 @@ impl Ethernet {
             until,
         });
         match hardware {
-            Some(hardware) => self.send_to(hardware, protocol_of(peer), frame),
+            Some(hardware) => self.send_to(hardware, protocol, frame),
             None => self.link.nic.discard(frame),
         }
         unknown
@@ -175,7 +175,7 @@ impl Ethernet {
         if is_another && self.addresses.is_host(neighbour) && hardware.is_unicast() {
             self.recent = None;
             for packet in self.neighbours.learn(neighbour, hardware, self.now) {
-                self.send_copy_to(hardware, protocol_of(neighbour), &packet);
+                self.send_copy_to(hardware, packet::destination(&packet).1, &packet);
             }
         }
     }
@@ -288,7 +288,7 @@ impl Ethernet {
 
 /// The packet's message of neighbour discovery with its sender, if it has a good one.
 pub fn discovery_message<'a>(packet: &Packet<'a>) -> Option<(Ipv6Addr, NdiscRepr<'a>)> {
-    let (IpAddr::V6(from), IpAddr::V6(to)) = (packet.source, packet.destination) else {
+    let (IpAddr::V6(from), IpAddr::V6(to)) = (packet.source(), packet.destination()) else {
         return None;
     };
     let message = Icmpv6Packet::new_checked(packet.payload).ok()?;
@@ -296,14 +296,6 @@ pub fn discovery_message<'a>(packet: &Packet<'a>) -> Option<(Ipv6Addr, NdiscRepr
     let is_good = is_on_link && !from.is_multicast() && message.msg_code() == 0;
     (is_good && message.verify_checksum(&from, &to)).then_some(())?;
     Some((from, NdiscRepr::parse(&message).ok()?))
-}
-
-#[inline]
-fn protocol_of(address: IpAddr) -> EthernetProtocol {
-    match address {
-        IpAddr::V4(_) => EthernetProtocol::Ipv4,
-        IpAddr::V6(_) => EthernetProtocol::Ipv6,
-    }
 }
 
 /// The group in which a host is asked for its hardware address.

@@ -6,6 +6,7 @@
 mod addresses;
 mod alarm;
 mod builder;
+mod checksum;
 mod control;
 mod cookies;
 mod datagrams;

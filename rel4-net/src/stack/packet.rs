@@ -1,50 +1,69 @@
-//! A first look at an IP packet, to say where it goes. smoltcp checks it in full afterwards.
+//! A first look at an IP packet, to say where it goes, and the few packets that smoltcp does not make.
 
 use crate::address::{is_unicast, widen};
 use alloc::vec;
 use alloc::vec::Vec;
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use smoltcp::phy::ChecksumCapabilities;
+use smoltcp::wire::{EthernetProtocol, Icmpv4Packet, Icmpv6Packet};
 use smoltcp::wire::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, IpProtocol, IpRepr, Ipv4Packet, Ipv6Packet};
-use smoltcp::wire::{Icmpv4Packet, Icmpv6Packet};
 use smoltcp::wire::{TcpControl, TcpPacket, TcpRepr, TcpSeqNumber};
+
+/// An address of either version as a number, which is quicker to load and to compare.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Host(u128);
+
+impl Host {
+    /// From the 4 or 16 bytes of a header.
+    #[inline(always)]
+    fn read(bytes: &[u8]) -> Self {
+        const MAPPED: u128 = u128::from_le_bytes(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped().octets());
+        Self(match bytes.try_into() {
+            Ok(v4) => MAPPED | u128::from(u32::from_le_bytes(v4)) << 96,
+            Err(_) => bytes.try_into().map_or(0, u128::from_le_bytes),
+        })
+    }
+
+    pub fn ip(self) -> IpAddr {
+        Ipv6Addr::from(self.0.to_le_bytes()).to_canonical()
+    }
+}
 
 /// What tells one TCP connection from the others. The ports come first, since they mostly decide.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Flow {
+    /// As a header has them.
     ports: u32,
-    peer: u128,
-    local: u128,
+    peer: Host,
+    local: Host,
 }
 
 impl Flow {
-    #[inline]
     pub fn new(local: SocketAddr, peer: SocketAddr) -> Self {
-        let bits = |of: SocketAddr| u128::from_ne_bytes(widen(of.ip()).octets());
+        let host = |of: SocketAddr| Host::read(&widen(of.ip()).octets());
+        let ([a, b], [c, d]) = (peer.port().to_be_bytes(), local.port().to_be_bytes());
         Self {
-            ports: u32::from(peer.port()) << 16 | u32::from(local.port()),
-            peer: bits(peer),
-            local: bits(local),
+            ports: u32::from_le_bytes([a, b, c, d]),
+            peer: host(peer),
+            local: host(local),
         }
     }
 
-    fn address(bits: u128, port: u32) -> SocketAddr {
-        SocketAddr::new(
-            Ipv6Addr::from(bits.to_ne_bytes()).to_canonical(),
-            port as u16,
-        )
+    /// The peer's, and this host's.
+    fn ports(&self) -> [u16; 2] {
+        [self.ports as u16, (self.ports >> 16) as u16].map(u16::swap_bytes)
     }
 
     pub fn local(self) -> SocketAddr {
-        Self::address(self.local, self.ports)
+        SocketAddr::new(self.local.ip(), self.ports()[1])
     }
 
     pub fn peer(self) -> SocketAddr {
-        Self::address(self.peer, self.ports >> 16)
+        SocketAddr::new(self.peer.ip(), self.ports()[0])
     }
 
     pub fn has_port(&self, port: u16) -> bool {
-        self.ports as u16 == port || (self.ports >> 16) as u16 == port
+        self.ports().contains(&port)
     }
 
     /// The same connection, as the peer sees it.
@@ -90,8 +109,9 @@ pub fn build(header: &IpRepr, fill: impl FnOnce(&mut [u8])) -> Vec<u8> {
 
 pub struct Packet<'a> {
     pub bytes: &'a [u8],
-    pub source: IpAddr,
-    pub destination: IpAddr,
+    pub header: &'a [u8],
+    /// The part of the header that has the source, and then the destination.
+    pub addresses: &'a [u8],
     pub protocol: IpProtocol,
     pub payload: &'a [u8],
 }
@@ -99,36 +119,86 @@ pub struct Packet<'a> {
 impl<'a> Packet<'a> {
     #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        if bytes.first()? >> 4 == 4 {
-            let packet = Ipv4Packet::new_checked(bytes).ok()?;
-            return Some(Self {
-                bytes,
-                source: packet.src_addr().into(),
-                destination: packet.dst_addr().into(),
-                protocol: packet.next_header(),
-                payload: packet.payload(),
-            });
-        }
-        let packet = Ipv6Packet::new_checked(bytes).ok()?;
-        let (source, destination) = (packet.src_addr(), packet.dst_addr());
-        // Such an address would pass for one of IPv4.
-        let is_mapped = source.to_ipv4_mapped().or(destination.to_ipv4_mapped());
-        (packet.version() == 6 && is_mapped.is_none()).then(|| Self {
+        let (mut packet, length) = Self::parse_header(bytes)?;
+        packet.payload = bytes.get(packet.header.len()..length)?;
+        Some(packet)
+    }
+
+    /// Takes all that follows the header as the payload, and returns the length that the header claims.
+    #[inline(always)]
+    fn parse_header(bytes: &'a [u8]) -> Option<(Self, usize)> {
+        let (header, addresses, protocol, length) = match bytes.first()? >> 4 {
+            4 => {
+                let of = Ipv4Packet::new_unchecked(bytes.first_chunk::<IPV4_HEADER_LEN>()?);
+                let header = Some(of.header_len().into()).filter(|&it| it >= IPV4_HEADER_LEN)?;
+                (
+                    header,
+                    &bytes[12..20],
+                    of.next_header(),
+                    of.total_len().into(),
+                )
+            }
+            6 => {
+                let of = Ipv6Packet::new_unchecked(bytes.first_chunk::<IPV6_HEADER_LEN>()?);
+                // Such an address would pass for one of IPv4.
+                if (of
+                    .src_addr()
+                    .to_ipv4_mapped()
+                    .or(of.dst_addr().to_ipv4_mapped()))
+                .is_some()
+                {
+                    return None;
+                }
+                (
+                    IPV6_HEADER_LEN,
+                    &bytes[8..40],
+                    of.next_header(),
+                    of.total_len(),
+                )
+            }
+            _ => return None,
+        };
+        let (header, payload) = bytes.split_at_checked(header)?;
+        let packet = Self {
             bytes,
-            source: source.into(),
-            destination: destination.into(),
-            protocol: packet.next_header(),
-            payload: packet.payload(),
-        })
+            header,
+            addresses,
+            protocol,
+            payload,
+        };
+        Some((packet, length))
+    }
+
+    #[inline(always)]
+    pub fn is_ipv4(&self) -> bool {
+        self.addresses.len() == 8
+    }
+
+    #[inline(always)]
+    fn hosts(&self) -> (Host, Host) {
+        let read = |(source, destination)| (Host::read(source), Host::read(destination));
+        match self.is_ipv4() {
+            true => read(self.addresses.split_at(4)),
+            false => read(self.addresses.split_at(16)),
+        }
+    }
+
+    pub fn source(&self) -> IpAddr {
+        self.hosts().0.ip()
+    }
+
+    pub fn destination(&self) -> IpAddr {
+        self.hosts().1.ip()
     }
 
     /// For TCP and UDP, whose headers both start with the ports.
     #[inline(always)]
     pub fn flow(&self) -> Option<Flow> {
-        let &[a, b, c, d] = self.payload.first_chunk()?;
-        let peer = SocketAddr::new(self.source, u16::from_be_bytes([a, b]));
-        let local = SocketAddr::new(self.destination, u16::from_be_bytes([c, d]));
-        Some(Flow::new(local, peer))
+        let (ports, (peer, local)) = (
+            u32::from_le_bytes(*self.payload.first_chunk()?),
+            self.hosts(),
+        );
+        Some(Flow { ports, peer, local })
     }
 
     /// Whether it claims to be the first segment of a connection.
@@ -140,70 +210,47 @@ impl<'a> Packet<'a> {
         (self.payload.get(FLAGS)).is_some_and(|flags| flags & (SYN | ACK) == SYN)
     }
 
-    fn has_good_header(&self) -> bool {
-        let is_whole = |packet: Ipv4Packet<_>| {
-            packet.verify_checksum() && !packet.more_frags() && packet.frag_offset() == 0
-        };
-        is_unicast(self.source)
-            && (self.source.is_ipv6() || is_whole(Ipv4Packet::new_unchecked(self.bytes)))
+    /// Whether it is no fragment, and comes from one host.
+    fn is_plain(&self) -> bool {
+        let is_whole = |of: Ipv4Packet<_>| !of.more_frags() && of.frag_offset() == 0;
+        is_unicast(self.source())
+            && (!self.is_ipv4() || is_whole(Ipv4Packet::new_unchecked(self.bytes)))
     }
 
-    /// Its TCP segment, checked in full.
+    /// Its TCP segment, checked in all but its checksum.
     pub fn segment(&self) -> Option<TcpRepr<'a>> {
         let packet = TcpPacket::new_checked(self.payload).ok()?;
-        let (from, to) = (self.source.into(), self.destination.into());
-        let segment = TcpRepr::parse(&packet, &from, &to, &ChecksumCapabilities::default());
-        segment.ok().filter(|_| self.has_good_header())
+        let (from, to) = (self.source().into(), self.destination().into());
+        let segment = TcpRepr::parse(&packet, &from, &to, &ChecksumCapabilities::ignored());
+        segment.ok().filter(|_| self.is_plain())
     }
 
     /// If it is ICMP's "port unreachable" about a datagram, that datagram's flow.
     pub fn refused_flow(&self) -> Option<Flow> {
-        let (kind, quoted) = (self.payload.first_chunk()?, self.payload.get(8..)?);
-        let (source, destination, protocol, header) = match (self.source, self.destination, kind) {
-            (IpAddr::V4(_), _, [3, 3])
-                if quoted.len() >= IPV4_HEADER_LEN
-                    && Icmpv4Packet::new_unchecked(self.payload).verify_checksum() =>
-            {
-                let of = Ipv4Packet::new_unchecked(quoted);
-                let header = usize::from(of.header_len());
-                (
-                    of.src_addr().into(),
-                    of.dst_addr().into(),
-                    of.next_header(),
-                    header,
-                )
+        let (datagram, _) = Self::parse_header(self.payload.get(8..)?)?;
+        let is_refusal = match (
+            self.source(),
+            self.destination(),
+            self.payload.first_chunk()?,
+        ) {
+            (IpAddr::V4(_), _, [3, 3]) => {
+                Icmpv4Packet::new_unchecked(self.payload).verify_checksum()
             }
-            (IpAddr::V6(from), IpAddr::V6(to), [1, 4])
-                if quoted.len() >= IPV6_HEADER_LEN
-                    && Icmpv6Packet::new_unchecked(self.payload).verify_checksum(&from, &to) =>
-            {
-                let of = Ipv6Packet::new_unchecked(quoted);
-                (
-                    of.src_addr().into(),
-                    of.dst_addr().into(),
-                    of.next_header(),
-                    IPV6_HEADER_LEN,
-                )
+            (IpAddr::V6(from), IpAddr::V6(to), [1, 4]) => {
+                Icmpv6Packet::new_unchecked(self.payload).verify_checksum(&from, &to)
             }
-            _ => return None,
+            _ => false,
         };
-        let datagram = Packet {
-            bytes: quoted,
-            source,
-            destination,
-            protocol,
-            payload: quoted.get(header..)?,
-        };
-        let is_good = protocol == IpProtocol::Udp && self.has_good_header();
+        let is_good = is_refusal && datagram.protocol == IpProtocol::Udp && self.is_plain();
         datagram.flow().filter(|_| is_good).map(Flow::reversed)
     }
 }
 
-/// Of a packet that this host has made.
-#[inline]
-pub fn destination(bytes: &[u8]) -> IpAddr {
+/// Of a packet that this host has made, with the protocol that frames it.
+#[inline(always)]
+pub fn destination(bytes: &[u8]) -> (Host, EthernetProtocol) {
     match bytes[0] >> 4 {
-        4 => Ipv4Packet::new_unchecked(bytes).dst_addr().into(),
-        _ => Ipv6Packet::new_unchecked(bytes).dst_addr().into(),
+        4 => (Host::read(&bytes[16..20]), EthernetProtocol::Ipv4),
+        _ => (Host::read(&bytes[24..40]), EthernetProtocol::Ipv6),
     }
 }

@@ -169,22 +169,27 @@ impl Stream {
     /// Does what can be done, given the flags that the application has `requested`. Returns when to come again.
     pub fn serve(&mut self, pipe: &Pipe, requested: Flags, wire: &mut Wire) -> Instant {
         let now = wire.now();
-        self.note_state(pipe, now, Flags::RESET);
         if pipe.peer_options() != self.options {
             self.configure(pipe.peer_options(), now);
         }
+        self.note_state(pipe, now, Flags::RESET);
         let tcp = self.tcp.get();
-        // Twice, since smoltcp's buffers wrap.
-        for _ in 0..2 {
-            if pipe.readable() != 0 && tcp.can_send() {
-                if tcp.send_queue() == 0 {
-                    self.liveness.heard = now;
-                }
+        let was_idle = tcp.send_queue() == 0;
+        // Twice at most, since smoltcp's buffers wrap.
+        for _ in (0..2).take_while(|_| pipe.readable() != 0) {
+            if tcp.can_send() {
                 _ = tcp.send(|room| (pipe.read(room), ()));
             }
-            if tcp.can_recv() {
-                _ = tcp.recv(|bytes| (pipe.write(bytes), ()));
+        }
+        for _ in 0..2 {
+            if !tcp.can_recv() {
+                break;
             }
+            _ = tcp.recv(|bytes| (pipe.write(bytes), ()));
+        }
+        let has_resumed = was_idle && tcp.send_queue() != 0;
+        if has_resumed {
+            self.liveness.heard = now;
         }
         if !requested.is_empty() {
             self.close_or_abort(pipe, requested, now);
@@ -192,11 +197,16 @@ impl Stream {
         if now >= self.liveness.due {
             self.check_peer(pipe, wire);
         }
-        self.note_end_of_input(pipe);
+        if self.state != State::Established {
+            self.note_end_of_input(pipe);
+        }
         if now >= self.frozen_from && self.tcp.get().can_recv() {
             return NEVER;
         }
-        let due = wire.transmit(&mut self.tcp.set, now + self.skew);
+        let due = match has_resumed {
+            true => wire.transmit_at_once(&mut self.tcp.set, now + self.skew),
+            false => wire.transmit(&mut self.tcp.set, now + self.skew),
+        };
         let due = if due == NEVER { NEVER } else { due - self.skew };
         // The stack has lost the connection's address, or `TIME-WAIT` is over.
         if self.note_state(pipe, now, Flags::TIMED_OUT) {

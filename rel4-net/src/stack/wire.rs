@@ -5,6 +5,7 @@
 
 use super::NEVER;
 use super::addresses::Addresses;
+use super::checksum;
 use super::ethernet::Ethernet;
 use super::link::Link;
 use super::nic::MAX_FRAME;
@@ -12,7 +13,7 @@ use super::random::Random;
 use alloc::vec::Vec;
 use core::marker::PhantomData;
 use smoltcp::iface::{Config, Interface, PollResult, SocketHandle, SocketSet};
-use smoltcp::phy::{Device, DeviceCapabilities, Medium, RxToken, TxToken};
+use smoltcp::phy::{Checksum, Device, DeviceCapabilities, Medium, RxToken, TxToken};
 use smoltcp::socket::AnySocket;
 use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::{ETHERNET_HEADER_LEN, HardwareAddress};
@@ -115,7 +116,17 @@ impl Wire {
         Adapter::new(&mut self.ethernet, Layer::Packets).transmit(&mut self.interface, set, now)
     }
 
-    /// The packet that the socket of `set` would send. It takes it as sent.
+    /// See [`Adapter::transmit_at_once`].
+    #[inline]
+    pub fn transmit_at_once(&mut self, set: &mut SocketSet<'static>, now: Instant) -> Instant {
+        Adapter::new(&mut self.ethernet, Layer::Packets).transmit_at_once(
+            &mut self.interface,
+            set,
+            now,
+        )
+    }
+
+    /// The packet that the socket of `set` would send, without its checksums. It takes it as sent.
     pub fn intercept(&mut self, set: &mut SocketSet<'static>) -> Vec<u8> {
         let (now, mut packet) = (self.now(), Vec::new());
         let adapter = Adapter::new(&mut self.ethernet, Layer::Intercepted(&mut packet));
@@ -174,24 +185,37 @@ impl<'a> Adapter<'a> {
 
     /// Sends what the sockets of `set` have to send, and returns when they next will. That is `now`
     /// only if the device has run out of buffers.
+    #[inline(always)]
     pub fn transmit(
+        self,
+        from: &mut Interface,
+        set: &mut SocketSet<'static>,
+        now: Instant,
+    ) -> Instant {
+        match from.poll_at(now, set).unwrap_or(NEVER) {
+            due if due > now => due,
+            _ => self.transmit_at_once(from, set, now),
+        }
+    }
+
+    /// The same, and quicker for a socket that most likely has something to send. smoltcp's code is
+    /// inlined into this one loop, and in other shapes it copied each header several times.
+    #[inline(never)]
+    fn transmit_at_once(
         mut self,
         from: &mut Interface,
         set: &mut SocketSet<'static>,
         now: Instant,
     ) -> Instant {
-        let mut stalled = false;
-        loop {
-            let due = from.poll_at(now, set).unwrap_or(NEVER);
-            if due > now {
-                return due;
-            } else if !self.ethernet.link.nic.can_send() {
-                return now;
-            } else if stalled {
-                return now + RETRY;
+        while self.ethernet.link.nic.can_send() {
+            let has_stalled = from.poll_egress(now, &mut self, set) == PollResult::None;
+            match from.poll_at(now, set).unwrap_or(NEVER) {
+                due if due > now => return due,
+                _ if has_stalled => return now + RETRY,
+                _ => {}
             }
-            stalled = from.poll_egress(now, &mut self, set) == PollResult::None;
         }
+        now
     }
 }
 
@@ -221,6 +245,10 @@ impl<'b> Device for Adapter<'b> {
             Layer::Frames => (Medium::Ethernet, MAX_FRAME),
             _ => (Medium::Ip, MAX_FRAME - ETHERNET_HEADER_LEN),
         };
+        if capabilities.medium == Medium::Ip {
+            (capabilities.checksum.ipv4, capabilities.checksum.tcp) =
+                (Checksum::None, Checksum::None);
+        }
         capabilities
     }
 }
@@ -240,7 +268,10 @@ impl TxToken for &mut Adapter<'_> {
         let mut frame = self.ethernet.link.nic.allocate(header + length);
         let result = fill(&mut frame.bytes()[header..]);
         match &mut self.layer {
-            Layer::Packets => self.ethernet.send(frame),
+            Layer::Packets => {
+                checksum::fill(&mut frame.bytes()[header..]);
+                self.ethernet.send(frame);
+            }
             Layer::Frames => self.ethernet.link.send(frame, false),
             Layer::Intercepted(packet) => {
                 **packet = frame.bytes()[header..].into();

@@ -1,6 +1,7 @@
 //! Where each frame that arrives goes.
 
 use super::Engine;
+use crate::stack::checksum;
 use crate::stack::ethernet::discovery_message;
 use crate::stack::packet::{Flow, Packet};
 use smoltcp::wire::{ArpOperation, DHCP_CLIENT_PORT, EthernetFrame, EthernetProtocol};
@@ -20,7 +21,7 @@ impl Engine {
         ) {
             return self.receive_other(frame);
         }
-        let packet = Packet::parse(frame.payload())?;
+        let packet = Packet::parse(frame.payload()).filter(checksum::is_good)?;
         if packet.protocol == IpProtocol::Tcp
             && !packet.is_syn()
             && let Some(&key) = self.table.flows.get(&packet.flow()?)
@@ -51,13 +52,13 @@ impl Engine {
     #[inline(never)]
     fn receive_without_flow(&mut self, frame: EthernetFrame<&[u8]>, is_own: bool) -> Option<()> {
         let (packet, addresses) = (Packet::parse(frame.payload())?, self.wire.addresses());
-        let is_local = packet.source.is_loopback() || packet.destination.is_loopback();
-        if !is_own && (is_local || addresses.has(packet.source)) {
+        let is_local = packet.source().is_loopback() || packet.destination().is_loopback();
+        if !is_own && (is_local || addresses.has(packet.source())) {
             return None;
         }
-        let is_for_host = addresses.has(packet.destination);
+        let is_for_host = addresses.has(packet.destination());
         match packet.protocol {
-            IpProtocol::Tcp if is_for_host && addresses.is_host(packet.source) => {
+            IpProtocol::Tcp if is_for_host && addresses.is_host(packet.source()) => {
                 self.receive_for_listener(&packet, packet.flow()?);
             }
             // smoltcp would look behind the options, and reset a connection that it is not shown.

@@ -28,7 +28,7 @@ enum Admission {
 impl Engine {
     /// Takes in a first segment, or another that belongs to no connection.
     pub(super) fn receive_for_listener(&mut self, packet: &Packet, flow: Flow) -> Option<()> {
-        // Checked in full before it may change anything.
+        // With the checksum, that checks it in full before it may change anything.
         let segment = packet.segment()?;
         let is_taken = match segment.control {
             _ if packet.is_syn() => self.admit(packet, flow, &segment),

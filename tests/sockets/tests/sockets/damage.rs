@@ -1,9 +1,10 @@
 //! Frames that are cut short or garbled.
 
-use crate::lan::{Lan, Peer};
+use crate::lan::{Lan, Peer, Segment};
 use crate::{Host, builder, ping};
 use core::net::Ipv6Addr;
 use rel4_net::{Result, TcpListener, UdpSocket};
+use smoltcp::wire::{ETHERNET_HEADER_LEN, IPV4_HEADER_LEN, Icmpv4Packet, Ipv4Packet};
 use smoltcp::wire::{IpProtocol, NdiscRepr, TcpControl};
 
 #[rel4::test]
@@ -43,4 +44,49 @@ async fn no_damage_to_a_frame_ends_the_stack() -> Result<()> {
     }
     let (near, far) = host.pair().await?;
     ping(&near, &far).await
+}
+
+#[rel4::test]
+async fn checksums_are_checked_and_made_for_every_length() -> Result<()> {
+    let host = Host::start(builder().allow_impairment()).await?;
+    let lan = &mut Lan::tap().await?;
+    let mut peer = Peer::new(20, 4000, host.listener.port());
+    peer.connect(lan).await?;
+    let (stream, _) = host.listener.accept().await?;
+    for length in (1..=20).chain([1401]) {
+        let (mut bytes, sent) = ([0; 1401], &[0xff; 1401][..length]);
+        let mut frame = peer.frame(lan, TcpControl::None, sent);
+        if length % 3 == 0 {
+            add_options(&mut frame);
+        }
+        for index in [ETHERNET_HEADER_LEN + 1, frame.len() - 1] {
+            let mut damaged = frame.clone();
+            damaged[index] ^= 1;
+            lan.inject(damaged).await?;
+        }
+        assert!(stream.try_read(&mut bytes).is_err());
+        lan.inject(frame).await?;
+        assert_eq!(stream.read(&mut bytes).await, Ok(length));
+        stream.write_all(sent).await?;
+        let is_echo = |of: &Segment| of.segment_len() == length;
+        let echo = lan.find(|sent| peer.pick(sent).filter(is_echo)).await?;
+        peer.sequence += length;
+        peer.acknowledged = Some(echo.seq_number() + length);
+    }
+
+    lan.inject(lan.udp(peer.address, peer.server, b"?")).await?;
+    let error = lan.next_for(IpProtocol::Icmp, peer.address.ip()).await?;
+    let error = Icmpv4Packet::new_unchecked(&error.payload);
+    assert!(error.verify_checksum() && Ipv4Packet::new_unchecked(error.data()).verify_checksum());
+    Ok(())
+}
+
+/// Four of the option that does nothing.
+fn add_options(frame: &mut alloc::vec::Vec<u8>) {
+    let end = ETHERNET_HEADER_LEN + IPV4_HEADER_LEN;
+    frame.splice(end..end, [1; 4]);
+    let mut packet = Ipv4Packet::new_unchecked(&mut frame[ETHERNET_HEADER_LEN..]);
+    packet.set_header_len(packet.header_len() + 4);
+    packet.set_total_len(packet.total_len() + 4);
+    packet.fill_checksum();
 }

@@ -282,6 +282,7 @@ impl Peer {
     pub fn pick(&self, packet: Packet) -> Option<Segment> {
         let is_tcp = packet.is_for(IpProtocol::Tcp, self.address.ip());
         let segment = is_tcp.then(|| TcpPacket::new_unchecked(packet.payload))?;
+        assert!(segment.verify_checksum(&packet.header.src_addr(), &packet.header.dst_addr()));
         (segment.dst_port() == self.address.port()).then_some(segment)
     }
 
