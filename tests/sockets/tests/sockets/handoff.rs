@@ -69,12 +69,13 @@ async fn streams_and_listeners_pass_through_a_service() -> Result<()> {
     assert!(worker.serve(far.detach().await?).await?);
     near.shutdown();
     assert_eq!(receive(&near, 1).await, Ok(5000));
+    drop(near);
+    host.sockets_come_back().await?;
 
     // The worker's listener is the only one without a waiting connection.
     let _waiting = TcpStream::connect(&host.network, host.address()).await?;
-    let sockets = host.network.status().await?.sockets;
     let (detached, near) = join(worker.accept(host.listener.share().await?), async {
-        while host.network.status().await?.sockets <= sockets {}
+        host.wait_for_sockets(4).await?;
         TcpStream::connect(&host.network, host.address()).await
     })
     .await;

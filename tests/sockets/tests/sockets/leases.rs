@@ -6,7 +6,7 @@ use alloc::vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4};
 use rel4_net::{Result, UdpSocket, stack};
 use smoltcp::wire::DhcpMessageType::{self, Ack, Discover, Nak, Offer, Request};
-use smoltcp::wire::{DhcpPacket, DhcpRepr, IpProtocol, UDP_HEADER_LEN};
+use smoltcp::wire::{DhcpOption, DhcpPacket, DhcpRepr, IpProtocol, UDP_HEADER_LEN};
 
 const SERVER: Ipv4Addr = neighbour(2);
 const FAR: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 1), 9);
@@ -118,7 +118,11 @@ async fn bad_leases_are_ignored_and_a_good_one_is_renewed() -> Result<()> {
         assert_eq!(host.network.status().await?.address, None, "fault {index}");
     }
 
-    lease.lease_duration = Some(2);
+    // To be renewed after a second.
+    lease.additional_options = &[DhcpOption {
+        kind: 58,
+        data: &[0, 0, 0, 1],
+    }];
     answer(&mut lan, SERVER, &lease).await?;
     let mut renewal = expect(&mut lan, Request).await?;
     assert_eq!(renewal.client_ip, ADDRESS);

@@ -75,7 +75,11 @@ impl Host {
 
     /// Waits until only the listener is left.
     async fn sockets_come_back(&self) -> Result<()> {
-        while self.network.status().await?.sockets != 1 {
+        self.wait_for_sockets(1).await
+    }
+
+    async fn wait_for_sockets(&self, count: usize) -> Result<()> {
+        while self.network.status().await?.sockets != count {
             sleep(Duration::from_millis(5)).await;
         }
         Ok(())

@@ -42,7 +42,7 @@ mod slow {
         let timeout = rel4::time::Duration::from_secs(3600);
         let host = Host::start(builder().timeout(timeout)).await?;
         assert!(hoard(MAX_SOCKETS).await?);
-        assert_eq!(host.network.status().await?.sockets, MAX_SOCKETS - 1);
+        host.wait_for_sockets(MAX_SOCKETS - 1).await?;
         while hoard(MAX_SOCKETS).await? {}
         assert!(host.network.status().await?.sockets >= MAX_SOCKETS * 3 / 2 - 3);
         Ok(())
