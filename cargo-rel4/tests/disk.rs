@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 
 use cargo_rel4::prepare_disk;
 use common::{Running, TOOL, command, plain_root_task, run};
+use rel4_disk_tests::{assert_sound, e2fsprogs};
 
 /// The tool in `folder`, with this repository's kernel.
 fn tool_in(folder: &Path, subcommand: &str, root_task: &Path) -> Command {
@@ -24,16 +25,6 @@ fn boot(folder: &Path, root_task: &Path) -> Command {
     let mut tool = tool_in(folder, "boot", root_task);
     tool.args(["--until", "prompt>"]);
     tool
-}
-
-/// A program of e2fsprogs, which is not on every user's PATH.
-fn e2fsprogs(name: &str) -> Command {
-    let file = Path::new("/usr/sbin").join(name);
-    Command::new(if file.exists() {
-        &file
-    } else {
-        Path::new(name)
-    })
 }
 
 fn names_in(folder: &Path) -> Vec<String> {
@@ -51,8 +42,7 @@ fn a_new_image_is_sparse_and_clean_at_every_size() {
         let metadata = file.metadata().unwrap();
         assert_eq!(metadata.len(), size << 20);
         assert!(metadata.blocks() * 512 < metadata.len() / 16);
-        let check = run(e2fsprogs("e2fsck").arg("-fn").arg(&file));
-        assert!(!check.exits(0).stdout.contains("? no"), "{check:?}");
+        assert_sound(&file);
         let summary = run(e2fsprogs("dumpe2fs").arg("-h").arg(&file));
         summary.prints(&["has_journal", "Block size:               4096"]);
     }

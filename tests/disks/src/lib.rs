@@ -45,9 +45,10 @@ pub fn replay_journal(image: &Path) {
 #[track_caller]
 pub fn assert_sound(image: &Path) {
     let report = succeed(e2fsprogs("e2fsck").arg("-fn").arg(image));
-    // It offers some repairs without failing.
+    // It offers some repairs without failing, and some changes that repair nothing.
+    let is_sound = report.matches("? no").count() == report.matches("Optimize? no").count();
     assert!(
-        !report.contains("Fix? no") && !report.contains("skipping journal recovery"),
+        is_sound && !report.contains("skipping journal recovery"),
         "{report}"
     );
 }

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use cargo_rel4::{Ending, Event, Job, Machine, Overrides, Settings, System};
+use cargo_rel4::{Ending, Event, Job, Machine, Overrides, Settings, System, Workspace};
 
 /// How long anything may take before it counts as stuck.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -45,14 +45,8 @@ impl<'a> Guest<'a> {
         static STARTING: Mutex<()> = Mutex::new(());
         let _starting = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         let address = free_address()?;
-        let mut overrides = Overrides::default();
+        let mut overrides = chosen_qemu()?;
         overrides.push("port", &address.port().to_string())?;
-        // Of the developer's own settings, only the choice of QEMU holds.
-        for (name, variable) in [("qemu", "REL4_QEMU"), ("firmware", "REL4_FIRMWARE")] {
-            if let Ok(file) = std::env::var(variable) {
-                overrides.push(name, &file)?;
-            }
-        }
         for (name, value) in settings {
             overrides.push(name, value)?;
         }
@@ -127,6 +121,23 @@ impl Drop for Guest<'_> {
             }
         }
     }
+}
+
+/// Of the developer's own settings, only the choice of QEMU holds for a test.
+pub fn chosen_qemu() -> Result<Overrides> {
+    let mut overrides = Overrides::default();
+    for (name, variable) in [("qemu", "REL4_QEMU"), ("firmware", "REL4_FIRMWARE")] {
+        if let Ok(file) = std::env::var(variable) {
+            overrides.push(name, &file)?;
+        }
+    }
+    Ok(overrides)
+}
+
+/// Builds a program of this workspace, with its children.
+pub fn build(program: &str, settings: &Settings) -> Result<System> {
+    let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref())?;
+    workspace.system(workspace.find(Some(program))?, settings)
 }
 
 fn free_address() -> Result<SocketAddr> {

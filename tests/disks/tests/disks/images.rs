@@ -117,7 +117,18 @@ fn a_feature_that_is_not_supported_is_refused_and_nothing_is_changed() {
 }
 
 mod slow {
-    use super::read_and_change;
+    use super::*;
+
+    #[test]
+    fn an_unoptimised_server_works() {
+        let disk = Disk::formatted(32);
+        let settings = cargo_rel4::Settings {
+            debug: true,
+            ..disk.attached()
+        };
+        run_well(&settings, &["workload", "1", "1"]);
+        assert_sound(&disk.image);
+    }
 
     #[test]
     fn a_large_image_is_read_and_changed() {

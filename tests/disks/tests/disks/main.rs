@@ -13,14 +13,23 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use cargo_rel4::{Ending, Event, Job, Machine, Overrides, Settings, System, Workspace};
+use cargo_rel4::{Ending, Event, Job, Machine, Settings, System};
+use rel4_network_tests::{build, chosen_qemu};
 use tempfile::TempDir;
 
-static SYSTEM: LazyLock<System> = LazyLock::new(|| {
-    let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref()).unwrap();
-    let binary = workspace.find(Some("files-peer")).unwrap();
-    workspace.system(binary, &Settings::default()).unwrap()
-});
+static OPTIMISED: LazyLock<System> = LazyLock::new(|| peer(false));
+static UNOPTIMISED: LazyLock<System> = LazyLock::new(|| peer(true));
+
+fn peer(debug: bool) -> System {
+    build(
+        "files-peer",
+        &Settings {
+            debug,
+            ..Settings::default()
+        },
+    )
+    .unwrap()
+}
 
 /// A disk image in a folder of its own.
 struct Disk {
@@ -57,16 +66,9 @@ impl Disk {
 }
 
 fn settings() -> Settings {
-    let mut overrides = Overrides::default();
-    // Of the developer's own settings, only the choice of QEMU holds.
-    for (name, variable) in [("qemu", "REL4_QEMU"), ("firmware", "REL4_FIRMWARE")] {
-        if let Ok(file) = std::env::var(variable) {
-            overrides.push(name, &file).unwrap();
-        }
-    }
     Settings {
         timeout: Some(Duration::from_secs(240)),
-        ..overrides.settings()
+        ..chosen_qemu().unwrap().settings()
     }
 }
 
@@ -91,7 +93,12 @@ fn start(settings: &Settings, arguments: &[&str]) -> Machine<'static> {
         arguments: &Vec::from_iter(arguments.iter().map(ToString::to_string)),
         ..Job::default()
     };
-    Machine::start(&SYSTEM, settings, job).unwrap()
+    let system = if settings.debug {
+        &UNOPTIMISED
+    } else {
+        &OPTIMISED
+    };
+    Machine::start(system, settings, job).unwrap()
 }
 
 /// Runs a job of `files-peer` to its end, and returns its status and its output.
