@@ -5,7 +5,7 @@ use crate::{Network, Result, TcpListener, TcpStream};
 use serde::{Deserialize, Serialize};
 
 /// A connection that belongs to no thread. It is `Send`, and can be an argument or a result of a
-/// [service](rel4::service)'s method.
+/// [service](macro@rel4::service)'s method.
 ///
 /// It holds a secret of 128 bits, and whoever has that can take the connection, once. Meanwhile the
 /// stack sends what was written and keeps what arrives, even if the sender ends. If nobody takes the
@@ -49,7 +49,7 @@ impl DetachedStream {
 }
 
 /// The right to accept connections on a listener's port. It is `Send` and `Clone`, and can be an argument
-/// or a result of a [service](rel4::service)'s method. It holds a secret of 128 bits.
+/// or a result of a [service](macro@rel4::service)'s method. It holds a secret of 128 bits.
 ///
 /// Each new connection goes to the listener with the fewest that wait to be accepted, and among equals to
 /// each in turn. So every listener of the port must accept, the first one too, or be dropped. When one is
