@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cargo_metadata::{Package, Target};
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
 
 use crate::source::{Source, read_toml};
 use crate::unit_tests::Code;
@@ -280,6 +280,9 @@ fn drop_harness(
     Ok(())
 }
 
+/// Has `getrandom` 0.3 and later take its numbers from the SDK.
+const GETRANDOM_FLAG: &str = r#"--cfg=getrandom_backend="custom""#;
+
 fn edit_config(config: &mut DocumentMut) -> Result<()> {
     let target = table_at(config, &["build"])?
         .entry("target")
@@ -289,7 +292,13 @@ fn edit_config(config: &mut DocumentMut) -> Result<()> {
         "`build.target` is {}: remove it, or set it to \"{TARGET}\"",
         target.to_string().trim()
     );
-    let runner = table_at(config, &["target", TARGET])?.entry("runner");
+    // A target's flags would replace those of `build`, so a project that has any keeps its own.
+    let has_flags = table_at(config, &["build"])?.contains_key("rustflags");
+    let own = table_at(config, &["target", TARGET])?;
+    if own.is_empty() && !has_flags {
+        own.insert("rustflags", value(Array::from_iter([GETRANDOM_FLAG])));
+    }
+    let runner = own.entry("runner");
     let runner = runner.or_insert(value("cargo rel4 runner")).to_string();
     ensure!(
         runner.contains("rel4"),
