@@ -51,9 +51,10 @@ impl Disk {
     }
 
     fn check(&self, image: &str) {
-        // Its status is 0 even after some questions.
+        // Its status is 0 even after some questions. An offer to optimise a sound file is no fault.
         let report = self.run("e2fsck", &["-fn", image]);
-        assert!(!report.contains("? no"), "{report}");
+        let is_fault = |line: &str| line.ends_with("? no") && !line.ends_with("Optimize? no");
+        assert!(!report.lines().any(is_fault), "{report}");
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {

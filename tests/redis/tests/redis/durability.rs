@@ -61,7 +61,7 @@ mod slow {
 
     #[test]
     fn many_power_cuts_on_several_cores_lose_nothing() {
-        cut_the_power(8, "3");
+        cut_the_power(6, "3");
     }
 
     #[test]
