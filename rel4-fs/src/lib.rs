@@ -34,6 +34,7 @@ mod options;
 mod protocol;
 mod read_dir;
 pub mod server;
+mod start;
 
 pub use dir::Dir;
 pub use embedded_io_async::SeekFrom;

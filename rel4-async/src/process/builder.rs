@@ -194,7 +194,11 @@ impl Builder {
             return own;
         }
         Some(Arc::new(move || {
-            devices.iter().for_each(|device| _ = device.reset());
+            if devices.iter().filter(|device| !device.reset()).count() > 0 {
+                log::error!(
+                    "a virtio device has not confirmed its reset, and may still write to memory"
+                );
+            }
             own.as_ref().inspect(|reset| reset());
         }))
     }

@@ -8,11 +8,11 @@ mod device;
 mod driver;
 pub(crate) mod protocol;
 
-use crate::Result;
+use crate::{Error, Result, start};
 use alloc::boxed::Box;
 use core::pin::pin;
 use futures_util::future::{Either, select};
-use protocol::{DiskServer, SERVICE};
+use protocol::{DiskClient, DiskServer, SERVICE};
 use rel4::Env;
 use rel4::device::virtio::{self, Interrupt};
 use rel4::process::{self, Child};
@@ -29,11 +29,7 @@ pub struct Builder(process::Builder);
 impl Builder {
     /// For the packed program of this name, whose `main` calls [`run`].
     pub fn new(program: &str) -> Self {
-        Self(
-            process::Builder::new(program)
-                .memory(MEMORY)
-                .serves(SERVICE),
-        )
+        Self(process::Builder::new(program).memory(MEMORY))
     }
 
     /// Its core; 0 by default.
@@ -41,11 +37,15 @@ impl Builder {
         Self(self.0.core(core))
     }
 
-    /// Finds the first disk and starts the process, which ends when the result is dropped. Only the root
-    /// may, and only one driver can run at a time.
+    /// Finds the first disk, starts the process, which ends when the result is dropped, and waits until it
+    /// serves. Only the root may, and only one driver can run at a time.
     pub async fn start(self) -> Result<Child> {
         let device = virtio::find(virtio::BLOCK).await?;
-        Ok(self.0.grant_virtio(DEVICE, &device).start().await?)
+        let process = self.0.grant_virtio(DEVICE, &device);
+        start::serving(process, SERVICE, DiskClient::connect(SERVICE), |_| {
+            Error::Disconnected
+        })
+        .await
     }
 }
 

@@ -3,12 +3,10 @@
 use super::settings::{Directory, Medium, Settings};
 use crate::error::fail;
 use crate::protocol::{FilesClient, check_path};
-use crate::{Error, Result, SERVICE, block};
+use crate::{Error, Result, SERVICE, block, start};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
-use core::pin::pin;
-use futures_util::future::{Either, select};
 use rel4::process::{self, Child, ExitStatus};
 
 const DEFAULT_CACHE: usize = 16 << 20;
@@ -57,7 +55,7 @@ impl Builder {
     /// For the packed program of this name, whose `main` calls [`run`](super::run).
     pub fn new(program: &str) -> Self {
         Self {
-            process: process::Builder::new(program).serves(SERVICE),
+            process: process::Builder::new(program),
             settings: Settings {
                 medium: Medium::Disk {
                     cache: DEFAULT_CACHE,
@@ -136,8 +134,6 @@ impl Builder {
         if let Err(error) = self.check() {
             return fail(error).await;
         }
-        // The server's `serve` would fail too, but this function would then find the other server.
-        drop(rel4::ipc::Server::listen(SERVICE)?);
         let (process, contents) = match self.settings.medium {
             Medium::Ram { bytes } => (self.process, bytes),
             Medium::Disk { cache } => {
@@ -152,15 +148,7 @@ impl Builder {
         // A quarter more, for what the heap and the maps of the blocks take.
         let process = process.memory(BASE_MEMORY + contents + contents / 4);
         let arguments = self.settings.to_arguments();
-        let mut child = arguments
-            .iter()
-            .fold(process, process::Builder::arg)
-            .start()
-            .await?;
-        match select(pin!(child.wait()), pin!(FilesClient::connect(SERVICE))).await {
-            Either::Left((status, _)) => return Err(reported(status)),
-            Either::Right((connected, _)) => drop(connected?),
-        }
-        Ok(child)
+        let process = arguments.iter().fold(process, process::Builder::arg);
+        start::serving(process, SERVICE, FilesClient::connect(SERVICE), reported).await
     }
 }

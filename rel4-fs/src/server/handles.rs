@@ -1,12 +1,16 @@
 //! The files and directories that clients have open.
 
 use crate::{Error, Result};
-use alloc::collections::BTreeMap;
+use alloc::collections::btree_map::{BTreeMap, Entry};
+use alloc::rc::Rc;
 use core::cell::RefCell;
 use rel4::ipc::Caller;
+use rel4::sync::Semaphore;
 
 /// For all processes together. One may open more only while it has fewer than are free.
 const MAX_OPEN: usize = 8192;
+
+const LARGE_CALLS: usize = 4;
 
 const NOT_OPEN: Error = Error::invalid("the file is not open");
 
@@ -19,11 +23,15 @@ pub struct Open<Node> {
     pub appends: bool,
 }
 
+struct Process {
+    open: usize,
+    large_calls: Rc<Semaphore>,
+}
+
 struct Table<Node> {
     /// By the connection and the client's number. `None` while it is being opened.
     open: BTreeMap<(u64, u64), Option<Open<Node>>>,
-    /// By process.
-    counts: BTreeMap<u64, usize>,
+    processes: BTreeMap<u64, Process>,
 }
 
 pub struct Handles<Node>(RefCell<Table<Node>>);
@@ -32,7 +40,7 @@ impl<Node: Clone> Handles<Node> {
     pub fn new() -> Self {
         Self(RefCell::new(Table {
             open: BTreeMap::new(),
-            counts: BTreeMap::new(),
+            processes: BTreeMap::new(),
         }))
     }
 
@@ -54,14 +62,29 @@ impl<Node: Clone> Handles<Node> {
     }
 
     fn reserve(&self, caller: Caller, id: u64) -> Result<()> {
-        let Table { open, counts } = &mut *self.0.borrow_mut();
-        if counts.get(&caller.process).copied().unwrap_or(0) >= MAX_OPEN - open.len() {
+        let Table { open, processes } = &mut *self.0.borrow_mut();
+        if processes
+            .get(&caller.process)
+            .map_or(0, |process| process.open)
+            >= MAX_OPEN - open.len()
+        {
             return Err(Error::TooManyOpenFiles);
         }
-        if open.insert((caller.connection, id), None).is_none() {
-            *counts.entry(caller.process).or_default() += 1;
-        }
+        let process = processes.entry(caller.process).or_insert_with(|| Process {
+            open: 0,
+            large_calls: Rc::new(Semaphore::new(LARGE_CALLS)),
+        });
+        process.open += usize::from(open.insert((caller.connection, id), None).is_none());
         Ok(())
+    }
+
+    /// Limits a process's calls that hold much more memory than their arguments, which are all that the
+    /// service counts.
+    pub fn large_calls(&self, caller: Caller) -> Result<Rc<Semaphore>> {
+        let table = self.0.borrow();
+        Ok((table.processes.get(&caller.process).ok_or(NOT_OPEN)?)
+            .large_calls
+            .clone())
     }
 
     pub fn get(&self, caller: Caller, id: u64) -> Result<Open<Node>> {
@@ -78,12 +101,14 @@ impl<Node: Clone> Handles<Node> {
     }
 
     fn close_range(&self, caller: Caller, first: u64, last: u64) {
-        let Table { open, counts } = &mut *self.0.borrow_mut();
+        let Table { open, processes } = &mut *self.0.borrow_mut();
         let keys = (caller.connection, first)..=(caller.connection, last);
         let closed = open.extract_if(keys, |_, _| true).count();
-        match counts.remove(&caller.process) {
-            Some(count) if count > closed => counts.insert(caller.process, count - closed),
-            _ => None,
-        };
+        if let Entry::Occupied(mut process) = processes.entry(caller.process) {
+            process.get_mut().open -= closed;
+            if process.get().open == 0 {
+                process.remove();
+            }
+        }
     }
 }

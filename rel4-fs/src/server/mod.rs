@@ -13,6 +13,7 @@ mod service;
 mod settings;
 mod shared;
 mod store;
+mod wait;
 
 pub use builder::Builder;
 

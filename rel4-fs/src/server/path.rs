@@ -8,18 +8,19 @@ use crate::protocol::check_path;
 use crate::{Error, FileType, Result};
 use alloc::borrow::Cow;
 use alloc::vec::Vec;
+use rel4::sync::Semaphore;
 
 const MAX_NAME: usize = 255;
 const MAX_LINKS: usize = 40;
+/// For the rest of a path with a link's target put in, and for the names that lead to where it has got.
+const MAX_EXPANDED: usize = 8192;
 
 /// Where a path leads.
 pub struct Place<Node> {
     /// What is there, if anything.
     pub node: Option<Node>,
-    /// The directory that has the last name. `None` if the path ends in `.` or `..`, or has no name.
-    parent: Option<Node>,
-    /// The names that lead there, each after a `/`.
-    path: Vec<u8>,
+    /// The last name and its directory. `None` if the path ends in `.` or `..`, or has no name.
+    last: Option<(Node, Vec<u8>)>,
     /// Whether the path ends in `/`, and so is only for a directory.
     pub is_for_dir: bool,
 }
@@ -41,10 +42,10 @@ impl<Node> Place<Node> {
 
     /// The last name, for an operation that changes what it stands for.
     pub fn name(&self) -> Result<Name<'_, Node>> {
-        let parent = (self.parent.as_ref()).ok_or(Error::invalid(
+        let (parent, name) = (self.last.as_ref()).ok_or(Error::invalid(
             "the path must end in a name, not in `.`, `..` or `/` alone",
         ))?;
-        Ok((parent, &self.path[last_slash(&self.path) + 1..]))
+        Ok((parent, name))
     }
 
     /// The last name, to make something of this kind under.
@@ -55,28 +56,25 @@ impl<Node> Place<Node> {
             None => self.name(),
         }
     }
-
-    pub fn canonical(&self) -> Vec<u8> {
-        match self.path.is_empty() {
-            true => b"/".to_vec(),
-            false => self.path.clone(),
-        }
-    }
 }
 
-/// Follows `path` from `top`. `follow` says whether a symbolic link at its end is followed too.
+/// Follows `path` from `top`. `follow` says whether a symbolic link at its end is followed too. Also returns
+/// the names that lead there, each after a `/`.
+///
+/// Links can make a short path long, so following one takes a permit of `large_calls`.
 pub async fn resolve<S: Store>(
     store: &S,
     top: &S::Node,
     path: &[u8],
     follow: bool,
-) -> Result<Place<S::Node>> {
+    large_calls: &Semaphore,
+) -> Result<(Place<S::Node>, Vec<u8>)> {
     if check_path(path)?.is_empty() {
         return Err(Error::NotFound);
     }
     let (mut text, mut position) = (Cow::Borrowed(path), 0);
     let (mut walked, mut names) = (Vec::<S::Node>::new(), Vec::new());
-    let mut links = 0;
+    let (mut links, mut permit) = (0, None);
     while position < text.len() {
         let rest = &text[position..];
         let (name, after) = rest.split_at(
@@ -85,6 +83,9 @@ pub async fn resolve<S: Store>(
                 .unwrap_or(rest.len()),
         );
         position += name.len() + 1;
+        if rest.len().max(names.len()) > MAX_EXPANDED {
+            return Err(Error::InvalidFilename);
+        }
         match name {
             b"" | b"." => continue,
             b".." => {
@@ -106,6 +107,9 @@ pub async fn resolve<S: Store>(
             if links > MAX_LINKS {
                 return Err(Error::FilesystemLoop);
             }
+            if permit.is_none() {
+                permit = Some(large_calls.acquire().await);
+            }
             let mut target = store.read_link(link).await?;
             if check_path(&target)?.first().ok_or(Error::NotFound)? == &b'/' {
                 walked.clear();
@@ -121,19 +125,22 @@ pub async fn resolve<S: Store>(
         names.push(b'/');
         names.extend(name);
         if is_last {
-            return Ok(Place {
-                node,
-                parent: Some(dir.clone()),
-                path: names,
-                is_for_dir: !after.is_empty(),
-            });
+            let (last, is_for_dir) = (Some((dir.clone(), name.into())), !after.is_empty());
+            return Ok((
+                Place {
+                    node,
+                    last,
+                    is_for_dir,
+                },
+                names,
+            ));
         }
         walked.push(node.ok_or(Error::NotFound)?);
     }
-    Ok(Place {
+    let place = Place {
         node: Some(walked.last().unwrap_or(top).clone()),
-        parent: None,
-        path: names,
+        last: None,
         is_for_dir: true,
-    })
+    };
+    Ok((place, names))
 }

@@ -10,6 +10,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use rel4::ipc::Caller;
+use rel4::sync::Semaphore;
 
 /// The root's process number, and the badge that it has.
 const ROOT: u64 = 0;
@@ -36,7 +37,9 @@ fn open_dir<Node>(node: Node, can_write: bool) -> Open<Node> {
 async fn make_top<S: Store>(store: &S, path: &str) -> Result<S::Node> {
     let mut dir = store.root();
     for name in path.split_inclusive('/') {
-        let place = resolve(store, &dir, name.as_bytes(), false).await?;
+        let place = resolve(store, &dir, name.as_bytes(), false, &Semaphore::new(1))
+            .await?
+            .0;
         dir = match place.node {
             Some(node) if store.metadata(&node).is_dir() => node,
             Some(_) => return Err(Error::NotADirectory),
@@ -106,14 +109,40 @@ impl<S: Store> Service<S> {
         }
     }
 
+    async fn resolve(
+        &self,
+        caller: Caller,
+        dir: &Open<S::Node>,
+        path: &[u8],
+        follow: bool,
+    ) -> Result<(Place<S::Node>, Vec<u8>)> {
+        resolve(
+            &self.store,
+            &dir.node,
+            path,
+            follow,
+            &*self.handles.large_calls(caller)?,
+        )
+        .await
+    }
+
     /// What `path` leads to.
-    async fn find(&self, dir: &Open<S::Node>, path: &[u8], follow: bool) -> Result<S::Node> {
-        (resolve(&self.store, &dir.node, path, follow).await?.node).ok_or(Error::NotFound)
+    async fn find(
+        &self,
+        caller: Caller,
+        dir: &Open<S::Node>,
+        path: &[u8],
+        follow: bool,
+    ) -> Result<S::Node> {
+        (self.resolve(caller, dir, path, follow).await?.0.node).ok_or(Error::NotFound)
     }
 
     /// The place of the last name of `path`, which is to be changed.
     async fn place(&self, caller: Caller, dir: u64, path: &[u8]) -> Result<Place<S::Node>> {
-        resolve(&self.store, &self.dir(caller, dir, true)?.node, path, false).await
+        Ok(self
+            .resolve(caller, &self.dir(caller, dir, true)?, path, false)
+            .await?
+            .0)
     }
 
     async fn create(&self, place: &Place<S::Node>, new: New) -> Result<S::Node> {
@@ -122,12 +151,16 @@ impl<S: Store> Service<S> {
 
     async fn open_file(
         &self,
-        dir: &S::Node,
+        caller: Caller,
+        dir: &Open<S::Node>,
         path: &[u8],
         options: &OpenOptions,
     ) -> Result<S::Node> {
         let node = loop {
-            let place = resolve(&self.store, dir, path, !options.create_new).await?;
+            let place = self
+                .resolve(caller, dir, path, !options.create_new)
+                .await?
+                .0;
             if !options.create_new && (place.node.is_some() || !options.creates()) {
                 break place.node.ok_or(Error::NotFound)?;
             }
@@ -168,7 +201,7 @@ impl<S: Store> Files for Service<S> {
     async fn open_dir(&self, caller: Caller, new: u64, dir: u64, path: &[u8]) -> Result<()> {
         let dir = self.dir(caller, dir, false)?;
         let opening = async {
-            let node = self.find(&dir, path, true).await?;
+            let node = self.find(caller, &dir, path, true).await?;
             match self.kind(&node) {
                 FileType::Dir => Ok(open_dir(node, dir.can_write)),
                 _ => Err(Error::NotADirectory),
@@ -189,7 +222,7 @@ impl<S: Store> Files for Service<S> {
         let dir = self.dir(caller, dir, options.writes())?;
         let opening = async {
             Ok(Open {
-                node: self.open_file(&dir.node, path, &options).await?,
+                node: self.open_file(caller, &dir, path, &options).await?,
                 can_read: options.read,
                 can_write: options.writes(),
                 appends: options.append,
@@ -210,7 +243,7 @@ impl<S: Store> Files for Service<S> {
         follow: bool,
     ) -> Result<Metadata> {
         let node = self
-            .find(&self.dir(caller, dir, false)?, path, follow)
+            .find(caller, &self.dir(caller, dir, false)?, path, follow)
             .await?;
         Ok(self.store.metadata(&node))
     }
@@ -222,19 +255,23 @@ impl<S: Store> Files for Service<S> {
         path: &[u8],
         attribute: Attribute,
     ) -> Result<()> {
-        let node = self.find(&self.dir(caller, dir, true)?, path, true).await?;
+        let node = self
+            .find(caller, &self.dir(caller, dir, true)?, path, true)
+            .await?;
         self.store.set_attribute(&node, attribute).await
     }
 
     async fn canonicalize(&self, caller: Caller, dir: u64, path: &[u8]) -> Result<Vec<u8>> {
-        let place = resolve(&self.store, &self.dir(caller, dir, false)?.node, path, true).await?;
+        let (place, names) = self
+            .resolve(caller, &self.dir(caller, dir, false)?, path, true)
+            .await?;
         place.existing()?;
-        Ok(place.canonical())
+        Ok(if names.is_empty() { b"/".into() } else { names })
     }
 
     async fn read_link(&self, caller: Caller, dir: u64, path: &[u8]) -> Result<Vec<u8>> {
         let node = self
-            .find(&self.dir(caller, dir, false)?, path, false)
+            .find(caller, &self.dir(caller, dir, false)?, path, false)
             .await?;
         match self.kind(&node) {
             FileType::Symlink => self.store.read_link(&node).await,
@@ -257,7 +294,7 @@ impl<S: Store> Files for Service<S> {
 
     async fn hard_link(&self, caller: Caller, dir: u64, from: &[u8], to: &[u8]) -> Result<()> {
         let node = self
-            .find(&self.dir(caller, dir, true)?, from, false)
+            .find(caller, &self.dir(caller, dir, true)?, from, false)
             .await?;
         let place = self.place(caller, dir, to).await?;
         match self.kind(&node) {
@@ -283,6 +320,8 @@ impl<S: Store> Files for Service<S> {
     }
 
     async fn list(&self, caller: Caller, dir: u64, cursor: &[u8]) -> Result<Listing> {
+        let large_calls = self.handles.large_calls(caller)?;
+        let _permit = large_calls.acquire().await;
         self.store
             .list(&self.dir(caller, dir, false)?.node, cursor)
             .await

@@ -1,6 +1,8 @@
 //! What the tests in the guest have another process do.
 
 use alloc::vec::Vec;
+use alloc::{format, vec};
+use futures_util::future::{join_all, join4};
 use rel4::Env;
 use rel4::cap::Notification;
 use rel4::device::DmaBuffer;
@@ -94,6 +96,27 @@ pub async fn hoard() -> Result<()> {
     assert_eq!((refusal, files.len()), (Error::TooManyOpenFiles, 4094));
     dirs[0].create_dir("full").await?;
     core::future::pending().await
+}
+
+/// Starts changes, syncs and long reads, and then blocks its thread, so that it takes none of their results.
+pub async fn stall() -> Result<()> {
+    let (dir, other) = (Dir::connect().await?, Dir::connect().await?);
+    let file = dir.open("large").await?;
+    let never = rel4::memory::allocate::<Notification>().await?;
+    let mut buffers = vec![vec![0; 124 << 10]; 60];
+    let reads = join_all(
+        (buffers.iter_mut().zip(0..)).map(|(buffer, index)| file.read_at(buffer, index << 12)),
+    );
+    let changes = join_all((0..40).map(|index| other.create_dir(format!("stalled/{index}"))));
+    let block = async {
+        // More than one turn of the executor, at whose end the calls are sent.
+        for _ in 0..300 {
+            rel4::task::yield_now().await;
+        }
+        never.wait_blocking();
+    };
+    _ = join4(changes, other.sync_all(), reads, block).await;
+    Ok(())
 }
 
 /// The disk's driver, whose thread stops at the signal `pause` and says so, until the signal `resume`.

@@ -20,6 +20,7 @@ async fn main(env: Env) -> Result<()> {
         "read-only" => return child::read_only().await,
         "stranger" => return child::stranger().await,
         "hoard" => return child::hoard().await,
+        "stall" => return child::stall().await,
         "pausing-driver" => return child::pausing_driver(env).await,
         "entropy-driver" => return child::entropy_driver(env).await,
         _ => {}

@@ -4,7 +4,7 @@ use crate::pattern::pattern;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use rel4::println;
-use rel4_fs::{Dir, FileType, Result};
+use rel4_fs::{Dir, FileType, OpenOptions, Result};
 
 /// A damaged disk can have a directory within itself.
 const MAX_DEPTH: usize = 8;
@@ -49,6 +49,12 @@ pub async fn change(dir: &Dir) {
         dir.symlink("large", "made/link").await
     };
     println!("write: {:?}", write.await);
+    let gap = async {
+        let file = dir.open_with("gap", OpenOptions::new().write(true)).await?;
+        file.write_all_at(&[3], 3).await?;
+        dir.read("gap").await
+    };
+    println!("gap: {:?}", gap.await);
     println!("sync: {:?}", dir.sync_all().await);
     println!("remove: {:?}", dir.remove_dir_all("many").await);
     println!("read: {:?}", dir.read_to_string("small").await);

@@ -1,6 +1,6 @@
 //! The disk as the ext4 thread sees it. That thread blocks while the main one reads for it.
 
-use super::{Block, Common, Disk, UNWRITTEN_BYTES};
+use super::{Block, Common, Disk, UNWRITTEN_BYTES, finish};
 use crate::block::protocol::Geometry;
 use crate::server::shared::Shared;
 use crate::{Error, Result};
@@ -103,10 +103,12 @@ async fn read_around(disk: &'static Disk, number: u64) -> Result<Block> {
     disk.read_ahead(&Vec::from_iter(
         number..blocks.min(number.saturating_add(READ_AROUND)),
     ));
-    let block = match disk.read(&[number]).await {
-        // The fault may lie in one of the other blocks.
-        Err(Error::Io) => disk.read(&[number]).await,
-        outcome => outcome,
-    };
-    block?.pop().ok_or(Error::Io)
+    // The fault may lie in one of the other blocks, so the first failure does not count.
+    _ = finish(disk.start_loads(&[number])).await;
+    loop {
+        match disk.common.cache.with(|cache| cache.get(number)) {
+            Some(block) => return Ok(block),
+            None => finish(disk.start_loads(&[number])).await?,
+        }
+    }
 }

@@ -23,12 +23,7 @@ pub struct Batch {
     pub ends_in_flush: bool,
 }
 
-/// What the cache has of a block. `Load` stands for a read from the disk.
-pub enum Found<Load> {
-    Block(Block),
-    Loading(Arc<Load>),
-}
-
+/// `Load` stands for a read from the disk.
 pub struct Cache<Load> {
     block_bytes: usize,
     /// The blocks that are the same on the disk.
@@ -74,9 +69,12 @@ impl<Load> Cache<Load> {
             .cloned()
     }
 
-    pub fn find(&mut self, number: u64) -> Option<Found<Load>> {
-        let block = self.get(number).map(Found::Block);
-        block.or_else(|| self.loading.get(&number).cloned().map(Found::Loading))
+    pub fn has(&self, number: u64) -> bool {
+        self.clean.contains(&number) || self.dirty.contains_key(&number)
+    }
+
+    pub fn load_of(&self, number: u64) -> Option<&Arc<Load>> {
+        self.loading.get(&number)
     }
 
     pub fn loading_bytes(&self) -> usize {
@@ -88,10 +86,10 @@ impl<Load> Cache<Load> {
     }
 
     /// Keeps what `load` has read, unless the block has been written since that started.
-    pub fn finish_load(&mut self, number: u64, load: &Arc<Load>, block: Option<&Block>) {
+    pub fn finish_load(&mut self, number: u64, load: &Arc<Load>, block: Option<Block>) {
         if (self.loading.get(&number)).is_some_and(|own| Arc::ptr_eq(own, load)) {
             self.loading.remove(&number);
-            block.inspect(|&block| _ = self.clean.put(number, block.clone()));
+            block.and_then(|block| self.clean.put(number, block));
         }
     }
 
@@ -203,13 +201,13 @@ mod tests {
                     }
                     5 if !loads.is_empty() => {
                         let (number, load, block) = loads.swap_remove(random.usize(..loads.len()));
-                        cache.finish_load(number, &load, Some(&block));
+                        cache.finish_load(number, &load, Some(block));
                     }
-                    _ => match cache.find(number) {
-                        Some(Found::Block(block)) => {
+                    _ => match cache.get(number) {
+                        Some(block) => {
                             assert_eq!(block[0], newest[number as usize], "seed {seed}")
                         }
-                        Some(Found::Loading(_)) | None => {
+                        None => {
                             assert_eq!(
                                 disk[number as usize], newest[number as usize],
                                 "seed {seed}"

@@ -7,13 +7,14 @@ pub use blocking::Blocking;
 pub use cache::Block;
 
 use super::shared::Shared;
+use super::wait::until;
 use crate::block::client::Client;
 use crate::block::protocol::{DEPTH, Geometry, MAX_TRANSFER};
 use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use cache::{Batch, Cache, Found};
+use cache::{Batch, Cache};
 use futures_util::{StreamExt, stream};
 use rel4::sync::Notify;
 use rsext4::endian::DiskFormat;
@@ -22,15 +23,14 @@ use rsext4::{SUPERBLOCK_OFFSET, SUPERBLOCK_SIZE};
 
 /// A change waits to start while more than this is not on the disk.
 const UNWRITTEN_BYTES: usize = 6 << 20;
-/// Nothing is read ahead while more than this is being read.
-const READ_AHEAD_BYTES: usize = 2 << 20;
+/// A read waits to start while more than this is being read, or a quarter of the cache.
+const LOADING_BYTES: usize = 4 << 20;
 /// The rest of the device's queue stays free for reads.
 const WRITES_IN_FLIGHT: usize = 2 * DEPTH / 3;
 
 /// A read of consecutive blocks.
 struct Load {
-    first: u64,
-    outcome: Shared<Option<Result<Vec<Block>>>>,
+    outcome: Shared<Option<Result<()>>>,
     done: Notify,
 }
 
@@ -42,21 +42,19 @@ struct Common {
     geometry: Geometry,
 }
 
-/// Waits until `look` gives something. Whoever changes what it looks at wakes all waiters of `changed`.
-async fn until<T>(changed: &Notify, look: impl Fn() -> Option<T>) -> T {
-    loop {
-        let change = changed.notified();
-        match look() {
-            Some(value) => return value,
-            None => change.await,
-        }
+async fn finish(loads: Vec<Arc<Load>>) -> Result<()> {
+    for load in loads {
+        until(&load.done, || load.outcome.with(|outcome| *outcome)).await?;
     }
+    Ok(())
 }
 
 pub struct Disk {
     client: Client,
     common: &'static Common,
     batch_written: Notify,
+    load_ended: Notify,
+    loading_limit: usize,
 }
 
 impl Disk {
@@ -82,6 +80,8 @@ impl Disk {
             client,
             common,
             batch_written: Notify::new(),
+            load_ended: Notify::new(),
+            loading_limit: LOADING_BYTES.min(cache_bytes / 4),
         }));
         rel4::spawn(disk.write_batches());
         Ok(disk)
@@ -104,73 +104,64 @@ impl Disk {
         (self.common.cache).with(|cache| numbers.map(|number| cache.get(number)).collect())
     }
 
-    /// The blocks of these numbers. Those that are missing are all read at once.
-    pub async fn read(&'static self, numbers: &[u64]) -> Result<Vec<Block>> {
-        let mut blocks = Vec::with_capacity(numbers.len());
-        for (&number, found) in numbers.iter().zip(self.request(numbers)) {
-            blocks.push(match found {
-                Found::Block(block) => block,
-                Found::Loading(load) => {
-                    let pick = |outcome: &Result<Vec<Block>>| match outcome {
-                        Ok(blocks) => Ok(blocks[(number - load.first) as usize].clone()),
-                        Err(error) => Err(*error),
-                    };
-                    until(&load.done, || {
-                        load.outcome.with(|outcome| outcome.as_ref().map(pick))
-                    })
-                    .await?
-                }
-            });
-        }
-        Ok(blocks)
+    /// Reads those of these blocks that are not in the cache, all at once. They may be evicted again before
+    /// the caller looks, but a handler that is not polled then keeps none of them.
+    pub async fn load(&'static self, numbers: &[u64]) -> Result<()> {
+        until(&self.load_ended, || self.can_load().then_some(())).await;
+        finish(self.start_loads(numbers)).await
     }
 
     /// Starts to read blocks that may be needed soon, unless the disk is busy. Returns whether it did.
     pub fn read_ahead(&'static self, numbers: &[u64]) -> bool {
-        let is_idle = self.common.cache.with(|cache| cache.loading_bytes()) < READ_AHEAD_BYTES;
-        is_idle.then(|| self.request(numbers)).is_some()
+        self.can_load().then(|| self.start_loads(numbers)).is_some()
     }
 
-    fn request(&'static self, mut numbers: &[u64]) -> Vec<Found<Load>> {
-        let mut found = Vec::with_capacity(numbers.len());
+    fn can_load(&self) -> bool {
+        self.common.cache.with(|cache| cache.loading_bytes()) < self.loading_limit
+    }
+
+    /// Returns the loads that these blocks wait for, also those that had begun.
+    fn start_loads(&'static self, mut numbers: &[u64]) -> Vec<Arc<Load>> {
+        let mut loads = Vec::new();
         self.common.cache.with(|cache| {
             while let Some(&first) = numbers.first() {
                 let consecutive =
                     (numbers.iter().zip(first..)).take(MAX_TRANSFER / self.block_bytes());
-                let missing = consecutive
-                    .take_while(|&(&number, next)| number == next && cache.find(number).is_none());
-                let count = missing.count();
+                let is_missing = |number| cache.load_of(number).is_none() && !cache.has(number);
+                let count = consecutive
+                    .take_while(|&(&number, next)| number == next && is_missing(number))
+                    .count();
                 if count > 0 {
                     let load = Arc::new(Load {
-                        first,
                         outcome: Shared::new(None),
                         done: Notify::new(),
                     });
                     numbers[..count]
                         .iter()
                         .for_each(|&number| cache.start_load(number, &load));
-                    rel4::spawn(self.load(load, count));
+                    rel4::spawn(self.run_load(load, first, count));
                 }
-                let (known, rest) = numbers.split_at(count.max(1));
-                found.extend(known.iter().filter_map(|&number| cache.find(number)));
-                numbers = rest;
+                loads.extend(cache.load_of(first).cloned());
+                numbers = &numbers[count.max(1)..];
             }
         });
-        found
+        loads.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        loads
     }
 
-    async fn load(&self, load: Arc<Load>, count: usize) {
-        let offset = load.first.saturating_mul(self.block_bytes() as u64);
+    async fn run_load(&self, load: Arc<Load>, first: u64, count: usize) {
+        let offset = first.saturating_mul(self.block_bytes() as u64);
         let read = self.client.read(offset, count, self.block_bytes()).await;
-        let outcome = read.map(|blocks| Vec::from_iter(blocks.into_iter().map(Arc::new)));
+        let outcome = read.as_ref().map(drop).map_err(|error| *error);
+        let mut blocks = read.into_iter().flatten().map(Arc::new);
         self.common.cache.with(|cache| {
-            for index in 0..count {
-                let block = outcome.as_ref().ok().map(|blocks| &blocks[index]);
-                cache.finish_load(load.first + index as u64, &load, block);
-            }
+            (first..)
+                .take(count)
+                .for_each(|number| cache.finish_load(number, &load, blocks.next()));
         });
         load.outcome.with(|own| *own = Some(outcome));
         load.done.notify_waiters();
+        self.load_ended.notify_waiters();
     }
 
     async fn wait(&self, is_done: impl Fn(&Cache<Load>) -> bool) -> Result<()> {

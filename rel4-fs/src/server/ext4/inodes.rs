@@ -8,7 +8,7 @@ use super::{convert, removed};
 use crate::Metadata;
 use crate::server::shared::Shared;
 use crate::server::store::Name;
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::num::NonZero;
@@ -16,6 +16,9 @@ use lru::LruCache;
 use rsext4::{FileExtent, InodeInfo, InodeNumber};
 
 const MAX_NAMES: NonZero<usize> = NonZero::new(4096).unwrap();
+
+/// For all files together, but one file can have more.
+const MAX_EXTENTS: usize = 64 << 10;
 
 pub struct State {
     pub metadata: Metadata,
@@ -72,9 +75,17 @@ impl Drop for Inode {
 /// A directory, and a name in it.
 type NameKey = (InodeNumber, Vec<u8>);
 
+#[derive(Default)]
+struct KeptExtents {
+    /// The files that were given their extents, oldest first, and how many each got.
+    files: VecDeque<(Weak<Inode>, usize)>,
+    count: usize,
+}
+
 pub struct Table {
     pub worker: &'static Worker,
     inodes: Shared<BTreeMap<InodeNumber, Weak<Inode>>>,
+    extents: Shared<KeptExtents>,
     /// What each name in a directory stands for, or that it is free.
     names: Shared<LruCache<NameKey, Option<Node>>>,
 }
@@ -84,6 +95,7 @@ impl Table {
         Self {
             worker,
             inodes: Shared::new(BTreeMap::new()),
+            extents: Shared::new(KeptExtents::default()),
             names: Shared::new(LruCache::new(MAX_NAMES)),
         }
     }
@@ -109,6 +121,24 @@ impl Table {
                 node
             })
         })
+    }
+
+    /// Keeps a file's extents in memory, in place of the oldest of other files.
+    pub fn keep_extents(&self, file: &Node, extents: Arc<[FileExtent]>) {
+        // The entry itself keeps an inode's memory.
+        let count = extents.len() + 8;
+        self.extents.with(|kept| {
+            kept.count += count;
+            while let Some((oldest, count)) = kept.files.pop_front_if(|_| kept.count > MAX_EXTENTS)
+            {
+                kept.count -= count;
+                oldest
+                    .upgrade()
+                    .inspect(|oldest| oldest.state.with(|state| state.extents = None));
+            }
+            kept.files.push_back((Arc::downgrade(file), count));
+        });
+        file.state.with(|state| state.extents = Some(extents));
     }
 
     /// For an inode that is about to be freed.

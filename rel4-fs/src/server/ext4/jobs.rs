@@ -21,6 +21,8 @@ use rsext4::{RenameOptions, RenameOutcome, UnlinkOutcome};
 /// Files belong to the user and the group 0.
 const OWNER: MutationContext = MutationContext::new(0, 0, 0, 0);
 
+const MAX_CACHED_TARGET: usize = 256;
+
 pub struct Job<'a> {
     pub volume: &'a mut Volume,
     pub table: &'static Table,
@@ -120,6 +122,7 @@ impl Job<'_> {
 
     pub fn create(&mut self, (dir, name): Name<'_, Node>, new: New) -> Result<Node> {
         check_not_removed(dir)?;
+        self.volume.check_not_full()?;
         let (parent, own) = (dir.number, file_name(name)?);
         let mode = permission_bits(Permissions::default_for(new.kind()))?;
         match &new {
@@ -144,6 +147,7 @@ impl Job<'_> {
     pub fn link(&mut self, (dir, name): Name<'_, Node>, node: &Node) -> Result<()> {
         check_not_removed(dir)?;
         check_not_removed(node)?;
+        self.volume.check_not_full()?;
         let own = file_name(name)?;
         (self.volume).add_name(
             dir.number,
@@ -261,7 +265,9 @@ impl Job<'_> {
         let mut target =
             vec![0; link.metadata().length.min(self.volume.block_bytes() as u64) as usize];
         (self.volume).call(|ext4| ext4.read_inode(link.number, 0, &mut target))?;
-        link.state.with(|state| state.target = Some(target.clone()));
+        if target.len() <= MAX_CACHED_TARGET {
+            link.state.with(|state| state.target = Some(target.clone()));
+        }
         Ok(target)
     }
 
@@ -290,8 +296,7 @@ impl Job<'_> {
             };
             let mut extents = self.volume.call(all)?.extents;
             extents.retain(|extent| extent.state == FileExtentState::Initialized);
-            file.state
-                .with(|state| state.extents = Some(extents.into()));
+            self.table.keep_extents(file, extents.into());
         }
     }
 
@@ -324,7 +329,7 @@ impl Job<'_> {
         let counts = self.volume.call(|ext4| Ok(ext4.statfs()))?;
         Ok(Space {
             total: counts.total_blocks * counts.block_size,
-            available: counts.free_blocks * counts.block_size,
+            available: self.volume.available_blocks()? * counts.block_size,
         })
     }
 }

@@ -4,6 +4,7 @@
 //! cache, where only a missing block makes it wait. What needs no change is done on the main thread, from
 //! the inodes, names and blocks in memory, and so is the wait for a flush.
 
+mod commits;
 mod convert;
 mod inodes;
 mod jobs;
@@ -20,27 +21,18 @@ use crate::protocol::{Attribute, Listing};
 use crate::{Metadata, Result, Space};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use core::cell::Cell;
+use commits::Commits;
 use inodes::{Node, Table};
 use jobs::Job;
 use reading::Layout;
-use rel4::sync::{Mutex, Notify};
-use rel4::time::{Duration, sleep};
 use sectors::Sectors;
-use worker::{Place, Worker};
-
-/// A change that nobody syncs goes to the disk after this long.
-const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+use worker::Worker;
 
 pub struct Ext4 {
     disk: &'static Disk,
     table: &'static Table,
     root: Node,
-    /// How many changes have been given to the ext4 thread.
-    changes: Cell<u64>,
-    /// How many of them are on the disk. Its holder is making that more.
-    durable: Mutex<u64>,
-    changed: Notify,
+    commits: Commits,
 }
 
 fn owned((dir, name): Name<'_, Node>) -> (Node, Vec<u8>) {
@@ -48,11 +40,11 @@ fn owned((dir, name): Name<'_, Node>) -> (Node, Vec<u8>) {
 }
 
 async fn run<R: Send + 'static>(
-    place: Place,
     table: &'static Table,
     job: impl FnOnce(&mut Job) -> Result<R> + Send + 'static,
 ) -> Result<R> {
-    place
+    table
+        .worker
         .run(move |volume| job(&mut Job { volume, table }))
         .await
 }
@@ -65,22 +57,13 @@ impl Ext4 {
         let ext4 = &*Box::leak(Box::new(Self {
             disk,
             table,
-            root: run(worker.place().await, table, |job| job.root()).await?,
-            changes: Cell::new(0),
-            durable: Mutex::new(0),
-            changed: Notify::new(),
+            root: run(table, |job| job.root()).await?,
+            commits: Commits::new(),
         }));
         ext4.query(|job| job.free_removed()).await?;
         // A client must not see what a replay has brought back before that is safe.
         disk.flush().await?;
-        rel4::spawn(async move {
-            loop {
-                ext4.changed.notified().await;
-                sleep(COMMIT_INTERVAL).await;
-                // A failure stays, for the next client that syncs.
-                _ = ext4.sync().await;
-            }
-        });
+        rel4::spawn(ext4.commits.run(worker, disk));
         Ok(ext4)
     }
 
@@ -88,23 +71,24 @@ impl Ext4 {
         &self,
         job: impl FnOnce(&mut Job) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        run(self.table.worker.place().await, self.table, job).await
+        self.table.worker.room().await;
+        run(self.table, job).await
     }
 
     /// Waits until a change may start. It must be given to the thread before the next wait.
-    async fn place_for_change(&self) -> Result<Place> {
+    async fn admit_change(&self) -> Result<()> {
         self.disk.room().await?;
-        let place = self.table.worker.place().await;
-        self.changes.update(|changes| changes + 1);
-        self.changed.notify_one();
-        Ok(place)
+        self.table.worker.room().await;
+        self.commits.count_change();
+        Ok(())
     }
 
     async fn change<R: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Job) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        run(self.place_for_change().await?, self.table, job).await
+        self.admit_change().await?;
+        run(self.table, job).await
     }
 }
 
@@ -190,12 +174,9 @@ impl Store for &'static Ext4 {
 
     async fn write(&self, file: &Node, offset: Option<u64>, bytes: &[u8]) -> Result<u64> {
         // First, so that a write that waits holds no second copy of its bytes.
-        let place = self.place_for_change().await?;
+        self.admit_change().await?;
         let (file, bytes) = (file.clone(), bytes.to_vec());
-        run(place, self.table, move |job| {
-            job.write(&file, offset, &bytes)
-        })
-        .await
+        run(self.table, move |job| job.write(&file, offset, &bytes)).await
     }
 
     async fn set_len(&self, file: &Node, length: u64) -> Result<()> {
@@ -208,16 +189,7 @@ impl Store for &'static Ext4 {
     }
 
     async fn sync(&self) -> Result<()> {
-        let wanted = self.changes.get();
-        let mut durable = self.durable.lock().await;
-        // While this call waited, an earlier one may have taken its changes along.
-        if *durable < wanted {
-            let changes = self.changes.get();
-            self.query(|job| job.volume.commit()).await?;
-            self.disk.flush().await?;
-            *durable = changes;
-        }
-        Ok(())
+        self.commits.sync().await
     }
 
     async fn shut_down(&self) -> Result<()> {

@@ -7,14 +7,10 @@ use crate::{Error, Result};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
-use rel4::sync::Semaphore;
 use rsext4::FileExtent;
 
 /// A file that is read in order is fetched this far ahead, half of that at a time.
 const READ_AHEAD: u64 = 512 << 10;
-
-/// Bounds the blocks that waiting reads keep from being evicted.
-static WAITING_READS: Semaphore = Semaphore::new(64);
 
 /// Where a file's bytes were at one time.
 pub struct Layout {
@@ -68,12 +64,11 @@ impl Layout {
     ) -> Result<Option<Vec<u8>>> {
         let size = disk.block_bytes();
         self.read_ahead(disk, file, &bytes);
-        let blocks = match disk.cached(self.numbers(bytes.clone(), size)) {
-            Some(blocks) => blocks,
-            None => {
-                let _permit = WAITING_READS.acquire().await;
-                disk.read(&Vec::from_iter(self.numbers(bytes.clone(), size)))
-                    .await?
+        let numbers = || self.numbers(bytes.clone(), size);
+        let blocks = loop {
+            match disk.cached(numbers()) {
+                Some(blocks) => break blocks,
+                None => disk.load(&Vec::from_iter(numbers())).await?,
             }
         };
         match file.state.with(|state| state.shortenings) == self.shortenings {

@@ -6,8 +6,9 @@ use crate::block::protocol::SECTOR;
 use crate::server::store::pieces;
 use crate::{Error, Result};
 use core::mem;
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
-use rsext4::{BlockIo, Ext4Result, InodeNumber, UnlinkOutcome};
+use rsext4::{BlockIo, Ext4Result, FileExtent, FileExtentTarget, InodeNumber, UnlinkOutcome};
 use rsext4::{MountOptions, MountServices, MountedServices, NoopObserver};
 
 // With that feature `rsext4` holds data back, which reads from our cache would not see.
@@ -21,6 +22,9 @@ const _: () = assert!(
 const CHECKPOINT_BYTES: usize = 4 << 20;
 /// Bounds a transaction, which waits in memory, where the journal is large.
 const CHANGES_PER_COMMIT: usize = 1024;
+
+/// Kept free for trees of extents, and for the names that removing or renaming a file on a full disk needs.
+const RESERVED_BLOCKS: u64 = 64;
 
 pub type Mounted = rsext4::Ext4<&'static Sectors, MountedServices<(), NoopObserver>>;
 
@@ -156,20 +160,63 @@ impl Volume {
         Ok(())
     }
 
-    pub fn write(&mut self, file: InodeNumber, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.commit_freed_blocks()?;
-        let written = self.change(|ext4| ext4.write_inode(file, offset, bytes));
-        if written == Err(Error::StorageFull) {
-            // It has left what it could allocate past the end, and only a shortening frees that.
-            let length = self.call(|ext4| ext4.inode(file))?.size;
-            self.has_freed = true;
-            self.call(|ext4| ext4.truncate_inode(file, length + 1))?;
-            self.call(|ext4| ext4.truncate_inode(file, length))?;
+    /// The blocks that clients can still use.
+    pub fn available_blocks(&mut self) -> Result<u64> {
+        self.call(|ext4| Ok(ext4.statfs().free_blocks.saturating_sub(RESERVED_BLOCKS)))
+    }
+
+    /// Call this before a client's operation that may need a block.
+    pub fn check_not_full(&mut self) -> Result<()> {
+        match self.available_blocks()? {
+            0 => Err(Error::StorageFull),
+            _ => Ok(()),
         }
-        written?;
+    }
+
+    /// `rsext4` would allocate what it can before it fails, and keep that.
+    fn check_room(&mut self, file: InodeNumber, bytes: Range<u64>) -> Result<()> {
+        let size = self.block_bytes() as u64;
+        let (first, end) = (bytes.start / size, bytes.end.div_ceil(size));
+        let available = self.available_blocks()?;
+        if end - first <= available {
+            return Ok(());
+        }
+        let map = self.call(|ext4| {
+            ext4.inode_extents(
+                file,
+                first * size,
+                (end - first) * size,
+                FileExtentTarget::Data,
+                usize::MAX,
+            )
+        })?;
+        let blocks = |extent: &FileExtent| {
+            let own_end = (extent.logical_start + extent.length).div_ceil(size);
+            own_end
+                .min(end)
+                .saturating_sub(first.max(extent.logical_start / size))
+        };
+        match end - first <= available + map.extents.iter().map(blocks).sum::<u64>() {
+            true => Ok(()),
+            false => Err(Error::StorageFull),
+        }
+    }
+
+    pub fn write(&mut self, file: InodeNumber, offset: u64, bytes: &[u8]) -> Result<()> {
+        let range = offset..offset + bytes.len() as u64;
+        self.check_room(file, range.clone())?;
+        self.commit_freed_blocks()?;
+        let size = self.block_bytes() as u64;
+        self.change(|ext4| {
+            // Past the end, the last block can have bytes whose length a power cut has lost. This zeroes them.
+            let length = ext4.inode(file)?.size;
+            if offset > length && !length.is_multiple_of(size) {
+                ext4.truncate_inode(file, offset.min(length.next_multiple_of(size)))?;
+            }
+            ext4.write_inode(file, offset, bytes)
+        })?;
         // Data does not go through the journal.
-        let data = pieces(offset..offset + bytes.len() as u64, self.block_bytes()).count()
-            * self.block_bytes();
+        let data = pieces(range, self.block_bytes()).count() * self.block_bytes();
         let journaled = self.sectors.written.load(Relaxed).saturating_sub(data);
         self.sectors.written.store(journaled, Relaxed);
         Ok(())

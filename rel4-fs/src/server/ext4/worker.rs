@@ -3,10 +3,11 @@
 use super::sectors::Sectors;
 use super::volume::Volume;
 use crate::server::shared::Shared;
+use crate::server::wait::until;
 use crate::{Error, Result};
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
-use rel4::sync::{Notify, Permit, Semaphore, oneshot};
+use rel4::sync::{Notify, oneshot};
 
 const STACK_BYTES: usize = 512 << 10;
 /// The jobs that may wait for the thread. One may hold the bytes of a write.
@@ -17,13 +18,7 @@ type Job = Box<dyn FnOnce(&mut Volume) + Send>;
 pub struct Worker {
     jobs: Shared<VecDeque<Job>>,
     added: Notify,
-    places: Semaphore,
-}
-
-/// The right to add one job.
-pub struct Place {
-    worker: &'static Worker,
-    permit: Permit<'static>,
+    drained: Notify,
 }
 
 impl Worker {
@@ -32,7 +27,7 @@ impl Worker {
         let worker = &*Box::leak(Box::new(Self {
             jobs: Shared::new(VecDeque::new()),
             added: Notify::new(),
-            places: Semaphore::new(MAX_JOBS),
+            drained: Notify::new(),
         }));
         let (report, mounted) = oneshot::channel();
         let thread = rel4::thread::Builder::new().name("ext4").stack(STACK_BYTES);
@@ -49,10 +44,15 @@ impl Worker {
 
     async fn work(&self, mut volume: Volume) {
         loop {
-            match self.jobs.with(VecDeque::pop_front) {
-                Some(job) => job(&mut volume),
-                None => self.added.notified().await,
+            let Some((job, left)) = self.jobs.with(|jobs| Some((jobs.pop_front()?, jobs.len())))
+            else {
+                self.added.notified().await;
+                continue;
+            };
+            if left == MAX_JOBS / 2 {
+                self.drained.notify_waiters();
             }
+            job(&mut volume);
         }
     }
 
@@ -62,26 +62,21 @@ impl Worker {
         self.added.notify_one();
     }
 
-    pub async fn place(&'static self) -> Place {
-        Place {
-            worker: self,
-            permit: self.places.acquire().await,
-        }
+    /// Waits until a client's job may be added. Do that before the next wait.
+    pub async fn room(&self) {
+        until(&self.drained, || {
+            self.jobs.with(|jobs| jobs.len() < MAX_JOBS).then_some(())
+        })
+        .await;
     }
-}
 
-impl Place {
     /// Runs a job, to its end also if the future is dropped.
     pub async fn run<R: Send + 'static>(
-        self,
+        &self,
         job: impl FnOnce(&mut Volume) -> Result<R> + Send + 'static,
     ) -> Result<R> {
-        let Self { worker, permit } = self;
         let (report, outcome) = oneshot::channel();
-        worker.add(move |volume| {
-            _ = report.send(job(volume));
-            drop(permit);
-        });
+        self.add(move |volume| _ = report.send(job(volume)));
         outcome.await.map_err(|_| Error::Disconnected)?
     }
 }

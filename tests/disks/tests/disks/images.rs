@@ -21,6 +21,7 @@ pub fn make(options: &[&str], size: &str) -> Disk {
     }
     fs::write(files.join("small"), "small").unwrap();
     fs::write(files.join(OsStr::from_bytes(b"not \xff text")), [1; 70_000]).unwrap();
+    fs::write(files.join("gap"), [1, 2, 2]).unwrap();
     let sparse = File::create(files.join("sparse")).unwrap();
     (0..10).for_each(|index| sparse.write_all_at(&[1], index * 100_000).unwrap());
     symlink("/small", files.join("link")).unwrap();
@@ -65,7 +66,14 @@ fn assert_whole(survey: &str) {
 fn read_and_change(options: &[&str], size: &str) {
     let disk = make(options, size);
     assert_whole(&run_well(&disk.attached(), &["survey"]));
+    // As a power cut can leave it: the bytes of an append without its length.
+    succeed(
+        e2fsprogs("debugfs")
+            .args(["-w", "-R", "set_inode_field gap size 1"])
+            .arg(&disk.image),
+    );
     let console = run_well(&disk.attached(), &["change"]);
+    assert_has(&console, &["gap: Ok([1, 0, 0, 3])"]);
     assert_has(
         &console,
         &["write: Ok(())", "sync: Ok(())", "remove: Ok(())"],

@@ -1,9 +1,9 @@
 //! A full file system, and servers that end.
 
 use crate::pattern::pattern;
-use crate::{RAM_BYTES, builder, clean_up, driver, on_both};
+use crate::{RAM_BYTES, builder, clean_up, driver, on_both, on_disk};
 use alloc::{format, vec};
-use futures_util::future::{join, join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use rel4_fs::{Dir, Error, Result};
 
 #[rel4::test]
@@ -37,6 +37,24 @@ async fn a_full_file_system_keeps_what_it_has_and_can_be_emptied() -> Result<()>
         }
         assert_eq!(dir.space().await?.available, free);
         dir.write("again", vec![1; 200_000]).await
+    })
+    .await
+}
+
+#[rel4::test]
+async fn open_files_can_be_removed_from_a_full_disk() -> Result<()> {
+    on_disk(async |dir| {
+        // Their hidden names need more than the one block of the root directory.
+        let files = try_join_all((0..200).map(|index| dir.create(format!("{index}")))).await?;
+        let mut large = dir.create("large").await?;
+        for size in [124 << 10, 4096] {
+            while large.write_all(&vec![1; size]).await.is_ok() {}
+        }
+        assert_eq!(dir.space().await?.available, 0);
+        large.write_all_at(b"an overwrite", 5000).await?;
+        try_join_all((0..files.len()).map(|index| dir.remove_file(format!("{index}"))))
+            .await
+            .map(drop)
     })
     .await
 }
@@ -99,11 +117,11 @@ async fn a_second_driver_or_server_and_bad_settings_are_refused() -> Result<()> 
             Err(Error::System(rel4::Error::InvalidInput(_)))
         ));
     }
-    let _server = builder().start().await?;
     assert!(matches!(
         driver().await,
         Err(Error::System(rel4::Error::InvalidInput(_)))
     ));
+    let _server = builder().start().await?;
     let second = builder().ram(RAM_BYTES).start().await;
     assert_eq!(second.err(), Some(rel4::Error::NameInUse.into()));
 

@@ -1,10 +1,10 @@
 //! Several clients, and what each of them may do.
 
-use crate::{RAM_BYTES, builder, clean_up, driver, peer};
-use alloc::vec;
+use crate::{RAM_BYTES, builder, clean_up, driver, on_disk, peer};
+use alloc::{format, vec};
 use core::pin::pin;
 use futures_util::FutureExt;
-use futures_util::future::{Either, maybe_done, select};
+use futures_util::future::{Either, join_all, maybe_done, select, try_join_all};
 use rel4::cap::{Notification, Rights};
 use rel4::device::virtio;
 use rel4::memory::allocate;
@@ -54,6 +54,40 @@ async fn one_process_cannot_open_all_files_and_its_end_closes_them() -> Result<(
     assert!(dir.space().await?.available < free);
     hoarder.kill().await;
     while dir.space().await?.available != free {}
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_client_that_takes_no_results_holds_up_no_other() -> Result<()> {
+    on_disk(async |_| {
+        let dir = Dir::connect().await?;
+        dir.write("large", vec![1; 2 << 20]).await?;
+        dir.create_dir("stalled").await?;
+        let _stalled = peer("stall").memory(32 << 20).start().await?;
+        while !dir.try_exists("stalled/0").await? {
+            sleep(Duration::from_millis(5)).await;
+        }
+        for round in 0..10 {
+            dir.write("own", [round]).await?;
+            dir.sync_all().await?;
+        }
+        assert_eq!(dir.read("large").await?.len(), 2 << 20);
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
+async fn links_that_make_paths_long_do_not_exhaust_the_server() -> Result<()> {
+    let _server = builder().ram(1 << 20).start().await?;
+    let dirs = try_join_all((0..3).map(|_| Dir::connect())).await?;
+    dirs[0].create_dir("d").await?;
+    for index in 0..39 {
+        let target = format!("{}/{}", index + 1, "d/../".repeat(800));
+        dirs[0].symlink(target, format!("{index}")).await?;
+    }
+    let outcomes = join_all((0..180).map(|index| dirs[index % 3].metadata("0"))).await;
+    assert_eq!(outcomes, [Err(Error::InvalidFilename); 180]);
     Ok(())
 }
 

@@ -1,0 +1,70 @@
+//! The task that commits changes, for all clients that wait and for those that never sync.
+
+use super::worker::Worker;
+use crate::Result;
+use crate::server::disk::Disk;
+use crate::server::wait::until;
+use core::cell::Cell;
+use rel4::sync::Notify;
+use rel4::time::{Duration, timeout};
+
+/// A change that nobody syncs goes to the disk after this long.
+const INTERVAL: Duration = Duration::from_secs(5);
+
+/// Each number counts changes.
+pub struct Commits {
+    /// Those that have been given to the ext4 thread.
+    made: Cell<u64>,
+    /// Those that a client waits for.
+    wanted: Cell<u64>,
+    /// Those that the last commit covered, and its outcome.
+    committed: Cell<(u64, Result<()>)>,
+    has_work: Notify,
+    done: Notify,
+}
+
+impl Commits {
+    pub fn new() -> Self {
+        Self {
+            made: Cell::new(0),
+            wanted: Cell::new(0),
+            committed: Cell::new((0, Ok(()))),
+            has_work: Notify::new(),
+            done: Notify::new(),
+        }
+    }
+
+    /// The change must be given to the ext4 thread before the next wait.
+    pub fn count_change(&self) {
+        if self.made.replace(self.made.get() + 1) == self.committed.get().0 {
+            self.has_work.notify_waiters();
+        }
+    }
+
+    /// Waits until the changes so far are on the disk.
+    pub async fn sync(&self) -> Result<()> {
+        self.wanted.set(self.made.get());
+        self.has_work.notify_waiters();
+        let wanted = self.wanted.get();
+        until(&self.done, || {
+            Some(self.committed.get()).filter(|&(covered, _)| covered >= wanted)
+        })
+        .await
+        .1
+    }
+
+    pub async fn run(&self, worker: &'static Worker, disk: &Disk) {
+        let exceeds = |count: &Cell<u64>| (count.get() > self.committed.get().0).then_some(());
+        loop {
+            until(&self.has_work, || exceeds(&self.made)).await;
+            _ = timeout(INTERVAL, until(&self.has_work, || exceeds(&self.wanted))).await;
+            let covered = self.made.get();
+            let commit = async {
+                worker.run(|volume| volume.commit()).await?;
+                disk.flush().await
+            };
+            self.committed.set((covered, commit.await));
+            self.done.notify_waiters();
+        }
+    }
+}
