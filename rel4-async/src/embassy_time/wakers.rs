@@ -44,9 +44,11 @@ impl Wakers {
 
     /// Has `waker` woken at `deadline` or earlier.
     pub fn schedule(&mut self, now: u64, deadline: u64, waker: &Waker) {
+        // A clone may have other addresses, and only the clone's are kept from being reused.
+        let waker = waker.clone();
         let key = (waker.data().addr(), ptr::from_ref(waker.vtable()).addr());
-        let entry = self.entries.entry(key).or_insert_with(|| Entry {
-            waker: waker.clone(),
+        let entry = self.entries.entry(key).or_insert(Entry {
+            waker,
             created: now,
             due: now,
             is_woken: true,
