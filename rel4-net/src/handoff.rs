@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 /// It holds a secret of 128 bits, and whoever has that can take the connection, once. Meanwhile the
 /// stack sends what was written and keeps what arrives, even if the sender ends. If nobody takes the
 /// connection within the stack's [time-out](crate::stack::Builder::timeout), it is reset. Dropping this
-/// value does not make that sooner. Until then it counts among the sender's sockets.
+/// value does not make that sooner. Until then it counts among the sender's sockets. Once the sender's
+/// process has no [`Network`] left, it gives way if others need the room.
 ///
 /// ```no_run
 /// # use rel4_net::{Network, Result, TcpStream};

@@ -30,7 +30,8 @@
 //!
 //! # Dropping a future
 //! Nothing is lost or left behind: no byte, datagram or connection is taken until the future is
-//! done, and a socket that was being opened is closed.
+//! done, and a socket that was being opened is closed. The exceptions are [`TcpStream::detach`] and
+//! [`DetachedStream::attach`], which can lose their connection.
 #![no_std]
 
 extern crate alloc;

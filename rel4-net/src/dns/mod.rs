@@ -96,6 +96,7 @@ impl Resolver {
             Ok(_) => timeout(self.timeout.saturating_mul(2), rest)
                 .await
                 .unwrap_or(Err(Error::TimedOut)),
+            Err(Error::NotFound) => return first,
             Err(_) => rest.await,
         };
         let mut addresses = match (first, second) {

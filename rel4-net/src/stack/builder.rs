@@ -76,8 +76,8 @@ impl Builder {
         self.set("dns-server", server.into())
     }
 
-    /// How many sockets one process may have, from 1 to the default of [`MAX_SOCKETS`]. The stack keeps
-    /// some more for the others.
+    /// How many sockets all processes may have together, from 1 to [`MAX_SOCKETS`]. Any one can take them
+    /// all. By default one process can have [`MAX_SOCKETS`], and the stack keeps some more for the others.
     pub fn sockets(self, limit: usize) -> Self {
         self.set("sockets", limit)
     }
@@ -133,7 +133,7 @@ pub struct Settings {
     pub ipv6_address: Option<Ipv6Cidr>,
     pub ipv6_gateway: Option<Ipv6Addr>,
     pub dns_servers: Vec<IpAddr>,
-    pub sockets: usize,
+    pub sockets: Option<usize>,
     pub timeout: smoltcp::time::Duration,
     pub blocking: bool,
     pub allows_impairment: bool,
@@ -206,7 +206,7 @@ impl Settings {
             ipv6_address,
             ipv6_gateway,
             dns_servers,
-            sockets: sockets.unwrap_or(MAX_SOCKETS),
+            sockets,
             timeout: smoltcp::time::Duration::from_millis(timeout.unwrap_or(120_000)),
             blocking: switch("blocking=")?.unwrap_or(false),
             allows_impairment: switch("impairment=")?.unwrap_or(false),

@@ -87,6 +87,9 @@ impl Datagrams {
             let Some(record) = pipe.peek_record::<Record>() else {
                 return NEVER;
             };
+            if wire.ethernet.link.is_crowded() && wire.addresses().has(record.peer().ip()) {
+                break;
+            }
             if let Some(source) = self.source_for(record.peer().ip(), wire) {
                 let mut to = UdpMetadata::from(record.peer());
                 to.local_address = Some(source.into());

@@ -125,6 +125,11 @@ impl Link {
         !self.copied.is_empty()
     }
 
+    /// Whether datagrams for this host must wait, to leave room in the queue for TCP's segments.
+    pub fn is_crowded(&self) -> bool {
+        self.copied.len() > QUEUE_LIMIT / 2
+    }
+
     pub fn send(&mut self, mut frame: Frame, is_loopback: bool) {
         let direction = if is_loopback {
             Direction::Loopback

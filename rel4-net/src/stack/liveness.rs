@@ -21,6 +21,7 @@ pub struct Liveness {
     pub due: Instant,
     /// The value of `heard` at the last check, and the probes since then.
     probes: (Instant, u32),
+    last_probe: Instant,
 }
 
 impl Liveness {
@@ -29,6 +30,7 @@ impl Liveness {
             heard: now,
             due: now + timeout / PARTS,
             probes: (now, 0),
+            last_probe: now,
         }
     }
 
@@ -46,14 +48,19 @@ impl Liveness {
         if self.probes.0 != self.heard {
             self.probes = (self.heard, 0);
         }
-        match if owes { Some(part) } else { idle } {
-            None => return Verdict::Wait,
-            Some(allowed) if now < self.heard + allowed => {
-                self.due = self.due.min(self.heard + allowed);
-                return Verdict::Wait;
-            }
-            Some(_) => self.probes.1 += 1,
+        let Some(allowed) = (if owes { Some(part) } else { idle }) else {
+            return Verdict::Wait;
+        };
+        let next_probe = match self.probes.1 {
+            0 => self.heard + allowed,
+            _ => (self.heard + allowed).max(self.last_probe + part),
+        };
+        if now < next_probe {
+            self.due = self.due.min(next_probe);
+            return Verdict::Wait;
         }
+        self.probes.1 += 1;
+        self.last_probe = now;
         match self.probes.1 < PARTS {
             true => Verdict::Probe,
             false => Verdict::Gone,

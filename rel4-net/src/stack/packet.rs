@@ -62,6 +62,12 @@ impl Flow {
         SocketAddr::new(self.peer.ip(), self.ports()[0])
     }
 
+    /// Whether both ends are this host's. A connection to one of its addresses comes from that address.
+    #[inline]
+    pub fn is_internal(&self) -> bool {
+        self.peer == self.local
+    }
+
     pub fn has_port(&self, port: u16) -> bool {
         self.ports().contains(&port)
     }

@@ -1,8 +1,9 @@
 //! How many sockets each process may have, so that none can take what the others need.
 //!
-//! One process can reach the limit, and the stack's pool is a quarter larger. A process gets more only while
+//! One process can have [`MAX_SOCKETS`], and the stack's pool is a quarter larger. A process gets more only while
 //! it has under four times what is free, so each greedy one leaves a fifth of what it found. Its first few
-//! sockets can also come from a reserve.
+//! sockets can also come from a reserve. A limit that the user sets replaces all this, and is for all
+//! processes together.
 
 use crate::MAX_SOCKETS;
 use alloc::collections::BTreeMap;
@@ -11,22 +12,22 @@ const SHARE: usize = 4;
 /// So many sockets of each process can come from the reserve.
 const MINIMUM: usize = 4;
 const RESERVE: usize = 128;
+const POOL: usize = MAX_SOCKETS + MAX_SOCKETS / SHARE;
 
 /// The most sockets that a stack ever has.
-pub const CAPACITY: usize = pool(MAX_SOCKETS) + RESERVE;
+pub const CAPACITY: usize = POOL + RESERVE;
 
-const fn pool(limit: usize) -> usize {
-    limit + limit.div_ceil(SHARE)
-}
+/// The one account of all processes that have no connection to the stack left.
+pub const DEPARTED: u64 = u64::MAX;
 
 pub struct Quota {
-    limit: usize,
+    limit: Option<usize>,
     held: BTreeMap<u64, usize>,
     total: usize,
 }
 
 impl Quota {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limit: Option<usize>) -> Self {
         Self {
             limit,
             held: BTreeMap::new(),
@@ -40,13 +41,24 @@ impl Quota {
 
     /// If so, only its own sockets can make room for it.
     pub fn is_at_limit(&self, process: u64) -> bool {
-        self.held_by(process) >= self.limit
+        self.held_by(process) >= self.limit.unwrap_or(MAX_SOCKETS)
     }
 
     pub fn has_room_for(&self, process: u64) -> bool {
-        let (held, pool) = (self.held_by(process), pool(self.limit));
-        let is_fair = held < SHARE * pool.saturating_sub(self.total);
-        held < self.limit && (is_fair || held < MINIMUM && self.total < pool + RESERVE)
+        self.allows(self.held_by(process), self.total)
+    }
+
+    /// Whether it would have room without the sockets of departed processes.
+    pub fn is_under_share(&self, process: u64) -> bool {
+        self.allows(self.held_by(process), self.total - self.held_by(DEPARTED))
+    }
+
+    fn allows(&self, held: usize, total: usize) -> bool {
+        if let Some(limit) = self.limit {
+            return total < limit;
+        }
+        let is_fair = held < SHARE * POOL.saturating_sub(total);
+        held < MAX_SOCKETS && (is_fair || held < MINIMUM && total < CAPACITY)
     }
 
     pub fn charge(&mut self, process: u64) {

@@ -222,10 +222,17 @@ impl Stream {
 
     #[cold]
     fn configure(&mut self, options: Options, now: Instant) {
+        let before = (self.timeout(), self.keepalive());
         self.options = options;
         self.tcp.get().set_nagle_enabled(!options.nodelay());
         self.tcp.get().set_hop_limit(Some(options.ttl()));
-        self.liveness.due = now;
+        if (self.timeout(), self.keepalive()) != before {
+            self.liveness.due = now;
+        }
+    }
+
+    fn keepalive(&self) -> Option<Duration> {
+        (self.options.keepalive(self.timeout().into())).map(Into::into)
     }
 
     fn timeout(&self) -> Duration {
@@ -245,7 +252,7 @@ impl Stream {
             !is_settled || self.tcp.get().send_queue() != 0,
             self.timeout(),
         );
-        let idle = self.options.keepalive(timeout.into()).map(Into::into);
+        let idle = self.keepalive();
         match self.liveness.check(wire.now(), timeout, owes, idle) {
             Verdict::Wait => {}
             Verdict::Probe => {

@@ -2,7 +2,7 @@
 
 use super::datagrams::Datagrams;
 use super::packet::Flow;
-use super::quota::Quota;
+use super::quota::{DEPARTED, Quota};
 use super::stream::Stream;
 use super::{Key, NEVER};
 use crate::MAX_SOCKETS;
@@ -161,6 +161,8 @@ impl Application {
 pub struct Table {
     sockets: Slab<Box<Socket>>,
     quota: Quota,
+    /// The sockets that are charged to [`DEPARTED`], those that were left first at the front.
+    departed: VecDeque<Key>,
     pub applications: BTreeMap<Owner, Application>,
     pub flows: BTreeMap<Flow, Key>,
     /// For each port, its listeners in the order of their turns.
@@ -171,10 +173,11 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(limit: Option<usize>) -> Self {
         Self {
             sockets: Slab::new(),
             quota: Quota::new(limit),
+            departed: VecDeque::new(),
             applications: BTreeMap::new(),
             flows: BTreeMap::new(),
             listeners: BTreeMap::new(),
@@ -214,8 +217,33 @@ impl Table {
         }
     }
 
-    /// Removes expendable sockets until the process may have another.
+    /// Forgets an application. If it was its process's last, that process's sockets go to [`DEPARTED`].
+    pub fn remove_application(&mut self, owner: Owner) {
+        let Some(Application { process, .. }) = self.applications.remove(&owner) else {
+            return;
+        };
+        if self.applications.values().any(|of| of.process == process) {
+            return;
+        }
+        for (key, socket) in (self.sockets.iter_mut()).filter(|(_, of)| of.process == process) {
+            socket.process = DEPARTED;
+            self.quota.refund(process);
+            self.quota.charge(DEPARTED);
+            self.departed.push_back(key);
+        }
+    }
+
+    /// Removes expendable sockets, and then those of departed processes, until the process may have another.
     pub fn make_room(&mut self, process: u64, now: Instant) -> Result<(), OpenError> {
+        self.make_room_sparing(None, process, now)
+    }
+
+    fn make_room_sparing(
+        &mut self,
+        spared: Option<Key>,
+        process: u64,
+        now: Instant,
+    ) -> Result<(), OpenError> {
         while !self.quota.has_room_for(process) {
             let (held, is_at_limit) =
                 (self.quota.held_by(process), self.quota.is_at_limit(process));
@@ -226,8 +254,11 @@ impl Table {
                 let helps = socket.process == process || !is_at_limit && is_fair();
                 helps.then_some((reason, socket.due, key))
             });
-            let (_, _, key) = candidates.min().ok_or(OpenError::OutOfSockets)?;
-            self.remove(key);
+            let key = candidates.min().map(|(_, _, key)| key).or_else(|| {
+                let oldest = self.departed.iter().copied().find(|&of| Some(of) != spared);
+                oldest.filter(|_| self.quota.is_under_share(process))
+            });
+            self.remove(key.ok_or(OpenError::OutOfSockets)?);
         }
         Ok(())
     }
@@ -266,10 +297,15 @@ impl Table {
     /// Moves a socket, which must not be expendable, to an application's window and quota.
     pub fn transfer(&mut self, key: Key, owner: Owner, now: Instant) -> Result<(), OpenError> {
         let process = self.process(owner)?;
-        if self.sockets[key].process != process {
-            self.make_room(process, now)?;
-            self.quota.charge(process);
-            (self.quota).refund(core::mem::replace(&mut self.sockets[key].process, process));
+        let last = self.sockets[key].process;
+        if last != process {
+            // First, since the move adds nothing to the total.
+            self.quota.refund(last);
+            let room = self.make_room_sparing(Some(key), process, now);
+            self.quota.charge(if room.is_ok() { process } else { last });
+            room?;
+            self.sockets[key].process = process;
+            self.departed.retain(|&of| of != key);
         }
         self.vacate(key);
         let application = self.applications.get_mut(&owner).expect("it is attached");
@@ -301,6 +337,10 @@ impl Table {
         self.vacate(key);
         let socket = self.sockets.remove(key);
         self.quota.refund(socket.process);
+        if socket.process == DEPARTED {
+            self.departed.retain(|&of| of != key);
+            self.detached.retain(|_, &mut (of, _)| of != key);
+        }
         match &socket.kind {
             Kind::Listener(listener) => {
                 let port = listener.local.port();

@@ -24,7 +24,8 @@ impl Engine {
         let packet = Packet::parse(frame.payload()).filter(checksum::is_good)?;
         if packet.protocol == IpProtocol::Tcp
             && !packet.is_syn()
-            && let Some(&key) = self.table.flows.get(&packet.flow()?)
+            && let Some(flow) = packet.flow().filter(|flow| is_own || !flow.is_internal())
+            && let Some(&key) = self.table.flows.get(&flow)
         {
             self.marks.add(key);
             self.table

@@ -53,7 +53,7 @@ impl Engine {
             }
             self.marks.add(key);
         }
-        self.table.applications.remove(&owner);
+        self.table.remove_application(owner);
     }
 
     fn keys_of(&self, owner: Owner) -> Vec<Key> {
@@ -183,6 +183,7 @@ impl Engine {
 
     fn connect(&mut self, peer: SocketAddr) -> Option<Stream> {
         let addresses = self.wire.addresses();
+        addresses.next_hop(peer.ip())?;
         let source = (addresses.source_for(peer.ip())).filter(|_| addresses.is_host(peer.ip()))?;
         // With the peer's port, a connection to this host would meet itself.
         let is_taken =

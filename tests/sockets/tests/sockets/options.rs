@@ -1,6 +1,6 @@
 //! Readiness, peeking, addresses and socket options.
 
-use crate::lan::{Lan, Peer, neighbour};
+use crate::lan::{Lan, Packet, Peer, Segment, neighbour};
 use crate::{Host, builder, is_invalid, local, pattern, receive};
 use core::net::SocketAddrV4;
 use futures_util::FutureExt;
@@ -113,15 +113,17 @@ async fn options_show_on_the_link() -> Result<()> {
         stream.write_all(bytes).await?;
         stream.flush().await?;
     }
-    let sent = lan.next_for(IpProtocol::Tcp, neighbour(20)).await?;
-    assert_eq!(sent.header.hop_limit(), 5);
-    let first = peer.pick(sent).unwrap();
+    let has_data = |of: &Segment| !of.syn() && of.segment_len() != 0;
+    let with_ttl =
+        |sent: Packet| Some((sent.header.hop_limit(), peer.pick(sent).filter(has_data)?));
+    let (ttl, first) = lan.find(with_ttl).await?;
+    assert_eq!(ttl, 5);
     peer.acknowledged = Some(first.seq_number() + 3);
     peer.send(lan, TcpControl::None, &[]).await?;
-    // The writes that waited for that acknowledgement share a segment.
-    let is_next = |of: &crate::lan::Segment| Some(of.seq_number()) == peer.acknowledged;
-    let next = lan.find(|sent| peer.pick(sent).filter(is_next)).await?;
-    assert_eq!((first.segment_len(), next.segment_len()), (3, 6));
+    // The writes that waited for that acknowledgement share a segment. A retransmission has the first too.
+    let is_last = |of: &Segment| of.seq_number() + of.segment_len() == first.seq_number() + 9;
+    let last = lan.find(|sent| peer.pick(sent).filter(is_last)).await?;
+    assert!(last.into_inner().ends_with(b"twosix"));
     Ok(())
 }
 

@@ -34,3 +34,22 @@ async fn a_closed_window_outlasts_the_time_out_only_while_its_reader_answers() -
     assert_eq!(to_gone.read(&mut [0]).await, Err(Error::TimedOut));
     Ok(())
 }
+
+#[rel4::test]
+async fn setting_options_does_not_hasten_the_time_out() -> Result<()> {
+    let host = Host::start(builder().timeout(SECOND * 3600).allow_impairment()).await?;
+    let lan = &mut Lan::tap().await?;
+    let mut silent = Peer::new(20, 4000, host.listener.port());
+    silent.connect(lan).await?;
+    let (stream, _) = host.listener.accept().await?;
+    sleep(SECOND * 6 / 5).await;
+    stream.set_keepalive(Some(SECOND))?;
+    for step in 1..=8 {
+        sleep(SECOND / 200).await;
+        stream.set_ttl(step)?;
+        stream.set_timeout(SECOND * (3600 + step))?;
+        host.network.status().await?;
+    }
+    assert_eq!(stream.try_read(&mut [0]), Err(Error::WouldBlock));
+    Ok(())
+}

@@ -1,9 +1,9 @@
 //! Datagrams.
 
-use crate::{Host, builder, local, pattern, ping};
+use crate::{Host, PATIENCE, builder, local, pattern, ping};
 use alloc::vec::Vec;
 use core::net::{Ipv4Addr, SocketAddrV4};
-use rel4::time::{Duration, sleep};
+use rel4::time::{Duration, sleep, timeout};
 use rel4_net::{Error, MAX_DATAGRAM, Result, UdpSocket};
 
 #[rel4::test]
@@ -70,4 +70,30 @@ async fn a_flood_starves_neither_timers_nor_other_sockets() -> Result<()> {
     assert!(!flood.is_finished());
     flood.abort();
     Ok(())
+}
+
+#[rel4::test]
+async fn many_senders_leave_room_for_streams_within_the_host() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let (near, far) = host.pair().await?;
+    let _sink = UdpSocket::bind(&host.network, 9).await?;
+    let mut senders = Vec::new();
+    for _ in 0..48 {
+        senders.push(UdpSocket::bind(&host.network, 0).await?);
+    }
+    let flood = async |from: UdpSocket| while from.send_to(b"", local(9)).await.is_ok() {};
+    let floods = Vec::from_iter(senders.into_iter().map(|from| rel4::spawn(flood(from))));
+    // Each lost segment would cost a second or more.
+    let pings = timeout(PATIENCE, async {
+        for _ in 0..20 {
+            ping(&near, &far).await?;
+        }
+        Ok(())
+    });
+    let pinged = pings.await.expect("the segments get through");
+    for flood in floods {
+        assert!(!flood.is_finished());
+        flood.abort();
+    }
+    pinged
 }
