@@ -1,11 +1,12 @@
 //! A disk image, as e2fsprogs sees it.
 
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
+use rel4_disk_tests::{assert_sound, e2fsprogs, replay_journal, succeed};
 use tempfile::TempDir;
 
-use crate::server::{Server, output};
+use crate::server::Server;
 
 const IMAGE: &str = "disk.img";
 
@@ -32,29 +33,25 @@ impl Disk {
     }
 
     fn run(&self, program: &str, arguments: &[&str]) -> String {
-        let path = env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
-        let mut command = Command::new(program);
-        output((command.env("PATH", path).current_dir(&self.folder)).args(arguments))
+        succeed(e2fsprogs(program).current_dir(&self.folder).args(arguments))
     }
 
     pub fn assert_clean(&self) {
         let header = self.run("dumpe2fs", &["-h", IMAGE]);
         assert!(!header.contains("needs_recovery"), "{header}");
-        self.check(IMAGE);
+        assert_sound(self.path.as_ref());
     }
 
     /// It works on a copy, so that the next boot has to replay the journal too.
     pub fn assert_clean_after_replay(&self) {
-        self.run("cp", &["--sparse=always", IMAGE, "copy.img"]);
-        self.run("e2fsck", &["-p", "-E", "journal_only", "copy.img"]);
-        self.check("copy.img");
-    }
-
-    fn check(&self, image: &str) {
-        // Its status is 0 even after some questions. An offer to optimise a sound file is no fault.
-        let report = self.run("e2fsck", &["-fn", image]);
-        let is_fault = |line: &str| line.ends_with("? no") && !line.ends_with("Optimize? no");
-        assert!(!report.lines().any(is_fault), "{report}");
+        let copy = self.folder.path().join("copy.img");
+        succeed(
+            Command::new("cp")
+                .args(["--sparse=always", &self.path])
+                .arg(&copy),
+        );
+        replay_journal(&copy);
+        assert_sound(&copy);
     }
 
     pub fn read(&self, name: &str) -> Vec<u8> {

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::{Seek, Write};
 
+use rel4_disk_tests::succeed;
+
 use crate::client::{Reply, random_bytes};
-use crate::server::{Server, output};
+use crate::server::Server;
 
 #[test]
 fn replies_are_those_of_redis() {
@@ -42,10 +44,10 @@ fn replies_are_those_of_redis() {
 #[test]
 fn redis_cli_and_redis_benchmark_work() {
     let server = Server::start(&[("scratch-disk", "true")]);
-    let report = output(server.tool("redis-benchmark").args(["-n", "200", "--csv"]));
+    let report = succeed(server.tool("redis-benchmark").args(["-n", "200", "--csv"]));
     let tests = Vec::from_iter(report.lines().skip(1).map(|line| line.split('"').nth(1)));
     assert!(tests.len() == 20 && !tests.contains(&None), "{report}");
-    let cli = |arguments: &[&str]| output(server.tool("redis-cli").args(arguments));
+    let cli = |arguments: &[&str]| succeed(server.tool("redis-cli").args(arguments));
     assert_eq!(cli(&["get", "counter:__rand_int__"]), "200\n");
     // This asks for `COMMAND DOCS`, as an interactive session does.
     assert!(cli(&["help", "strlen"]).contains("Counts the bytes of a string"));
@@ -54,7 +56,7 @@ fn redis_cli_and_redis_benchmark_work() {
     let flushes = client.info("aof_flushes");
     input.write_all(&b"incr piped\r\n".repeat(5000)).unwrap();
     input.rewind().unwrap();
-    let report = output(server.tool("redis-cli").arg("--pipe").stdin(input));
+    let report = succeed(server.tool("redis-cli").arg("--pipe").stdin(input));
     assert!(report.contains("errors: 0, replies: 5000"), "{report}");
     client.expect("get piped", "$4 5000");
     let flushes = client.info("aof_flushes") - flushes;

@@ -5,16 +5,13 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use anyhow::Result;
-use cargo_rel4::{Ending, Settings, System, Workspace};
-use rel4_network_tests::{Guest, PATIENCE};
+use cargo_rel4::{Ending, Settings, System};
+use rel4_network_tests::{Guest, PATIENCE, build};
 
 use crate::client::Client;
 
-static SYSTEM: LazyLock<System> = LazyLock::new(|| {
-    let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref()).unwrap();
-    let binary = workspace.find(Some("redis-server")).unwrap();
-    workspace.system(binary, &Settings::default()).unwrap()
-});
+static SYSTEM: LazyLock<System> =
+    LazyLock::new(|| build("redis-server", &Settings::default()).unwrap());
 
 pub struct Server(pub Guest<'static>);
 
@@ -59,16 +56,4 @@ impl Server {
         assert_eq!(client.until_closed(), 0);
         assert!(!self.0.console.contains("restarting"));
     }
-}
-
-/// Runs a program that must succeed, and returns all that it printed.
-pub fn output(command: &mut Command) -> String {
-    let output = (command.output()).unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into();
-    assert!(
-        output.status.success(),
-        "{command:?}: {}\n{text}",
-        output.status
-    );
-    text
 }
