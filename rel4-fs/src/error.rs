@@ -87,7 +87,7 @@ impl fmt::Display for Error {
             }
             Self::PermissionDenied => "permission denied",
             Self::ReadOnlyFilesystem => "the disk or the directory is read-only",
-            Self::StorageFull => "the file system is full",
+            Self::StorageFull => "the file system is full: it has no room for more data, or no inode for another file",
             Self::FileTooLarge => "the file would be too large",
             Self::TooManyLinks => "the file has too many links",
             Self::TooManyOpenFiles => "the process has too many open files",

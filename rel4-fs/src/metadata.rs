@@ -1,5 +1,6 @@
 //! What is known about a file, and about the file system.
 
+use core::fmt;
 use rel4::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
@@ -36,8 +37,14 @@ impl FileType {
 
 /// A file's Unix permission bits. There are no users, so the only effect is that a
 /// [read-only](Self::readonly) file cannot be opened for writing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permissions(u16);
+
+impl fmt::Debug for Permissions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Permissions({:#o})", self.mode())
+    }
+}
 
 impl Permissions {
     const ALL: u16 = 0o7777;

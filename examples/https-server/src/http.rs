@@ -5,9 +5,13 @@ use crate::tls::TlsStream;
 use alloc::format;
 use alloc::vec::Vec;
 use httparse::{EMPTY_HEADER, Status};
+use rel4::sync::Semaphore;
 
 const MOST_HEAD: usize = 16 << 10;
 const MOST_BODY: usize = 16 << 20;
+
+/// So that bodies cannot fill the heap, which other allocations would not survive.
+static LONG_BODIES: Semaphore = Semaphore::new(8);
 
 /// A status line's code and text.
 type Refusal = &'static str;
@@ -38,7 +42,8 @@ pub async fn serve(stream: &mut TlsStream) -> Result<()> {
         };
         stream.received.drain(..head.bytes);
         let mut body = Vec::new();
-        if body.try_reserve_exact(head.body_bytes).is_err() {
+        let permit = (head.body_bytes > MOST_HEAD).then(|| LONG_BODIES.try_acquire());
+        if matches!(permit, Some(None)) || body.try_reserve_exact(head.body_bytes).is_err() {
             return send_head(stream, "503 Service Unavailable", 0, true).await;
         }
         if head.awaits_continue {

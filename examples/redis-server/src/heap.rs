@@ -8,6 +8,7 @@ use core::hint::black_box;
 const MARGIN: usize = 4 << 20;
 /// The margin is checked once in so many changes to the data.
 pub const CHANGES_PER_CHECK: usize = 256;
+const ITEMS_PER_CHECK: usize = 4096;
 /// Too many allocations of this size could use up the margin between two checks.
 const LARGE: usize = 8 << 10;
 
@@ -42,6 +43,10 @@ pub fn collect<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
     for item in items {
         reserve(&mut all, 1)?;
         all.push(item);
+        // Each item may have a small allocation of its own.
+        if all.len().is_multiple_of(ITEMS_PER_CHECK) {
+            check_margin()?;
+        }
     }
     Ok(all)
 }

@@ -15,6 +15,8 @@ pub const MAX_PART: usize = 60 << 10;
 
 /// The store's exit status if its log cannot be used, which a restart would not change.
 pub const UNUSABLE_LOG: u8 = 3;
+/// The store's exit status when the disk has failed. The file server then takes no change until it is restarted.
+pub const DISK_FAILED: u8 = UNUSABLE_LOG + 1;
 
 /// The front end's number for a TCP connection.
 pub type ClientId = u64;

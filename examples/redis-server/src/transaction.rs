@@ -90,6 +90,12 @@ impl<'a> Transaction<'a> {
     }
 
     pub(crate) fn edit(&mut self, key: &Bytes, edit: Edit) -> Result<()> {
+        // The key is looked up again for each element, also when the log is read.
+        if key.len() > 1024 && !matches!(edit, Edit::Delete | Edit::Expiry(_) | Edit::String(_)) {
+            return Err(Error::other(
+                "the key of a list, set or hash has at most 1024 bytes",
+            ));
+        }
         self.apply(Change::Edit(key.clone(), edit))
     }
 

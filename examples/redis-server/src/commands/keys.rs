@@ -89,6 +89,10 @@ fn time_left(data: &Transaction, key: &[u8], unit: i64) -> Reply {
 }
 
 pub fn keys(data: &mut Transaction, arguments: Arguments) -> Result<Reply> {
+    // A match can take the pattern's length times the key's.
+    if arguments[0].len() > 256 {
+        return Err(Error::other("a pattern has at most 256 bytes"));
+    }
     let keys = data.keyspace().keys();
     Reply::array(keys.filter(|key| glob::matches(arguments[0], key)))
 }

@@ -37,6 +37,25 @@ fn no_command_panics_on_the_arguments_that_its_arity_allows() {
 }
 
 #[test]
+fn keys_and_patterns_that_would_take_too_long_are_refused() {
+    let (mut database, long) = (Database::new(), "k".repeat(1025));
+    assert!(
+        database
+            .run(&format!("rpush {long} a"))
+            .contains("at most 1024 bytes")
+    );
+    assert!(
+        database
+            .run(&format!("keys *{long}"))
+            .contains("at most 256 bytes")
+    );
+    assert_eq!(
+        database.run(&format!("set {long} a ex 9; dbsize")),
+        "+OK :1"
+    );
+}
+
+#[test]
 fn a_key_lasts_until_its_expiry() {
     let mut database = Database::new();
     let set =

@@ -40,8 +40,8 @@ pub async fn find(kind: u32) -> Result<Device> {
 
 fn missing(kind: u32) -> Error {
     let cure = match kind {
-        virtio::NETWORK => "set `network` or `port`",
-        virtio::BLOCK => "set `disk` or `scratch-disk`",
+        virtio::NETWORK => "for a network card, set `network` or `port`",
+        virtio::BLOCK => "for a disk, set `disk` or `scratch-disk`",
         _ => "add one with `qemu-arg`",
     };
     let message = format_args!("there is no virtio device of kind {kind}: {cure}");

@@ -61,6 +61,16 @@ fn redis_cli_and_redis_benchmark_work() {
     client.expect("get piped", "$4 5000");
     let flushes = client.info("aof_flushes") - flushes;
     assert!((1..500).contains(&flushes), "{flushes} flushes");
+
+    // Each of its 50 clients has one write in flight.
+    let flushes = client.info("aof_flushes");
+    succeed(
+        server
+            .tool("redis-benchmark")
+            .args(["-n", "1000", "-t", "set"]),
+    );
+    let flushes = client.info("aof_flushes") - flushes;
+    assert!((20..1000).contains(&flushes), "{flushes} flushes");
     server.shut_down();
 }
 

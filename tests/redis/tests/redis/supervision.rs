@@ -15,16 +15,16 @@ fn kill_each_process(cores: &str) {
         // The connection has outlasted the store.
         workload.check(&mut client);
     }
-    for (name, starts) in [("redis-front", 2), ("net-stack", 3)] {
+    for (how, starts) in [("kill redis-front", 2), ("kill net-stack", 3), ("panic", 4)] {
         workload.run(server.0.address, || {
             let mut client = server.client();
-            client.send(format!("debug kill {name}\r\n")).unwrap();
+            client.send(format!("debug {how}\r\n")).unwrap();
             server.until_printed("listening", starts);
             workload.disconnect();
         });
         workload.check(&mut server.client());
     }
-    assert_eq!(server.0.console.matches("restarting").count(), 5);
+    assert_eq!(server.0.console.matches("restarting").count(), 6);
     server.0.console.clear();
     server.shut_down();
     disk.assert_clean();

@@ -3,7 +3,7 @@
 use crate::budget::{Charge, MESSAGES, REQUESTS};
 use crate::outbox::{OVERHEAD, Outbox, Part};
 use alloc::collections::BTreeMap;
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec;
 use alloc::vec::Vec;
 use redis_server::commands::Arguments;
@@ -18,6 +18,9 @@ type Channels = BTreeMap<Vec<u8>, Subscribers>;
 /// It is held while messages are delivered, so all subscribers get them in the same order, and each
 /// between its confirmations of `SUBSCRIBE` and `UNSUBSCRIBE`.
 static CHANNELS: Mutex<Channels> = Mutex::new(BTreeMap::new());
+
+/// The outboxes that may hold messages, also of clients that have unsubscribed since.
+static RECEIVERS: Mutex<BTreeMap<ClientId, Weak<Outbox>>> = Mutex::new(BTreeMap::new());
 
 /// What a subscription takes beside two copies of its channel's name.
 const SUBSCRIPTION_BYTES: usize = 512;
@@ -35,7 +38,7 @@ pub async fn publish(channel: &[u8], payload: &[u8]) -> Result<usize> {
         Reply::copy(channel)?,
         Reply::copy(payload)?,
     ];
-    let message = encode(items, subscribers.len(), &channels).await?;
+    let message = encode(items, subscribers.len()).await?;
     let mut count = 0;
     for outbox in subscribers.values() {
         count += usize::from(outbox.deliver(message.clone()).await.is_ok());
@@ -127,9 +130,18 @@ impl Subscriptions {
         }
     }
 
-    async fn send(&self, items: Vec<Reply>, channels: &Channels) -> Result<()> {
+    /// The caller holds [`CHANNELS`].
+    async fn send(&self, items: Vec<Reply>, _channels: &Channels) -> Result<()> {
+        let mut receivers = RECEIVERS.lock().await;
+        if receivers
+            .insert(self.client, Arc::downgrade(&self.outbox))
+            .is_none()
+        {
+            receivers.retain(|_, outbox| outbox.strong_count() > 0);
+        }
+        drop(receivers);
         // The connection finds out by itself that it is closed.
-        _ = self.outbox.deliver(encode(items, 1, channels).await?).await;
+        _ = self.outbox.deliver(encode(items, 1).await?).await;
         Ok(())
     }
 }
@@ -143,34 +155,32 @@ fn forget(channels: &mut Channels, name: &[u8], client: ClientId) {
     }
 }
 
-/// Makes one message for so many receivers. If memory is short, the slowest subscriber has to go.
-async fn encode(items: Vec<Reply>, receivers: usize, channels: &Channels) -> Result<Arc<Part>> {
+/// Makes one message for so many receivers. If memory is short, the slowest clients have to go.
+async fn encode(items: Vec<Reply>, receivers: usize) -> Result<Arc<Part>> {
     let mut bytes = Vec::new();
     for part in Encoder::new(vec![Reply::Array(items)]) {
         heap::reserve(&mut bytes, part.len())?;
         bytes.extend(part);
     }
     bytes.shrink_to_fit();
-    let charge = || MESSAGES.charge(bytes.len() + OVERHEAD + receivers * PLACE_BYTES);
-    let charge = match charge() {
-        Ok(charge) => charge,
-        Err(_) => {
-            close_slowest(channels).await;
-            charge()?
+    loop {
+        match MESSAGES.charge(bytes.len() + OVERHEAD + receivers * PLACE_BYTES) {
+            Ok(charge) => return Ok(Part::new(bytes, charge)),
+            Err(error) => slowest().await.ok_or(error)?.close().await,
         }
-    };
-    Ok(Part::new(bytes, charge))
+        // So that its task lets go of the message that it is writing.
+        rel4::task::yield_now().await;
+    }
 }
 
-async fn close_slowest(channels: &Channels) {
+/// The outbox in which the most bytes wait, if any do.
+async fn slowest() -> Option<Arc<Outbox>> {
     let (mut slowest, mut most) = (None, 0);
-    for outbox in channels.values().flat_map(Subscribers::values) {
+    for outbox in RECEIVERS.lock().await.values().filter_map(Weak::upgrade) {
         let waiting = outbox.len().await;
         if waiting > most {
             (slowest, most) = (Some(outbox), waiting);
         }
     }
-    if let Some(outbox) = slowest {
-        outbox.close().await;
-    }
+    slowest
 }

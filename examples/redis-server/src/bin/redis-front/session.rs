@@ -1,6 +1,7 @@
 //! One client's requests, in order. Those for the store are gathered into a batch, and the others run here.
 
 use crate::about;
+use crate::budget::REQUESTS;
 use crate::outbox::{Closed, Outbox};
 use crate::pubsub::{self, Subscriptions};
 use crate::store::Store;
@@ -18,6 +19,9 @@ use rel4::time::{Duration, timeout};
 
 /// How long `SHUTDOWN` waits for its client to take the replies before it.
 const LAST_REPLIES: Duration = Duration::from_secs(5);
+
+/// A copy of this size needs no budget, so that short commands always work.
+const FREE_COPY: usize = 16 << 10;
 
 /// A thread's connections to the other processes.
 #[derive(Clone)]
@@ -111,6 +115,15 @@ impl Session {
     async fn run(&mut self, command: Local, arguments: Arguments<'_>) -> Result<(), Closed> {
         // A message that announces a write, for example, must come after it.
         self.flush().await?;
+        // The reply or the message is a copy of the arguments.
+        let bytes = arguments
+            .iter()
+            .map(|argument| argument.len())
+            .sum::<usize>();
+        let _charge = match REQUESTS.charge(bytes.saturating_sub(FREE_COPY)) {
+            Ok(charge) => charge,
+            Err(error) => return self.answer(error.into()).await,
+        };
         if let Some(reply) = self.reply_to(command, arguments).await.transpose() {
             self.answer(reply.unwrap_or_else(Reply::from)).await?;
         }
@@ -148,6 +161,7 @@ impl Session {
     async fn debug(&self, arguments: Arguments<'_>) -> Result<Reply> {
         match arguments {
             [what] if resp::is(what, "core") => Ok(rel4::thread::core().into()),
+            [what] if resp::is(what, "panic") => panic!("a client has asked for it"),
             [what, name] if resp::is(what, "kill") => {
                 let name = resp::excerpt(name);
                 match self.services.supervisor.kill(&name).await {
@@ -155,7 +169,9 @@ impl Session {
                     _ => Err(Error::Other(format!("there is no process '{name}'"))),
                 }
             }
-            _ => Err(Error::other("DEBUG takes CORE, or KILL and a process")),
+            _ => Err(Error::other(
+                "DEBUG takes CORE, PANIC, or KILL and a process",
+            )),
         }
     }
 

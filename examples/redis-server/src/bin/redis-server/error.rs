@@ -16,6 +16,8 @@ pub enum Error {
     KeepsFailing(&'static str, u32, ExitStatus),
     #[error("giving up: the store cannot use its log, and has left it as it was")]
     UnusableLog,
+    #[error("the store did not stop as it should ({0}), but the disk is clean")]
+    NotStopped(ExitStatus),
     #[error("cannot leave the disk clean: {0}")]
     Disk(#[from] rel4_fs::Error),
 }

@@ -3,7 +3,7 @@
 //! When a process ends, those that depend on it are restarted too. So none has to reconnect to the
 //! file server or the network stack, and the store recovers in one way only: as after a power cut.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::process::Process;
 use crate::service::{self, Request};
 use alloc::boxed::Box;
@@ -11,9 +11,14 @@ use alloc::vec::Vec;
 use core::pin::pin;
 use futures_util::future::Either::{Left, Right};
 use futures_util::future::{FutureExt, select, select_all};
-use redis_server::services::{STORE, StoreClient};
+use redis_server::services::{DISK_FAILED, STORE, StoreClient};
 use rel4::println;
+use rel4::process::ExitStatus;
+use rel4::time::{Duration, timeout};
 use rel4_fs::Dir;
+
+/// How long the store may take to stop. Killing it then loses nothing that was acknowledged.
+const STOP: Duration = Duration::from_secs(60);
 
 /// In each chain, a process depends on those before it.
 pub struct Supervisor {
@@ -48,11 +53,14 @@ impl Supervisor {
         }
     }
 
-    /// Of several that have ended, the first in its chain.
+    /// The process to restart. Of several that have ended, it is the first in its chain.
     async fn next_to_end(&mut self) -> &'static str {
-        let wait = async |process: &mut Process| {
-            process.child.wait().await;
-            process.name
+        let wait = async |process: &mut Process| match process.child.wait().await {
+            ExitStatus::Exited(DISK_FAILED) if process.name == "redis-store" => {
+                println!("redis-server: the disk has failed a read or a write");
+                "file-server"
+            }
+            _ => process.name,
         };
         let processes = self.storage.iter_mut().chain(&mut self.network);
         (select_all(processes.map(|process| Box::pin(wait(process)))).await).0
@@ -88,11 +96,16 @@ impl Supervisor {
         };
         // In a task of its own, since a store that has failed never answers.
         rel4::spawn(async { StoreClient::connect(STORE).await?.stop().await });
-        store.child.wait().await;
+        _ = timeout(STOP, store.child.wait()).await;
+        let stopped = store.child.kill().await;
         let clean = async { Dir::connect().await?.shut_down().await };
         match select(pin!(clean), pin!(file_server.child.wait())).await {
-            Left((cleaned, _)) => Ok(cleaned?),
-            Right(_) => Err(rel4_fs::Error::Disconnected.into()),
+            Left((cleaned, _)) => cleaned?,
+            Right(_) => return Err(rel4_fs::Error::Disconnected.into()),
+        }
+        match stopped.success() {
+            true => Ok(()),
+            false => Err(Error::NotStopped(stopped)),
         }
     }
 }

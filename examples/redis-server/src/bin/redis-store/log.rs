@@ -18,12 +18,16 @@ pub struct Log {
     generation: u32,
     /// The bytes that the log and a snapshot can have together.
     room: u64,
+    /// After a compaction has failed, the length at which it is tried again.
+    retry_at: u64,
     status: Status,
 }
 
 impl Log {
     /// Reads the log, or makes an empty one. If it cannot be used, no file is changed.
     pub async fn open(dir: Dir) -> Result<(Self, Keyspace), ReplayError<Error>> {
+        // An earlier store may have ended with a rename on its way, which must come before the log is opened.
+        dir.sync_all().await?;
         if !dir.try_exists(NAME).await? {
             write_snapshot(&dir, 1, &Keyspace::default(), 0).await?;
             dir.rename(NEW_NAME, NAME).await?;
@@ -38,8 +42,6 @@ impl Log {
             file.set_len(replayed.length).await?;
         }
         remove_snapshot(&dir).await?;
-        // An earlier store may have ended before its flush, and left changes in the file server's cache.
-        file.sync_all().await?;
         dir.sync_all().await?;
 
         let space = dir.space().await?.available + replayed.length;
@@ -49,6 +51,7 @@ impl Log {
             generation: replayed.generation,
             // The file system needs some for itself.
             room: space - space / 32,
+            retry_at: 0,
             status: Status {
                 length: replayed.length,
                 ..Status::default()
@@ -76,11 +79,16 @@ impl Log {
             return Ok(true);
         }
         let (length, data) = (self.status.length, keyspace.size().disk as u64);
-        let is_due = length + record.len() as u64 > (2 * data + SLACK).min(self.room / 2);
+        let is_due =
+            length + record.len() as u64 > (2 * data + SLACK).max(self.retry_at).min(self.room / 2);
         // Neither holds on a disk that was too full when the log was opened.
         let is_worth_it = length + data <= self.room && data <= self.max_data() as u64;
-        if is_due && is_worth_it && self.compact(keyspace, record.time()).await? {
-            return Ok(true);
+        if is_due && is_worth_it {
+            if self.compact(keyspace, record.time()).await? {
+                self.retry_at = 0;
+                return Ok(true);
+            }
+            self.retry_at = length + data / 2;
         }
         self.append(record).await
     }

@@ -13,7 +13,7 @@ mod service;
 
 use log::Log;
 use redis_server::log::ReplayError;
-use redis_server::services::{STORE, StoreServer, UNUSABLE_LOG};
+use redis_server::services::{DISK_FAILED, STORE, StoreServer, UNUSABLE_LOG};
 use rel4::sync::mpsc;
 use rel4::{Env, println};
 use rel4_fs::Dir;
@@ -22,6 +22,13 @@ use service::Service;
 /// The one argument is the most memory that the data may take.
 #[rel4::main]
 async fn main(env: Env) -> rel4_fs::Result<u8> {
+    match run(env).await {
+        Err(rel4_fs::Error::Io) => Ok(DISK_FAILED),
+        outcome => outcome,
+    }
+}
+
+async fn run(env: Env) -> rel4_fs::Result<u8> {
     let max_memory = env.args()[0]
         .parse()
         .expect("the supervisor gives a number");
