@@ -75,14 +75,16 @@ async fn a_flood_starves_neither_timers_nor_other_sockets() -> Result<()> {
 #[rel4::test]
 async fn many_senders_leave_room_for_streams_within_the_host() -> Result<()> {
     let host = Host::start(builder()).await?;
-    let (near, far) = host.pair().await?;
     let _sink = UdpSocket::bind(&host.network, 9).await?;
     let mut senders = Vec::new();
     for _ in 0..48 {
         senders.push(UdpSocket::bind(&host.network, 0).await?);
     }
+    // Last, so that the stack comes to these after the senders.
+    let (near, far) = host.pair().await?;
     let flood = async |from: UdpSocket| while from.send_to(b"", local(9)).await.is_ok() {};
     let floods = Vec::from_iter(senders.into_iter().map(|from| rel4::spawn(flood(from))));
+    sleep(Duration::from_millis(100)).await;
     // Each lost segment would cost a second or more.
     let pings = timeout(PATIENCE, async {
         for _ in 0..20 {
