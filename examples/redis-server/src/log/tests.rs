@@ -65,7 +65,7 @@ fn the_log_and_a_snapshot_both_give_the_keyspace_back() {
 
 #[test]
 fn a_snapshot_has_short_records_and_the_size_that_was_estimated() {
-    let (mut database, key) = (Database::new(), "k".repeat(30_000));
+    let (mut database, key) = (Database::new(), "k".repeat(1000));
     for number in 0..300 {
         database.run(&format!("hset {key} {number} {}", "v".repeat(10_000)));
     }

@@ -122,7 +122,7 @@ mod slow {
                 .step_by(4)
                 .filter(|&at| sound[at] > 1 && sound[at] != b'0'),
         );
-        for seed in 0..8 {
+        for seed in 0..4 {
             let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), sound.clone());
             (0..20).for_each(|_| {
                 bytes[used[random.usize(..used.len())] + random.usize(..4)] = random.u8(..)

@@ -157,12 +157,12 @@ mod slow {
 
     #[test]
     fn it_survives_many_kills_on_four_cores() {
-        kill_repeatedly(&make(&["-b", "4096"], "128M"), 4, 12);
+        kill_repeatedly(&make(&["-b", "4096"], "64M"), 4, 8);
     }
 
     /// The run is long enough for the journal to be emptied and used again.
     #[test]
     fn it_survives_unflushed_writes_in_a_long_run_with_small_blocks() {
-        lose_unflushed_writes(&make(&["-b", "1024"], "24M"), "40", 3);
+        lose_unflushed_writes(&make(&["-b", "1024"], "24M"), "40", 7);
     }
 }

@@ -95,7 +95,8 @@ mod slow {
         disk.boot("1").shut_down();
 
         // With another file on the disk, an append fails, and its changes are taken back.
-        disk.write("other", &vec![1; disk.free_bytes() - 200_000]);
+        // It leaves about 200 KB, beside the file server's reserve of 256 KiB.
+        disk.write("other", &vec![1; disk.free_bytes() - 460_000]);
         let server = disk.boot("1");
         let mut client = server.client();
         assert_eq!(client.set("0", &[0; 500_000]), DISK_FULL);
