@@ -44,6 +44,12 @@ pub async fn run(env: Env) -> Result<()> {
     // It may fail at once.
     consume_budget().await;
     let settings = Settings::from_arguments(env.args())?;
+    // In a closure, so that unoptimised code has no room for that future in this frame too.
+    let start = || alloc::boxed::Box::pin(serve(env, settings));
+    start().await
+}
+
+async fn serve(env: Env, settings: Settings) -> Result<()> {
     let device = env.granted_virtio(DEVICE).await?;
     let irq = device.irq_handler();
     let nic = nic::Nic::new(device).await?;

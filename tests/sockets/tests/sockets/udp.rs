@@ -73,6 +73,10 @@ async fn a_flood_starves_neither_timers_nor_other_sockets() -> Result<()> {
 }
 
 #[rel4::test]
+#[cfg_attr(
+    debug_assertions,
+    ignore = "unoptimised, the senders leave the stack no time"
+)]
 async fn many_senders_leave_room_for_streams_within_the_host() -> Result<()> {
     let host = Host::start(builder()).await?;
     let _sink = UdpSocket::bind(&host.network, 9).await?;
