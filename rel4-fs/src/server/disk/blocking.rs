@@ -20,7 +20,6 @@ enum Request {
 }
 
 /// For one thread at a time.
-#[derive(Clone)]
 pub struct Blocking {
     common: &'static Common,
     requests: mpsc::Sender<Request>,

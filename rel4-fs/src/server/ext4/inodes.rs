@@ -125,7 +125,7 @@ impl Table {
 
     /// Keeps a file's extents in memory, in place of the oldest of other files.
     pub fn keep_extents(&self, file: &Node, extents: Arc<[FileExtent]>) {
-        // The entry itself keeps an inode's memory.
+        // The weak reference keeps the inode's allocation, which is about as large as 8 extents.
         let count = extents.len() + 8;
         self.extents.with(|kept| {
             kept.count += count;
@@ -142,11 +142,12 @@ impl Table {
     }
 
     /// For an inode that is about to be freed.
-    pub fn retire(&self, inode: &Inode) {
+    pub fn forget_inode(&self, inode: &Inode) {
         self.inodes.with(|inodes| inodes.remove(&inode.number));
     }
 
-    pub fn forget(&self, (dir, name): Name<'_, Node>) {
+    /// Makes the next lookup of this name go to the ext4 thread.
+    pub fn forget_name(&self, (dir, name): Name<'_, Node>) {
         self.names
             .with(|names| names.pop(&(dir.number, name.into())));
     }

@@ -1,7 +1,7 @@
 //! The operations, as the ext4 thread runs them. Each keeps the inodes and names in memory true.
 
 use super::inodes::{Node, Table};
-use super::reading::Layout;
+use super::reading::{Layout, extent_at};
 use super::volume::{Mounted, Volume};
 use super::{convert, removed};
 use crate::protocol::{Attribute, Entry, Listing, MAX_ENTRIES};
@@ -184,7 +184,7 @@ impl Job<'_> {
         operation: impl FnOnce(&mut Volume) -> Result<UnlinkOutcome>,
     ) -> Result<()> {
         // First, so that the main thread cannot find the file after its users have been counted.
-        self.table.forget(name);
+        self.table.forget_name(name);
         let metadata = node.metadata();
         let is_kept = !metadata.is_dir() && metadata.links == 1 && Arc::strong_count(&node) > 1;
         if is_kept {
@@ -199,7 +199,7 @@ impl Job<'_> {
             state.metadata.links = if is_kept { 0 } else { outcome.remaining_links };
         });
         if outcome.requires_reap() {
-            self.table.retire(&node);
+            self.table.forget_inode(&node);
         }
         self.volume.free(outcome)
     }
@@ -305,10 +305,7 @@ impl Job<'_> {
         let end = end_of(offset, bytes.len())?;
         let outcome = self.volume.write(file.number, offset, bytes);
         let covers = |extent: &FileExtent| end <= extent.logical_start + extent.length;
-        let is_overwrite = |extents: &mut Arc<[FileExtent]>| {
-            let before = extents.partition_point(|extent| extent.logical_start <= offset);
-            extents[..before].last().is_some_and(covers)
-        };
+        let is_overwrite = |extents: &[FileExtent]| extent_at(extents, offset).is_some_and(covers);
         file.state
             .with(|state| _ = state.extents.take_if(|extents| !is_overwrite(extents)));
         let refreshed = self.refresh(file);

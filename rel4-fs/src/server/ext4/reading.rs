@@ -12,6 +12,13 @@ use rsext4::FileExtent;
 /// A file that is read in order is fetched this far ahead, half of that at a time.
 const READ_AHEAD: u64 = 512 << 10;
 
+/// The extent that has the byte at `offset` of its file, unless that lies in a hole.
+pub fn extent_at(extents: &[FileExtent], offset: u64) -> Option<&FileExtent> {
+    let before = extents.partition_point(|extent| extent.logical_start <= offset);
+    let last = extents[..before].last();
+    last.filter(|extent| offset - extent.logical_start < extent.length)
+}
+
 /// Where a file's bytes were at one time.
 pub struct Layout {
     extents: Arc<[FileExtent]>,
@@ -40,11 +47,7 @@ impl Layout {
     ) -> impl Iterator<Item = (Option<u64>, Range<usize>)> {
         pieces(bytes.start..bytes.end.min(self.length), size).map(move |(index, within)| {
             let offset = index * size as u64;
-            let before = self
-                .extents
-                .partition_point(|extent| extent.logical_start <= offset);
-            let extent = self.extents[..before].last();
-            let extent = extent.filter(|extent| offset - extent.logical_start < extent.length);
+            let extent = extent_at(&self.extents, offset);
             let on_disk =
                 extent.map(|extent| extent.physical_start + (offset - extent.logical_start));
             (on_disk.map(|offset| offset / size as u64), within)
