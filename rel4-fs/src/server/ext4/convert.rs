@@ -1,5 +1,6 @@
 //! Between the types of `rsext4` and ours.
 
+use super::features;
 use crate::{Error, FileType, Metadata, Permissions, Result};
 use alloc::vec::Vec;
 use rel4::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -12,7 +13,10 @@ use rsext4::{
 pub fn error(error: Ext4Error) -> Error {
     use Ext4ErrorKind as Kind;
     let logged = |own| {
-        log::warn!("ext4: {error}");
+        match features::refused(&error).as_slice() {
+            [] => log::warn!("ext4: {error}"),
+            names => log::warn!("ext4: unsupported features: {}", names.join(", ")),
+        }
         own
     };
     match error.kind() {

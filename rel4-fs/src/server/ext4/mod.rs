@@ -6,6 +6,7 @@
 
 mod commits;
 mod convert;
+mod features;
 mod inodes;
 mod jobs;
 mod reading;

@@ -115,13 +115,15 @@ fn a_read_only_disk_is_read_and_left_alone() {
 
 #[test]
 fn a_feature_that_is_not_supported_is_refused_and_nothing_is_changed() {
-    let disk = make(&["-O", "inline_data"], "32M");
-    let before = fs::read(&disk.image).unwrap();
-    assert_has(
-        &run(&disk.attached(), &["mount"]).1,
-        &["start: Unsupported"],
-    );
-    assert!(fs::read(&disk.image).unwrap() == before);
+    for features in ["inline_data, casefold", "quota"] {
+        let disk = make(&["-O", features], "32M");
+        let before = fs::read(&disk.image).unwrap();
+        assert_has(
+            &run(&disk.attached(), &["mount"]).1,
+            &[&format!("features: {features}"), "start: Unsupported"],
+        );
+        assert!(fs::read(&disk.image).unwrap() == before);
+    }
 }
 
 mod slow {
