@@ -87,7 +87,10 @@ impl Datagrams {
             let Some(record) = pipe.peek_record::<Record>() else {
                 return NEVER;
             };
-            if wire.ethernet.link.is_crowded() && wire.addresses().has(record.peer().ip()) {
+            if wire.ethernet.link.is_crowded()
+                && wire.addresses().has(record.peer().ip())
+                && !wire.ethernet.link.take_turn()
+            {
                 break;
             }
             if let Some(source) = self.source_for(record.peer().ip(), wire) {

@@ -57,6 +57,8 @@ pub struct Link {
     copied: VecDeque<Incoming>,
     /// The two sources take turns.
     copy_is_next: bool,
+    /// A frame has left `copied` since the last [`take_turn`](Self::take_turn).
+    has_turn: bool,
     delayed: VecDeque<Delayed>,
 }
 
@@ -70,6 +72,7 @@ impl Link {
             random: fastrand::Rng::with_seed(1),
             copied: VecDeque::new(),
             copy_is_next: false,
+            has_turn: false,
             delayed: VecDeque::new(),
         }
     }
@@ -112,7 +115,7 @@ impl Link {
             self.nic.recycle(frame);
             return Some(Incoming::Copied(Vec::new()));
         }
-        self.copied.pop_front()
+        self.copied.pop_front().inspect(|_| self.has_turn = true)
     }
 
     pub fn recycle(&mut self, incoming: Incoming) {
@@ -128,6 +131,11 @@ impl Link {
     /// Whether datagrams for this host must wait, to leave room in the queue for TCP's segments.
     pub fn is_crowded(&self) -> bool {
         self.copied.len() > QUEUE_LIMIT / 2
+    }
+
+    /// Whether one datagram may join a crowded queue, which streams alone can keep crowded.
+    pub fn take_turn(&mut self) -> bool {
+        core::mem::take(&mut self.has_turn)
     }
 
     pub fn send(&mut self, mut frame: Frame, is_loopback: bool) {

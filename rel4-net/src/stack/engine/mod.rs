@@ -104,6 +104,12 @@ impl Engine {
             self.sweep();
         }
         self.visit_marked();
+        // The first sender takes all the room that a poll makes, so each must come first in turn.
+        if self.link().is_crowded()
+            && let Some(first) = self.marks.take()
+        {
+            self.marks.add(first);
+        }
     }
 
     /// When to poll at the latest.

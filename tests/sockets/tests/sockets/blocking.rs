@@ -1,7 +1,7 @@
 //! Blocking sockets, and sockets of both kinds whose threads end.
 
 use crate::protocol::{ControlClient, DataPath, END_BYTES, Open, WINDOW_BYTES};
-use crate::{ADDRESS, builder, local};
+use crate::{ADDRESS, PIPE_START, builder, local};
 use core::sync::atomic::Ordering::Release;
 use rel4::cap::Endpoint;
 use rel4::device::virtio;
@@ -38,9 +38,6 @@ struct Peer {
 }
 
 impl Peer {
-    /// Where the bytes start in a socket's part of a window.
-    const BYTES: usize = 32;
-
     async fn connect() -> Result<Self> {
         let control = ControlClient::connect(SERVICE).await?;
         let memory = SharedMemory::new(WINDOW_BYTES).await?;
@@ -64,7 +61,7 @@ impl Peer {
     /// Sends the first four bytes, and waits for four in return.
     fn ask(&self, mut bytes: [u8; 4]) -> Result<[u8; 4]> {
         let start = self.id * END_BYTES;
-        self.window.write(start + Self::BYTES, &bytes)?;
+        self.window.write(start + PIPE_START, &bytes)?;
         // The socket's part starts with its count of bytes written.
         self.window.words()?[start / size_of::<usize>()].store(bytes.len(), Release);
         let (mut message, until_readable) = (sel4::Message::new(), 1);
@@ -73,7 +70,7 @@ impl Peer {
         let endpoint = self.endpoint.get::<Endpoint>().unwrap();
         endpoint.call_blocking(&mut message);
         let stacks = WINDOW_BYTES / 2 + start;
-        self.window.read(stacks + Self::BYTES, &mut bytes)?;
+        self.window.read(stacks + PIPE_START, &mut bytes)?;
         Ok(bytes)
     }
 }

@@ -36,6 +36,8 @@ use rel4_net::{Network, Result, TcpListener, TcpStream, stack};
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 /// How long a test waits for what a faulty stack would never do.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// Where the bytes start in a socket's part of a window.
+const PIPE_START: usize = 32;
 
 fn local(port: u16) -> SocketAddrV4 {
     SocketAddrV4::new(ADDRESS, port)

@@ -1,10 +1,12 @@
 //! Datagrams.
 
-use crate::{Host, PATIENCE, builder, local, pattern, ping};
+use crate::protocol::{ControlClient, END_BYTES, Open, WINDOW_BYTES};
+use crate::{ADDRESS, Host, PATIENCE, PIPE_START, builder, local, pattern, ping};
 use alloc::vec::Vec;
 use core::net::{Ipv4Addr, SocketAddrV4};
+use rel4::ipc::SharedMemory;
 use rel4::time::{Duration, sleep, timeout};
-use rel4_net::{Error, MAX_DATAGRAM, Result, UdpSocket};
+use rel4_net::{Error, MAX_DATAGRAM, Result, SERVICE, UdpSocket};
 
 #[rel4::test]
 async fn datagrams_keep_their_bounds_order_and_sender() -> Result<()> {
@@ -73,33 +75,73 @@ async fn a_flood_starves_neither_timers_nor_other_sockets() -> Result<()> {
 }
 
 #[rel4::test]
-#[cfg_attr(
-    debug_assertions,
-    ignore = "unoptimised, the senders leave the stack no time"
-)]
 async fn many_senders_leave_room_for_streams_within_the_host() -> Result<()> {
+    // A socket has room to receive so many, and together they are more than the loopback queue holds.
+    const EACH: usize = 60;
     let host = Host::start(builder()).await?;
-    let _sink = UdpSocket::bind(&host.network, 9).await?;
-    let mut senders = Vec::new();
-    for _ in 0..48 {
-        senders.push(UdpSocket::bind(&host.network, 0).await?);
+    let mut sockets = Vec::new();
+    for _ in 0..24 {
+        sockets.push(UdpSocket::bind(&host.network, 0).await?);
     }
     // Last, so that the stack comes to these after the senders.
+    let last = UdpSocket::bind(&host.network, 0).await?;
     let (near, far) = host.pair().await?;
-    let flood = async |from: UdpSocket| while from.send_to(b"", local(9)).await.is_ok() {};
-    let floods = Vec::from_iter(senders.into_iter().map(|from| rel4::spawn(flood(from))));
-    sleep(Duration::from_millis(100)).await;
-    // Each lost segment would cost a second or more.
-    let pings = timeout(PATIENCE, async {
-        for _ in 0..20 {
-            ping(&near, &far).await?;
-        }
-        Ok(())
-    });
-    let pinged = pings.await.expect("the segments get through");
-    for flood in floods {
-        assert!(!flood.is_finished());
-        flood.abort();
+    // Nothing waits here, so the stack hears of all at once.
+    for socket in &sockets {
+        (0..EACH).try_for_each(|_| socket.try_send_to(b"", local(socket.port())))?;
     }
-    pinged
+    assert_eq!(near.try_write(b"!"), Ok(1));
+    near.flush().await?;
+
+    // The queue keeps its order, so the segment has come by the end of the poll that brings this.
+    echo(&last).await?;
+    host.network.status().await?;
+    assert_eq!(far.try_read(&mut [0]), Ok(1));
+    for socket in &sockets {
+        for _ in 0..EACH {
+            receive(socket).await?;
+        }
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_sender_that_never_pauses_holds_up_no_other_within_the_host() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let sink = UdpSocket::bind(&host.network, 9).await?;
+    let other = UdpSocket::bind(&host.network, 0).await?;
+    // By hand, since only a pipe that claims to hold endless bytes is never empty, however slow the test is.
+    let control = ControlClient::connect(SERVICE).await?;
+    let memory = SharedMemory::new(WINDOW_BYTES).await?;
+    let window = memory.map().await?;
+    control.attach(memory).await??;
+    let open = Open::Datagrams {
+        local: local(10).into(),
+    };
+    let start = control.open(open).await?.unwrap().id * END_BYTES;
+    // With 6 bytes each, a whole number of datagrams fills the pipe.
+    let to = ADDRESS.to_ipv6_mapped().octets();
+    let (port_length_refusal, payload) = ([sink.port(), 6, 0].map(u16::to_ne_bytes), [0; 6]);
+    let datagram = [&to, port_length_refusal.as_flattened(), &payload].concat();
+    let count = (END_BYTES - PIPE_START) / datagram.len();
+    window.write(start + PIPE_START, &datagram.repeat(count))?;
+    window.write(start, &(usize::MAX / 2).to_ne_bytes())?;
+    // The stack looks at the pipe when something arrives for it.
+    other.send_to(b"", local(10)).await?;
+    receive(&sink).await?;
+    for _ in 0..3 {
+        echo(&other).await?;
+    }
+    Ok(())
+}
+
+async fn receive(socket: &UdpSocket) -> Result<usize> {
+    let received = timeout(PATIENCE, socket.recv(&mut [])).await;
+    received.expect("the datagram arrives")
+}
+
+/// Sends a datagram to itself, and waits for it.
+async fn echo(socket: &UdpSocket) -> Result<usize> {
+    socket.send_to(b"", local(socket.port())).await?;
+    receive(socket).await
 }
