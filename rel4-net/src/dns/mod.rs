@@ -90,13 +90,16 @@ impl Resolver {
     pub async fn lookup_ip(&self, host: &str) -> Result<Vec<IpAddr>> {
         let v4 = pin!(self.lookup_version(host, TYPE::A));
         let v6 = pin!(self.lookup_version(host, TYPE::AAAA));
-        let (Either::Left((first, rest)) | Either::Right((first, rest))) = select(v4, v6).await;
+        let (first, rest) = match select(v4, v6).await {
+            // Only for IPv4, since some servers deny every name when they are asked for IPv6.
+            Either::Left((Err(Error::NotFound), _)) => return Err(Error::NotFound),
+            Either::Left(both) | Either::Right(both) => both,
+        };
         // Some servers never answer for one version, so that gets only the time for one retry.
         let second = match first {
-            Ok(_) => timeout(self.timeout.saturating_mul(2), rest)
+            Ok(_) | Err(Error::NotFound) => timeout(self.timeout.saturating_mul(2), rest)
                 .await
                 .unwrap_or(Err(Error::TimedOut)),
-            Err(Error::NotFound) => return first,
             Err(_) => rest.await,
         };
         let mut addresses = match (first, second) {

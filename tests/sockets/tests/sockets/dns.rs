@@ -12,7 +12,7 @@ use embedded_io_async::Read;
 use embedded_nal_async::{AddrType, Dns};
 use rel4::process::Child;
 use rel4::task::JoinHandle;
-use rel4::time::{Duration, sleep};
+use rel4::time::{Duration, sleep, timeout};
 use rel4_net::dns::{self, Error, Resolver, Result};
 use rel4_net::{Network, TcpListener, UdpSocket};
 use simple_dns::rdata::{CNAME, PTR, RData};
@@ -60,6 +60,12 @@ fn replies(query: &[u8], is_tcp: bool) -> Vec<Vec<u8>> {
         "v4.test" => reply.answers = vec![record(&asked, RData::A(V4.into()))],
         "mute-for-v6.test" if kind == TYPE::AAAA.into() => return Vec::new(),
         "mute-for-v6.test" => reply.answers = host(&asked),
+        "missing-and-mute.test" if kind == TYPE::AAAA.into() => return Vec::new(),
+        // By way of TCP, so that the denial comes first.
+        "denied-for-v6.test" if kind == TYPE::A.into() => match is_tcp {
+            true => reply.answers = host(&asked),
+            false => reply.set_flags(PacketFlag::TRUNCATION),
+        },
         "www.test" => {
             reply.answers = host("end.test");
             reply.answers.extend([
@@ -227,6 +233,16 @@ async fn finds_addresses_through_aliases_and_says_why_it_cannot() -> Result<()> 
     while setup.network.status().await?.sockets != sockets {
         sleep(Duration::from_millis(5)).await;
     }
+    Ok(())
+}
+
+#[rel4::test]
+async fn no_such_name_ends_a_lookup_at_once_unless_it_is_only_for_ipv6() -> Result<()> {
+    let setup = Setup::start().await?;
+    let resolver = setup.resolver().timeout(Duration::from_secs(3600));
+    let missing = timeout(PATIENCE, resolver.lookup_ip("missing-and-mute.test")).await;
+    assert_eq!(missing.expect("it does not wait"), Err(Error::NotFound));
+    assert_eq!(resolver.lookup_ip("denied-for-v6.test").await?, [V4]);
     Ok(())
 }
 
