@@ -84,14 +84,20 @@ async fn streams_and_listeners_pass_through_a_service() -> Result<()> {
 }
 
 #[rel4::test]
-async fn a_detached_stream_is_taken_once_by_its_holder_or_is_reset() -> Result<()> {
-    let host = Host::start(builder().timeout(Duration::from_secs(2))).await?;
+async fn a_detached_stream_is_taken_once_and_only_by_its_holder() -> Result<()> {
+    let host = Host::start(builder()).await?;
     let (near, far) = host.pair().await?;
     let taken = far.detach().await?;
     assert!(is_unknown(forge(&taken, 1).attach(&host.network).await));
     let far = taken.attach(&host.network).await?;
     assert!(is_unknown(taken.attach(&host.network).await));
+    ping(&near, &far).await
+}
 
+#[rel4::test]
+async fn a_detached_stream_that_nobody_takes_is_reset() -> Result<()> {
+    let host = Host::start(builder().timeout(Duration::from_secs(1))).await?;
+    let (near, far) = host.pair().await?;
     far.write_all(&[pattern(0)]).await?;
     let left = far.detach().await?;
     let (other, cancelled) = host.pair().await?;

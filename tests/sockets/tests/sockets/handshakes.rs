@@ -21,7 +21,9 @@ async fn only_a_good_and_newer_syn_ends_time_wait() -> Result<()> {
         .await?;
     peer.acknowledged = Some(fin.seq_number() + 1);
     peer.send(lan, Fin, &[]).await?;
-    assert_eq!(peer.receive(lan).await?.ack_number(), peer.sequence + 1);
+    // A slow test gets the FIN again first.
+    let answer = lan.find(|sent| peer.pick(sent).filter(|of| !of.fin()));
+    assert_eq!(answer.await?.ack_number(), peer.sequence + 1);
 
     let mut newer = first.clone();
     newer.sequence += 5000;

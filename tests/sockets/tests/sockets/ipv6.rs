@@ -171,9 +171,10 @@ async fn advertised_addresses_reach_the_link_and_beyond_until_they_expire() -> R
         (peer.address, peer.server) = ((address, 4000).into(), listener.local_addr());
         peer.connect(lan).await?;
         listener.accept_addr().await?.0.write_all(b"hello").await?;
-        let sent = lan.next_for(IpProtocol::Tcp, address).await?;
-        assert_eq!(sent.next_hop, hardware_address(next_hop));
-        assert!(sent.payload.ends_with(b"hello"));
+        let sent = lan.find(|sent| Some((sent.next_hop, peer.pick(sent)?)));
+        let (sent_to, segment) = sent.await?;
+        assert_eq!(sent_to, hardware_address(next_hop));
+        assert!(segment.into_inner().ends_with(b"hello"));
     }
     Ok(())
 }

@@ -279,11 +279,13 @@ impl Peer {
         lan.inject(self.frame(lan, control, payload)).await
     }
 
+    /// Skips a SYN that it has acknowledged, which the stack repeats if the test is slow.
     pub fn pick(&self, packet: Packet) -> Option<Segment> {
         let is_tcp = packet.is_for(IpProtocol::Tcp, self.address.ip());
         let segment = is_tcp.then(|| TcpPacket::new_unchecked(packet.payload))?;
         assert!(segment.verify_checksum(&packet.header.src_addr(), &packet.header.dst_addr()));
-        (segment.dst_port() == self.address.port()).then_some(segment)
+        let is_repeat = segment.syn() && self.acknowledged == Some(segment.seq_number() + 1);
+        (segment.dst_port() == self.address.port() && !is_repeat).then_some(segment)
     }
 
     pub async fn receive(&self, lan: &mut Lan) -> Result<Segment> {

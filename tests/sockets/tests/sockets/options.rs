@@ -128,32 +128,6 @@ async fn options_show_on_the_link() -> Result<()> {
 }
 
 #[rel4::test]
-async fn each_stream_has_its_own_keepalive_time_out_and_linger() -> Result<()> {
-    let host = Host::start(builder().allow_impairment()).await?;
-    let lan = &mut Lan::tap().await?;
-    // None of these peers answers after its handshake.
-    let mut connect = async |port| {
-        let mut peer = Peer::new(20, port, host.listener.port());
-        peer.connect(lan).await?;
-        Result::<_>::Ok((peer, host.listener.accept().await?.0))
-    };
-    let ((_, unprobed), (_, probed)) = (connect(1).await?, connect(2).await?);
-    let (peer, lingering) = connect(3).await?;
-    unprobed.set_keepalive(None)?;
-    unprobed.set_timeout(SECOND)?;
-    probed.set_keepalive(Some(SECOND))?;
-    probed.set_timeout(SECOND)?;
-    lingering.set_linger(Some(SECOND))?;
-    lingering.write_all(b"unsent").await?;
-    drop(lingering);
-    lan.find(|sent| peer.pick(sent).filter(|of| of.rst()))
-        .await?;
-    assert_eq!(probed.read(&mut [0]).await, Err(Error::TimedOut));
-    assert_eq!(unprobed.try_read(&mut [0]), Err(Error::WouldBlock));
-    Ok(())
-}
-
-#[rel4::test]
 async fn a_connected_udp_socket_hears_only_its_peer() -> Result<()> {
     let host = Host::start(builder()).await?;
     let bind = |port| UdpSocket::bind(&host.network, port);

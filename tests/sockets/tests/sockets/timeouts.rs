@@ -9,15 +9,8 @@ use rel4_net::{Error, Result, TcpStream};
 const SECOND: Duration = Duration::from_secs(1);
 
 #[rel4::test]
-async fn a_closed_window_outlasts_the_time_out_only_while_its_reader_answers() -> Result<()> {
-    let host = Host::start(builder().timeout(SECOND).allow_impairment()).await?;
-    let lan = &mut Lan::tap().await?;
-    let mut gone = Peer::new(20, 4000, host.listener.port());
-    gone.window = 0;
-    gone.connect(lan).await?;
-    let (to_gone, _) = host.listener.accept().await?;
-    to_gone.write_all(b"!").await?;
-
+async fn a_closed_window_outlasts_the_time_out_while_its_reader_answers() -> Result<()> {
+    let host = Host::start(builder().timeout(SECOND)).await?;
     let write =
         async |stream: &TcpStream| send(stream, 0..60_000).await.map(|()| stream.shutdown());
     let read = async |stream: &TcpStream| {
@@ -31,25 +24,47 @@ async fn a_closed_window_outlasts_the_time_out_only_while_its_reader_answers() -
     let reads = try_join3(read(&near), read(&far), read(&left));
     let (_, lengths) = try_join(try_join(write(&near), write(&far)), reads).await?;
     assert_eq!(lengths, (60_000, 60_000, 30_000));
-    assert_eq!(to_gone.read(&mut [0]).await, Err(Error::TimedOut));
     Ok(())
 }
 
+/// One test, so that these streams share their wait.
 #[rel4::test]
-async fn setting_options_does_not_hasten_the_time_out() -> Result<()> {
+async fn each_stream_has_its_own_keepalive_time_out_and_linger() -> Result<()> {
     let host = Host::start(builder().timeout(SECOND * 3600).allow_impairment()).await?;
     let lan = &mut Lan::tap().await?;
-    let mut silent = Peer::new(20, 4000, host.listener.port());
-    silent.connect(lan).await?;
-    let (stream, _) = host.listener.accept().await?;
-    sleep(SECOND * 6 / 5).await;
-    stream.set_keepalive(Some(SECOND))?;
+    // None of these peers answers after its handshake, and their windows are closed.
+    let mut connect = async |port| {
+        let mut peer = Peer::new(20, port, host.listener.port());
+        peer.window = 0;
+        peer.connect(lan).await?;
+        Result::<_>::Ok((peer, host.listener.accept().await?.0))
+    };
+    let ((_, patient), (_, unprobed)) = (connect(1).await?, connect(2).await?);
+    let ((_, probed), (_, writing)) = (connect(3).await?, connect(4).await?);
+    let (peer, lingering) = connect(5).await?;
+    for (stream, keepalive) in [(&unprobed, None), (&probed, Some(SECOND)), (&writing, None)] {
+        stream.set_keepalive(keepalive)?;
+        stream.set_timeout(SECOND)?;
+    }
+    writing.write_all(b"!").await?;
+    lingering.set_linger(Some(SECOND))?;
+    lingering.write_all(b"unsent").await?;
+    drop(lingering);
+    lan.find(|sent| peer.pick(sent).filter(|of| of.rst()))
+        .await?;
+    for stream in [probed, writing] {
+        assert_eq!(stream.read(&mut [0]).await, Err(Error::TimedOut));
+    }
+    assert_eq!(unprobed.try_read(&mut [0]), Err(Error::WouldBlock));
+
+    // This one is now due for a probe, and setting options must not count as further ones.
+    patient.set_keepalive(Some(SECOND))?;
     for step in 1..=8 {
         sleep(SECOND / 200).await;
-        stream.set_ttl(step)?;
-        stream.set_timeout(SECOND * (3600 + step))?;
+        patient.set_ttl(step)?;
+        patient.set_timeout(SECOND * (3600 + step))?;
         host.network.status().await?;
     }
-    assert_eq!(stream.try_read(&mut [0]), Err(Error::WouldBlock));
+    assert_eq!(patient.try_read(&mut [0]), Err(Error::WouldBlock));
     Ok(())
 }
