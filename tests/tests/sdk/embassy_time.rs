@@ -4,9 +4,11 @@ use alloc::sync::Arc;
 use alloc::task::Wake;
 use alloc::vec::Vec;
 use core::future::poll_fn;
+use core::mem::ManuallyDrop;
 use core::pin::pin;
+use core::ptr;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use core::task::{Context, Waker};
+use core::task::{Context, RawWaker, RawWakerVTable, Waker};
 use embassy_time::{Duration, Instant, Ticker, TimeoutError, Timer, with_timeout};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -89,4 +91,41 @@ async fn dropped_timers_give_their_wakers_back_long_before_their_deadlines() {
     while flags.iter().any(|flag| Arc::strong_count(flag) > 1) {
         time::sleep(time::Duration::from_millis(50)).await;
     }
+}
+
+/// Polls with a waker that only points to `target`, and whose clones are those of `target`.
+#[allow(unsafe_code)]
+fn poll_through(timer: &mut Timer, target: &Waker) {
+    fn target_of<'a>(data: *const ()) -> &'a Waker {
+        // SAFETY: `data` is `target`, which outlives the only waker that has this table.
+        unsafe { &*data.cast() }
+    }
+    fn clone(data: *const ()) -> RawWaker {
+        let clone = ManuallyDrop::new(target_of(data).clone());
+        RawWaker::new(clone.data(), clone.vtable())
+    }
+    fn wake(data: *const ()) {
+        target_of(data).wake_by_ref();
+    }
+    static TABLE: RawWakerVTable = RawWakerVTable::new(clone, wake, wake, drop);
+    // SAFETY: the waker owns nothing, and each function passes the call on to `target`, which is `Sync`.
+    let waker = unsafe { Waker::new(ptr::from_ref(target).cast(), &TABLE) };
+    let poll = timer.poll_unpin(&mut Context::from_waker(&waker));
+    assert!(poll.is_pending());
+}
+
+#[rel4::test]
+async fn borrowed_wakers_at_one_address_each_get_their_own_wake() {
+    let flags = [(); 2].map(|()| Arc::new(Flag::default()));
+    let mut target = Waker::noop().clone();
+    for flag in &flags {
+        target.clone_from(&flag.clone().into());
+        poll_through(&mut Timer::after(STEP * 10), &target);
+    }
+    let woken = time::timeout(time::Duration::from_secs(15), async {
+        while !flags.iter().all(|flag| flag.0.load(SeqCst)) {
+            time::sleep(time::Duration::from_millis(5)).await;
+        }
+    });
+    woken.await.expect("both are woken");
 }
