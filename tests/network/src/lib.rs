@@ -1,6 +1,8 @@
 //! A server on QEMU with a port of 127.0.0.1, for the network tests and the TCP benchmark.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -140,10 +142,19 @@ pub fn build(program: &str, settings: &Settings) -> Result<System> {
     workspace.system(workspace.find(Some(program))?, settings)
 }
 
-fn free_address() -> Result<SocketAddr> {
+/// A port of 127.0.0.1 that is free for TCP and UDP, and that this process has not had lately.
+///
+/// It lies below the ephemeral ports, which any socket could be given before the caller binds it.
+pub fn free_address() -> Result<SocketAddr> {
+    const PORTS: Range<u32> = 20_000..32_000;
+    static TRIED: AtomicU32 = AtomicU32::new(0);
     for _ in 0..100 {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        if UdpSocket::bind(address).is_ok() {
+        // Processes that were started one after the other begin far apart.
+        let index =
+            (std::process::id().wrapping_mul(499)).wrapping_add(TRIED.fetch_add(1, Relaxed));
+        let port = PORTS.start + index % (PORTS.end - PORTS.start);
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port as u16));
+        if TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok() {
             return Ok(address);
         }
     }

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
-use rel4_network_tests::{Guest, PATIENCE};
+use rel4_network_tests::{Guest, PATIENCE, free_address};
 
 use crate::boot;
 use crate::client::{HOST, noise};
@@ -67,7 +67,7 @@ fn each_client_gets_its_own_replies_from_the_forwarded_port() {
 #[test]
 fn the_guest_reaches_its_host_ports_and_no_others() {
     let (server, private, client, stranger) = (socket(), socket(), socket(), socket());
-    let late = port(&socket());
+    let late = free_address().unwrap().port();
     let host_ports = format!("{},{late}", port(&server));
     let guest = boot("udp-peer", &[("host-port", &host_ports)], &[]);
     let tell = |request: Vec<u8>| client.send_to(&request, guest.address.0).unwrap();
