@@ -22,6 +22,8 @@ pub enum Error {
     NotAnInteger,
     #[error("ERR invalid expire time in '{0}' command")]
     ExpireTime(&'static str),
+    #[error("ERR The ID specified in XADD is equal or smaller than the target stream top item")]
+    StreamIdTooLow,
     #[error("WRONGTYPE Operation against a key holding the wrong kind of value")]
     WrongType,
     #[error("OOM command not allowed when used memory > 'maxmemory'.")]

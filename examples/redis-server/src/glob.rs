@@ -1,7 +1,33 @@
-//! The patterns of `KEYS` and `CONFIG GET`: `*`, `?`, `[a-z]`, `[^a]`, and `\` before a plain byte.
+//! The patterns of `KEYS`, `SCAN` and `CONFIG GET`: `*`, `?`, `[a-z]`, `[^a]`, and `\` before a plain byte.
 
-/// Whether the whole of `text` matches.
-pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+use crate::{Error, Result};
+use alloc::format;
+
+/// A match can take the pattern's length times the text's, and other clients wait for it.
+const MAX_PATTERN: usize = 256;
+
+/// A pattern that is not too long.
+#[derive(Clone, Copy)]
+pub struct Pattern<'a>(&'a [u8]);
+
+impl<'a> Pattern<'a> {
+    /// Any bytes are a pattern, so it fails only for their length.
+    pub fn new(pattern: &'a [u8]) -> Result<Self> {
+        match pattern.len() {
+            ..=MAX_PATTERN => Ok(Self(pattern)),
+            _ => Err(Error::Other(format!(
+                "a pattern has at most {MAX_PATTERN} bytes"
+            ))),
+        }
+    }
+
+    /// Whether the whole of `text` matches.
+    pub fn matches(self, text: &[u8]) -> bool {
+        matches(self.0, text)
+    }
+}
+
+fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
     // Only the latest star ever has to take more, so there is no recursion.
     let mut after_star = None;
     while let [byte, rest_of_text @ ..] = text {

@@ -65,7 +65,7 @@ pub fn replay(log: &[u8]) -> Result<Replayed, ReplayError<Infallible>> {
 pub fn random_requests(random: &mut fastrand::Rng) -> String {
     const FORMS: &str = "set K N,set K N px N,set K N keepttl,incr K,mset K N K N,del K K,pexpire K N,\
         persist K,lpush K N N,rpush K N,lpop K,rpop K N,sadd K N N,srem K N,spop K,spop K N,\
-        hset K N N N N,hdel K N N,zadd K N N N N,zrem K N,zpopmin K N";
+        hset K N N N N,hdel K N N,zadd K N N N N,zrem K N,zpopmin K N,xadd K * N N N N,xadd K N-N N N";
     let forms = Vec::from_iter(FORMS.split(','));
     let requests = Vec::from_iter((0..random.usize(1..6)).map(|_| match random.u8(..) {
         0 => "flushall",

@@ -3,7 +3,12 @@
 use crate::data::{Change, Edit, Entry, Keyspace, Size, Time, Undo, Value};
 use crate::log::{self, Record};
 use crate::{Bytes, Error, Result, heap};
+use alloc::format;
 use alloc::vec::Vec;
+
+/// A collection's key is looked up again for each element, also when the log is read. So a long
+/// one would multiply the time of a request with many elements.
+const MAX_COLLECTION_KEY: usize = 1024;
 
 /// What commands see beside the data.
 #[derive(Clone, Copy)]
@@ -90,11 +95,11 @@ impl<'a> Transaction<'a> {
     }
 
     pub(crate) fn edit(&mut self, key: &Bytes, edit: Edit) -> Result<()> {
-        // The key is looked up again for each element, also when the log is read.
-        if key.len() > 1024 && !matches!(edit, Edit::Delete | Edit::Expiry(_) | Edit::String(_)) {
-            return Err(Error::other(
-                "the key of a list, set or hash has at most 1024 bytes",
-            ));
+        let is_for_element = !matches!(edit, Edit::Delete | Edit::Expiry(_) | Edit::String(_));
+        if is_for_element && key.len() > MAX_COLLECTION_KEY {
+            return Err(Error::Other(format!(
+                "the key of a collection has at most {MAX_COLLECTION_KEY} bytes"
+            )));
         }
         self.apply(Change::Edit(key.clone(), edit))
     }

@@ -3,9 +3,10 @@
 use super::Arguments;
 use super::arguments::{MILLISECONDS, SECONDS, integer, time_after};
 use crate::data::{Change, Edit, Time};
+use crate::glob::Pattern;
 use crate::resp::{self, Reply};
 use crate::transaction::Transaction;
-use crate::{Bytes, Error, Result, glob, heap};
+use crate::{Bytes, Error, Result, heap};
 use alloc::format;
 
 pub fn del(data: &mut Transaction, keys: Arguments) -> Result<Reply> {
@@ -89,12 +90,9 @@ fn time_left(data: &Transaction, key: &[u8], unit: i64) -> Reply {
 }
 
 pub fn keys(data: &mut Transaction, arguments: Arguments) -> Result<Reply> {
-    // A match can take the pattern's length times the key's.
-    if arguments[0].len() > 256 {
-        return Err(Error::other("a pattern has at most 256 bytes"));
-    }
+    let pattern = Pattern::new(arguments[0])?;
     let keys = data.keyspace().keys();
-    Reply::array(keys.filter(|key| glob::matches(arguments[0], key)))
+    Reply::array(keys.filter(|key| pattern.matches(key)))
 }
 
 pub fn dbsize(data: &mut Transaction, _: Arguments) -> Result<Reply> {

@@ -4,8 +4,10 @@ mod arguments;
 mod hashes;
 mod keys;
 mod lists;
+mod scan;
 mod sets;
 mod sorted_sets;
+mod streams;
 mod strings;
 mod table;
 #[cfg(test)]
@@ -100,9 +102,7 @@ pub fn run(transaction: &mut Transaction, batch: &mut &[u8]) -> Vec<Reply> {
             }
             _ => Err(Error::other("this command is the front end's")),
         });
-        if let Ok(Reply::Array(array)) = &reply {
-            elements += array.len();
-        }
+        elements += reply.as_ref().map_or(0, Reply::elements);
         replies.push(reply.unwrap_or_else(Reply::from));
     }
     replies

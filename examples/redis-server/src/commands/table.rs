@@ -1,7 +1,7 @@
 //! Every command.
 
 use super::Handler::{self, Front, Store};
-use super::{Command, Local, hashes, keys, lists, sets, sorted_sets, strings};
+use super::{Command, Local, hashes, keys, lists, scan, sets, sorted_sets, streams, strings};
 
 const ANY: usize = usize::MAX;
 
@@ -60,6 +60,7 @@ pub static COMMANDS: &[Command] = &[
     row("rpop",        (1, 2),   Store(lists::rpop),          "Takes elements from the end of a list"),
     row("rpush",       (2, ANY), Store(lists::rpush),         "Adds elements at the end of a list"),
     row("sadd",        (2, ANY), Store(sets::sadd),           "Adds members to a set"),
+    row("scan",        (1, ANY), Store(scan::scan),           "Lists some of the keys, and says where to go on"),
     row("scard",       (1, 1),   Store(sets::scard),          "Counts the members of a set"),
     row("select",      (1, 1),   Front(Local::Select),        "Chooses database 0, the only one"),
     row("set",         (2, ANY), Store(strings::set),         "Writes a string, perhaps with an expiry"),
@@ -75,6 +76,9 @@ pub static COMMANDS: &[Command] = &[
     row("ttl",         (1, 1),   Store(keys::ttl),            "Says how many seconds a key has left"),
     row("type",        (1, 1),   Store(keys::type_of),        "Names the type of a key's value"),
     row("unsubscribe", (0, ANY), Front(Local::Unsubscribe),   "Stops receiving the messages of channels"),
+    row("xadd",        (4, ANY), Store(streams::xadd),        "Adds an entry at the end of a stream"),
+    row("xlen",        (1, 1),   Store(streams::xlen),        "Counts the entries of a stream"),
+    row("xrange",      (3, ANY), Store(streams::xrange),      "Reads the entries of a stream between two IDs"),
     row("zadd",        (3, ANY), Store(sorted_sets::zadd),    "Gives scores to members of a sorted set"),
     row("zcard",       (1, 1),   Store(sorted_sets::zcard),   "Counts the members of a sorted set"),
     row("zpopmin",     (1, ANY), Store(sorted_sets::zpopmin), "Takes the members with the lowest scores"),

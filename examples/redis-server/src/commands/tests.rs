@@ -23,6 +23,9 @@ fn no_command_panics_on_the_arguments_that_its_arity_allows() {
         "-1",
         "0",
         "ex",
+        "*",
+        "+",
+        "count",
         "9223372036854775807",
         "-9223372036854775808",
     ];
@@ -75,7 +78,7 @@ fn a_key_lasts_until_its_expiry() {
 fn past_a_limit_only_growth_is_refused() {
     for error in [Error::MaxMemory, Error::DiskFull] {
         let mut database = Database::new();
-        database.run("set a 11; rpush list x y");
+        database.run("set a 11; rpush list x y; xadd stream * f v");
         let (size, log) = (database.keyspace.size(), database.log.clone());
         match error {
             Error::MaxMemory => database.context.limit.memory = size.memory + 2,
@@ -83,6 +86,7 @@ fn past_a_limit_only_growth_is_refused() {
         }
         // The first half of this would fit.
         assert_eq!(database.run("mset a 222 b 1"), refusal(error.clone()));
+        assert_eq!(database.run("xadd stream * f v"), refusal(error.clone()));
         assert_eq!(database.run("rpush list z"), refusal(error));
         assert_eq!((database.keyspace.size(), &database.log), (size, &log));
 
@@ -132,4 +136,75 @@ fn spop_can_take_any_member() {
     let mut database = Database::new();
     let taken = (0..50).map(|_| database.run("sadd s ant bee cat; spop s; del s"));
     assert_eq!(BTreeSet::from_iter(taken).len(), 3);
+}
+
+#[test]
+fn the_elements_of_nested_replies_count_toward_a_batch() {
+    let mut database = Database::new();
+    database.run(&format!("xadd s 1{}", " f v".repeat(BATCH_ELEMENTS / 2)));
+    assert_eq!(
+        database.run("xrange s - +; xlen s"),
+        database.run("xrange s - +")
+    );
+}
+
+#[test]
+fn ids_follow_the_clock_and_never_go_back() {
+    let mut database = Database::new();
+    let twice = "xadd s * f v; xadd s * f v";
+    assert_eq!(database.run(twice), "$9 1000000-0 $9 1000000-1");
+    database.context.now += 5;
+    assert_eq!(database.run(twice), "$9 1000005-0 $9 1000005-1");
+    database.run(&format!("xadd s 2000000-{} f v", u64::MAX));
+    assert_eq!(database.run(twice), "$9 2000001-0 $9 2000001-1");
+}
+
+/// The next cursor, and the keys.
+fn scan(database: &mut Database, arguments: &str) -> (String, Vec<String>) {
+    let reply = database.run(&format!("scan {arguments}"));
+    let words = reply
+        .split(' ')
+        .filter(|word| !word.starts_with(['*', '$']));
+    let mut words = words.map(String::from);
+    (words.next().unwrap(), words.collect())
+}
+
+#[test]
+fn scan_gives_each_lasting_key_once_through_changes_and_restarts() {
+    let mut database = Database::new();
+    let mut lasting = Vec::from_iter((0..200).map(|number| format!("lasting:{number}")));
+    for (number, key) in lasting.iter().enumerate() {
+        database.run(&format!("set {key} 1; set other:{number} 1"));
+    }
+    let (mut cursor, mut found) = ("0".to_string(), Vec::new());
+    for call in 0..100 {
+        let (next, keys) = scan(&mut database, &format!("{cursor} match lasting:*"));
+        assert!(keys.len() <= 10);
+        found.extend(keys);
+        cursor = next;
+        if cursor == "0" {
+            break;
+        }
+        database.run(&format!(
+            "del other:{call}; set new:{call} 1; incr lasting:{call}"
+        ));
+        database.keyspace = replay(&database.log).unwrap().keyspace;
+    }
+    found.sort();
+    lasting.sort();
+    assert_eq!((cursor.as_str(), found), ("0", lasting));
+}
+
+#[test]
+fn one_scan_looks_at_a_bounded_part_of_the_keys() {
+    for (keys, digits, most) in [(1100, 4, 1000), (40, 32 << 10, 32)] {
+        let mut database = Database::new();
+        for number in 0..keys {
+            database.run(&format!("set {number:0digits$} 1"));
+        }
+        let (cursor, found) = scan(&mut database, "0 count 1000000");
+        assert_eq!(found.len(), most);
+        let none = scan(&mut database, "0 count 1000000 match x");
+        assert_eq!(none, (cursor, Vec::new()));
+    }
 }

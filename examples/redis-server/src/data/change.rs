@@ -1,6 +1,6 @@
 //! What a command does to the keyspace. A change needs no clock and no random number to be repeated.
 
-use super::Time;
+use super::{StreamField, Time};
 use crate::Bytes;
 
 /// One step from a keyspace to the next.
@@ -31,6 +31,10 @@ pub enum Edit {
     Field(Bytes, Option<Bytes>),
     /// Sets the score of a sorted set's member, or removes the member.
     Score(Bytes, Option<f64>),
+    /// Adds a field at the end of a stream.
+    Append(StreamField),
+    /// Takes an `Append` back. No command does that, so the log has no operation for it.
+    UndoAppend,
 }
 
 /// An end of a list.

@@ -4,6 +4,7 @@ use super::{Change, Edit, Size, Time, Value};
 use crate::{Bytes, Result};
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
+use core::hash::Hasher;
 use core::mem::{replace, take};
 
 /// What is known of a key.
@@ -21,7 +22,18 @@ pub struct Keyspace {
     entries: BTreeMap<Bytes, Entry>,
     /// The keys that have an expiry, the soonest first.
     expiries: BTreeSet<(Time, Bytes)>,
+    /// All keys, in the order of their [`place`].
+    places: BTreeSet<(u64, Bytes)>,
     size: Size,
+}
+
+/// A hash that is the same after a restart, and too long for a client to find many keys that share
+/// one. It has 63 bits, since some clients keep a cursor in a signed number.
+fn place(key: &[u8]) -> u64 {
+    #[expect(deprecated, reason = "its successor is only in `std`")]
+    let mut hasher = core::hash::SipHasher::new();
+    hasher.write(key);
+    hasher.finish() >> 1
 }
 
 /// How to take a change back, once all later ones have been.
@@ -43,6 +55,11 @@ impl Keyspace {
     /// The keys, in order.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &Bytes> {
         self.entries.keys()
+    }
+
+    /// The keys at this place or later, with their places. No change to another key moves one.
+    pub fn keys_from(&self, place: u64) -> impl Iterator<Item = &(u64, Bytes)> {
+        self.places.range((place, Bytes::default())..)
     }
 
     /// The room that it takes.
@@ -76,9 +93,7 @@ impl Keyspace {
                 Undo::Entry(key, old)
             }
             Edit::String(bytes) => {
-                let old = self.remove(&key);
-                let (value, expiry) = (Value::String(bytes), old.as_ref().and_then(|it| it.expiry));
-                self.insert(key.clone(), Entry { value, expiry });
+                let old = self.set_value(&key, Value::String(bytes));
                 Undo::Entry(key, old)
             }
             Edit::Expiry(time) => {
@@ -127,6 +142,19 @@ impl Keyspace {
         Ok(Undo::Edit(key, reverse, expiry))
     }
 
+    /// Returns the entry that the key had. An existing key stays where it is in the indices.
+    fn set_value(&mut self, key: &Bytes, value: Value) -> Option<Entry> {
+        let Some(entry) = self.entries.get_mut(key) else {
+            let expiry = None;
+            self.insert(key.clone(), Entry { value, expiry });
+            return None;
+        };
+        self.size += value.size();
+        self.size -= entry.value.size();
+        let expiry = entry.expiry;
+        Some(replace(entry, Entry { value, expiry }))
+    }
+
     /// Returns the expiry that the key had. A missing key stays missing.
     fn set_expiry(&mut self, key: &[u8], expiry: Option<Time>) -> Option<Time> {
         // The index shares the map's copy of the key.
@@ -145,6 +173,7 @@ impl Keyspace {
         self.size += Size::of_item(key.len());
         self.size += entry.value.size();
         (self.expiries).extend(entry.expiry.map(|time| (time, key.clone())));
+        self.places.insert((place(&key), key.clone()));
         self.entries.insert(key, entry);
     }
 
@@ -152,6 +181,7 @@ impl Keyspace {
         let (key, entry) = self.entries.remove_entry(key)?;
         self.size -= Size::of_item(key.len());
         self.size -= entry.value.size();
+        self.places.remove(&(place(&key), key.clone()));
         if let Some(time) = entry.expiry {
             self.expiries.remove(&(time, key));
         }

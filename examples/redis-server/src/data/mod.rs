@@ -8,6 +8,7 @@ mod keyspace;
 mod set;
 mod size;
 mod sorted_set;
+mod stream;
 mod value;
 
 pub use change::{Change, Edit, End};
@@ -15,6 +16,7 @@ pub use keyspace::{Entry, Keyspace, Undo};
 pub use set::Set;
 pub use size::Size;
 pub use sorted_set::SortedSet;
+pub use stream::{Stream, StreamField, StreamId};
 pub use value::Value;
 
 /// Milliseconds since the start of 1970 in UTC, which mean the same after a restart.

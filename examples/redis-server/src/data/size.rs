@@ -1,6 +1,6 @@
 //! How much room the data takes.
 
-use super::Edit;
+use super::{Edit, StreamId};
 use core::ops::{AddAssign, SubAssign};
 
 /// An upper estimate, which depends on the data alone and not on its history.
@@ -35,6 +35,9 @@ impl Size {
             | Edit::Member(item, true)
             | Edit::Score(item, Some(_)) => Self::of_item(item.len()),
             Edit::Field(name, Some(value)) => Self::of_item(name.len() + value.len()),
+            Edit::Append(field) => {
+                Self::of_item(size_of::<StreamId>() + field.name.len() + field.value.len())
+            }
             _ => Self::default(),
         }
     }

@@ -1,6 +1,6 @@
-//! The five types of value.
+//! The six types of value.
 
-use super::{Edit, End, Set, Size, SortedSet};
+use super::{Edit, End, Set, Size, SortedSet, Stream};
 use crate::{Bytes, Error, Result};
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
@@ -15,6 +15,7 @@ pub enum Value {
     Set(Set),
     Hash(BTreeMap<Bytes, Bytes>),
     SortedSet(Box<SortedSet>),
+    Stream(Box<Stream>),
 }
 
 impl Value {
@@ -25,6 +26,7 @@ impl Value {
             Edit::Member(..) => Ok(Self::Set(Set::default())),
             Edit::Field(..) => Ok(Self::Hash(BTreeMap::new())),
             Edit::Score(..) => Ok(Self::SortedSet(Box::default())),
+            Edit::Append(_) => Ok(Self::Stream(Box::default())),
             _ => Err(Error::WrongType),
         }
     }
@@ -65,6 +67,13 @@ impl Value {
                 let old = set.set(&member, score);
                 Edit::Score(member, old)
             }
+            (Self::Stream(stream), Edit::Append(field)) => {
+                stream.push(field)?;
+                Edit::UndoAppend
+            }
+            (Self::Stream(stream), Edit::UndoAppend) => {
+                Edit::Append(stream.pop().expect("no stream is empty"))
+            }
             _ => return Err(Error::WrongType),
         })
     }
@@ -81,6 +90,7 @@ impl Value {
             Self::SortedSet(set) => Box::new(
                 (set.iter()).map(|(member, score)| Edit::Score(member.clone(), Some(score))),
             ),
+            Self::Stream(stream) => Box::new(stream.fields().iter().cloned().map(Edit::Append)),
         }
     }
 
@@ -101,6 +111,7 @@ impl Value {
             Self::Set(set) => set.iter().len() == 0,
             Self::Hash(hash) => hash.is_empty(),
             Self::SortedSet(set) => set.iter().len() == 0,
+            Self::Stream(stream) => stream.entries() == 0,
         }
     }
 
@@ -112,6 +123,7 @@ impl Value {
             Self::Set(_) => "set",
             Self::Hash(_) => "hash",
             Self::SortedSet(_) => "zset",
+            Self::Stream(_) => "stream",
         }
     }
 
@@ -146,6 +158,13 @@ impl Value {
     pub(crate) fn sorted_set(&self) -> Option<&SortedSet> {
         match self {
             Self::SortedSet(sorted_set) => Some(sorted_set),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn stream(&self) -> Option<&Stream> {
+        match self {
+            Self::Stream(stream) => Some(stream),
             _ => None,
         }
     }

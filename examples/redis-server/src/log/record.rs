@@ -1,7 +1,7 @@
 //! A record's body: operations, each a letter and its operands.
 
 use super::frame::RecordHeader;
-use crate::data::{Change, Edit, End, Keyspace, Time};
+use crate::data::{Change, Edit, End, Keyspace, StreamField, StreamId, Time};
 use crate::{Bytes, Error, Result, heap};
 use alloc::vec;
 use alloc::vec::Vec;
@@ -30,6 +30,7 @@ mod letter {
     pub const REMOVE_FIELD: u8 = b'h';
     pub const SET_SCORE: u8 = b'Z';
     pub const REMOVE_SCORE: u8 = b'z';
+    pub const APPEND: u8 = b'X';
 }
 
 /// Changes that reach the log together or not at all.
@@ -81,43 +82,48 @@ impl Record {
     pub(crate) fn push(&mut self, change: &Change) -> Result<()> {
         use letter::*;
         let Change::Edit(key, edit) = change else {
-            return self.operation(CLEAR, &[], None);
+            return self.operation(CLEAR, &[], &[]);
         };
         if !(self.key.as_ref()).is_some_and(|current| Bytes::ptr_eq(current, key)) {
-            self.operation(KEY, &[key], None)?;
+            self.operation(KEY, &[key], &[])?;
             self.key = Some(key.clone());
         }
-        let (letter, strings, number): (_, &[&Bytes], _) = match edit {
-            Edit::Delete => (DELETE, &[], None),
-            Edit::Expiry(Some(time)) => (EXPIRE, &[], Some(time.to_le_bytes())),
-            Edit::Expiry(None) => (PERSIST, &[], None),
-            Edit::String(value) => (STRING, &[value], None),
-            Edit::Push(End::Left, element) => (PUSH_LEFT, &[element], None),
-            Edit::Pop(End::Left) => (POP_LEFT, &[], None),
-            Edit::Push(End::Right, element) => (PUSH_RIGHT, &[element], None),
-            Edit::Pop(End::Right) => (POP_RIGHT, &[], None),
-            Edit::Member(member, true) => (ADD_MEMBER, &[member], None),
-            Edit::Member(member, false) => (REMOVE_MEMBER, &[member], None),
-            Edit::Field(name, Some(value)) => (SET_FIELD, &[name, value], None),
-            Edit::Field(name, None) => (REMOVE_FIELD, &[name], None),
-            Edit::Score(member, Some(score)) => (SET_SCORE, &[member], Some(score.to_le_bytes())),
-            Edit::Score(member, None) => (REMOVE_SCORE, &[member], None),
+        let (letter, strings, numbers): (_, &[&Bytes], &[u64]) = match edit {
+            Edit::Delete => (DELETE, &[], &[]),
+            Edit::Expiry(Some(time)) => (EXPIRE, &[], &[time.cast_unsigned()]),
+            Edit::Expiry(None) => (PERSIST, &[], &[]),
+            Edit::String(value) => (STRING, &[value], &[]),
+            Edit::Push(End::Left, element) => (PUSH_LEFT, &[element], &[]),
+            Edit::Pop(End::Left) => (POP_LEFT, &[], &[]),
+            Edit::Push(End::Right, element) => (PUSH_RIGHT, &[element], &[]),
+            Edit::Pop(End::Right) => (POP_RIGHT, &[], &[]),
+            Edit::Member(member, true) => (ADD_MEMBER, &[member], &[]),
+            Edit::Member(member, false) => (REMOVE_MEMBER, &[member], &[]),
+            Edit::Field(name, Some(value)) => (SET_FIELD, &[name, value], &[]),
+            Edit::Field(name, None) => (REMOVE_FIELD, &[name], &[]),
+            Edit::Score(member, Some(score)) => (SET_SCORE, &[member], &[score.to_bits()]),
+            Edit::Score(member, None) => (REMOVE_SCORE, &[member], &[]),
+            Edit::Append(StreamField { id, name, value }) => {
+                (APPEND, &[name, value], &[id.time, id.sequence])
+            }
+            Edit::UndoAppend => unreachable!("what is taken back is not logged"),
         };
-        self.operation(letter, strings, number)
+        self.operation(letter, strings, numbers)
     }
 
-    fn operation(&mut self, letter: u8, strings: &[&Bytes], number: Option<[u8; 8]>) -> Result<()> {
+    fn operation(&mut self, letter: u8, strings: &[&Bytes], numbers: &[u64]) -> Result<()> {
         let lengths = strings.iter().map(|it| size_of::<u32>() + it.len());
         heap::reserve(
             &mut self.bytes,
-            1 + lengths.sum::<usize>() + size_of::<u64>(),
+            1 + lengths.sum::<usize>() + size_of_val(numbers),
         )?;
         self.bytes.push(letter);
         for string in strings {
             self.bytes.extend((string.len() as u32).to_le_bytes());
             self.bytes.extend_from_slice(string);
         }
-        self.bytes.extend(number.iter().flatten());
+        self.bytes
+            .extend(numbers.iter().flat_map(|it| it.to_le_bytes()));
         Ok(())
     }
 }
@@ -176,6 +182,11 @@ impl Decoder<'_> {
                 REMOVE_FIELD => Edit::Field(self.string()?, None),
                 SET_SCORE => Edit::Score(self.string()?, Some(f64::from_le_bytes(self.array()?))),
                 REMOVE_SCORE => Edit::Score(self.string()?, None),
+                APPEND => Edit::Append(StreamField {
+                    name: self.string()?,
+                    value: self.string()?,
+                    id: StreamId::new(self.number()?, self.number()?),
+                }),
                 _ => return Err(Error::Syntax),
             };
         };
@@ -186,6 +197,10 @@ impl Decoder<'_> {
         let (array, rest) = self.rest.split_first_chunk().ok_or(Error::Syntax)?;
         self.rest = rest;
         Ok(*array)
+    }
+
+    fn number(&mut self) -> Result<u64> {
+        self.array().map(u64::from_le_bytes)
     }
 
     fn string(&mut self) -> Result<Bytes> {

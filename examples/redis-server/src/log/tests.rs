@@ -36,11 +36,15 @@ fn the_sample_of_version_1_is_read() {
     let mut database = Database::new();
     (database.keyspace, database.context.now) = (replayed.keyspace, 4_102_444_799_000);
     for (requests, replies) in [
-        ("dbsize; get name; pttl name", ":5 $4 rel4 :1000"),
+        ("dbsize; get name; pttl name", ":6 $4 rel4 :1000"),
         ("lrange list 0 -1", "*2 $1 b $1 c"),
         ("smembers set; ttl set", "*1 $1 y :-1"),
         ("hgetall hash", "*2 $1 g $1 2"),
         ("zrange zset 0 -1 withscores", "*2 $1 m $3 1.5"),
+        (
+            "xlen stream; xrange stream - +",
+            ":2 *2 *2 $6 4000-0 *4 $1 a $1 1 $1 b $1 2 *2 $6 4000-1 *2 $1 a $1 3",
+        ),
     ] {
         assert_eq!(database.run(requests), replies);
     }
@@ -131,4 +135,14 @@ fn records_of_another_place_or_file_are_only_a_torn_tail() {
     for tail in [stale, log.clone(), vec![0; 5000]] {
         assert_eq!(replay(&[&log[..], &tail].concat()).unwrap().length, end);
     }
+}
+
+#[test]
+fn a_stream_whose_ids_go_back_is_damage() {
+    let (mut database, mut other) = (Database::new(), Database::new());
+    database.run("xadd s 2 f v");
+    let offset = database.log.len() as u64;
+    other.log = database.log;
+    other.run("xadd s 1 f v");
+    assert_eq!(replay(&other.log), Err(ReplayError::Damaged(offset)));
 }

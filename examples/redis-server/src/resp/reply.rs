@@ -44,6 +44,14 @@ impl Reply {
     pub fn array(items: impl IntoIterator<Item: Into<Self>>) -> Result<Self> {
         heap::collect(items.into_iter().map(Into::into)).map(Self::Array)
     }
+
+    /// How many replies it holds, at any depth.
+    pub fn elements(&self) -> usize {
+        match self {
+            Self::Array(items) => items.iter().map(|item| 1 + item.elements()).sum(),
+            _ => 0,
+        }
+    }
 }
 
 impl From<usize> for Reply {

@@ -36,11 +36,13 @@ fn data_and_expiries_survive_compaction_and_shutdown() {
     let mut client = server.client();
     client.expect("set long 1 ex 1000", "+OK");
     client.expect("hset hash field 1", ":1");
+    client.expect("xadd stream 1 a b c d", "$3 1-0");
     for seed in 0..30 {
         assert_eq!(client.set("value", &random_bytes(seed, 100_000)), "+OK");
         assert!(client.info("aof_current_size") < (1 << 20) + 201_000);
     }
     assert_eq!(client.info("aof_rewrites"), 2);
+    client.expect("xadd stream 1-* e f", "$3 1-1");
     client.expect("set short 1 px 1500", "+OK");
     let expiry = Instant::now() + Duration::from_millis(1500);
     server.shut_down();
@@ -53,6 +55,8 @@ fn data_and_expiries_survive_compaction_and_shutdown() {
     client.expect("exists short", ":0");
     assert!((1..999_000).contains(&client.ask("pttl long").number()));
     client.expect("hget hash field", "$1 1");
+    let entries = "*2 *2 $3 1-0 *4 $1 a $1 b $1 c $1 d *2 $3 1-1 *2 $1 e $1 f";
+    client.expect("xrange stream - +", entries);
     client.expect_value("value", &random_bytes(29, 100_000));
 }
 

@@ -46,9 +46,15 @@ fn redis_cli_and_redis_benchmark_work() {
     let server = Server::start(&[("scratch-disk", "true")]);
     let report = succeed(server.tool("redis-benchmark").args(["-n", "200", "--csv"]));
     let tests = Vec::from_iter(report.lines().skip(1).map(|line| line.split('"').nth(1)));
-    assert!(tests.len() == 20 && !tests.contains(&None), "{report}");
+    // From version 7.2 on, it also runs XADD.
+    assert!(tests.len() >= 20 && !tests.contains(&None), "{report}");
     let cli = |arguments: &[&str]| succeed(server.tool("redis-cli").args(arguments));
     assert_eq!(cli(&["get", "counter:__rand_int__"]), "200\n");
+    let sorted = |text: String| BTreeSet::from_iter(text.lines().map(String::from));
+    let mut mset = vec!["mset".to_string()];
+    mset.extend((0..60).map(|number| number.to_string()));
+    succeed(server.tool("redis-cli").args(mset));
+    assert_eq!(sorted(cli(&["--scan"])), sorted(cli(&["keys", "*"])));
     // This asks for `COMMAND DOCS`, as an interactive session does.
     assert!(cli(&["help", "strlen"]).contains("Counts the bytes of a string"));
 

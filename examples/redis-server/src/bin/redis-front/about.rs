@@ -1,10 +1,12 @@
 //! What Redis's own tools ask about a server when they connect.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use alloc::{format, vec};
 use redis_server::commands::{Arguments, COMMANDS, Command};
+use redis_server::glob::Pattern;
 use redis_server::resp::{self, Reply};
-use redis_server::{Error, Result, glob};
+use redis_server::{Error, Result};
 
 /// In Redis's terms: no snapshot files, and a log that is flushed before each reply.
 const SETTINGS: [(&str, &str); 5] = [
@@ -19,13 +21,13 @@ pub fn config(arguments: Arguments) -> Result<Reply> {
     match arguments {
         [get] if resp::is(get, "get") => Err(Error::Arity("config|get")),
         [get, patterns @ ..] if resp::is(get, "get") => {
-            let is_wanted = |name: &str| {
-                let matches =
-                    |pattern| resp::is(pattern, name) || glob::matches(pattern, name.as_bytes());
-                patterns.iter().copied().any(matches)
-            };
-            let wanted = SETTINGS.into_iter().filter(|(name, _)| is_wanted(name));
-            Reply::array(wanted.flat_map(<[_; 2]>::from).map(Reply::text))
+            let mut wanted = BTreeSet::new();
+            for text in patterns {
+                let pattern = Pattern::new(text)?;
+                let matches = |name: &str| resp::is(text, name) || pattern.matches(name.as_bytes());
+                wanted.extend(SETTINGS.into_iter().filter(|(name, _)| matches(name)));
+            }
+            Reply::array(wanted.into_iter().flat_map(<[_; 2]>::from).map(Reply::text))
         }
         _ => Err(unknown(arguments[0], "CONFIG GET")),
     }
