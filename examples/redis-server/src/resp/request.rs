@@ -7,7 +7,7 @@ use crate::{Error, Result, heap};
 use alloc::vec::Vec;
 
 /// Adds a count or a length.
-pub(super) fn push_number(request: &mut Vec<u8>, number: usize) {
+pub(crate) fn push_number(request: &mut Vec<u8>, number: usize) {
     request.extend((number as u32).to_le_bytes());
 }
 

@@ -1,13 +1,11 @@
 //! One client's socket: reading its requests, writing its outbox, and ending it well.
 
-use crate::budget::{Charge, REQUESTS};
-use crate::outbox::{Closed, Outbox};
-use crate::session::{Services, Session};
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::pin::pin;
 use futures_util::future::{Either, join, pending, select};
+use redis_server::front::{Charge, Closed, Outbox, REQUESTS, Services, Session};
 use redis_server::resp::Parser;
 use rel4::time::{Duration, timeout};
 use rel4_net::TcpStream;
@@ -27,7 +25,8 @@ pub async fn serve(stream: TcpStream, services: Services) {
         outbox.close().await;
         is_complete
     };
-    let (is_complete, ()) = join(receive, outbox.transmit(&stream)).await;
+    let transmit = outbox.transmit(async |bytes| stream.write_all(bytes).await.map_err(|_| Closed));
+    let (is_complete, ()) = join(receive, transmit).await;
     if !is_complete {
         return stream.abort();
     }

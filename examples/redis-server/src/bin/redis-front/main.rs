@@ -5,23 +5,16 @@
 
 extern crate alloc;
 
-mod about;
-mod budget;
 mod connection;
-mod outbox;
-mod pubsub;
-mod session;
-mod store;
 
 use alloc::vec::Vec;
 use core::convert::Infallible;
 use futures_util::future::{FutureExt, select_all};
+use redis_server::front::{Services, Store};
 use redis_server::services::{SUPERVISOR, SupervisorClient};
 use rel4::{Env, println, thread};
 use rel4_net::{Network, Result, TcpListener};
 use rel4_sys::tool::bundle::GUEST_PORT;
-use session::Services;
-use store::Store;
 
 #[rel4::main]
 async fn main(env: Env) -> Result<Infallible> {

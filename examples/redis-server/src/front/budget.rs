@@ -1,7 +1,7 @@
 //! The front end's memory, divided by purpose. Clients that use one part up leave the others alone.
 
+use crate::{Error, Result};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use redis_server::{Error, Result};
 
 /// For long requests that are arriving or running, and for subscriptions.
 pub static REQUESTS: Budget = Budget::new(256 << 20);
@@ -28,6 +28,7 @@ impl Budget {
         }
     }
 
+    /// A charge of no bytes, which can grow.
     pub fn nothing(&'static self) -> Charge {
         Charge {
             budget: self,
@@ -35,13 +36,20 @@ impl Budget {
         }
     }
 
+    /// Fails if fewer bytes are free.
     pub fn charge(&'static self, bytes: usize) -> Result<Charge> {
         let mut charge = self.nothing();
         charge.resize(bytes).map(|()| charge)
     }
+
+    #[cfg(test)]
+    pub(super) fn free(&self) -> usize {
+        self.free.load(Relaxed)
+    }
 }
 
 impl Charge {
+    /// After an error, it has the size that it had.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
         if bytes != self.bytes {
             let change = |free: usize| (free + self.bytes).checked_sub(bytes);

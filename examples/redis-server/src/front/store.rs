@@ -1,18 +1,19 @@
 //! A thread's connection to the store, which follows the store through its restarts.
 
-use crate::outbox::{Closed, Outbox};
+use super::outbox::{Closed, Outbox};
+use crate::resp::request;
+use crate::services::{ClientId, MAX_PART, Outcome, STORE, StoreClient};
+use crate::{Error, Result};
 use alloc::rc::Rc;
 use core::cell::Cell;
 use futures_util::StreamExt;
-use redis_server::resp::request;
-use redis_server::services::{ClientId, MAX_PART, Outcome, STORE, StoreClient};
-use redis_server::{Error, Result};
 use rel4::sync::{Notify, Semaphore};
 
 /// The store holds a batch several times over while it runs it, so larger ones take turns.
 const LARGE_BATCH: usize = 1 << 20;
 static LARGE_BATCHES: Semaphore = Semaphore::new(1);
 
+/// Runs batches in the store.
 pub struct Store {
     calls: StoreClient,
     is_connected: Cell<bool>,
@@ -22,13 +23,17 @@ pub struct Store {
 impl Store {
     /// Waits until the store has read its log.
     pub async fn connect() -> rel4::Result<Rc<Self>> {
-        let store = Rc::new(Self {
-            calls: StoreClient::connect(STORE).await?,
-            is_connected: Cell::new(true),
-            reconnected: Notify::new(),
-        });
+        let store = Self::new(StoreClient::connect(STORE).await?);
         rel4::spawn(store.clone().stay_connected());
         Ok(store)
+    }
+
+    pub(super) fn new(calls: StoreClient) -> Rc<Self> {
+        Rc::new(Self {
+            calls,
+            is_connected: Cell::new(true),
+            reconnected: Notify::new(),
+        })
     }
 
     async fn stay_connected(self: Rc<Self>) {
@@ -46,7 +51,7 @@ impl Store {
     ///
     /// # Dropping the future
     /// The store may keep an upload or replies until this process ends, so the caller lets it finish.
-    pub async fn run(
+    pub(super) async fn run(
         &self,
         client: ClientId,
         mut batch: &[u8],

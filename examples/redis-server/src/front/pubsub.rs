@@ -1,15 +1,15 @@
 //! Channels and their subscribers, for all threads. Messages are not stored, so the store has no part in this.
 
-use crate::budget::{Charge, MESSAGES, REQUESTS};
-use crate::outbox::{OVERHEAD, Outbox, Part};
+use super::budget::{Charge, MESSAGES, REQUESTS};
+use super::outbox::{OVERHEAD, Outbox, Part};
+use crate::commands::Arguments;
+use crate::resp::{Encoder, Reply};
+use crate::services::ClientId;
+use crate::{Result, heap};
 use alloc::collections::BTreeMap;
 use alloc::sync::{Arc, Weak};
 use alloc::vec;
 use alloc::vec::Vec;
-use redis_server::commands::Arguments;
-use redis_server::resp::{Encoder, Reply};
-use redis_server::services::ClientId;
-use redis_server::{Result, heap};
 use rel4::sync::Mutex;
 
 type Subscribers = BTreeMap<ClientId, Arc<Outbox>>;
@@ -24,8 +24,8 @@ static RECEIVERS: Mutex<BTreeMap<ClientId, Weak<Outbox>>> = Mutex::new(BTreeMap:
 
 /// What a subscription takes beside two copies of its channel's name.
 const SUBSCRIPTION_BYTES: usize = 512;
-/// What a message takes in each subscriber's queue.
-const PLACE_BYTES: usize = 16;
+/// What a message takes in each subscriber's queue, which can be half empty.
+const PLACE_BYTES: usize = 48;
 
 /// Returns how many subscribers got the message.
 pub async fn publish(channel: &[u8], payload: &[u8]) -> Result<usize> {
@@ -156,7 +156,7 @@ fn forget(channels: &mut Channels, name: &[u8], client: ClientId) {
 }
 
 /// Makes one message for so many receivers. If memory is short, the slowest clients have to go.
-async fn encode(items: Vec<Reply>, receivers: usize) -> Result<Arc<Part>> {
+async fn encode(items: Vec<Reply>, receivers: usize) -> Result<Part> {
     let mut bytes = Vec::new();
     for part in Encoder::new(vec![Reply::Array(items)]) {
         heap::reserve(&mut bytes, part.len())?;
@@ -168,16 +168,14 @@ async fn encode(items: Vec<Reply>, receivers: usize) -> Result<Arc<Part>> {
             Ok(charge) => return Ok(Part::new(bytes, charge)),
             Err(error) => slowest().await.ok_or(error)?.close().await,
         }
-        // So that its task lets go of the message that it is writing.
-        rel4::task::yield_now().await;
     }
 }
 
-/// The outbox in which the most bytes wait, if any do.
+/// The outbox in which the most bytes of messages wait, if any do. Replies have another budget.
 async fn slowest() -> Option<Arc<Outbox>> {
     let (mut slowest, mut most) = (None, 0);
     for outbox in RECEIVERS.lock().await.values().filter_map(Weak::upgrade) {
-        let waiting = outbox.len().await;
+        let waiting = outbox.message_bytes().await;
         if waiting > most {
             (slowest, most) = (Some(outbox), waiting);
         }

@@ -1,12 +1,12 @@
 //! What Redis's own tools ask about a server when they connect.
 
+use crate::commands::{Arguments, COMMANDS, Command};
+use crate::glob::Pattern;
+use crate::resp::{self, Reply};
+use crate::{Error, Result};
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 use alloc::{format, vec};
-use redis_server::commands::{Arguments, COMMANDS, Command};
-use redis_server::glob::Pattern;
-use redis_server::resp::{self, Reply};
-use redis_server::{Error, Result};
 
 /// In Redis's terms: no snapshot files, and a log that is flushed before each reply.
 const SETTINGS: [(&str, &str); 5] = [

@@ -1,20 +1,20 @@
 //! One client's requests, in order. Those for the store are gathered into a batch, and the others run here.
 
-use crate::about;
-use crate::budget::REQUESTS;
-use crate::outbox::{Closed, Outbox};
-use crate::pubsub::{self, Subscriptions};
-use crate::store::Store;
+use super::about;
+use super::budget::REQUESTS;
+use super::outbox::{Closed, Outbox};
+use super::pubsub::{self, Subscriptions};
+use super::store::Store;
+use crate::commands::{self, Arguments, Handler, Local};
+use crate::resp::{self, Reply, request};
+use crate::services::{ClientId, MAX_PART, SupervisorClient};
+use crate::{Error, Result};
 use alloc::format;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::mem::take;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use redis_server::commands::{self, Arguments, Handler, Local};
-use redis_server::resp::{self, Reply, request};
-use redis_server::services::{ClientId, MAX_PART, SupervisorClient};
-use redis_server::{Error, Result};
 use rel4::time::{Duration, timeout};
 
 /// How long `SHUTDOWN` waits for its client to take the replies before it.
@@ -26,10 +26,13 @@ const FREE_COPY: usize = 16 << 10;
 /// A thread's connections to the other processes.
 #[derive(Clone)]
 pub struct Services {
+    /// For the data.
     pub store: Rc<Store>,
+    /// For `SHUTDOWN` and `DEBUG KILL`.
     pub supervisor: SupervisorClient,
 }
 
+/// The state of one client.
 pub struct Session {
     id: ClientId,
     services: Services,
@@ -39,6 +42,7 @@ pub struct Session {
 }
 
 impl Session {
+    /// For a client that has just connected.
     pub fn new(services: Services, outbox: Arc<Outbox>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Relaxed);
@@ -51,6 +55,7 @@ impl Session {
         }
     }
 
+    /// Runs a request, or keeps it for the next [`flush`](Self::flush).
     pub async fn handle(&mut self, request: Vec<u8>) -> Result<(), Closed> {
         let words = match request::take(&mut &request[..]) {
             Ok(words) => words,
@@ -79,6 +84,7 @@ impl Session {
         self.outbox.answer(reply).await
     }
 
+    /// Ends its subscriptions.
     pub async fn end(self) {
         self.subscriptions.end().await;
     }
@@ -115,11 +121,9 @@ impl Session {
     async fn run(&mut self, command: Local, arguments: Arguments<'_>) -> Result<(), Closed> {
         // A message that announces a write, for example, must come after it.
         self.flush().await?;
-        // The reply or the message is a copy of the arguments.
-        let bytes = arguments
-            .iter()
-            .map(|argument| argument.len())
-            .sum::<usize>();
+        // The reply or the message is a copy of the arguments. Their list takes memory too.
+        let lengths = arguments.iter().map(|argument| argument.len());
+        let bytes = lengths.sum::<usize>() + size_of_val(arguments);
         let _charge = match REQUESTS.charge(bytes.saturating_sub(FREE_COPY)) {
             Ok(charge) => charge,
             Err(error) => return self.answer(error.into()).await,
