@@ -2,12 +2,14 @@
 //!
 //! This is stored data. A change to the format needs a new [`VERSION`], and must still read this one.
 
+mod compaction;
 mod frame;
 mod record;
 mod replay;
 #[cfg(test)]
 mod tests;
 
+pub use compaction::{Compaction, Sizes};
 pub use frame::{VERSION, file_header};
 pub use record::{Record, snapshot};
 pub use replay::{ReplayError, Replayed, replay};

@@ -1,7 +1,9 @@
 //! The log's file: opening it, appending to it, and replacing it with a snapshot.
 
 use redis_server::data::{Keyspace, Time};
-use redis_server::log::{Record, ReplayError, Status, file_header, replay, snapshot};
+use redis_server::log::{
+    Compaction, Record, ReplayError, Sizes, Status, file_header, replay, snapshot,
+};
 use rel4::println;
 use rel4_fs::{Dir, Error, File, OpenOptions, Result};
 
@@ -9,17 +11,11 @@ pub const NAME: &str = "redis.log";
 /// A snapshot that is being written. It replaces the log only once it is whole and on the disk.
 const NEW_NAME: &str = "redis.log.new";
 
-/// The log is compacted when it would be this much longer than two snapshots.
-const SLACK: u64 = 1 << 20;
-
 pub struct Log {
     dir: Dir,
     file: File,
     generation: u32,
-    /// The bytes that the log and a snapshot can have together.
-    room: u64,
-    /// After a compaction has failed, the length at which it is tried again.
-    retry_at: u64,
+    compaction: Compaction,
     status: Status,
 }
 
@@ -50,8 +46,7 @@ impl Log {
             file,
             generation: replayed.generation,
             // The file system needs some for itself.
-            room: space - space / 32,
-            retry_at: 0,
+            compaction: Compaction::new(space - space / 32),
             status: Status {
                 length: replayed.length,
                 ..Status::default()
@@ -64,10 +59,9 @@ impl Log {
         self.status
     }
 
-    /// The most bytes that a snapshot may have. The log gets half of the room, so that a snapshot
-    /// always fits beside it, and a fifth of that half is for the records between two compactions.
+    /// The most bytes that a snapshot may have.
     pub fn max_data(&self) -> usize {
-        (self.room / 5 * 2) as usize
+        self.compaction.max_data() as usize
     }
 
     /// Puts a record's changes on the disk. `keyspace` has them already.
@@ -78,17 +72,17 @@ impl Log {
         if record.is_empty() {
             return Ok(true);
         }
-        let (length, data) = (self.status.length, keyspace.size().disk as u64);
-        let is_due =
-            length + record.len() as u64 > (2 * data + SLACK).max(self.retry_at).min(self.room / 2);
-        // Neither holds on a disk that was too full when the log was opened.
-        let is_worth_it = length + data <= self.room && data <= self.max_data() as u64;
-        if is_due && is_worth_it {
-            if self.compact(keyspace, record.time()).await? {
-                self.retry_at = 0;
+        let sizes = Sizes {
+            log: self.status.length,
+            record: record.len() as u64,
+            data: keyspace.size().disk as u64,
+        };
+        if self.compaction.is_due(sizes) {
+            let is_compacted = self.compact(keyspace, record.time()).await?;
+            self.compaction.ended(sizes, is_compacted);
+            if is_compacted {
                 return Ok(true);
             }
-            self.retry_at = length + data / 2;
         }
         self.append(record).await
     }
