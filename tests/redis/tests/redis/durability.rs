@@ -3,12 +3,16 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::client::random_bytes;
+use cargo_rel4::Ending;
+
+use crate::client::{encode, random_bytes};
 use crate::disk::Disk;
 use crate::server::Server;
 use crate::workload::Workload;
 
 const LOG: &str = "redis.log";
+/// Bytes per second.
+const SLOW_DISK: usize = 50_000;
 
 fn cut_the_power(times: usize, cores: &str) {
     let (disk, workload) = (Disk::new("64M"), Workload::default());
@@ -30,7 +34,7 @@ fn a_power_cut_loses_nothing_that_a_client_has_seen() {
 }
 
 #[test]
-fn data_and_expiries_survive_compaction_and_shutdown() {
+fn data_and_expiries_survive_compaction_shutdown_and_a_faulty_disk() {
     let disk = Disk::new("64M");
     let server = disk.boot("1");
     let mut client = server.client();
@@ -50,7 +54,8 @@ fn data_and_expiries_survive_compaction_and_shutdown() {
 
     // The time passes while the machine is off.
     thread::sleep(expiry - Instant::now());
-    let server = disk.boot("1");
+    let mut server = disk.boot_faulty(LOG, SLOW_DISK, &["--shutdown-timeout", "1"]);
+    a_failed_write_restarts_the_file_server(&mut server);
     let mut client = server.client();
     client.expect("exists short", ":0");
     assert!((1..999_000).contains(&client.ask("pttl long").number()));
@@ -58,6 +63,32 @@ fn data_and_expiries_survive_compaction_and_shutdown() {
     let entries = "*2 *2 $3 1-0 *4 $1 a $1 b $1 c $1 d *2 $3 1-1 *2 $1 e $1 f";
     client.expect("xrange stream - +", entries);
     client.expect_value("value", &random_bytes(29, 100_000));
+    shutdown_gives_up_on_a_slow_disk(server, &disk);
+}
+
+fn a_failed_write_restarts_the_file_server(server: &mut Server) {
+    let mut client = server.client();
+    let reply = client.ask("set failed 1").text();
+    assert!(reply.starts_with("-ERR the store ended"), "{reply}");
+    server.until_printed("the disk has failed", 1);
+    server.until_printed("redis-store: read", 2);
+    client.expect("incr later", ":1");
+    assert_eq!(server.0.console.matches("restarting").count(), 1);
+}
+
+fn shutdown_gives_up_on_a_slow_disk(mut server: Server, disk: &Disk) {
+    // The disk needs over a minute for this.
+    let (text, mut writer) = ("never acknowledged", server.client());
+    let value = text.repeat(64 * SLOW_DISK / text.len());
+    writer
+        .send(encode(&[b"set", b"large", value.as_bytes()]))
+        .unwrap();
+    disk.until_written(text);
+    let mut client = server.client();
+    client.send("shutdown\r\n").unwrap();
+    assert_eq!(server.0.wait().unwrap(), Ending::Exited(1));
+    assert!(server.0.console.contains("has not finished in time"));
+    disk.assert_clean_after_replay();
 }
 
 mod slow {

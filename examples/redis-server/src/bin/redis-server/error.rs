@@ -8,7 +8,9 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the only option is --maxmemory, with a number of MiB from 1 to 16384")]
+    #[error(
+        "the options are --maxmemory, with 1 to 16384 MiB, and --shutdown-timeout, with 1 to 3600 seconds"
+    )]
     Usage,
     #[error("cannot start {0}: {1}")]
     Start(&'static str, String),
@@ -18,6 +20,8 @@ pub enum Error {
     UnusableLog,
     #[error("the store did not stop as it should ({0}), but the disk is clean")]
     NotStopped(ExitStatus),
+    #[error("cannot leave the disk clean: the file server has not finished in time")]
+    DiskTooSlow,
     #[error("cannot leave the disk clean: {0}")]
     Disk(#[from] rel4_fs::Error),
 }

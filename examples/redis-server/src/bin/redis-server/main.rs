@@ -9,12 +9,14 @@
 extern crate alloc;
 
 mod error;
+mod options;
 mod process;
 mod service;
 mod supervisor;
 
 use alloc::vec::Vec;
-use error::{Error, Result};
+use error::Result;
+use options::Options;
 use process::Process;
 use redis_server::services::{STORE, SUPERVISOR};
 use rel4::{Env, println};
@@ -23,9 +25,7 @@ use rel4_net::stack;
 use supervisor::Supervisor;
 
 const MIB: usize = 1 << 20;
-/// The most memory that the data may take, unless `--maxmemory` says otherwise.
-const MAX_MEMORY: usize = 256 * MIB;
-/// What the store has beside that, for the largest request, its record and the values that it replaces.
+/// What the store has beside the data, for the largest request, its record and the values that it replaces.
 const STORE_MEMORY: usize = 192 * MIB;
 /// The front end's three budgets, and the buffers of all sockets.
 const FRONT_MEMORY: usize = 512 * MIB;
@@ -33,14 +33,12 @@ const RAM_DISK: usize = 256 * MIB;
 
 #[rel4::main]
 async fn main(env: Env) -> Result<()> {
-    let max_memory = match env.args() {
-        [] => MAX_MEMORY,
-        ["--maxmemory", mib] if let Ok(mib @ 1..=16384) = mib.parse::<usize>() => mib * MIB,
-        _ => return Err(Error::Usage),
-    };
-    let storage = start_storage(env, max_memory).await?;
+    let options = Options::parse(env.args())?;
+    let storage = start_storage(env, options.max_memory).await?;
     let network = start_network(env).await?;
-    Supervisor { storage, network }.run().await
+    Supervisor { storage, network }
+        .run(options.shutdown_timeout)
+        .await
 }
 
 async fn start_storage(env: Env, max_memory: usize) -> Result<Vec<Process>> {

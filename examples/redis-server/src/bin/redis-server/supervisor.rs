@@ -17,9 +17,6 @@ use rel4::process::ExitStatus;
 use rel4::time::{Duration, timeout};
 use rel4_fs::Dir;
 
-/// How long the store may take to stop. Killing it then loses nothing that was acknowledged.
-const STOP: Duration = Duration::from_secs(60);
-
 /// In each chain, a process depends on those before it.
 pub struct Supervisor {
     /// The block driver if there is a disk, the file server and the store.
@@ -29,9 +26,9 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub async fn run(mut self) -> Result<()> {
+    pub async fn run(mut self, shutdown_timeout: Duration) -> Result<()> {
         let supervised = self.supervise().await;
-        let cleaned = self.shut_down().await;
+        let cleaned = self.shut_down(shutdown_timeout).await;
         supervised.and(cleaned)?;
         println!("redis-server: shut down");
         Ok(())
@@ -90,17 +87,20 @@ impl Supervisor {
     }
 
     /// The front end stays, so a client sees its connection close only once the disk is clean.
-    async fn shut_down(&mut self) -> Result<()> {
+    ///
+    /// Each of the two steps has `limit`, since a disk that hangs holds up both. Giving up loses
+    /// nothing that was acknowledged.
+    async fn shut_down(&mut self, limit: Duration) -> Result<()> {
         let [.., file_server, store] = &mut self.storage[..] else {
             unreachable!("there is always a file server and a store");
         };
         // In a task of its own, since a store that has failed never answers.
         rel4::spawn(async { StoreClient::connect(STORE).await?.stop().await });
-        _ = timeout(STOP, store.child.wait()).await;
+        _ = timeout(limit, store.child.wait()).await;
         let stopped = store.child.kill().await;
-        let clean = async { Dir::connect().await?.shut_down().await };
+        let clean = timeout(limit, async { Dir::connect().await?.shut_down().await });
         match select(pin!(clean), pin!(file_server.child.wait())).await {
-            Left((cleaned, _)) => cleaned?,
+            Left((cleaned, _)) => cleaned.map_err(|_| Error::DiskTooSlow)??,
             Right(_) => return Err(rel4_fs::Error::Disconnected.into()),
         }
         match stopped.success() {
