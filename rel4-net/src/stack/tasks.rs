@@ -18,6 +18,7 @@ use rel4::device::Irq;
 use rel4::ipc::{Message, Options, Request, Server};
 use rel4::memory::PAGE_SIZE;
 use rel4::task::{JoinHandle, yield_now};
+use rel4::time::{Duration, sleep};
 
 struct Tasks {
     engine: RefCell<Engine>,
@@ -97,7 +98,10 @@ impl Tasks {
         loop {
             let is_idle = self.step(&mut alarm);
             let mut interrupted = false;
-            if !is_idle {
+            if !is_idle && self.engine.borrow().is_crowded() {
+                // Unlike a yield, this ends the executor's turn, at whose end messages come and go.
+                sleep(Duration::ZERO).await;
+            } else if !is_idle {
                 yield_now().await;
             } else if let Either::Left((waited, _)) = select(pin!(irq.wait()), self.woken()).await {
                 waited?;

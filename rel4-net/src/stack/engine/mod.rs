@@ -105,7 +105,7 @@ impl Engine {
         }
         self.visit_marked();
         // The first sender takes all the room that a poll makes, so each must come first in turn.
-        if self.link().is_crowded()
+        if self.is_crowded()
             && let Some(first) = self.marks.take()
         {
             self.marks.add(first);
@@ -122,6 +122,11 @@ impl Engine {
     pub fn prepare_wait(&mut self) -> bool {
         let has_work = !self.marks.order.is_empty() || self.link().has_copies();
         self.link().nic.prepare_wait(has_work)
+    }
+
+    /// Whether many polls' worth of frames wait in the loopback queue.
+    pub fn is_crowded(&self) -> bool {
+        self.wire.ethernet.link.is_crowded()
     }
 
     pub fn end_wait(&mut self, interrupted: bool) {
