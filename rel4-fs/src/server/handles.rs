@@ -1,16 +1,13 @@
 //! The files and directories that clients have open.
 
+use super::large_calls::LargeCalls;
 use crate::{Error, Result};
 use alloc::collections::btree_map::{BTreeMap, Entry};
-use alloc::rc::Rc;
 use core::cell::RefCell;
 use rel4::ipc::Caller;
-use rel4::sync::Semaphore;
 
 /// For all processes together. One may open more only while it has fewer than are free.
 const MAX_OPEN: usize = 8192;
-
-const LARGE_CALLS: usize = 4;
 
 const NOT_OPEN: Error = Error::invalid("the file is not open");
 
@@ -25,13 +22,15 @@ pub struct Open<Node> {
 
 struct Process {
     open: usize,
-    large_calls: Rc<Semaphore>,
+    large_calls: LargeCalls,
 }
 
 struct Table<Node> {
     /// By the connection and the client's number. `None` while it is being opened.
     open: BTreeMap<(u64, u64), Option<Open<Node>>>,
     processes: BTreeMap<u64, Process>,
+    /// For each connection that has something open.
+    large_calls: BTreeMap<u64, LargeCalls>,
 }
 
 pub struct Handles<Node>(RefCell<Table<Node>>);
@@ -41,6 +40,7 @@ impl<Node: Clone> Handles<Node> {
         Self(RefCell::new(Table {
             open: BTreeMap::new(),
             processes: BTreeMap::new(),
+            large_calls: BTreeMap::new(),
         }))
     }
 
@@ -62,7 +62,11 @@ impl<Node: Clone> Handles<Node> {
     }
 
     fn reserve(&self, caller: Caller, id: u64) -> Result<()> {
-        let Table { open, processes } = &mut *self.0.borrow_mut();
+        let Table {
+            open,
+            processes,
+            large_calls,
+        } = &mut *self.0.borrow_mut();
         if processes
             .get(&caller.process)
             .map_or(0, |process| process.open)
@@ -72,19 +76,16 @@ impl<Node: Clone> Handles<Node> {
         }
         let process = processes.entry(caller.process).or_insert_with(|| Process {
             open: 0,
-            large_calls: Rc::new(Semaphore::new(LARGE_CALLS)),
+            large_calls: LargeCalls::of_new_process(),
         });
+        (large_calls.entry(caller.connection)).or_insert_with(|| process.large_calls.sibling());
         process.open += usize::from(open.insert((caller.connection, id), None).is_none());
         Ok(())
     }
 
-    /// Limits a process's calls that hold much more memory than their arguments, which are all that the
-    /// service counts.
-    pub fn large_calls(&self, caller: Caller) -> Result<Rc<Semaphore>> {
+    pub fn large_calls(&self, caller: Caller) -> Result<LargeCalls> {
         let table = self.0.borrow();
-        Ok((table.processes.get(&caller.process).ok_or(NOT_OPEN)?)
-            .large_calls
-            .clone())
+        (table.large_calls.get(&caller.connection).cloned()).ok_or(NOT_OPEN)
     }
 
     pub fn get(&self, caller: Caller, id: u64) -> Result<Open<Node>> {
@@ -101,9 +102,20 @@ impl<Node: Clone> Handles<Node> {
     }
 
     fn close_range(&self, caller: Caller, first: u64, last: u64) {
-        let Table { open, processes } = &mut *self.0.borrow_mut();
+        let Table {
+            open,
+            processes,
+            large_calls,
+        } = &mut *self.0.borrow_mut();
         let keys = (caller.connection, first)..=(caller.connection, last);
         let closed = open.extract_if(keys, |_, _| true).count();
+        if open
+            .range((caller.connection, 0)..=(caller.connection, u64::MAX))
+            .next()
+            .is_none()
+        {
+            large_calls.remove(&caller.connection);
+        }
         if let Entry::Occupied(mut process) = processes.entry(caller.process) {
             process.get_mut().open -= closed;
             if process.get().open == 0 {

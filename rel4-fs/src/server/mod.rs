@@ -7,6 +7,7 @@ mod builder;
 mod disk;
 mod ext4;
 mod handles;
+mod large_calls;
 mod path;
 mod ram;
 mod service;

@@ -3,12 +3,12 @@
 //! `..` goes back along the directories that were walked, and is never looked up. So no rename that
 //! happens meanwhile can make it lead anywhere else.
 
+use super::large_calls::LargeCalls;
 use super::store::{Name, Store};
 use crate::protocol::check_path;
 use crate::{Error, FileType, Result};
 use alloc::borrow::Cow;
 use alloc::vec::Vec;
-use rel4::sync::Semaphore;
 
 const MAX_NAME: usize = 255;
 const MAX_LINKS: usize = 40;
@@ -67,7 +67,7 @@ pub async fn resolve<S: Store>(
     top: &S::Node,
     path: &[u8],
     follow: bool,
-    large_calls: &Semaphore,
+    large_calls: &LargeCalls,
 ) -> Result<(Place<S::Node>, Vec<u8>)> {
     if check_path(path)?.is_empty() {
         return Err(Error::NotFound);

@@ -1,6 +1,7 @@
 //! The server's end of the protocol: it checks each call, and follows its paths.
 
 use super::handles::{Handles, Open};
+use super::large_calls::LargeCalls;
 use super::path::{Place, resolve};
 use super::settings::Directory;
 use super::store::{New, Store, end_of};
@@ -10,7 +11,6 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use rel4::ipc::Caller;
-use rel4::sync::Semaphore;
 
 /// The root's process number, and the badge that it has.
 const ROOT: u64 = 0;
@@ -35,9 +35,9 @@ fn open_dir<Node>(node: Node, can_write: bool) -> Open<Node> {
 /// Makes a directory and those on the way. It follows no link, which a process that has one of
 /// them could have put there.
 async fn make_top<S: Store>(store: &S, path: &str) -> Result<S::Node> {
-    let mut dir = store.root();
+    let (mut dir, large_calls) = (store.root(), LargeCalls::of_new_process());
     for name in path.split_inclusive('/') {
-        let place = resolve(store, &dir, name.as_bytes(), false, &Semaphore::new(1))
+        let place = resolve(store, &dir, name.as_bytes(), false, &large_calls)
             .await?
             .0;
         dir = match place.node {
@@ -121,7 +121,7 @@ impl<S: Store> Service<S> {
             &dir.node,
             path,
             follow,
-            &*self.handles.large_calls(caller)?,
+            &self.handles.large_calls(caller)?,
         )
         .await
     }

@@ -2,13 +2,13 @@
 
 use alloc::vec::Vec;
 use alloc::{format, vec};
-use futures_util::future::{join_all, join4};
+use futures_util::future::{join_all, join5, try_join_all};
 use rel4::Env;
 use rel4::cap::Notification;
 use rel4::device::DmaBuffer;
 use rel4::device::virtio::{Interrupt, Queue, Transport};
 use rel4::sel4::AsyncNotification;
-use rel4_fs::{Dir, Error, OpenOptions, Permissions, Result};
+use rel4_fs::{Dir, Error, OpenOptions, Permissions, ReadDir, Result};
 
 /// Its directory is `/home/one`, beside `/secret`.
 pub async fn confined() -> Result<()> {
@@ -98,16 +98,27 @@ pub async fn hoard() -> Result<()> {
     core::future::pending().await
 }
 
-/// Starts changes, syncs and long reads, and then blocks its thread, so that it takes none of their results.
+/// Starts changes, syncs, listings and long reads, and then blocks its thread, so that it takes none of
+/// their results. Another thread then lists a directory, and makes `listed`.
 pub async fn stall() -> Result<()> {
     let (dir, other) = (Dir::connect().await?, Dir::connect().await?);
     let file = dir.open("large").await?;
     let never = rel4::memory::allocate::<Notification>().await?;
     let mut buffers = vec![vec![0; 124 << 10]; 60];
-    let reads = join_all(
-        (buffers.iter_mut().zip(0..)).map(|(buffer, index)| file.read_at(buffer, index << 12)),
-    );
+    let reads =
+        (buffers.iter_mut().zip(0..)).map(|(buffer, index)| file.read_at(buffer, index << 12));
+    let reads = join_all(reads);
     let changes = join_all((0..40).map(|index| other.create_dir(format!("stalled/{index}"))));
+    let mut listings = try_join_all((0..40).map(|_| dir.read_dir("/"))).await?;
+    let listings = join_all(listings.iter_mut().map(ReadDir::next_entry));
+    let list = async || {
+        let dir = Dir::connect().await?;
+        for _ in 0..100 {
+            dir.read_dir("/").await?.next_entry().await?;
+        }
+        dir.create_dir("listed").await
+    };
+    let _lister = rel4::thread::Builder::new().spawn(list).await?;
     let block = async {
         // More than one turn of the executor, at whose end the calls are sent.
         for _ in 0..300 {
@@ -115,7 +126,7 @@ pub async fn stall() -> Result<()> {
         }
         never.wait_blocking();
     };
-    _ = join4(changes, other.sync_all(), reads, block).await;
+    _ = join5(changes, other.sync_all(), listings, reads, block).await;
     Ok(())
 }
 

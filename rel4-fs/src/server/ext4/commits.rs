@@ -43,6 +43,10 @@ impl Commits {
 
     /// Waits until the changes so far are on the disk.
     pub async fn sync(&self) -> Result<()> {
+        // The cause of a failure may have passed, such as a read that failed once.
+        if self.committed.get().1.is_err() {
+            self.count_change();
+        }
         self.wanted.set(self.made.get());
         self.has_work.notify_waiters();
         let wanted = self.wanted.get();
@@ -66,5 +70,23 @@ impl Commits {
             self.committed.set((covered, commit.await));
             self.done.notify_waiters();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Error;
+    use futures_util::FutureExt;
+
+    #[test]
+    fn a_sync_needs_a_new_commit_only_if_the_last_one_failed() {
+        let commits = Commits::new();
+        commits.count_change();
+        commits.committed.set((1, Ok(())));
+        assert_eq!(commits.sync().now_or_never(), Some(Ok(())));
+        commits.committed.set((1, Err(Error::Io)));
+        assert_eq!(commits.sync().now_or_never(), None);
+        assert_eq!(commits.wanted.get(), 2);
     }
 }

@@ -8,6 +8,7 @@ mod commits;
 mod convert;
 mod features;
 mod inodes;
+mod job_queue;
 mod jobs;
 mod reading;
 mod recount;

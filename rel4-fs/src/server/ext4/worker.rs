@@ -1,22 +1,20 @@
 //! The thread that runs `rsext4`, which blocks when it needs a block that is not in the cache.
 
+use super::job_queue::JobQueue;
 use super::sectors::Sectors;
 use super::volume::Volume;
 use crate::server::shared::Shared;
 use crate::server::wait::until;
 use crate::{Error, Result};
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use rel4::sync::{Notify, oneshot};
 
 const STACK_BYTES: usize = 512 << 10;
-/// The jobs that may wait for the thread. One may hold the bytes of a write.
-const MAX_JOBS: usize = 16;
 
 type Job = Box<dyn FnOnce(&mut Volume) + Send>;
 
 pub struct Worker {
-    jobs: Shared<VecDeque<Job>>,
+    jobs: Shared<JobQueue<Job>>,
     added: Notify,
     drained: Notify,
 }
@@ -25,7 +23,7 @@ impl Worker {
     /// Starts the thread, and mounts the file system there.
     pub async fn start(sectors: &'static Sectors) -> Result<&'static Self> {
         let worker = &*Box::leak(Box::new(Self {
-            jobs: Shared::new(VecDeque::new()),
+            jobs: Shared::new(JobQueue::new()),
             added: Notify::new(),
             drained: Notify::new(),
         }));
@@ -44,12 +42,11 @@ impl Worker {
 
     async fn work(&self, mut volume: Volume) {
         loop {
-            let Some((job, left)) = self.jobs.with(|jobs| Some((jobs.pop_front()?, jobs.len())))
-            else {
+            let Some((job, has_made_room)) = self.jobs.with(JobQueue::pop) else {
                 self.added.notified().await;
                 continue;
             };
-            if left == MAX_JOBS / 2 {
+            if has_made_room {
                 self.drained.notify_waiters();
             }
             job(&mut volume);
@@ -58,14 +55,14 @@ impl Worker {
 
     /// Adds a job for which nobody waits. Jobs run in the order in which they were added.
     pub fn add(&self, job: impl FnOnce(&mut Volume) + Send + 'static) {
-        self.jobs.with(|jobs| jobs.push_back(Box::new(job)));
+        self.jobs.with(|jobs| jobs.push(Box::new(job)));
         self.added.notify_one();
     }
 
     /// Waits until a client's job may be added. Do that before the next wait.
     pub async fn room(&self) {
         until(&self.drained, || {
-            self.jobs.with(|jobs| jobs.len() < MAX_JOBS).then_some(())
+            self.jobs.with(|jobs| !jobs.is_full()).then_some(())
         })
         .await;
     }

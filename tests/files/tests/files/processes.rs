@@ -64,7 +64,7 @@ async fn a_client_that_takes_no_results_holds_up_no_other() -> Result<()> {
         dir.write("large", vec![1; 2 << 20]).await?;
         dir.create_dir("stalled").await?;
         let _stalled = peer("stall").memory(32 << 20).start().await?;
-        while !dir.try_exists("stalled/0").await? {
+        while !(dir.try_exists("stalled/0").await? && dir.try_exists("listed").await?) {
             sleep(Duration::from_millis(5)).await;
         }
         for round in 0..10 {
@@ -119,6 +119,8 @@ async fn clients_are_served_while_others_wait_for_the_disk() -> Result<()> {
     quick.read("warm").await?;
     pause.signal();
     AsyncNotification::new(*paused).await?.wait().await;
+    // The server may have committed the last change by itself, and the sync must have one to wait for.
+    quick.write("warm", "warmer").await?;
 
     // Beside a read and a sync that wait, all else goes on.
     let mut byte = [0];
