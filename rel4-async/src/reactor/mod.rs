@@ -114,6 +114,7 @@ impl Reactor {
     /// Does what was left for the loop. A task that blocks its thread must call this first.
     #[inline]
     pub fn before_blocking(&self) {
+        self.send_hand_over();
         self.send_deferred_wakes();
         if let Some(hook) = self.blocking_hook.take() {
             hook();

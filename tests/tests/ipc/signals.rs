@@ -1,12 +1,13 @@
 //! Awaiting notifications, interrupts, blocking code and timers.
 #![allow(unsafe_code)]
 
-use crate::support::{idle_usage, pause};
+use crate::support::{idle_usage, message, pause};
 use alloc::vec::Vec;
 use futures_util::FutureExt;
 use futures_util::future::{join, join_all};
 use rel4::cap::{Notification, Rights};
 use rel4::device::{self, Irq, Mmio};
+use rel4::ipc::{Client, Message, Server};
 use rel4::memory::{self, Slot};
 use rel4::sel4::AsyncNotification;
 use rel4::thread::{self, Backend};
@@ -176,4 +177,30 @@ async fn a_far_deadline_does_not_delay_the_near_ones_of_any_thread(env: Env) -> 
     }
     naps().await?;
     join_all(threads).await.into_iter().collect()
+}
+
+/// The signal for a peer on the same core waits for the thread's next sleep, which then never comes.
+#[rel4::test]
+async fn a_message_that_was_sent_reaches_its_server_while_the_thread_blocks() -> Result<()> {
+    let received = memory::allocate::<Notification>().await?;
+    let signal = *received;
+    let serve = async move || {
+        let server = Server::listen("blocked-client")?;
+        let mut request = Message::new();
+        drop(server.recv(&mut request).await);
+        signal.signal();
+        Result::<_>::Ok(request.label)
+    };
+    let server = thread::Builder::new().core(thread::core());
+    let server = server.spawn(serve).await?;
+    let client = Client::connect("blocked-client").await?;
+    pause().await;
+    client.send(&mut message(7, &[])).await?;
+    // More than one turn of the executor, at whose end the message is sent.
+    for _ in 0..100 {
+        rel4::task::yield_now().await;
+    }
+    received.wait_blocking();
+    assert_eq!(server.await, Ok(7));
+    Ok(())
 }
