@@ -1,26 +1,37 @@
 //! The names that `mke2fs` and `tune2fs` have for the features that `rsext4` may refuse.
 
 use alloc::vec::Vec;
+use rsext4::superblock::Ext4Superblock;
 use rsext4::{ErrorContext, Ext4Error, FeatureSet};
 
 const INCOMPATIBLE: &[(u32, &str)] = &[
-    (0x8, "journal_dev"),
-    (0x10, "meta_bg"),
-    (0x100, "mmp"),
-    (0x400, "ea_inode"),
-    (0x4000, "large_dir"),
-    (0x8000, "inline_data"),
-    (0x1_0000, "encrypt"),
+    (
+        Ext4Superblock::EXT4_FEATURE_INCOMPAT_JOURNAL_DEV,
+        "journal_dev",
+    ),
+    (Ext4Superblock::EXT4_FEATURE_INCOMPAT_META_BG, "meta_bg"),
+    (Ext4Superblock::EXT4_FEATURE_INCOMPAT_MMP, "mmp"),
+    (Ext4Superblock::EXT4_FEATURE_INCOMPAT_EA_INODE, "ea_inode"),
+    (Ext4Superblock::EXT4_FEATURE_INCOMPAT_LARGEDIR, "large_dir"),
+    (
+        Ext4Superblock::EXT4_FEATURE_INCOMPAT_INLINE_DATA,
+        "inline_data",
+    ),
+    (Ext4Superblock::EXT4_FEATURE_INCOMPAT_ENCRYPT, "encrypt"),
+    // `rsext4` has no constant for this one.
     (0x2_0000, "casefold"),
 ];
 
 const READ_ONLY_COMPATIBLE: &[(u32, &str)] = &[
-    (0x100, "quota"),
-    (0x200, "bigalloc"),
-    (0x1000, "read-only"),
-    (0x2000, "project"),
-    (0x8000, "verity"),
-    (0x1_0000, "orphan_present"),
+    (Ext4Superblock::EXT4_FEATURE_RO_COMPAT_QUOTA, "quota"),
+    (Ext4Superblock::EXT4_FEATURE_RO_COMPAT_BIGALLOC, "bigalloc"),
+    (Ext4Superblock::EXT4_FEATURE_RO_COMPAT_READONLY, "read-only"),
+    (Ext4Superblock::EXT4_FEATURE_RO_COMPAT_PROJECT, "project"),
+    (Ext4Superblock::EXT4_FEATURE_RO_COMPAT_VERITY, "verity"),
+    (
+        Ext4Superblock::EXT4_FEATURE_RO_COMPAT_ORPHAN_PRESENT,
+        "orphan_present",
+    ),
 ];
 
 /// The features that caused `error`, as far as their names are known.
