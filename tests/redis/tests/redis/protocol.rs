@@ -47,7 +47,11 @@ fn redis_cli_and_redis_benchmark_work() {
     let report = succeed(server.tool("redis-benchmark").args(["-n", "200", "--csv"]));
     let tests = Vec::from_iter(report.lines().skip(1).map(|line| line.split('"').nth(1)));
     // From version 7.2 on, it also runs XADD.
-    assert!(tests.len() >= 20 && !tests.contains(&None), "{report}");
+    let expected = 20 + usize::from(tests.contains(&Some("XADD")));
+    assert!(
+        tests.len() == expected && !tests.contains(&None),
+        "{report}"
+    );
     let cli = |arguments: &[&str]| succeed(server.tool("redis-cli").args(arguments));
     assert_eq!(cli(&["get", "counter:__rand_int__"]), "200\n");
     let sorted = |text: String| BTreeSet::from_iter(text.lines().map(String::from));
