@@ -104,6 +104,13 @@ impl Receiver {
         self.pending.take()
     }
 
+    /// Records vectors that another syscall has taken from the bound notification, as a receive on
+    /// an endpoint does.
+    #[inline]
+    pub fn record(&self, vectors: usize) {
+        self.pending.set(self.pending.get() | vectors);
+    }
+
     /// Asks for pending vectors that no handler has reported.
     pub fn look(&self) {
         dispatch!(self.backend(), B => B::claim(self));
@@ -144,11 +151,6 @@ impl Receiver {
         // SAFETY: the caller of `new` has promised a notification in the slot, so the IPC buffer is
         // not written.
         self.record(unsafe { trap::wait(self.notification, block) });
-    }
-
-    #[inline]
-    pub(crate) fn record(&self, vectors: usize) {
-        self.pending.set(self.pending.get() | vectors);
     }
 
     #[inline]

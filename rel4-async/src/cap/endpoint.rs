@@ -2,9 +2,9 @@
 
 use super::Endpoint;
 use super::message::Message;
-use crate::Error;
 use crate::base::slots::{Handle, Pinned};
 use crate::base::thread;
+use crate::{Error, reactor};
 use core::sync::atomic::Ordering::Relaxed;
 use rel4_sys::syscall::Syscall;
 
@@ -66,7 +66,8 @@ impl Endpoint {
     }
 
     /// `seL4_Recv`. Returns the sender's badge, or with an empty message that of a signal to the
-    /// thread's bound notification. Use it on a thread [without a runtime](crate::thread::Builder::spawn_blocking).
+    /// thread's bound notification. Use it on a thread [without a runtime](crate::thread::Builder::spawn_blocking):
+    /// on one with a runtime, a signal for a task ends it too, and still wakes that task.
     ///
     /// # Panics
     /// If the capability is stale. If it is revoked, the thread faults, as on seL4.
@@ -102,9 +103,19 @@ impl Endpoint {
     #[track_caller]
     pub fn reply_recv_blocking(self, message: &mut Message) -> usize {
         let _pinned = pin_for_receive(self.0);
+        if reactor::try_current().is_some() {
+            return self.reply_then_recv(message);
+        }
         // SAFETY: it sends only to the caller, and safe code cannot receive the faults of this
         // process's threads, whose replies redirect them.
-        unsafe { message.exchange(Syscall::ReplyRecv, self.0.cptr()) }
+        unsafe { message.exchange(Syscall::ReplyRecv, self.0.cptr()) }.first
+    }
+
+    /// Only a receive by itself can tell the runtime's signals from messages.
+    #[cold]
+    fn reply_then_recv(self, message: &mut Message) -> usize {
+        reply_blocking(message);
+        message.receive(Syscall::Recv, self.0.cptr())
     }
 }
 

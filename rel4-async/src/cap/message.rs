@@ -1,16 +1,20 @@
 //! A message of plain seL4 IPC.
 
 use super::{Capability, Path};
-use crate::Result;
 use crate::base::error::check_size;
 use crate::base::slots::{Filling, Handle, Pinned};
 use crate::syscall::{self, direct};
+use crate::{Result, reactor};
 use core::mem::MaybeUninit;
 use rel4_sys::extension::operation::Buffer;
 use rel4_sys::fault::Fault;
 use rel4_sys::message::{MAX_WORDS, MessageInfo};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::Registers;
+
+/// An empty message's info word as no kernel delivers it. A receive that ends without a message leaves
+/// that register as it was, so this tells a signal from a message with a badge.
+const NO_MESSAGE: MessageInfo = MessageInfo::new(0, 0, 0).with_unwrapped(7);
 
 /// A label, up to 120 words, and at most one capability. Calls overwrite it with what they receive.
 #[derive(Clone)]
@@ -148,7 +152,10 @@ impl Message {
         if has_transfer {
             caps = transfer.write(Named::new(self.outgoing, incoming)).caps();
         }
-        let info = MessageInfo::new(self.label, caps, self.length());
+        let info = match number {
+            Syscall::Recv | Syscall::NBRecv => NO_MESSAGE,
+            _ => MessageInfo::new(self.label, caps, self.length()),
+        };
         // SAFETY: the caller has ruled out an invocation.
         let reply = unsafe { direct::exchange(number, cptr, info, &[], self.words()) };
         if has_transfer {
@@ -158,12 +165,12 @@ impl Message {
         (reply, has_transfer)
     }
 
-    /// Makes a syscall that sends this message and receives into it. Returns the badge.
+    /// Makes a syscall that sends this message and receives into it.
     ///
     /// # Safety
     /// As for [`send`](Self::send).
     #[inline(always)]
-    pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> usize {
+    pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> Registers {
         // SAFETY: the caller's promise is the same.
         let (reply, had_transfer) = unsafe { self.trap(number, cptr, self.incoming) };
         if had_transfer && self.incoming.is_some() {
@@ -171,16 +178,27 @@ impl Message {
         }
         (self.label, self.length, self.outgoing) = (reply.info.label(), reply.info.length(), None);
         direct::received(&reply, &mut self.words);
-        reply.first
+        reply
     }
 
     /// `Recv` or `NBRecv` into this message. Returns the badge.
     #[inline(always)]
     pub(super) fn receive(&mut self, number: Syscall, cptr: usize) -> usize {
         assert!(matches!(number, Syscall::Recv | Syscall::NBRecv));
-        self.clear();
-        // SAFETY: these two send nothing.
-        unsafe { self.exchange(number, cptr) }
+        loop {
+            self.clear();
+            // SAFETY: these two send nothing.
+            let Registers { first, info, .. } = unsafe { self.exchange(number, cptr) };
+            let is_signal = info == NO_MESSAGE && first != 0;
+            let Some(reactor) = reactor::try_current().filter(|_| is_signal) else {
+                return first;
+            };
+            // The bound notification is the runtime's, whose tasks must still be woken.
+            reactor.receiver.record(first);
+            if number == Syscall::Recv {
+                return first;
+            }
+        }
     }
 
     /// Undoes [`receive_capability_in`](Self::receive_capability_in).

@@ -19,6 +19,7 @@ mod not_send;
 mod parked;
 mod quotas;
 mod races;
+mod receives;
 mod revoked;
 mod stale;
 mod support;

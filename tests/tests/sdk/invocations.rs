@@ -211,7 +211,7 @@ async fn a_configured_thread_runs_and_faults_to_its_endpoint(env: Env) -> Result
             thread.tcb_resume().await?;
             let mut message = rel4::sel4::Message::new();
             let endpoint = *endpoints[faults];
-            // A plain receive would also end on this thread's own notification.
+            // A blocking receive would also end on this thread's own notification.
             while message.fault().is_none() {
                 thread::yield_now();
                 endpoint.try_recv(&mut message);
