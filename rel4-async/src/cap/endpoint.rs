@@ -2,9 +2,9 @@
 
 use super::Endpoint;
 use super::message::Message;
+use crate::Error;
 use crate::base::slots::{Handle, Pinned};
 use crate::base::thread;
-use crate::{Error, reactor};
 use core::sync::atomic::Ordering::Relaxed;
 use rel4_sys::syscall::Syscall;
 
@@ -103,19 +103,11 @@ impl Endpoint {
     #[track_caller]
     pub fn reply_recv_blocking(self, message: &mut Message) -> usize {
         let _pinned = pin_for_receive(self.0);
-        if reactor::try_current().is_some() {
-            return self.reply_then_recv(message);
-        }
         // SAFETY: it sends only to the caller, and safe code cannot receive the faults of this
         // process's threads, whose replies redirect them.
-        unsafe { message.exchange(Syscall::ReplyRecv, self.0.cptr()) }.first
-    }
-
-    /// Only a receive by itself can tell the runtime's signals from messages.
-    #[cold]
-    fn reply_then_recv(self, message: &mut Message) -> usize {
-        reply_blocking(message);
-        message.receive(Syscall::Recv, self.0.cptr())
+        let received = unsafe { message.exchange(Syscall::ReplyRecv, self.0.cptr()) };
+        message.pass_signal_on(&received);
+        received.first
     }
 }
 

@@ -8,13 +8,13 @@ use crate::{Result, reactor};
 use core::mem::MaybeUninit;
 use rel4_sys::extension::operation::Buffer;
 use rel4_sys::fault::Fault;
-use rel4_sys::message::{MAX_WORDS, MessageInfo};
+use rel4_sys::message::{MAX_CAPS, MAX_WORDS, MessageInfo};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::Registers;
 
-/// An empty message's info word as no kernel delivers it. A receive that ends without a message leaves
-/// that register as it was, so this tells a signal from a message with a badge.
-const NO_MESSAGE: MessageInfo = MessageInfo::new(0, 0, 0).with_unwrapped(7);
+/// Marks the info word that goes into a receive. No kernel delivers more unwrapped capabilities than
+/// capabilities, and a signal leaves the register as it was. So the mark tells a signal from a message.
+const NOT_RECEIVED: usize = 0b111;
 
 /// A label, up to 120 words, and at most one capability. Calls overwrite it with what they receive.
 #[derive(Clone)]
@@ -152,10 +152,10 @@ impl Message {
         if has_transfer {
             caps = transfer.write(Named::new(self.outgoing, incoming)).caps();
         }
-        let info = match number {
-            Syscall::Recv | Syscall::NBRecv => NO_MESSAGE,
-            _ => MessageInfo::new(self.label, caps, self.length()),
-        };
+        let mut info = MessageInfo::new(self.label, caps, self.length());
+        if matches!(number, Syscall::Recv | Syscall::NBRecv | Syscall::ReplyRecv) {
+            info = info.with_unwrapped(NOT_RECEIVED);
+        }
         // SAFETY: the caller has ruled out an invocation.
         let reply = unsafe { direct::exchange(number, cptr, info, &[], self.words()) };
         if has_transfer {
@@ -188,17 +188,27 @@ impl Message {
         loop {
             self.clear();
             // SAFETY: these two send nothing.
-            let Registers { first, info, .. } = unsafe { self.exchange(number, cptr) };
-            let is_signal = info == NO_MESSAGE && first != 0;
-            let Some(reactor) = reactor::try_current().filter(|_| is_signal) else {
-                return first;
-            };
-            // The bound notification is the runtime's, whose tasks must still be woken.
-            reactor.receiver.record(first);
-            if number == Syscall::Recv {
-                return first;
+            let received = unsafe { self.exchange(number, cptr) };
+            if !self.pass_signal_on(&received) || number == Syscall::Recv {
+                return received.first;
             }
         }
+    }
+
+    /// If a signal has ended a receive on a thread with a runtime, whose bound notification it came
+    /// from, lets that wake its tasks. Then it empties this message and returns true.
+    #[inline(always)]
+    pub(super) fn pass_signal_on(&mut self, received: &Registers) -> bool {
+        let Some(reactor) = reactor::try_current() else {
+            return false;
+        };
+        let Registers { first, info, .. } = *received;
+        let is_signal = first != 0 && info.unwrapped() == NOT_RECEIVED && info.caps() < MAX_CAPS;
+        if is_signal {
+            reactor.receiver.record(first);
+            self.clear();
+        }
+        is_signal
     }
 
     /// Undoes [`receive_capability_in`](Self::receive_capability_in).
