@@ -105,9 +105,7 @@ impl Endpoint {
         let _pinned = pin_for_receive(self.0);
         // SAFETY: it sends only to the caller, and safe code cannot receive the faults of this
         // process's threads, whose replies redirect them.
-        let received = unsafe { message.exchange(Syscall::ReplyRecv, self.0.cptr()) };
-        message.pass_signal_on(&received);
-        received.first
+        unsafe { message.send_and_receive(Syscall::ReplyRecv, self.0.cptr()) }
     }
 }
 

@@ -1,10 +1,11 @@
 //! A message of plain seL4 IPC.
 
 use super::{Capability, Path};
+use crate::Result;
 use crate::base::error::check_size;
 use crate::base::slots::{Filling, Handle, Pinned};
+use crate::reactor::{self, Reactor};
 use crate::syscall::{self, direct};
-use crate::{Result, reactor};
 use core::mem::MaybeUninit;
 use rel4_sys::extension::operation::Buffer;
 use rel4_sys::fault::Fault;
@@ -132,7 +133,7 @@ impl Message {
     #[inline(always)]
     pub(crate) unsafe fn send(&self, number: Syscall, cptr: usize) -> Registers {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.trap(number, cptr, None) }.0
+        unsafe { self.trap(number, cptr, None, 0) }.0
     }
 
     /// Returns the reply, and whether any capability was to go either way.
@@ -145,6 +146,7 @@ impl Message {
         number: Syscall,
         cptr: usize,
         incoming: Option<Path>,
+        mark: usize,
     ) -> (Registers, bool) {
         syscall::before_blocking();
         let has_transfer = self.outgoing.is_some() | incoming.is_some();
@@ -152,10 +154,7 @@ impl Message {
         if has_transfer {
             caps = transfer.write(Named::new(self.outgoing, incoming)).caps();
         }
-        let mut info = MessageInfo::new(self.label, caps, self.length());
-        if matches!(number, Syscall::Recv | Syscall::NBRecv | Syscall::ReplyRecv) {
-            info = info.with_unwrapped(NOT_RECEIVED);
-        }
+        let info = MessageInfo::new(self.label, caps, self.length()).with_unwrapped(mark);
         // SAFETY: the caller has ruled out an invocation.
         let reply = unsafe { direct::exchange(number, cptr, info, &[], self.words()) };
         if has_transfer {
@@ -165,14 +164,24 @@ impl Message {
         (reply, has_transfer)
     }
 
-    /// Makes a syscall that sends this message and receives into it.
+    /// Makes a syscall that sends this message and receives into it. Returns the badge.
     ///
     /// # Safety
     /// As for [`send`](Self::send).
     #[inline(always)]
-    pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> Registers {
+    pub(super) unsafe fn exchange(&mut self, number: Syscall, cptr: usize) -> usize {
         // SAFETY: the caller's promise is the same.
-        let (reply, had_transfer) = unsafe { self.trap(number, cptr, self.incoming) };
+        unsafe { self.exchange_marked(number, cptr, 0) }.first
+    }
+
+    /// The same with `mark` as the mask of unwrapped capabilities, which a kernel ignores in what is sent.
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[inline(always)]
+    unsafe fn exchange_marked(&mut self, number: Syscall, cptr: usize, mark: usize) -> Registers {
+        // SAFETY: the caller's promise is the same.
+        let (reply, had_transfer) = unsafe { self.trap(number, cptr, self.incoming, mark) };
         if had_transfer && self.incoming.is_some() {
             self.received_capability = fills_slot(reply.info);
         }
@@ -185,30 +194,45 @@ impl Message {
     #[inline(always)]
     pub(super) fn receive(&mut self, number: Syscall, cptr: usize) -> usize {
         assert!(matches!(number, Syscall::Recv | Syscall::NBRecv));
-        loop {
-            self.clear();
-            // SAFETY: these two send nothing.
-            let received = unsafe { self.exchange(number, cptr) };
-            if !self.pass_signal_on(&received) || number == Syscall::Recv {
-                return received.first;
+        self.clear();
+        // SAFETY: these two send nothing.
+        unsafe { self.send_and_receive(number, cptr) }
+    }
+
+    /// Like [`exchange`](Self::exchange), for a syscall that a signal to the bound notification ends too.
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[inline(always)]
+    pub(super) unsafe fn send_and_receive(&mut self, number: Syscall, cptr: usize) -> usize {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            match reactor::try_current() {
+                Some(reactor) => self.receive_beside(reactor, number, cptr),
+                None => self.exchange(number, cptr),
             }
         }
     }
 
-    /// If a signal has ended a receive on a thread with a runtime, whose bound notification it came
-    /// from, lets that wake its tasks. Then it empties this message and returns true.
-    #[inline(always)]
-    pub(super) fn pass_signal_on(&mut self, received: &Registers) -> bool {
-        let Some(reactor) = reactor::try_current() else {
-            return false;
-        };
-        let Registers { first, info, .. } = *received;
-        let is_signal = first != 0 && info.unwrapped() == NOT_RECEIVED && info.caps() < MAX_CAPS;
-        if is_signal {
+    /// The bound notification is the runtime's, so its signals must still wake the tasks.
+    ///
+    /// # Safety
+    /// As for [`send`](Self::send).
+    #[cold]
+    unsafe fn receive_beside(&mut self, reactor: &Reactor, number: Syscall, cptr: usize) -> usize {
+        loop {
+            // SAFETY: the caller's promise is the same.
+            let Registers { first, info, .. } =
+                unsafe { self.exchange_marked(number, cptr, NOT_RECEIVED) };
+            if first == 0 || info.unwrapped() != NOT_RECEIVED || info.caps() == MAX_CAPS {
+                return first;
+            }
             reactor.receiver.record(first);
             self.clear();
+            if number != Syscall::NBRecv {
+                return first;
+            }
         }
-        is_signal
     }
 
     /// Undoes [`receive_capability_in`](Self::receive_capability_in).
