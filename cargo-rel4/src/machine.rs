@@ -19,7 +19,7 @@ use crate::qemu::ports::Ports;
 use crate::qemu::{Attached, Chardevs, Drive};
 use crate::settings::{Board, Settings};
 use crate::system::{Job, System};
-use crate::{disk, input, qemu, shell_word};
+use crate::{disk, input, profile, qemu, shell_word, trace};
 
 /// The longest that an SDK program gets, past its time limit, to say what its tasks wait on.
 const STALL_REPORT_TIME: Duration = Duration::from_secs(15);
@@ -118,18 +118,34 @@ impl<'a> Machine<'a> {
             file,
             snapshot: false,
         });
+        let mut recordings = Vec::new();
+        if let Some(path) = &settings.profile {
+            let socket = chardevs.add(qemu::PROFILER)?;
+            recordings.push(profile::start(path, system, settings.cores, socket)?);
+        }
+        let trace = (settings.trace.as_deref()).map(|path| trace::prepare(path, system));
+        let (ram, recording) = trace.transpose()?.unzip();
+        recordings.extend(recording);
         let attached = Attached {
+            ram: ram.as_deref(),
             tcp: &ports.tcp,
             drive,
             chardevs: &chardevs,
         };
         let mut command = qemu::command(system, settings, file.path(), &attached)?;
         command.env(qemu::relay::TOOL_VARIABLE, std::process::id().to_string());
-        let files = Vec::from_iter(scratch.into_iter().chain([file.into_temp_path()]));
-        let process = Process::spawn(command, files, chardevs.into_sockets()).or_else(|error| {
-            qemu::check_version(&settings.qemu)?;
-            Err(error).context("cannot start QEMU")
-        })?;
+        let files = Vec::from_iter(
+            scratch
+                .into_iter()
+                .chain(ram)
+                .chain([file.into_temp_path()]),
+        );
+        let process = Process::spawn(command, files, chardevs.into_sockets(), recordings).or_else(
+            |error| {
+                qemu::check_version(&settings.qemu)?;
+                Err(error).context("cannot start QEMU")
+            },
+        )?;
         if settings.gdb {
             explain_debugging(system, settings.gdb_port);
         }

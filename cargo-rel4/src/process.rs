@@ -17,8 +17,14 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tempfile::TempPath;
 
-/// A child, with the files that it has yet to open.
-type Entry = (Child, Vec<TempPath>);
+use crate::recording::Recording;
+
+struct Entry {
+    child: Child,
+    /// The files that it has yet to open.
+    files: Vec<TempPath>,
+    recordings: Vec<Recording>,
+}
 
 static CHILDREN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
@@ -36,11 +42,12 @@ pub struct Process {
 
 impl Process {
     /// Starts `command`. `files` are for it to open, and are removed when it ends.
-    /// It inherits `sockets` under their present numbers.
+    /// It inherits `sockets` under their present numbers. `recordings` are written when it has ended.
     pub fn spawn(
         mut command: Command,
         files: Vec<TempPath>,
         sockets: Vec<OwnedFd>,
+        recordings: Vec<Recording>,
     ) -> io::Result<Self> {
         static WATCH: Once = Once::new();
         WATCH.call_once(end_children_on_signal);
@@ -68,7 +75,11 @@ impl Process {
             let mut stdout = child.stdout.take().expect("it is piped");
             let stderr = child.stderr.take().expect("it is piped");
             let id = child.id();
-            children().push((child, files));
+            children().push(Entry {
+                child,
+                files,
+                recordings,
+            });
             let _ = started.send(Ok((id, stderr)));
             let mut buffer = [0; 4096];
             loop {
@@ -99,12 +110,12 @@ impl Process {
 
     /// Removes its files early, so that a tool that is killed does not leave them behind.
     pub fn remove_files(&self) {
-        with_child(self.id, |(_, files)| files.clear());
+        with_child(self.id, |entry| entry.files.clear());
     }
 
     /// Ends it with SIGKILL, and waits until it is gone.
     pub fn kill(&self) {
-        (children().extract_if(.., |(child, _)| child.id() == self.id)).for_each(end);
+        (children().extract_if(.., |entry| entry.child.id() == self.id)).for_each(end);
     }
 
     pub fn is_running(&self) -> bool {
@@ -113,7 +124,7 @@ impl Process {
 
     /// Call it once `output` has closed. Returns the status and the standard error.
     pub fn wait(&mut self) -> io::Result<(ExitStatus, String)> {
-        let status = with_child(self.id, |(child, _)| child.wait());
+        let status = with_child(self.id, |entry| entry.child.wait());
         let status = status.ok_or_else(|| io::Error::other("the process has been killed"))??;
         let errors = self.errors.take().and_then(|reader| reader.join().ok());
         Ok((status, errors.unwrap_or_default()))
@@ -128,20 +139,21 @@ impl Drop for Process {
 
 fn with_child<T>(id: u32, action: impl FnOnce(&mut Entry) -> T) -> Option<T> {
     let mut children = children();
-    (children.iter_mut().find(|(child, _)| child.id() == id)).map(action)
+    (children.iter_mut().find(|entry| entry.child.id() == id)).map(action)
 }
 
 fn is_running(id: u32) -> bool {
     matches!(
-        with_child(id, |(child, _)| child.try_wait()),
+        with_child(id, |entry| entry.child.try_wait()),
         Some(Ok(None))
     )
 }
 
-fn end((mut child, _files): Entry) {
+fn end(mut entry: Entry) {
     // Both fail only if it is gone already.
-    let _ = child.kill();
-    let _ = child.wait();
+    let _ = entry.child.kill();
+    let _ = entry.child.wait();
+    entry.recordings.into_iter().for_each(Recording::finish);
 }
 
 fn end_children_on_signal() {

@@ -4,17 +4,17 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 use core::fmt;
 use core::marker::PhantomData;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::task::Waker;
 
 use crate::inbox::Inbox;
 use crate::ready::ReadyQueue;
 use crate::task::{self, Header, Runnable, Shared};
 use crate::timers::Timers;
-use crate::{JoinHandle, Priority, TaskInfo};
+use crate::{JoinHandle, Observer, Priority, TaskInfo};
 
 /// The most polls in one turn. Timers, remote wakes and the caller's own work wait no longer.
 const BUDGET: u64 = 64;
@@ -54,6 +54,7 @@ pub struct Executor<P: Platform> {
     busy: Cell<bool>,
     shut_down: Cell<bool>,
     woken_remotely: Cell<bool>,
+    observer: OnceCell<Box<dyn Observer>>,
     _platform: PhantomData<P>,
 }
 
@@ -83,6 +84,7 @@ impl<P: Platform> Executor<P> {
             busy: Cell::new(false),
             shut_down: Cell::new(false),
             woken_remotely: Cell::new(false),
+            observer: OnceCell::new(),
             _platform: PhantomData,
         }
     }
@@ -138,9 +140,36 @@ impl<P: Platform> Executor<P> {
         self.take_remote_wakes();
         self.turn_end
             .set(self.polls.get() + polls.unwrap_or(BUDGET));
+        match self.observer.get() {
+            None => self.run_ready(|runnable| _ = runnable.run()),
+            Some(observer) => self.run_observed(&**observer),
+        }
+    }
+
+    /// Tells `observer` of every poll from now on. Only the first call has an effect.
+    pub fn observe(&self, observer: Box<dyn Observer>) {
+        _ = self.observer.set(observer);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn run_observed(&self, observer: &dyn Observer) -> bool {
+        let is_busy = self.run_ready(|runnable| {
+            let header = runnable.metadata();
+            observer.poll_begins(ptr::from_ref(header).addr(), header.info().location);
+            self.shared.label.set(None);
+            runnable.run();
+            observer.poll_ends(self.shared.label.get().copied());
+        });
+        observer.turn_ends();
+        is_busy
+    }
+
+    #[inline(always)]
+    fn run_ready(&self, run: impl Fn(Runnable)) -> bool {
         while let Some(runnable) = self.ready.pop() {
             self.polls.update(|polls| polls + 1);
-            runnable.run();
+            run(runnable);
             if self.polls.get() >= self.turn_end.get() {
                 return !self.ready.is_empty();
             }

@@ -51,6 +51,7 @@ extern crate alloc;
 mod executor;
 mod inbox;
 mod join;
+mod observer;
 mod priority;
 mod ready;
 mod sleep;
@@ -65,6 +66,7 @@ use loom::sync::atomic;
 
 pub use executor::{Executor, Platform};
 pub use join::{Aborted, JoinHandle};
+pub use observer::Observer;
 pub use priority::Priority;
 pub use sleep::{Elapsed, Sleep, Timeout};
 pub use task::TaskInfo;

@@ -11,7 +11,9 @@ use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::scheduler::{self, Job, Next, Scheduling, sleep, timer};
 use crate::smp::{Guard, Smp, Status};
+use crate::trace;
 use rel4_sys::extension::Counter;
+use rel4_sys::tool::trace::Kind;
 
 /// Returns the thread that should run, as the current one. Until there is one, runs workers or idles.
 #[inline(always)]
@@ -43,6 +45,7 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
         Next::Idle => idle(&mut guard, |_| cpu::wait_for_interrupt()),
     }
     if cpu::pending().any() || guard.core().status.has_claimed() {
+        trace::note(&*guard, Kind::Interrupt, trace::now(), None);
         take_interrupts(&guard);
     }
     guard
@@ -50,6 +53,7 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
 
 /// Runs `wait` without the lock. It must end when an interrupt is pending.
 fn idle(guard: &mut Guard<Kernel>, wait: impl FnOnce(&Status) + Send) {
+    trace::note(&**guard, Kind::Idle, trace::now(), None);
     guard.scheduler().set_idle(true);
     guard.unlocked(wait);
     guard.scheduler().set_idle(false);

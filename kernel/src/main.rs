@@ -29,6 +29,9 @@ mod object;
 mod smp;
 
 #[cfg(any(test, target_os = "none"))]
+mod trace;
+
+#[cfg(any(test, target_os = "none"))]
 mod uintr;
 
 #[cfg(any(test, target_os = "none"))]

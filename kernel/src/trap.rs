@@ -15,9 +15,10 @@ use crate::object::thread::Thread;
 use crate::scheduler::{self, HandOver, Scheduling, sleep};
 use crate::smp::{Guard, Locked, Smp};
 use crate::syscall::{self, Path};
-use crate::vspace;
+use crate::{trace, vspace};
 use rel4_sys::extension::Counter;
 use rel4_sys::fault::Fault;
+use rel4_sys::tool::trace::Kind;
 
 /// Where the trap vector goes, once the thread's registers are saved.
 ///
@@ -28,20 +29,30 @@ use rel4_sys::fault::Fault;
 /// `core` is what this core passed to `entry::resume`, which gave up its guard.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Cause) -> ! {
+    let entered = trace::now();
     if !cause.is_syscall() && !cause.is_interrupt() {
         let exception = cause.exception();
         // SAFETY: by this function's contract the state is this core's, and it has no guard.
-        handle_exception(unsafe { core.enter() }, exception);
+        let guard = unsafe { core.enter() };
+        trace::note(
+            &*guard,
+            Kind::Exception,
+            entered,
+            guard.scheduler().current(),
+        );
+        handle_exception(guard, exception);
     }
     // SAFETY: by this function's contract the state is this core's, and it has no guard.
     let guard = unsafe { core.enter() };
     if cause.is_interrupt() {
+        trace::note(&*guard, Kind::Interrupt, entered, None);
         handle_interrupt(guard, cause);
     }
     guard.count(Counter::Syscall, 1);
     let Some(thread) = guard.scheduler().current() else {
         schedule(guard);
     };
+    trace::syscall(&*guard, entered, thread);
     thread.context.step();
     match syscall::begin(&guard, thread) {
         Path::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
@@ -211,6 +222,7 @@ fn resume(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
 
 #[inline(always)]
 fn resume_in_space(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    trace::resume(&*guard, thread);
     let core = guard.exit();
     // SAFETY: a `Kernel` starts with the stack that boot gave its core, and the lock was just
     // released. Whoever wants the context of a current thread first waits for its core to come back

@@ -65,6 +65,7 @@ pub mod ipc;
 pub mod service;
 
 mod report;
+mod trace;
 
 mod runtime;
 

@@ -11,7 +11,9 @@ use crate::operation::Operations;
 use crate::reactor::{self, Reactor, ThreadWaker, vectors};
 use crate::report::stall;
 use crate::syscall::{Actions, Invocation, Queue};
+use crate::trace::{self, Tracer};
 use crate::{Error, Resource, Result};
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use rel4_sys::extension::operation::COMPLETIONS_OFFSET;
@@ -124,6 +126,9 @@ impl Parts {
             let notification = self.notification.cptr();
             (Reactor::new(notification, self.backend, self.waker), queue)
         };
+        if trace::is_on() {
+            reactor.executor.observe(Box::<Tracer>::default());
+        }
         let mailbox = self.registration.take().map(Mailbox::new);
         reactor::run(
             reactor,

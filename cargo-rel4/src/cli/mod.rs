@@ -119,11 +119,11 @@ pub fn execute(command: Command, directory: PathBuf) -> Result<u8> {
             overrides,
             arguments,
         } => {
-            let kernel = |abi| match kernel {
+            let kernel = |settings: &Settings| match kernel {
                 Some(kernel) => Ok(kernel),
                 None => Workspace::open(&directory)
                     .context("without --kernel, the kernel comes from a project")?
-                    .kernel(abi),
+                    .kernel(settings),
             };
             let (system, settings) = system_from_file(&file, &overrides, kernel)?;
             run(&system, &settings, &arguments, &watch)
@@ -166,11 +166,11 @@ impl Program {
     }
 }
 
-/// The system whose root task is `file`. `kernel` gives the kernel's file for an ABI.
+/// The system whose root task is `file`. `kernel` gives the kernel's file for the settings.
 fn system_from_file(
     file: &Path,
     flags: &Overrides,
-    kernel: impl FnOnce(Abi) -> Result<PathBuf>,
+    kernel: impl FnOnce(&Settings) -> Result<PathBuf>,
 ) -> Result<(System, Settings)> {
     let overrides = flags.over_environment()?;
     let root = Executable::read(file)?;
@@ -180,7 +180,7 @@ fn system_from_file(
         settings.memory_mib = SEL4_MEMORY_MIB;
     }
     let name = file.file_stem().unwrap_or_default().to_string_lossy();
-    let system = System::new(&kernel(settings.abi)?, settings.abi, &name, root)?;
+    let system = System::new(&kernel(&settings)?, settings.abi, &name, root)?;
     Ok((system, settings))
 }
 
@@ -246,7 +246,9 @@ fn write_image(
     output: Option<PathBuf>,
 ) -> Result<()> {
     let (system, mut settings) = match program.file(workspace) {
-        Some(file) => system_from_file(file, &program.overrides, |abi| workspace.kernel(abi))?,
+        Some(file) => system_from_file(file, &program.overrides, |settings| {
+            workspace.kernel(settings)
+        })?,
         None => program.build(workspace)?,
     };
     // Nobody would end the machine after the program had given up.
@@ -281,6 +283,7 @@ fn write_image(
         snapshot: settings.scratch_disk,
     });
     let attached = Attached {
+        ram: None,
         tcp: &settings.forwards,
         drive,
         chardevs: &Chardevs::default(),

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use crate::symbols::Frame;
+
 /// A shorter run of repeated frames is easier to read in full.
 const FEWEST_REPEATS: usize = 3;
 
@@ -16,14 +18,6 @@ const RUNTIME_CRATES: &[&str] = &[
     "rel4-sys",
     "uintr-rt",
 ];
-
-/// A call, which may have been inlined.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
-    pub name: String,
-    /// Its source file and line.
-    pub place: Option<(String, u32)>,
-}
 
 impl Frame {
     /// Whether it is in Rust's own libraries or in the SDK's runtime.

@@ -33,6 +33,7 @@ impl Function<'_> {
 }
 
 /// A static RV64 executable whose segments all lie within the file.
+#[derive(Clone)]
 pub struct Executable {
     pub path: PathBuf,
     bytes: Vec<u8>,
@@ -147,6 +148,28 @@ impl Executable {
     /// The bytes that are loaded at these addresses.
     pub fn memory(&self, addresses: Range<u64>) -> Option<&[u8]> {
         Some(&self.bytes[self.file_range(addresses)?])
+    }
+
+    /// Whether it has an instruction at `pc`, in a segment that agrees with the `bytes` from `start` on.
+    pub fn has_code_at(&self, pc: u64, start: u64, bytes: &[u8]) -> bool {
+        self.loadable().any(|segment| {
+            let own = segment.p_vaddr..segment.p_vaddr + segment.p_filesz;
+            let end = start.saturating_add(bytes.len() as u64);
+            let shared = start.max(own.start)..end.min(own.end);
+            segment.p_flags & abi::PF_X != 0
+                && own.contains(&pc)
+                && (self.memory(shared.clone()))
+                    .is_some_and(|code| bytes[(shared.start - start) as usize..].starts_with(code))
+        })
+    }
+
+    /// The physical address that a symbol is loaded at, and its size.
+    pub fn physical_place(&self, symbol: &str) -> Option<(u64, u64)> {
+        let (_, symbol) = self.symbols().find(|(name, _)| *name == symbol)?;
+        self.loadable().find_map(|segment| {
+            let offset = symbol.st_value.checked_sub(segment.p_vaddr)?;
+            (offset < segment.p_memsz).then(|| (segment.p_paddr + offset, symbol.st_size))
+        })
     }
 
     fn file_range(&self, addresses: Range<u64>) -> Option<Range<usize>> {

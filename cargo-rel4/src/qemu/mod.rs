@@ -22,6 +22,12 @@ pub use disk::Drive;
 /// The ID of the character device that carries the console's input.
 pub const INPUT: &str = "rel4-input";
 
+/// The ID of the one through which the profiler reaches QEMU's debugger interface.
+pub const PROFILER: &str = "rel4-profiler";
+
+/// Where RAM starts on every board.
+pub const RAM_ADDRESS: u64 = 0x8000_0000;
+
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
     qemu-system-misc`, or `qemu-system-riscv` where that exists; Fedora: `dnf install qemu-system-riscv`)";
 
@@ -40,6 +46,10 @@ pub fn check_board(settings: &Settings) -> Result<()> {
             !settings.has_disk(),
             "the machine sifive_u has no virtio-blk device, so it cannot have a disk"
         );
+        ensure!(
+            settings.profile.is_none(),
+            "`profile` cannot reach the cores of the machine sifive_u: use another machine"
+        );
     }
     Ok(())
 }
@@ -50,6 +60,8 @@ pub struct Attached<'a> {
     pub tcp: &'a [Forward],
     pub drive: Option<Drive<'a>>,
     pub chardevs: &'a Chardevs,
+    /// A file to keep the machine's RAM in, for reading after the run.
+    pub ram: Option<&'a Path>,
 }
 
 /// The command that boots `image`, with its console on standard output. The settings must have passed
@@ -120,6 +132,29 @@ pub fn command(
     if attached.chardevs.has(INPUT) {
         add(&["-device", "virtio-serial-device,bus=virtio-mmio-bus.1"]);
         add(&["-device", &format!("virtconsole,chardev={INPUT}")]);
+    }
+    if let Some(file) = attached.ram {
+        let file = file
+            .to_str()
+            .context("the temporary folder's name is not UTF-8")?;
+        let (size, path) = (
+            format!("size={}M", settings.memory_mib),
+            format!("mem-path={file}"),
+        );
+        let options = vec!["memory-backend-file", "id=ram", "share=on", &size, &path];
+        add(&[
+            "-object",
+            &option_list(options),
+            "-machine",
+            "memory-backend=ram",
+        ]);
+    }
+    if attached.chardevs.has(PROFILER) {
+        ensure!(
+            !settings.gdb,
+            "`profile` and `gdb` both need QEMU's one debugger interface"
+        );
+        add(&["-S", "-gdb", &format!("chardev:{PROFILER}")]);
     }
     if settings.gdb {
         add(&[

@@ -5,7 +5,9 @@ use clap::{Arg, ArgAction};
 use rel4_sys::MAX_CORES;
 use rel4_sys::tool::bundle::Uintr;
 
-use super::values::{choice, disk, forwards, mebibytes, number, path, port, ports, seconds};
+use super::values::{
+    choice, disk, forwards, mebibytes, number, output, path, port, ports, seconds,
+};
 use super::{ABIS, Board, Settings};
 
 pub struct Key {
@@ -29,6 +31,9 @@ pub const FILE: &str = "FILE";
 /// The two settings that choose the disk. That of the stronger source holds.
 pub const DISK: &str = "disk";
 pub const SCRATCH_DISK: &str = "scratch-disk";
+
+/// The settings whose file need not exist yet.
+pub const CREATED_FILES: &[&str] = &[DISK, "profile", "trace"];
 
 pub const KEYS: &[Key] = &[
     Key {
@@ -163,6 +168,20 @@ pub const KEYS: &[Key] = &[
         help: "The debugger's port on 127.0.0.1 [default: 1234]",
         kind: Kind::Value("PORT", |settings, text| {
             port(text).map(|port| settings.gdb_port = port)
+        }),
+    },
+    Key {
+        name: "profile",
+        help: "Write a flame graph of all processes and the kernel, as SVG",
+        kind: Kind::Value(FILE, |settings, text| {
+            output(text).map(|file| settings.profile = Some(file))
+        }),
+    },
+    Key {
+        name: "trace",
+        help: "Write a timeline of tasks, calls and syscalls, which Perfetto opens",
+        kind: Kind::Value(FILE, |settings, text| {
+            output(text).map(|file| settings.trace = Some(file))
         }),
     },
     Key {

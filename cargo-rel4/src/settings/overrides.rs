@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
 
 use super::Settings;
-use super::keys::{DISK, FILE, KEYS, Key, Kind, SCRATCH_DISK};
+use super::keys::{CREATED_FILES, DISK, FILE, KEYS, Key, Kind, SCRATCH_DISK};
 use crate::{shell_word, suggestion};
 
 /// Checked values for some of the settings, from one source or more. Later ones win, and
@@ -55,15 +55,15 @@ impl Overrides {
     }
 
     /// Makes their paths independent of the current folder, by starting them at `folder`. A bare
-    /// name that is no file there stays as it is, since QEMU or the PATH may know it, but a disk
-    /// may have yet to be created.
+    /// name that is no file there stays as it is, since QEMU or the PATH may know it, unless the
+    /// tool is to create it.
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         let files = self.0.iter_mut();
         let files = files.filter(|(key, _)| matches!(key.kind, Kind::Value(FILE, _)));
         for (key, items) in files {
             let text = &mut items[0];
             let path = folder.join(&*text);
-            if key.name == DISK || text.contains('/') || path.is_file() {
+            if CREATED_FILES.contains(&key.name) || text.contains('/') || path.is_file() {
                 *text = path.to_string_lossy().into();
             }
         }

@@ -58,12 +58,13 @@ pub fn path(text: &str) -> Result<PathBuf> {
 }
 
 /// A file that may have to be created, so a value that was meant for a switch must not pass.
+pub fn output(text: &str) -> Result<PathBuf> {
+    let is_for_switch = ["true", "false", "1", "0"].contains(&text);
+    path(if is_for_switch { "" } else { text })
+}
+
 pub fn disk(text: &str) -> Result<PathBuf> {
-    ensure!(
-        !["true", "false", "1", "0"].contains(&text),
-        "expected the path of a file, such as data.img; the switch is `scratch-disk`"
-    );
-    path(text)
+    output(text).map_err(|error| anyhow!("{error}, such as data.img; the switch is `scratch-disk`"))
 }
 
 pub fn seconds(text: &str) -> Result<Duration> {

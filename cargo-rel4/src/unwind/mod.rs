@@ -4,8 +4,9 @@ mod calls;
 mod instruction;
 mod prologue;
 
-use std::cell::LazyCell;
+use std::cell::{LazyCell, RefCell};
 use std::collections::HashMap;
+use std::iter;
 
 use addr2line::gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EndianSlice, LittleEndian, Register, RegisterRule,
@@ -44,63 +45,103 @@ impl Layout {
 /// The words of a stack by their address. Those that cannot lead to a caller may be missing.
 pub type Stack = HashMap<u64, u64>;
 
-/// An address within the current instruction of each frame, the innermost first.
-pub fn walk(file: &Executable, functions: &[Function], top: Registers, stack: &Stack) -> Vec<u64> {
-    let calls = LazyCell::new(|| Calls::find(file, functions, top[A0]));
-    let mut frame = top;
-    let mut address = frame[PC];
-    let mut addresses = vec![address];
-    // Nearly every frame takes a word of stack, which bounds the walk over a corrupt one.
-    for _ in 0..=stack.len() {
-        let function = Function::at(functions, address).map(|function| function.start);
-        let Some(mut next) = caller(file, &frame, address, function, stack) else {
-            break;
-        };
-        if next[PC] == 0 {
-            let chain = function.map(|function| calls.lost_callers(function, next[SP], stack));
-            let Some(((outermost, sp), inner)) = chain.as_ref().and_then(|all| all.split_last())
-            else {
-                break;
-            };
-            addresses.extend(inner.iter().map(|(return_address, _)| return_address - 1));
-            (next[PC], next[SP]) = (*outermost, *sp);
-        }
-        if !file.extent().contains(&next[PC]) {
-            break;
-        }
-        frame = next;
-        // The return address may belong to the next line, or the next function.
-        address = frame[PC] - 1;
-        addresses.push(address);
-    }
-    addresses
+/// Walks the stacks of one program.
+pub struct Unwinder<'a> {
+    file: &'a Executable,
+    functions: Vec<Function<'a>>,
+    /// By address and program counter. Finding one means a search of the whole table.
+    layouts: RefCell<HashMap<(u64, u64), Layout>>,
 }
 
-/// The caller's registers, with a program counter of 0 if the function has not kept it. `address`
-/// is within the frame's current instruction, and `function` is where its function begins.
-fn caller(
-    file: &Executable,
-    frame: &Registers,
-    address: u64,
-    function: Option<u64>,
-    stack: &Stack,
-) -> Option<Registers> {
-    let layout = from_tables(file, address)
-        .or_else(|| Some(Prologue::read(file.memory(function?..frame[PC])?)))
-        // After a call through a wild pointer, the return address is still in its register.
-        .unwrap_or(Layout {
-            base: SP,
-            ..Layout::default()
-        });
-    let mut caller = *frame;
-    caller[SP] = frame.get(layout.base)?.wrapping_add_signed(layout.size);
-    for (register, offset) in layout.saved {
-        let word = stack.get(&caller[SP].wrapping_add_signed(offset));
-        caller[register] = word.copied().unwrap_or(0);
+impl<'a> Unwinder<'a> {
+    pub fn new(file: &'a Executable) -> Self {
+        Self {
+            file,
+            functions: file.functions(),
+            layouts: RefCell::default(),
+        }
     }
-    // The call overwrote the caller's own return address: only a saved copy can give it back.
-    caller[PC] = std::mem::take(&mut caller[RA]);
-    (caller[SP] >= frame[SP]).then_some(caller)
+
+    /// An address within the current instruction of each frame, the innermost first.
+    pub fn walk(&self, top: Registers, stack: &Stack) -> Vec<u64> {
+        let calls = LazyCell::new(|| Calls::find(self.file, &self.functions, top[A0]));
+        let mut frame = top;
+        let mut address = frame[PC];
+        let mut addresses = vec![address];
+        // Nearly every frame takes a word of stack, which bounds the walk over a corrupt one.
+        for _ in 0..=stack.len() {
+            let Some(mut next) = self.caller(&frame, address, |at| stack.get(&at).copied()) else {
+                break;
+            };
+            if next[PC] == 0 {
+                let function = self.function_at(address);
+                let chain = function.map(|function| calls.lost_callers(function, next[SP], stack));
+                let Some(((outermost, sp), inner)) =
+                    chain.as_ref().and_then(|all| all.split_last())
+                else {
+                    break;
+                };
+                addresses.extend(inner.iter().map(|(return_address, _)| return_address - 1));
+                (next[PC], next[SP]) = (*outermost, *sp);
+            }
+            if !self.file.extent().contains(&next[PC]) {
+                break;
+            }
+            frame = next;
+            // The return address may belong to the next line, or the next function.
+            address = frame[PC] - 1;
+            addresses.push(address);
+        }
+        addresses
+    }
+
+    /// Like [`walk`](Self::walk), but quick: it reads only the words that it needs, and stops at a
+    /// function that has not kept its return address. On a corrupt stack it may never end.
+    pub fn callers(
+        &self,
+        top: Registers,
+        mut word_at: impl FnMut(u64) -> Option<u64>,
+    ) -> impl Iterator<Item = u64> {
+        let extent = self.file.extent();
+        let frames = iter::successors(Some((top, top[PC])), move |(frame, address)| {
+            let next = self.caller(frame, *address, &mut word_at)?;
+            (next[PC] != 0 && extent.contains(&next[PC])).then(|| (next, next[PC] - 1))
+        });
+        frames.map(|(_, address)| address)
+    }
+
+    fn function_at(&self, address: u64) -> Option<u64> {
+        Function::at(&self.functions, address).map(|function| function.start)
+    }
+
+    /// The caller's registers, with a program counter of 0 if the function has not kept it. `address`
+    /// is within the frame's current instruction.
+    fn caller(
+        &self,
+        frame: &Registers,
+        address: u64,
+        mut word_at: impl FnMut(u64) -> Option<u64>,
+    ) -> Option<Registers> {
+        let mut layouts = self.layouts.borrow_mut();
+        let layout = layouts.entry((address, frame[PC])).or_insert_with(|| {
+            let prologue = || self.file.memory(self.function_at(address)?..frame[PC]);
+            from_tables(self.file, address)
+                .or_else(|| prologue().map(Prologue::read))
+                // After a call through a wild pointer, the return address is still in its register.
+                .unwrap_or(Layout {
+                    base: SP,
+                    ..Layout::default()
+                })
+        });
+        let mut caller = *frame;
+        caller[SP] = frame.get(layout.base)?.wrapping_add_signed(layout.size);
+        for &(register, offset) in &layout.saved {
+            caller[register] = word_at(caller[SP].wrapping_add_signed(offset)).unwrap_or(0);
+        }
+        // The call overwrote the caller's own return address: only a saved copy can give it back.
+        caller[PC] = std::mem::take(&mut caller[RA]);
+        (caller[SP] >= frame[SP]).then_some(caller)
+    }
 }
 
 fn from_tables(file: &Executable, address: u64) -> Option<Layout> {

@@ -50,7 +50,7 @@ impl Workspace {
         let root = Executable::read(file)?;
         System::check_root(&root, settings)?;
         let children = self.children(binary)?;
-        let kernel = self.kernel(settings.abi)?;
+        let kernel = self.kernel(settings)?;
         let mut system = System::new(&kernel, settings.abi, binary.name(), root)?;
         self.build(&children, &[binary], profile)?;
         for child in children {

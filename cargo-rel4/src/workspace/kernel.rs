@@ -15,7 +15,7 @@ use toml_edit::{Array, DocumentMut, value};
 
 use super::Workspace;
 use super::build::executables;
-use crate::settings::abi_name;
+use crate::settings::{Settings, abi_name};
 use crate::{SDK_PACKAGE, TARGET};
 
 const PACKAGE: &str = "rel4-kernel";
@@ -57,15 +57,17 @@ const RUSTFLAGS: &[&str] = &[
 
 impl Workspace {
     /// Builds the kernel that the workspace has, as a member or through its dependency on the SDK.
-    pub(crate) fn kernel(&self, abi: Abi) -> Result<PathBuf> {
+    pub(crate) fn kernel(&self, settings: &Settings) -> Result<PathBuf> {
         // Each ABI but the default is a feature of its name. Cargo has a folder for each profile, so
         // with a profile of its own no build replaces a kernel that another run is about to read.
-        let feature = (abi != Abi::Smp).then(|| abi_name(abi));
-        let profile = feature.map_or(PACKAGE.into(), |feature| format!("{PACKAGE}-{feature}"));
+        let abi = (settings.abi != Abi::Smp).then(|| abi_name(settings.abi));
+        let trace = settings.trace.as_ref().map(|_| "trace");
+        let features = Vec::from_iter(abi.into_iter().chain(trace));
+        let profile = [&[PACKAGE], &features[..]].concat().join("-");
         if let Some(file) = self.kernels.borrow().get(&profile) {
             return Ok(file.clone());
         }
-        let manifest = self.kernel_workspace(feature)?;
+        let manifest = self.kernel_workspace(&features)?;
         let mut command = self.cargo();
         command.args(["build", "--package", PACKAGE, "--bin", PACKAGE]);
         command.args(["--target", TARGET, "--profile", &profile]);
@@ -86,8 +88,8 @@ impl Workspace {
 
     /// Returns its manifest. The folder is named after its contents and appears whole, since several
     /// runs may want it at once.
-    fn kernel_workspace(&self, feature: Option<&str>) -> Result<PathBuf> {
-        let manifest = self.kernel_manifest(feature)?;
+    fn kernel_workspace(&self, features: &[&str]) -> Result<PathBuf> {
+        let manifest = self.kernel_manifest(features)?;
         let lock_file = fs::read_to_string(self.root().join("Cargo.lock"));
         let lock_file = lock_file.context("cannot read the project's Cargo.lock")?;
         let files = [
@@ -116,7 +118,7 @@ impl Workspace {
         Ok(folder.join("Cargo.toml"))
     }
 
-    fn kernel_manifest(&self, feature: Option<&str>) -> Result<String> {
+    fn kernel_manifest(&self, features: &[&str]) -> Result<String> {
         let missing = || {
             format!(
                 "there is no kernel here: it comes with {SDK_PACKAGE}, so run `cargo rel4 init`"
@@ -126,13 +128,14 @@ impl Workspace {
         let folder = |package: &Package| value(package.manifest_path.with_file_name("").as_str());
         let mut manifest: DocumentMut = MANIFEST.parse()?;
         manifest["dependencies"][PACKAGE]["path"] = folder(kernel);
-        if let Some(feature) = feature {
+        for feature in features {
             ensure!(
-                kernel.features.contains_key(feature),
-                "this project's kernel is too old for the ABI `{feature}`: update {SDK_PACKAGE}"
+                kernel.features.contains_key(*feature),
+                "this project's kernel is too old for `{feature}`: update {SDK_PACKAGE}"
             );
-            manifest["dependencies"][PACKAGE]["features"] = value(Array::from_iter([feature]));
         }
+        let features = Array::from_iter(features.iter().copied());
+        manifest["dependencies"][PACKAGE]["features"] = value(features);
         // A packaged kernel names it by version alone, and it may be on no registry.
         if (kernel.dependencies.iter()).any(|own| own.name == ABI_PACKAGE && own.path.is_none()) {
             let abi = self.package_named(ABI_PACKAGE)?.with_context(missing)?;

@@ -24,7 +24,8 @@ use core::ops::Range;
 use fdt::Fdt;
 use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, ChunkHeader, SlotRegion, slot};
 use rel4_sys::extension::{
-    Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES, LATEST_VERSION,
+    Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES, FEATURE_TRACE,
+    LATEST_VERSION,
 };
 use rel4_sys::object::{ObjectType, Rights, cnode_guard};
 use rel4_sys::{PAGE_SIZE, USER_TOP};
@@ -162,7 +163,12 @@ fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<[usize; 4]>, 
     };
     let [version, features, control] = zerocopy::transmute!(Announcement {
         version: EXTENSION_VERSION,
-        features,
+        features: features
+            | if crate::trace::IS_ON {
+                FEATURE_TRACE
+            } else {
+                0
+            },
         uintr_control,
     });
     Ok(Some([version, features, control, LATEST_VERSION]))

@@ -12,7 +12,7 @@ use crate::object::reference::Ref;
 use crate::object::thread::{Rings, Thread};
 use crate::scheduler::preemption::{self, Preempted, Step, Work};
 use crate::smp::Smp;
-use crate::vspace;
+use crate::{trace, vspace};
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::Counter;
 use rel4_sys::extension::ring::Word;
@@ -93,7 +93,9 @@ pub fn run_one_reply(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Option<Ba
         reply_room: answer::MAX_WORDS,
     };
     let mut batch = Batch::new();
+    let began = trace::now();
     let outcome = invoke::perform(k, &invocation);
+    trace::request(k, began, owner, || info.label());
     batch.finished = answer(rings, entry[request::TOKEN].get(), outcome, &mut batch).is_ok();
     publish(k, owner, rings, &mut batch);
     Some(batch)
@@ -141,7 +143,12 @@ fn answer(rings: &Rings, token: usize, outcome: Outcome, batch: &mut Batch) -> S
 fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) -> Step {
     while let Some(entry) = rings.requests.peek() {
         let token = entry[request::TOKEN].get();
-        answer(rings, token, perform_request(k, owner, entry), batch)?;
+        let began = trace::now();
+        let outcome = perform_request(k, owner, entry);
+        trace::request(k, began, owner, || {
+            MessageInfo(entry[request::INFO].get()).label()
+        });
+        answer(rings, token, outcome, batch)?;
         if !owner.buffer.exists() {
             break;
         }

@@ -10,6 +10,7 @@ use crate::object::table::ROOT_ASID;
 use crate::object::thread::{NAME_BYTES, Thread};
 use crate::scheduler::Scheduling;
 use crate::smp::Smp;
+use crate::trace;
 use rel4_sys::extension::{ALL_CORES, COUNTERS};
 use rel4_sys::message::MessageInfo;
 use rel4_sys::syscall::Syscall;
@@ -33,6 +34,9 @@ pub fn syscall(k: &Kernel, thread: Ref<Thread>, syscall: Syscall) -> bool {
         }
         Syscall::CheckInvariants if extensions && k.options().check => {
             context.set_result(check::invariants(k))
+        }
+        Syscall::Trace if extensions && trace::IS_ON => {
+            trace::add(k, thread, ipc::words(thread, context.info()));
         }
         _ => return false,
     }

@@ -94,6 +94,8 @@ pub struct Channel {
     status: Cell<Status>,
     /// The sum of both rings' positions when the set last looked for idle channels.
     last_positions: Cell<usize>,
+    /// How many entries had been popped and pushed when a trace last looked.
+    pub(super) traced: Cell<(usize, usize)>,
     doorbells: [Doorbell; 2],
     this: Weak<Self>,
     pub(super) link: Box<dyn Link>,
@@ -128,6 +130,7 @@ impl Channel {
             capacity: layout.capacity,
             status: Cell::new(Status::Watched),
             last_positions: Cell::new(usize::MAX),
+            traced: Cell::default(),
             doorbells: memory.doorbells,
             this: this.clone(),
             link,

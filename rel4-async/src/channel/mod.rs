@@ -12,6 +12,7 @@ mod end;
 mod inbox;
 mod message;
 mod pool;
+mod progress;
 mod request;
 mod set;
 mod transfer;
@@ -25,6 +26,7 @@ pub use cancellation::{Ended, OpenStream, Subject, max_streams};
 pub use end::{Channel, Link, Memory, Role};
 pub use inbox::{Inbox, Served};
 pub use message::Message;
+pub use progress::Progress;
 pub use rel4_sys::protocol::broker::Caller;
 pub use rel4_sys::protocol::channel::{
     Layout, MAX_BUFFER_BYTES, Options, Settings, Side, is_valid_capacity,

@@ -1,8 +1,8 @@
 //! The channels of one thread, as a source for its loop.
 #![allow(unsafe_code)]
 
-use super::Side;
 use super::end::Channel;
+use super::{Progress, Side};
 use crate::base::task::NO_RUNTIME;
 use crate::base::{Local, LocalKey};
 use crate::reactor::{Reactor, Source, vectors};
@@ -95,6 +95,11 @@ impl Channels {
 
     pub(super) fn all(&self) -> Vec<Rc<Channel>> {
         (self.groups.iter().flat_map(|group| group.borrow().clone())).collect()
+    }
+
+    /// Visits the messages that were queued or taken since the last call.
+    pub fn take_progress(&self, mut visit: impl FnMut(Progress)) {
+        (self.watched.borrow().iter()).for_each(|channel| channel.take_progress(&mut visit));
     }
 
     pub fn doorbells(&self) -> u64 {

@@ -15,9 +15,9 @@ pub use program::{Main, Termination, boxed, future_bytes};
 
 use crate::base::task::stack_for_future;
 use crate::base::thread::INITIAL;
-use crate::cap::{Capability, Notification};
+use crate::cap::{Capability, INITIAL_TCB, Notification};
 use crate::syscall::blocking;
-use crate::{Error, Resource, Result, console, memory, process, thread};
+use crate::{Error, Resource, Result, console, memory, process, thread, trace};
 
 #[cfg(target_os = "none")]
 core::arch::global_asm!(
@@ -64,6 +64,7 @@ fn run(set_up: impl Future<Output = Result<()>>) -> ! {
     console::install_logger();
     let started = blocking(async {
         set_up.await?;
+        trace::name_thread("monitor", INITIAL_TCB.cptr());
         let main = program::main();
         let stack = main.stack.unwrap_or(thread::DEFAULT_STACK);
         let stack = stack.saturating_add(stack_for_future((main.future_bytes)()));

@@ -67,6 +67,7 @@ impl Native {
             ..Thread::initial()
         });
         record.parker.use_notification(parker.cptr());
+        crate::trace::name_thread(&record.name, tcb.cptr());
         let fault_endpoint = fault_endpoint(Arc::as_ptr(&record).expose_provenance()).await?;
         // SAFETY: the thread has not started, and the page is set aside for its buffer. Were this future
         // dropped, the stack's clean-up would queue behind the request.

@@ -12,6 +12,8 @@ pub const EXTENSION_VERSION: usize = 1;
 pub const LATEST_VERSION: usize = 2;
 /// The feature bit that says guest interrupt files are usable.
 pub const FEATURE_GUEST_FILES: usize = 1;
+/// The feature bit that says the kernel keeps a [trace](crate::tool::trace).
+pub const FEATURE_TRACE: usize = 2;
 
 /// The ID of the BootInfo chunk that holds an [`Announcement`].
 pub const CHUNK_EXTENSIONS: usize = 0x7265_6c34;

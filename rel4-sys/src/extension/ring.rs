@@ -245,6 +245,12 @@ impl<'m, const WORDS: usize> Consumer<'m, WORDS> {
         self.known.get().wrapping_sub(self.popped.get())
     }
 
+    /// The entry at this position. Once the producer has room for it, it may hold a later one.
+    #[inline]
+    pub fn entry(&self, position: usize) -> &'m [Word; WORDS] {
+        self.ring.entry(position)
+    }
+
     /// How many entries were ever popped.
     #[inline]
     pub fn popped(&self) -> usize {

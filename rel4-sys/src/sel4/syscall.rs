@@ -42,5 +42,8 @@ crate::numbered! {
         /// Extension, with the boot option `check=on`: check the kernel's invariants, and return the
         /// number of objects in `a0`.
         CheckInvariants = -67,
+        /// Extension, with [`FEATURE_TRACE`](crate::extension::FEATURE_TRACE): record the
+        /// [events](crate::tool::trace::Event) that the message holds.
+        Trace = -68,
     }
 }

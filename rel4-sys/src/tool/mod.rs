@@ -5,3 +5,4 @@ pub mod bundle;
 pub mod image;
 pub mod input;
 pub mod report;
+pub mod trace;

@@ -1,0 +1,41 @@
+//! The messages that have passed through a channel's rings, for a trace.
+
+use super::Side;
+use super::end::Channel;
+use super::wire::{Entry, Envelope};
+use rel4_sys::tool::trace::Kind;
+
+/// A message that this end has queued or taken.
+pub struct Progress<'a> {
+    pub kind: Kind,
+    pub channel: u64,
+    pub server: &'a str,
+    pub token: usize,
+    pub label: u32,
+}
+
+impl Channel {
+    /// Visits the messages since the last call. That was before the last flush, so the peer has had
+    /// no room to overwrite them.
+    pub(super) fn take_progress(&self, visit: &mut impl FnMut(Progress)) {
+        let (popped, pushed) = (self.incoming.popped(), self.outgoing.pushed());
+        let (first_taken, first_queued) = self.traced.replace((popped, pushed));
+        let (taken, queued) = match self.side() {
+            Side::Client => (Kind::ReplyReceived, Kind::CallSent),
+            Side::Server => (Kind::CallReceived, Kind::ReplySent),
+        };
+        let mut report = |kind, entry: &Entry| {
+            if let Ok(Envelope { token, header }) = Envelope::of(entry) {
+                visit(Progress {
+                    kind,
+                    channel: self.id,
+                    server: self.link.server(),
+                    token,
+                    label: header.label(),
+                });
+            }
+        };
+        (first_taken..popped).for_each(|at| report(taken, self.incoming.entry(at)));
+        (first_queued..pushed).for_each(|at| report(queued, self.outgoing.entry(at)));
+    }
+}
