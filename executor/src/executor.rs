@@ -7,14 +7,15 @@ use alloc::sync::Arc;
 use core::cell::{Cell, OnceCell};
 use core::fmt;
 use core::marker::PhantomData;
-use core::ptr::{self, NonNull};
+use core::ptr;
 use core::task::Waker;
 
+use crate::atomic::Ordering::AcqRel;
 use crate::inbox::Inbox;
-use crate::ready::ReadyQueue;
-use crate::task::{self, Header, Runnable, Shared};
+use crate::shared::Shared;
+use crate::task::{self, LocalRef, Stage, Task};
 use crate::timers::Timers;
-use crate::{JoinHandle, Observer, Priority, TaskInfo};
+use crate::{JoinHandle, LocalWaker, Observer, Priority, TaskInfo, waker};
 
 /// The most polls in one turn. Timers, remote wakes and the caller's own work wait no longer.
 const BUDGET: u64 = 64;
@@ -44,12 +45,8 @@ pub unsafe trait Platform: Sized + 'static {
 /// }
 /// ```
 pub struct Executor<P: Platform> {
-    ready: ReadyQueue,
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     pub(crate) timers: Timers,
-    polls: Cell<u64>,
-    /// The value of `polls` that ends the turn.
-    turn_end: Cell<u64>,
     /// Set during `run_turn` and `shutdown`, which must not nest.
     busy: Cell<bool>,
     shut_down: Cell<bool>,
@@ -75,12 +72,10 @@ impl<P: Platform> Executor<P> {
         wake: impl Fn() + Send + Sync + 'static,
         defer: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Self {
+        let inbox = Inbox::new(Box::new(wake), Box::new(defer));
         Self {
-            ready: ReadyQueue::default(),
-            shared: Arc::new(Shared::new(Inbox::new(Box::new(wake), Box::new(defer)))),
+            shared: Arc::new(Shared::new(inbox, waker::vtable::<P>())),
             timers: Timers::default(),
-            polls: Cell::new(0),
-            turn_end: Cell::new(0),
             busy: Cell::new(false),
             shut_down: Cell::new(false),
             woken_remotely: Cell::new(false),
@@ -98,24 +93,16 @@ impl<P: Platform> Executor<P> {
         priority: Priority,
         future: F,
     ) -> JoinHandle<F::Output> {
-        // SAFETY: an executor is neither `Send` nor `Sync`, so this is the executor's thread. `schedule`
-        // sends every `Runnable` back here, until `shutdown` has dropped all futures.
-        let (runnable, handle) =
-            unsafe { task::create::<P, F>(&self.shared, priority, future, Self::schedule) };
-        if !self.shut_down.get() {
-            self.ready.push(runnable);
-        }
-        handle
-    }
-
-    /// Captures nothing, which spares `async-task` two atomic operations per wake.
-    #[inline]
-    fn schedule(runnable: Runnable) {
-        match P::current() {
-            Some(executor) if Arc::ptr_eq(&executor.shared, &runnable.metadata().shared) => {
-                executor.ready.push(runnable);
+        // SAFETY: an executor is neither `Send` nor `Sync`, so this is its thread. The handle is the
+        // task's only one.
+        unsafe {
+            let task = task::create(&self.shared, priority, future);
+            match self.shut_down.get() {
+                // No task is polled after shutdown, and this one is in no queue.
+                true => task.abort_now(),
+                false => task.schedule(),
             }
-            _ => schedule_remotely(runnable),
+            JoinHandle::new(task)
         }
     }
 
@@ -138,10 +125,10 @@ impl<P: Platform> Executor<P> {
             self.fire_timers();
         }
         self.take_remote_wakes();
-        self.turn_end
-            .set(self.polls.get() + polls.unwrap_or(BUDGET));
+        (self.shared.turn_end).set(self.polls() + polls.unwrap_or(BUDGET));
         match self.observer.get() {
-            None => self.run_ready(|runnable| _ = runnable.run()),
+            // SAFETY: `run_ready` makes the same promise.
+            None => self.run_ready(|task| unsafe { task::run(task) }),
             Some(observer) => self.run_observed(&**observer),
         }
     }
@@ -154,59 +141,70 @@ impl<P: Platform> Executor<P> {
     #[cold]
     #[inline(never)]
     fn run_observed(&self, observer: &dyn Observer) -> bool {
-        let is_busy = self.run_ready(|runnable| {
-            let header = runnable.metadata();
-            observer.poll_begins(ptr::from_ref(header).addr(), header.info().location);
-            self.shared.label.set(None);
-            runnable.run();
-            observer.poll_ends(self.shared.label.get().copied());
+        let is_busy = self.run_ready(|task| {
+            // SAFETY: the executor has a reference to a queued task, and `run_ready` makes `run`'s promise.
+            unsafe {
+                let own = LocalRef::new(task);
+                observer.poll_begins(task.addr().get(), own.info().location);
+                task::run(task);
+                observer.poll_ends(own.info().label);
+            }
         });
         observer.turn_ends();
         is_busy
     }
 
+    /// Passes `run` each task that the ready queue gives up, as the running one. The caller has
+    /// [entered](Self::enter), so no other is in its turn.
     #[inline(always)]
-    fn run_ready(&self, run: impl Fn(Runnable)) -> bool {
-        while let Some(runnable) = self.ready.pop() {
-            self.polls.update(|polls| polls + 1);
-            run(runnable);
-            if self.polls.get() >= self.turn_end.get() {
-                return !self.ready.is_empty();
+    fn run_ready(&self, run: impl Fn(Task)) -> bool {
+        let shared = &*self.shared;
+        let mut is_busy = false;
+        while let Some(task) = shared.ready.pop() {
+            shared.polls.update(|polls| polls + 1);
+            // SAFETY: no poll is in progress, and a task forgets that it runs before it is freed.
+            unsafe { shared.set_running(task.as_ptr()) };
+            run(task);
+            if shared.polls.get() >= shared.turn_end.get() {
+                is_busy = !shared.ready.is_empty();
+                break;
             }
         }
-        false
+        // SAFETY: no poll is in progress.
+        unsafe { shared.set_running(ptr::null()) };
+        is_busy
+    }
+
+    /// If `waker` is the one that the running poll was given, a cheaper one for the same task. That then
+    /// [waits for](Self::note_wait) `label`.
+    #[inline(always)]
+    pub fn running_waker(&self, waker: &Waker, label: &'static &'static str) -> Option<LocalWaker> {
+        // SAFETY: this is the executor's thread, and the executor has a reference to the running task.
+        let task = unsafe { LocalRef::new(self.shared.running_with(waker)?) };
+        task.label.set(Some(label));
+        Some(LocalWaker::of_task(task))
     }
 
     /// Has the effect of `waker.wake_by_ref()`. If that would wake the running task and no other is
     /// ready, the task is polled again without a trip through the queue.
     #[inline]
     pub fn wake_again(&self, waker: &Waker) {
-        match self.shared.running.get() {
-            Some(running) if Some(running) == NonNull::new(waker.data().cast_mut()) => {
-                self.shared.again.set(true);
-            }
-            _ => waker.wake_by_ref(),
+        match self.shared.running_with(waker) {
+            Some(_) => self.shared.again.set(true),
+            None => waker.wake_by_ref(),
         }
     }
 
     /// Makes the running poll the last of this turn.
     #[inline]
     pub fn end_turn(&self) {
-        self.turn_end.set(0);
-    }
-
-    /// Counts one more poll of the running task, unless others are ready or the turn is over.
-    #[inline]
-    pub(crate) fn grant_poll(&self) -> bool {
-        let granted = self.ready.is_empty() && self.polls.get() < self.turn_end.get();
-        self.polls.update(|polls| polls + u64::from(granted));
-        granted
+        self.shared.turn_end.set(0);
     }
 
     /// Whether a task is ready or another thread has woken one. Timers do not count.
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty() || self.shared.inbox.has_tasks()
+        !self.shared.ready.is_empty() || self.shared.inbox.has_tasks()
     }
 
     /// Announces that this thread is about to sleep, unless there is work: then it returns false.
@@ -215,7 +213,7 @@ impl<P: Platform> Executor<P> {
     /// then call [`end_sleep`](Self::end_sleep). Wakes from this thread itself never call `wake`.
     #[inline]
     pub fn prepare_sleep(&self) -> bool {
-        self.ready.is_empty() && self.shared.inbox.prepare_sleep()
+        self.shared.ready.is_empty() && self.shared.inbox.prepare_sleep()
     }
 
     /// Announces that this thread is awake, so that others need not call `wake`.
@@ -241,13 +239,18 @@ impl<P: Platform> Executor<P> {
         let _busy = self.enter();
         self.shut_down.set(true);
         loop {
-            while let Some(runnable) = self.ready.pop() {
-                drop(runnable);
+            while let Some(task) = self.shared.ready.pop() {
+                // SAFETY: the executor has a reference to a queued task. After the abort its turn polls
+                // nothing, and `_busy` rules out other turns.
+                unsafe {
+                    LocalRef::new(task).abort();
+                    task::run(task);
+                }
             }
-            // SAFETY: tasks that were never polled were all in the ready queue. `_busy` rules out
-            // polls and a nested shutdown, and the open inbox keeps whatever it is given.
-            if !unsafe { self.shared.evict_one() } {
-                break;
+            match self.shared.last_listed() {
+                // SAFETY: a listed task is running, so the executor has a reference to it.
+                Some(task) => unsafe { LocalRef::new(task).abort_now() },
+                None => break,
             }
         }
         self.shared.inbox.close();
@@ -262,26 +265,26 @@ impl<P: Platform> Executor<P> {
     /// How many times a task has been run.
     #[inline]
     pub fn polls(&self) -> u64 {
-        self.polls.get()
+        self.shared.polls.get()
     }
 
     /// Describes each live task, in no particular order and without allocating.
     pub fn for_each_task(&self, visit: impl FnMut(TaskInfo)) {
         self.take_remote_wakes();
-        let clear = |header: &Header| header.ready.set(false);
-        (0..)
-            .map_while(|index| self.shared.inspect(index, clear))
-            .for_each(drop);
-        self.ready.mark();
-        (0..)
-            .map_while(|index| self.shared.inspect(index, Header::info))
+        let tasks = (0..).map_while(|index| self.shared.listed(index));
+        // SAFETY: a listed task is allocated.
+        tasks
+            .map(|task| unsafe { task.as_ref() }.info())
             .for_each(visit);
     }
 
     /// Records what the running task is about to wait for. The label lasts until its next poll.
     #[inline]
     pub fn note_wait(&self, label: &'static &'static str) {
-        self.shared.label.set(Some(label));
+        if let Some(task) = self.shared.running() {
+            // SAFETY: the running task is allocated.
+            unsafe { task.as_ref() }.label.set(Some(label));
+        }
     }
 
     #[inline(never)]
@@ -291,9 +294,22 @@ impl<P: Platform> Executor<P> {
 
     #[inline]
     fn take_remote_wakes(&self) {
-        self.shared.inbox.take(|runnable| {
-            self.woken_remotely.set(true);
-            self.ready.push(runnable);
+        if self.shared.inbox.has_tasks() {
+            self.take_inbox();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_inbox(&self) {
+        self.woken_remotely.set(true);
+        // SAFETY: this is the executor's thread, and the inbox hands over a reference with each task.
+        self.shared.inbox.take(|task| unsafe {
+            let header = task.as_ref();
+            // Pairs with the swap of a waker that found the flag set, and so left the wake to us.
+            (header.remote.is_woken).swap(header.stage.get() != Stage::Running, AcqRel);
+            task::schedule(task);
+            task::release(task);
         });
     }
 
@@ -305,14 +321,6 @@ impl<P: Platform> Executor<P> {
         );
         Busy(&self.busy)
     }
-}
-
-#[cold]
-#[inline(never)]
-fn schedule_remotely(runnable: Runnable) {
-    // Once pushed, the task may be freed, and with it the last other reference to the shared part.
-    let shared = Arc::clone(&runnable.metadata().shared);
-    shared.inbox.push(runnable);
 }
 
 /// Clears `Executor::busy`, also when a task's panic unwinds.

@@ -6,18 +6,18 @@
 #![allow(unsafe_code)]
 
 use alloc::boxed::Box;
-use core::ptr::{self, NonNull};
+use core::ptr;
 
-use crate::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use crate::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 use crate::atomic::{AtomicPtr, AtomicU64, fence};
-use crate::task::{Header, Runnable};
+use crate::task::{self, Header, Task};
 
 /// The top of the stack after shutdown. No task has an odd address.
-const CLOSED: *mut () = ptr::without_provenance_mut(1);
+const CLOSED: *mut Header = ptr::without_provenance_mut(1);
 
 pub(crate) struct Inbox {
-    /// The newest task. The inbox owns the `Runnable` of every task linked from here.
-    top: AtomicPtr<()>,
+    /// The newest task. The inbox has an atomic reference to every task linked from here.
+    top: AtomicPtr<Header>,
     /// Odd while the owner is online. Only the owner writes it, and each sleep gets a higher number.
     phase: AtomicU64,
     /// The latest sleep that a producer has called `wake` for.
@@ -40,23 +40,24 @@ impl Inbox {
         }
     }
 
-    /// Queues a task and wakes the owner if need be. A closed inbox drops the task.
-    pub(crate) fn push(&self, runnable: Runnable) {
-        let task = runnable.into_raw();
-        // Acquire pairs with `close`: the task has lost its future before we drop it.
-        let mut top = self.top.load(Acquire);
+    /// Queues a task and wakes the owner if need be. A closed inbox drops the reference.
+    ///
+    /// # Safety
+    /// The caller gives an atomic reference up and has another, and has just set the task's `is_woken`.
+    #[cold]
+    pub(crate) unsafe fn push(&self, task: Task) {
+        let mut top = self.top.load(Relaxed);
         loop {
             if top == CLOSED {
-                // SAFETY: the pointer was never published, so it is still ours.
-                drop(unsafe { Runnable::from_raw(task) });
-                return;
+                // SAFETY: the reference was never published, so it is still ours.
+                return unsafe { task::release(task) };
             }
-            // SAFETY: the pointer is not published yet, so the task is still ours.
-            unsafe { Header::of(task) }.set_next(top);
+            // SAFETY: the caller's other reference keeps the task.
+            unsafe { task::remote(task) }.next.store(top, Relaxed);
             // Release pairs with `take` and `close`, which follow the link.
             match self
                 .top
-                .compare_exchange(top, task.as_ptr(), Release, Acquire)
+                .compare_exchange(top, task.as_ptr(), Release, Relaxed)
             {
                 Ok(_) => break,
                 Err(newer) => top = newer,
@@ -75,40 +76,34 @@ impl Inbox {
         self.top.load(Relaxed).addr() > CLOSED.addr()
     }
 
-    /// Hands over the queued tasks, oldest first. For the owner only.
-    #[inline]
-    pub(crate) fn take(&self, accept: impl FnMut(Runnable)) {
-        // Only the owner closes the inbox, so the swap cannot reopen it.
-        if self.has_tasks() {
-            self.replace(ptr::null_mut(), accept);
-        }
+    /// Hands over the queued tasks and their references, oldest first. For the owner only, once it
+    /// [has tasks](Self::has_tasks): only the owner closes the inbox, so the swap cannot reopen it.
+    pub(crate) fn take(&self, accept: impl FnMut(Task)) {
+        self.replace(ptr::null_mut(), accept);
     }
 
-    /// Drops the queued tasks, and has producers drop theirs from now on. For the owner only.
+    /// Drops the queued references, and has producers drop theirs from now on. For the owner only.
     pub(crate) fn close(&self) {
-        self.replace(CLOSED, drop);
+        // SAFETY: `replace` hands over the inbox's reference.
+        self.replace(CLOSED, |task| unsafe { task::release(task) });
     }
 
-    #[cold]
-    #[inline(never)]
-    fn replace(&self, top: *mut (), mut accept: impl FnMut(Runnable)) {
+    fn replace(&self, top: *mut Header, mut accept: impl FnMut(Task)) {
         let mut newest = self.top.swap(top, AcqRel);
         if newest == CLOSED {
             return;
         }
+        // SAFETY: the swap made the whole chain ours, with its references. A link is used before its task is handed over.
+        let link = |task| &unsafe { task::remote(task) }.next;
         let mut oldest = ptr::null_mut();
-        while let Some(task) = NonNull::new(newest) {
-            // SAFETY: the swap made the whole chain ours.
-            let header = unsafe { Header::of(task) };
-            newest = header.next();
-            header.set_next(oldest);
+        while let Some(task) = Task::new(newest) {
+            newest = link(task).load(Relaxed);
+            link(task).store(oldest, Relaxed);
             oldest = task.as_ptr();
         }
-        while let Some(task) = NonNull::new(oldest) {
-            // SAFETY: `push` made the pointer, and the chain holds it once.
-            let runnable = unsafe { Runnable::from_raw(task) };
-            oldest = runnable.metadata().next();
-            accept(runnable);
+        while let Some(task) = Task::new(oldest) {
+            oldest = link(task).load(Relaxed);
+            accept(task);
         }
     }
 

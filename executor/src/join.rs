@@ -3,13 +3,11 @@
 #![allow(unsafe_code)]
 
 use core::fmt;
+use core::marker::PhantomData;
 use core::pin::Pin;
-use core::ptr::NonNull;
 use core::task::{Context, Poll};
 
-use async_task::{FallibleTask, Task};
-
-use crate::task::{Header, Stage};
+use crate::task::{LocalRef, Stage};
 
 /// A task ended without a result: it was aborted, or its executor shut down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,16 +30,20 @@ impl core::error::Error for Aborted {}
 /// send::<rel4_executor::JoinHandle<()>>();
 /// ```
 pub struct JoinHandle<T> {
-    /// `None` only during `drop`.
-    task: Option<FallibleTask<Result<T, Aborted>, Header>>,
-    header: NonNull<Header>,
+    task: LocalRef,
+    _output: PhantomData<T>,
 }
 
+/// The output is in the task's allocation, and is never pinned.
+impl<T> Unpin for JoinHandle<T> {}
+
 impl<T> JoinHandle<T> {
-    pub(crate) fn new(task: Task<Result<T, Aborted>, Header>) -> Self {
+    /// # Safety
+    /// `T` is the output of the task's future, and the task has no other handle.
+    pub(crate) unsafe fn new(task: LocalRef) -> Self {
         Self {
-            header: NonNull::from(task.metadata()),
-            task: Some(task.fallible()),
+            task,
+            _output: PhantomData,
         }
     }
 
@@ -49,40 +51,36 @@ impl<T> JoinHandle<T> {
     ///
     /// A task that has already finished keeps its result.
     pub fn abort(&self) {
-        self.header().abort();
+        self.task.abort();
     }
 
     /// Whether the task has ended, with or without a result.
     pub fn is_finished(&self) -> bool {
-        !self.header().has_future()
+        self.task.stage.get() != Stage::Running
     }
 
-    fn header(&self) -> &Header {
-        // SAFETY: `task` keeps the allocation alive.
-        unsafe { self.header.as_ref() }
+    fn take_output(&self) -> Option<T> {
+        // SAFETY: `new` was promised the type.
+        unsafe { self.task.take_output() }
     }
 }
 
 impl<T> Future for JoinHandle<T> {
     type Output = Result<T, Aborted>;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        // `async-task` would wait for an evicted task's `Runnable`, which another thread may hold.
-        let evicted = self.header().stage.get() == Stage::Evicted;
-        match &mut self.task {
-            Some(task) if !evicted => Pin::new(task)
-                .poll(context)
-                .map(|output| output.unwrap_or(Err(Aborted))),
-            _ => Poll::Ready(Err(Aborted)),
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.is_finished() {
+            return Poll::Ready(self.take_output().ok_or(Aborted));
         }
+        self.task.joiner.set(Some(context.waker().clone()));
+        Poll::Pending
     }
 }
 
 impl<T> Drop for JoinHandle<T> {
     fn drop(&mut self) {
-        if let Some(task) = self.task.take() {
-            task.detach();
-        }
+        self.task.has_handle.set(false);
+        drop((self.task.joiner.take(), self.take_output()));
     }
 }
 

@@ -54,9 +54,11 @@ mod join;
 mod observer;
 mod priority;
 mod ready;
+mod shared;
 mod sleep;
 mod task;
 mod timers;
+mod waker;
 mod yielding;
 
 #[cfg(not(rel4_loom))]
@@ -70,4 +72,5 @@ pub use observer::Observer;
 pub use priority::Priority;
 pub use sleep::{Elapsed, Sleep, Timeout};
 pub use task::TaskInfo;
+pub use waker::LocalWaker;
 pub use yielding::yield_now;

@@ -1,87 +1,115 @@
 //! The tasks that are ready to run: one list per priority, linked through their headers.
+//!
+//! Most threads use one priority nearly all the time. So the list of the highest priority that has
+//! tasks is kept apart, where it needs no indexing.
 
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::ptr::{self, NonNull};
 
 use crate::Priority;
-use crate::task::{Header, Runnable};
+use crate::task::Task;
 
-/// Owns the `Runnable` of every task linked from `head`.
 #[derive(Default)]
-struct Level {
-    head: Cell<Option<NonNull<()>>>,
-    /// The last task. Stale while the level is empty.
-    tail: Cell<*const Header>,
+struct List {
+    head: Cell<Option<Task>>,
+    /// Stale while the list is empty.
+    tail: Cell<Option<Task>>,
+}
+
+impl List {
+    /// # Safety
+    /// As for [`ReadyQueue::push`].
+    #[inline]
+    unsafe fn push(&self, task: Task) {
+        // SAFETY: the caller vouches for this task, as earlier ones did for the tail of a list that has any.
+        unsafe {
+            task.as_ref().next.set(None);
+            match self.head.get() {
+                Some(_) => (self.tail.get().unwrap_unchecked().as_ref().next).set(Some(task)),
+                None => self.head.set(Some(task)),
+            }
+        }
+        self.tail.set(Some(task));
+    }
+
+    fn swap(&self, other: &Self) {
+        self.head.swap(&other.head);
+        self.tail.swap(&other.tail);
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct ReadyQueue {
-    levels: [Level; Priority::LEVELS],
-    /// A bit for each level that has a task.
+    /// The tasks of the priority `level`. It is empty only if all lists are.
+    top: List,
+    level: Cell<u8>,
+    lower: [List; Priority::LEVELS],
+    /// A bit for each of those that has a task.
     occupied: Cell<u8>,
-    /// The highest of those levels, or 0.
-    top: Cell<u8>,
 }
 
 impl ReadyQueue {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.occupied.get() == 0
+        self.top.head.get().is_none()
     }
 
+    /// # Safety
+    /// The task is in no ready queue, and stays allocated until it is popped.
     #[inline]
-    pub(crate) fn push(&self, runnable: Runnable) {
-        let task = runnable.into_raw();
-        // SAFETY: the queue now owns the `Runnable`.
-        let header = unsafe { Header::of(task) };
-        header.set_next(ptr::null_mut());
-        let number = header.priority.level();
-        let level = self.level(number);
-        let tail = level.tail.replace(header);
-        if level.head.get().is_some() {
-            // SAFETY: the level has tasks, so it owns the `Runnable` of its tail.
-            unsafe { &*tail }.set_next(task.as_ptr());
-        } else {
-            level.head.set(Some(task));
-            self.occupied.update(|bits| bits | 1 << number);
-            self.top.update(|top| top.max(number));
-        }
-    }
-
-    /// Takes the oldest task of the highest priority.
-    #[inline]
-    pub(crate) fn pop(&self) -> Option<Runnable> {
-        let level = self.level(self.top.get());
-        // SAFETY: `push` made the pointer, and the level gives it up below.
-        let runnable = unsafe { Runnable::from_raw(level.head.get()?) };
-        let next = NonNull::new(runnable.metadata().next());
-        level.head.set(next);
-        if next.is_none() {
-            let occupied = self.occupied.get() ^ 1 << self.top.get();
-            self.occupied.set(occupied);
-            self.top.set(occupied.checked_ilog2().unwrap_or(0) as u8);
-        }
-        Some(runnable)
-    }
-
-    /// Sets `ready` in the header of every queued task.
-    pub(crate) fn mark(&self) {
-        for level in &self.levels {
-            let mut next = level.head.get();
-            while let Some(task) = next {
-                // SAFETY: the level owns the `Runnable`.
-                let header = unsafe { Header::of(task) };
-                header.ready.set(true);
-                next = NonNull::new(header.next());
+    pub(crate) unsafe fn push(&self, task: Task) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let level = task.as_ref().priority.level();
+            match level == self.level.get() {
+                true => self.top.push(task),
+                false => self.push_at(level, task),
             }
         }
     }
 
+    /// # Safety
+    /// As for [`push`](Self::push).
+    #[cold]
+    #[inline(never)]
+    unsafe fn push_at(&self, level: u8, task: Task) {
+        let lower = |level: u8| {
+            self.occupied.update(|bits| bits | 1 << level);
+            &self.lower[usize::from(level)]
+        };
+        let list = if self.is_empty() {
+            self.level.set(level);
+            &self.top
+        } else if level > self.level.get() {
+            self.top.swap(lower(self.level.replace(level)));
+            &self.top
+        } else {
+            lower(level)
+        };
+        // SAFETY: the caller's promise.
+        unsafe { list.push(task) };
+    }
+
+    /// Takes the oldest task of the highest priority.
     #[inline]
-    fn level(&self, number: u8) -> &Level {
-        // The remainder changes nothing, and is cheaper than a bounds check.
-        &self.levels[usize::from(number) % Priority::LEVELS]
+    pub(crate) fn pop(&self) -> Option<Task> {
+        let task = self.top.head.get()?;
+        // SAFETY: a queued task is allocated.
+        let next = unsafe { task.as_ref() }.next.get();
+        self.top.head.set(next);
+        if next.is_none() && self.occupied.get() != 0 {
+            self.descend();
+        }
+        Some(task)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn descend(&self) {
+        let level = self.occupied.get().ilog2() as u8;
+        self.occupied.update(|bits| bits ^ 1 << level);
+        self.level.set(level);
+        self.top.swap(&self.lower[usize::from(level)]);
     }
 }

@@ -1,40 +1,33 @@
-//! What the executor adds to an `async-task` allocation, and the list of live tasks.
-//!
-//! `async-task` drops a future wherever its [`Runnable`] is dropped, and at shutdown a `Runnable`
-//! may be in the hands of a waking thread that we must not wait for. So the user's future sits in a
-//! [`Body`], which the executor's thread can empty in place. An empty body may be dropped anywhere.
+//! A task's allocation: its header, and then its future or that future's result.
 //!
 //! ```text
-//! Live ──Header::abort──> Aborting
-//!   └───────────┬───────────┘
-//!               ├──Body::drop─────────> Finished
-//!               └──Shared::evict_one──> Evicted
+//! Running ──┬── its future is done ──> HasOutput ── the handle takes or drops that ──┐
+//!           └── an abort, or shutdown ───────────────────────────────────────────────┴──> Empty
 //! ```
 //!
-//! In the first two stages the future exists, the task is in its executor's list, and the header's own
-//! waker keeps the allocation alive. The last two are final.
+//! Only the executor's thread touches the future, the output and the header's cells. So a wake on that
+//! thread needs no atomic operation. Other threads use only `shared` and `remote`.
+//!
+//! Two counts keep the allocation. [`LocalRef`]s are counted without atomics, and together they hold one
+//! of the atomic references, of which each `Waker` and the inbox have one too. The executor has a
+//! `LocalRef` while the task runs or is in the ready queue, so whoever frees it finds it `Empty`.
 
 #![allow(unsafe_code)]
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
-use core::marker::{PhantomData, PhantomPinned};
-use core::mem::ManuallyDrop;
+use core::cell::{Cell, UnsafeCell};
+use core::mem::{self, ManuallyDrop};
+use core::ops::Deref;
 use core::panic::Location;
 use core::pin::Pin;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::task::{Context, Poll, Waker};
 
-use crate::atomic::{AtomicPtr, Ordering::Relaxed};
-use crate::inbox::Inbox;
-use crate::{Aborted, JoinHandle, Platform, Priority};
-
-/// The right to poll a task once. A task has at most one at a time.
-pub(crate) type Runnable = async_task::Runnable<Header>;
-
-/// A thin pointer to a description, so that one store sets it.
-type Label = Option<&'static &'static str>;
+use crate::Priority;
+use crate::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
+use crate::shared::Shared;
 
 /// One live task, as [`Executor::for_each_task`](crate::Executor::for_each_task) reports it.
 #[derive(Clone, Copy, Debug)]
@@ -52,272 +45,366 @@ pub struct TaskInfo {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stage {
-    Live,
-    Aborting,
-    Finished,
-    Evicted,
+    Running,
+    HasOutput,
+    Empty,
 }
 
-/// The part of an executor that its tasks point to, and that may outlive it.
-pub(crate) struct Shared {
-    pub(crate) inbox: Inbox,
-    /// The label of the poll in progress.
-    pub(crate) label: Cell<Label>,
-    /// The data of the running task's waker, and whether that task has asked for another poll.
-    pub(crate) running: Cell<Option<NonNull<()>>>,
-    pub(crate) again: Cell<bool>,
-    tasks: RefCell<Vec<NonNull<Header>>>,
+/// A pointer to a task, which by itself keeps nothing alive.
+pub(crate) type Task = NonNull<Header>;
+
+/// What other threads use of a task.
+pub(crate) struct Remote {
+    references: AtomicUsize,
+    /// Set from a remote wake until the executor has taken that, and for good once the task has ended.
+    pub(crate) is_woken: AtomicBool,
+    /// The next task in the inbox. It belongs to whoever has set `is_woken`, and then to the inbox.
+    pub(crate) next: AtomicPtr<Header>,
 }
 
-// SAFETY: other threads use only `inbox`, which is thread-safe. They can drop a `Shared` only after
-// shutdown, when `tasks` is empty.
-unsafe impl Send for Shared {}
-// SAFETY: through a shared reference, other threads use only `inbox`.
-unsafe impl Sync for Shared {}
-
-impl Shared {
-    pub(crate) fn new(inbox: Inbox) -> Self {
-        Self {
-            inbox,
-            label: Cell::new(None),
-            running: Cell::new(None),
-            again: Cell::new(false),
-            tasks: RefCell::new(Vec::new()),
-        }
-    }
-
-    /// Applies `inspect`, which must not end a task, to the live task at `index`.
-    pub(crate) fn inspect<R>(&self, index: usize, inspect: fn(&Header) -> R) -> Option<R> {
-        let tasks = self.tasks.borrow();
-        // SAFETY: a listed task is allocated, and the borrow keeps it listed.
-        Some(inspect(unsafe { tasks.get(index)?.as_ref() }))
-    }
-
-    /// Drops the future of one live task, and schedules what is left of it. Returns false if there is none.
-    ///
-    /// # Safety
-    ///
-    /// Every live task has been polled before. No task is being polled, nor is polled or has its
-    /// `Runnable` dropped until this returns.
-    pub(crate) unsafe fn evict_one(&self) -> bool {
-        let Some(header) = self.tasks.borrow().last().copied() else {
-            return false;
-        };
-        // SAFETY: a listed task is allocated; `waker` keeps it so once it is off the list.
-        let header = unsafe { header.as_ref() };
-        let waker = header.retire(Stage::Evicted);
-        // SAFETY: the first poll recorded where the future is pinned, and the caller vouches that
-        // nothing else is using it. The new stage keeps `Body` from ever touching it again.
-        unsafe { (header.drop_future)(header.future.get()) };
-        waker.into_iter().for_each(Waker::wake);
-        true
-    }
+/// The functions that know the future's type.
+struct Functions {
+    abort: unsafe fn(Task),
+    output: unsafe fn(Task) -> *mut (),
+    free: unsafe fn(Task),
 }
 
-/// A task's bookkeeping. Until shutdown, other threads touch only `shared` and `next`.
 pub(crate) struct Header {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) remote: Remote,
+    /// The next task in the ready queue.
+    pub(crate) next: Cell<Option<Task>>,
+    /// What to do at the task's turn: poll it, abort it, or let go of it if it has ended in the queue.
+    turn: Cell<unsafe fn(Task)>,
+    functions: &'static Functions,
+    local_references: Cell<usize>,
+    /// The position in the executor's list of running tasks.
+    pub(crate) index: Cell<u32>,
     pub(crate) priority: Priority,
+    /// Also set for good once the task has ended, so that no wake queues it.
+    is_queued: Cell<bool>,
     pub(crate) stage: Cell<Stage>,
-    /// Meaningful only during a report, which fills it in, so that waking need not.
-    pub(crate) ready: Cell<bool>,
-    /// The next task in whichever queue holds the `Runnable`.
-    next: AtomicPtr<()>,
-    /// The position in `shared.tasks`.
-    index: Cell<u32>,
-    waker: Cell<Option<Waker>>,
-    future: Cell<*mut ()>,
-    drop_future: unsafe fn(*mut ()),
+    pub(crate) has_handle: Cell<bool>,
+    pub(crate) joiner: Cell<Option<Waker>>,
     location: &'static Location<'static>,
-    label: Cell<Label>,
+    /// A thin pointer to a description, so that one store sets it.
+    pub(crate) label: Cell<Option<&'static &'static str>>,
+}
+
+#[repr(C)]
+struct Allocation<F: Future> {
+    header: Header,
+    content: UnsafeCell<Content<F>>,
+}
+
+#[repr(C)]
+union Content<F: Future> {
+    future: ManuallyDrop<F>,
+    _output: ManuallyDrop<F::Output>,
 }
 
 impl Header {
-    /// The header behind a pointer from `Runnable::into_raw`.
-    ///
-    /// # Safety
-    ///
-    /// That `Runnable` is neither run nor dropped during `'a`.
-    #[inline]
-    pub(crate) unsafe fn of<'a>(task: NonNull<()>) -> &'a Self {
-        // SAFETY: the pointer came from `into_raw`, and this copy is never dropped.
-        let runnable = ManuallyDrop::new(unsafe { Runnable::from_raw(task) });
-        // SAFETY: the header is in the task's allocation, which the caller keeps alive.
-        unsafe { &*ptr::from_ref(runnable.metadata()) }
-    }
-
-    /// The link needs no ordering of its own: it belongs to whoever holds the `Runnable`.
-    #[inline]
-    pub(crate) fn next(&self) -> *mut () {
-        self.next.load(Relaxed)
-    }
-
-    #[inline]
-    pub(crate) fn set_next(&self, next: *mut ()) {
-        self.next.store(next, Relaxed);
-    }
-
-    pub(crate) fn has_future(&self) -> bool {
-        matches!(self.stage.get(), Stage::Live | Stage::Aborting)
-    }
-
     pub(crate) fn info(&self) -> TaskInfo {
         TaskInfo {
             location: self.location,
             priority: self.priority,
-            ready: self.ready.get(),
+            ready: self.is_queued.get(),
             label: self.label.get().copied(),
         }
     }
-
-    /// Has the next poll end the task. Dropping the future here would run its destructors in the
-    /// middle of the caller, which may even be that future.
-    pub(crate) fn abort(&self) {
-        if let Some(waker) = self.waker.take() {
-            self.stage.set(Stage::Aborting);
-            waker.wake_by_ref();
-            self.waker.set(Some(waker));
-        }
-    }
-
-    fn enlist(&self, waker: Waker) {
-        let mut tasks = self.shared.tasks.borrow_mut();
-        self.index
-            .set(tasks.len().try_into().expect("too many tasks"));
-        tasks.push(NonNull::from(self));
-        self.waker.set(Some(waker));
-    }
-
-    /// Takes a task that has a future off the list, and returns the waker that kept it allocated.
-    #[inline(never)]
-    fn retire(&self, stage: Stage) -> Option<Waker> {
-        self.stage.set(stage);
-        let waker = self.waker.take()?;
-        let mut tasks = self.shared.tasks.borrow_mut();
-        let index = self.index.get();
-        tasks.swap_remove(index as usize);
-        if let Some(moved) = tasks.get(index as usize) {
-            // SAFETY: a listed task is allocated.
-            unsafe { moved.as_ref() }.index.set(index);
-        }
-        Some(waker)
-    }
 }
 
-/// The future that `async-task` sees.
-struct Body<P, F> {
-    header: NonNull<Header>,
-    future: ManuallyDrop<F>,
-    /// The header points into this struct.
-    _pinned: PhantomPinned,
-    _platform: PhantomData<P>,
-}
+/// A counted reference for the executor's thread.
+pub(crate) struct LocalRef(Task);
 
-impl<P, F> Body<P, F> {
-    fn header<'a>(&self) -> &'a Header {
-        // SAFETY: the header shares an allocation with the body, and is dropped after it.
-        unsafe { self.header.as_ref() }
+impl LocalRef {
+    /// # Safety
+    /// This is the executor's thread, and another `LocalRef` to the task exists.
+    #[inline]
+    pub(crate) unsafe fn new(task: Task) -> Self {
+        let new = Self(task);
+        // Counting to 2^64 would take centuries.
+        new.local_references.update(|count| count + 1);
+        new
+    }
+
+    #[inline]
+    pub(crate) fn into_raw(self) -> Task {
+        ManuallyDrop::new(self).0
     }
 
     /// # Safety
-    ///
-    /// `future` points to an `F` that is never used again.
-    unsafe fn drop_future(future: *mut ()) {
-        // SAFETY: the caller's promise.
-        unsafe { future.cast::<F>().drop_in_place() }
+    /// `task` came from [`into_raw`](Self::into_raw) on this thread, and is taken back once.
+    #[inline]
+    pub(crate) unsafe fn from_raw(task: Task) -> Self {
+        Self(task)
     }
-}
-
-impl<P: Platform, F: Future> Future for Body<P, F> {
-    type Output = Result<F::Output, Aborted>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let header = self.header();
-        if header.stage.get() != Stage::Live {
-            return Poll::Ready(Err(Aborted));
+    pub(crate) fn schedule(&self) {
+        // SAFETY: `self` keeps the task, and cannot leave the executor's thread.
+        unsafe { schedule(self.0) };
+    }
+
+    /// Has the next turn end the task. Dropping the future here would run its destructors in the
+    /// middle of the caller, which may even be that future.
+    pub(crate) fn abort(&self) {
+        if self.stage.get() == Stage::Running {
+            self.turn.set(self.functions.abort);
+            self.schedule();
         }
-        // SAFETY: nothing is moved out of the body.
-        let future = unsafe { &raw mut self.get_unchecked_mut().future }.cast::<F>();
-        header.future.set(future.cast());
-        let shared = &*header.shared;
-        shared
-            .running
-            .set(NonNull::new(context.waker().data().cast_mut()));
-        loop {
-            shared.label.set(None);
-            // SAFETY: a live task has its future, which stays in place until it is dropped.
-            if let Poll::Ready(output) = unsafe { Pin::new_unchecked(&mut *future) }.poll(context) {
-                shared.again.set(false);
-                shared.running.set(None);
-                return Poll::Ready(Ok(output));
-            }
-            if !shared.again.get() {
-                break;
-            }
-            shared.again.set(false);
-            let is_live = header.stage.get() == Stage::Live;
-            if !(is_live && P::current().is_some_and(|executor| executor.grant_poll())) {
-                context.waker().wake_by_ref();
-                break;
-            }
-        }
-        shared.running.set(None);
-        header.label.set(shared.label.get());
-        Poll::Pending
+    }
+
+    /// # Safety
+    /// The task is running, and no poll is in progress.
+    pub(crate) unsafe fn abort_now(&self) {
+        // SAFETY: the caller's promise, and a `LocalRef` is on the executor's thread.
+        unsafe { (self.functions.abort)(self.0) };
+    }
+
+    /// # Safety
+    /// `T` is the output of the task's future.
+    pub(crate) unsafe fn take_output<T>(&self) -> Option<T> {
+        (self.stage.get() == Stage::HasOutput).then(|| {
+            self.stage.set(Stage::Empty);
+            // SAFETY: the stage said that the output is there, and now says that it is gone.
+            unsafe { (self.functions.output)(self.0).cast::<T>().read() }
+        })
     }
 }
 
-impl<P, F> Drop for Body<P, F> {
-    // Inlined, this would add saved registers to every poll.
-    #[inline(never)]
+impl Deref for LocalRef {
+    type Target = Header;
+
+    #[inline]
+    fn deref(&self) -> &Header {
+        // SAFETY: a `LocalRef` keeps the allocation.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for LocalRef {
+    #[inline]
     fn drop(&mut self) {
-        let header = self.header();
-        if header.has_future() {
-            header.retire(Stage::Finished);
-            // SAFETY: the future was still there. This is the executor's thread, because others drop a
-            // `Runnable` only at a closed inbox, and by then no task has a future.
-            unsafe { ManuallyDrop::drop(&mut self.future) }
+        self.local_references.update(|count| count - 1);
+        if self.local_references.get() == 0 {
+            core::hint::cold_path();
+            // SAFETY: the local references had one atomic reference between them.
+            unsafe { release(self.0) };
         }
     }
 }
 
-/// Allocates a task and lists it in `shared`.
+/// Puts a task in the ready queue, unless it is there or has ended.
 ///
 /// # Safety
+/// This is the executor's thread, and the task is allocated.
+#[inline]
+pub(crate) unsafe fn schedule(task: Task) {
+    // SAFETY: the caller's promise.
+    let header = unsafe { task.as_ref() };
+    if !header.is_queued.get() {
+        header.is_queued.set(true);
+        // SAFETY: the task runs, so the executor's reference keeps it until it has been popped.
+        unsafe { header.shared.ready.push(task) };
+    }
+}
+
+/// Gives a task its turn.
 ///
-/// This is the thread of `shared`. The caller and `schedule` see to it that the task is run only there,
-/// and that a `Runnable` is dropped elsewhere only after the task has lost its future.
+/// # Safety
+/// The ready queue has just given it up. No other task is in its turn. Unless the task has been aborted
+/// or has ended, it is the [running](Shared::set_running) one.
+#[inline]
+pub(crate) unsafe fn run(task: Task) {
+    // SAFETY: a queued task is allocated, and `turn` always fits its type and its stage.
+    unsafe {
+        let header = task.as_ref();
+        header.is_queued.set(false);
+        header.turn.get()(task);
+    }
+}
+
+/// Adds an atomic reference.
+///
+/// # Safety
+/// The task is allocated.
+#[inline]
+pub(crate) unsafe fn retain(task: Task) {
+    // SAFETY: the caller's promise. Counting to 2^64 would take centuries.
+    unsafe { remote(task) }.references.fetch_add(1, Relaxed);
+}
+
+/// Drops an atomic reference, on any thread.
+///
+/// # Safety
+/// The caller has one, and gives it up.
+#[inline(never)]
+pub(crate) unsafe fn release(task: Task) {
+    // SAFETY: the caller's reference keeps the task until this step.
+    if unsafe { remote(task) }.references.fetch_sub(1, Release) == 1 {
+        // Pairs with the Release above on other threads: their uses come before the freeing.
+        fence(Acquire);
+        // SAFETY: that was the last reference. So the task is `Empty` and has no joiner, and what is
+        // left of it can be dropped on any thread.
+        unsafe { (task.as_ref().functions.free)(task) };
+    }
+}
+
+/// # Safety
+/// The task is allocated during `'a`.
+#[inline]
+pub(crate) unsafe fn remote<'a>(task: Task) -> &'a Remote {
+    // SAFETY: the caller's promise. No reference covers the header's cells.
+    unsafe { &(*task.as_ptr()).remote }
+}
+
+/// Allocates a task. Returns the reference for its handle.
+///
+/// # Safety
+/// This is the thread of `shared`.
 #[track_caller]
-pub(crate) unsafe fn create<P: Platform, F: Future + 'static>(
+pub(crate) unsafe fn create<F: Future + 'static>(
     shared: &Arc<Shared>,
     priority: Priority,
     future: F,
-    schedule: impl Fn(Runnable) + Send + Sync + 'static,
-) -> (Runnable, JoinHandle<F::Output>) {
-    let builder = async_task::Builder::new().metadata(Header {
+) -> LocalRef {
+    let header = Header {
         shared: Arc::clone(shared),
-        priority,
-        stage: Cell::new(Stage::Live),
-        ready: Cell::new(false),
-        next: AtomicPtr::new(ptr::null_mut()),
+        remote: Remote {
+            references: AtomicUsize::new(1),
+            is_woken: AtomicBool::new(false),
+            next: AtomicPtr::default(),
+        },
+        next: Cell::new(None),
+        turn: Cell::new(Allocation::<F>::poll),
+        functions: &Functions {
+            abort: Allocation::<F>::abort,
+            output: |task| Allocation::<F>::content(task).cast(),
+            free: Allocation::<F>::free,
+        },
+        // The executor's and the handle's.
+        local_references: Cell::new(2),
         index: Cell::new(0),
-        waker: Cell::new(None),
-        future: Cell::new(ptr::null_mut()),
-        drop_future: Body::<P, F>::drop_future,
+        priority,
+        is_queued: Cell::new(false),
+        stage: Cell::new(Stage::Running),
+        has_handle: Cell::new(true),
+        joiner: Cell::new(None),
         location: Location::caller(),
         label: Cell::new(None),
-    });
-    let body = |header| Body::<P, F> {
-        header: NonNull::from_ref(header),
-        future: ManuallyDrop::new(future),
-        _pinned: PhantomPinned,
-        _platform: PhantomData,
     };
-    // SAFETY: the future and `schedule` are `'static`, and `schedule` is thread-safe. The caller
-    // keeps the future on this thread. Its output is dropped by the run that made it, or goes to
-    // the join handle, which is not `Send`. The header can be dropped anywhere: see `Shared`.
-    let (runnable, task) = unsafe { builder.spawn_unchecked(body, schedule) };
-    runnable.metadata().enlist(runnable.waker());
-    (runnable, JoinHandle::new(task))
+    let content = UnsafeCell::new(Content {
+        future: ManuallyDrop::new(future),
+    });
+    let task =
+        LocalRef(NonNull::from_mut(Box::leak(Box::new(Allocation { header, content }))).cast());
+    // SAFETY: the task is running, and `end` takes it off the list.
+    unsafe { shared.enlist(task.0) };
+    task
+}
+
+impl<F: Future> Allocation<F> {
+    /// Where the future or the output is.
+    #[inline]
+    fn content(task: Task) -> *mut Content<F> {
+        let offset = mem::offset_of!(Self, content);
+        task.as_ptr().wrapping_byte_add(offset).cast()
+    }
+
+    /// # Safety
+    /// As for [`run`], for a running task with this future.
+    unsafe fn poll(task: Task) {
+        // SAFETY: the executor's reference keeps the task until `finish`.
+        let header = unsafe { task.as_ref() };
+        let shared = &*header.shared;
+        // SAFETY: the task is the running one until this returns.
+        let context = &mut Context::from_waker(unsafe { shared.running_waker() });
+        // SAFETY: a panic has ended the poll, so the future is not in use.
+        let on_panic = OnDrop(|| unsafe { Self::abort(task) });
+        loop {
+            header.label.set(None);
+            // SAFETY: a running task has its future, which stays in place until it is dropped. Turns
+            // do not nest, so nothing else uses it.
+            let future = unsafe { Pin::new_unchecked(&mut *Self::content(task).cast::<F>()) };
+            if let Poll::Ready(output) = future.poll(context) {
+                mem::forget(on_panic);
+                // SAFETY: the poll is over.
+                return unsafe { Self::finish(task, Some(output)) };
+            }
+            if !shared.wants_another_poll() {
+                return mem::forget(on_panic);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`finish`](Self::finish).
+    unsafe fn abort(task: Task) {
+        // SAFETY: the caller's promise.
+        unsafe { Self::finish(task, None) }
+    }
+
+    /// Drops the future, and leaves `output` for the handle.
+    ///
+    /// # Safety
+    /// This is the executor's thread. The task is running and has this future, which is not in use.
+    // Inlined, this would add saved registers to every poll.
+    #[inline(never)]
+    unsafe fn finish(task: Task, output: Option<F::Output>) {
+        // SAFETY: the caller's promise.
+        let task = unsafe { end(task) };
+        let _wake_joiner = OnDrop(|| task.joiner.take().into_iter().for_each(Waker::wake));
+        let content = Self::content(task.0);
+        // SAFETY: the future was there, and since `end` nothing else reaches it.
+        unsafe { content.cast::<F>().drop_in_place() };
+        if let Some(output) = output.filter(|_| task.has_handle.get()) {
+            // SAFETY: the future has made room, and the stage tells the handle what is there.
+            unsafe { content.cast::<F::Output>().write(output) };
+            task.stage.set(Stage::HasOutput);
+        }
+    }
+
+    /// # Safety
+    /// The task has this future's type and no reference left.
+    unsafe fn free(task: Task) {
+        // SAFETY: `create` leaked the box. The content is a union, so only the header is dropped.
+        drop(unsafe { Box::from_raw(task.cast::<Self>().as_ptr()) });
+    }
+}
+
+/// Takes a task off the executor's list, and has wakes pass it by. Returns a reference for the caller.
+///
+/// # Safety
+/// This is the executor's thread, and the task is running.
+#[inline(never)]
+unsafe fn end(task: Task) -> LocalRef {
+    /// # Safety
+    /// The executor's reference was left to the ready queue, which has given the task up.
+    unsafe fn let_go(task: Task) {
+        // SAFETY: the caller's promise.
+        let task = unsafe { LocalRef::from_raw(task) };
+        task.is_queued.set(true);
+        task.shared.forget_running();
+    }
+
+    // SAFETY: a running task has the executor's reference.
+    let (own, executors) = unsafe { (LocalRef::new(task), LocalRef::from_raw(task)) };
+    own.stage.set(Stage::Empty);
+    own.remote.is_woken.swap(true, AcqRel);
+    own.shared.delist(&own);
+    own.shared.forget_running();
+    if own.is_queued.replace(true) {
+        own.turn.set(let_go);
+        mem::forget(executors);
+    }
+    own
+}
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
 }

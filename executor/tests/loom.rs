@@ -1,8 +1,6 @@
 //! Models of wakes from other threads, against sleep, an abort and shutdown.
 //!
 //! `RUSTFLAGS="--cfg rel4_loom" cargo test --release -p rel4-executor --test loom`
-//!
-//! loom cannot see the atomics of `async-task`, so each of its steps is indivisible here.
 
 #![cfg(rel4_loom)]
 #![allow(unsafe_code)]

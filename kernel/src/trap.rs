@@ -78,7 +78,15 @@ fn reply_receive(
 
 #[inline(never)]
 fn handle_sleep_fast(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
-    match syscall::sleep_fast(&guard, thread) {
+    match syscall::sleep_fast::<false>(&guard, thread) {
+        Some(hand_over) => finish_hand_over(guard, hand_over),
+        None => handle_sleep_with_deadlines(guard, thread),
+    }
+}
+
+#[inline(never)]
+fn handle_sleep_with_deadlines(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    match syscall::sleep_fast::<true>(&guard, thread) {
         Some(hand_over) => finish_hand_over(guard, hand_over),
         None => handle_sleep(guard, thread),
     }

@@ -22,7 +22,7 @@ use rel4_sys::label::Label;
 use uintr_rt::{Backend, Doorbell};
 
 /// There is no queue on stock seL4, and no mailbox for the broker itself. Each may use those before it.
-type Sources = (Option<(Queue, Operations)>, (Option<Mailbox>, Channels));
+type Sources = ((Option<(Queue, Operations)>, Option<Mailbox>), Channels);
 
 /// More than a runtime allocates as it starts, apart from the main future and the queue's table.
 const SMALL_BLOCKS: usize = 4 << 10;
@@ -132,7 +132,7 @@ impl Parts {
         let mailbox = self.registration.take().map(Mailbox::new);
         reactor::run(
             reactor,
-            (queue, (mailbox, Channels::default())),
+            ((queue, mailbox), Channels::default()),
             on_stall,
             main,
         )

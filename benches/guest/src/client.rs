@@ -1,5 +1,6 @@
 //! The client of the IPC benchmark. With several cores, its server is on another one.
 
+use crate::counters::CountersClient;
 use crate::meter::Meter;
 use crate::server::{COUNTS_LABEL, NAME};
 use alloc::rc::Rc;
@@ -31,6 +32,7 @@ pub async fn measure(case: Case, text: &str) -> Result<Sample> {
             work_micros: 0,
         } => call::<10, false>(case, *endpoint).await,
         Operation::Call { words: 1, .. } => call::<1, true>(case, *endpoint).await,
+        Operation::Service => crate::on_runtime(case, move || call_service(case)).await,
         Operation::EndpointServer => call_blocking::<1>(case, *endpoint).await,
         Operation::EndpointClient => {
             let endpoint = *endpoint;
@@ -79,6 +81,28 @@ async fn call_endpoint(case: Case, endpoint: Endpoint) -> Result<Sample> {
             meter.count();
         }
         Ok(())
+    })
+    .await
+}
+
+async fn call_service(case: Case) -> Result<Sample> {
+    let client = CountersClient::connect(NAME).await?;
+    // Waits for the server to take the channel in.
+    client.clear().await?;
+    Meter::run_tasks(case, |index, meter| {
+        let (client, mut number) = (client.clone(), index as u64);
+        async move {
+            while meter.is_running() {
+                // A longer number takes longer to encode, so it keeps to 2 bytes however long the run is.
+                number = 0x1000 | (number + 1) & 0xfff;
+                assert!(
+                    client.increment(number).await? == number + 1,
+                    "a wrong reply"
+                );
+                meter.count();
+            }
+            Ok(())
+        }
     })
     .await
 }

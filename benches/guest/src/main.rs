@@ -5,6 +5,7 @@
 extern crate alloc;
 
 mod client;
+mod counters;
 mod kernel;
 mod meter;
 mod server;
@@ -29,9 +30,10 @@ async fn main(env: Env) -> Result<()> {
         let case = parse(text);
         let sample = match case.operation {
             Operation::MapUnmap => syscalls::measure(case).await?,
-            Operation::Call { .. } | Operation::EndpointServer | Operation::EndpointClient => {
-                client::measure(case, text).await?
-            }
+            Operation::Call { .. }
+            | Operation::Service
+            | Operation::EndpointServer
+            | Operation::EndpointClient => client::measure(case, text).await?,
             Operation::Switch { spaces } | Operation::Irq { spaces } => {
                 kernel::measure(case.operation, spaces, text).await?
             }

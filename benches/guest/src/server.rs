@@ -1,5 +1,6 @@
 //! The server of the IPC benchmark: it adds one to each word.
 
+use crate::counters::{CountersServer, Table};
 use rel4::cap::Endpoint;
 use rel4::ipc::{Message, Server};
 use rel4::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub async fn serve(case: Case) -> Result<()> {
     assert_eq!(rel4::thread::backend(), crate::backend(case));
     match case.operation {
         Operation::EndpointServer => rel4::spawn(serve_endpoint(endpoint)).await?,
+        Operation::Service => match CountersServer::serve(NAME, Table::default()).await? {},
         _ => rel4::spawn(serve_async(work_micros)).await?,
     }
 }

@@ -22,6 +22,8 @@ pub enum Operation {
         /// How long the server computes for each. Unless this is 0, the client keeps its own pace.
         work_micros: u64,
     },
+    /// A call of a method with one number, through `#[rel4::service]`.
+    Service,
     /// A `seL4_Call` of one word from a plain thread to an async server in another process.
     EndpointServer,
     /// An async call of one word to a `seL4_ReplyRecv` loop in another process.

@@ -50,7 +50,8 @@ pub fn may_hand_over(k: &impl Scheduling, thread: Ref<Thread>) -> Option<HandOve
 /// Ends that sleep as a signal does, but puts the thread in no queue.
 #[inline(always)]
 pub fn end_for_hand_over(k: &impl Scheduling, thread: Ref<Thread>, badge: usize) {
-    cancel(k, thread);
+    // It is not attached, so there is no file to stop watching.
+    cancel_deadline(k, thread);
     thread.context.set_result(badge);
     thread.state.set(State::Runnable);
 }
@@ -58,10 +59,15 @@ pub fn end_for_hand_over(k: &impl Scheduling, thread: Ref<Thread>, badge: usize)
 /// Stops a sleeper's deadline and its file from waking it.
 #[inline]
 pub fn cancel(k: &impl Scheduling, thread: Ref<Thread>) {
+    cancel_deadline(k, thread);
+    uintr::unwatch(k, thread);
+}
+
+#[inline(always)]
+fn cancel_deadline(k: &impl Scheduling, thread: Ref<Thread>) {
     if thread.deadline.time.get().is_some() {
         k.scheduler_at(thread.core()).timer.deadlines.remove(thread);
     }
-    uintr::unwatch(k, thread);
 }
 
 /// Wakes the sleepers of this core that have a vector pending.

@@ -73,9 +73,10 @@ fn wait(k: &Kernel, thread: Ref<Thread>, flags: SleepFlags) {
 }
 
 /// A Sleep that only signals and waits, whose peer sleeps too, with neither of them attached. Like
-/// the [IPC fast path](ipc::fastpath), it changes nothing unless it succeeds.
+/// the [IPC fast path](ipc::fastpath), it changes nothing unless it succeeds. Without `DEADLINES`
+/// it gives up if either has one, and then needs no calls and few registers.
 #[inline(always)]
-pub fn sleep_fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
+pub fn sleep_fast<const DEADLINES: bool>(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
     let (context, buffer) = (&thread.context, &thread.buffer);
     require(context.argument(FLAGS) == SleepFlags::WAIT.bits() && k.options().fastpath)?;
     require(buffer.worker.get() == Worker::Unqueued && !buffer.answered.get())?;
@@ -84,6 +85,8 @@ pub fn sleep_fast(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
     let hand_over = sleep::may_hand_over(k, notification.bound.get()?)?;
 
     let deadline = context.argument(DEADLINE) as u64;
+    let peer_has_deadline = hand_over.thread.deadline.time.get().is_some();
+    require(DEADLINES || (deadline == NO_DEADLINE && !peer_has_deadline))?;
     if deadline != NO_DEADLINE {
         require(deadline > cpu::now())?;
         timer::set_deadline(k, thread, deadline);

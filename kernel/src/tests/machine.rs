@@ -143,7 +143,9 @@ pub fn trap(thread: Ref<Thread>, number: Syscall, arguments: &[usize]) {
                 syscall::reply_receive(k, thread, endpoint, grant);
                 None
             }
-            Path::Sleep => syscall::sleep_fast(k, thread).or_else(|| syscall::sleep(k, thread)),
+            Path::Sleep => syscall::sleep_fast::<false>(k, thread)
+                .or_else(|| syscall::sleep_fast::<true>(k, thread))
+                .or_else(|| syscall::sleep(k, thread)),
             Path::General => general(),
         };
         if let Some(hand_over) = hand_over.filter(|hand_over| !hand_over.try_finish(k)) {

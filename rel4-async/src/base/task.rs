@@ -7,7 +7,7 @@ use core::cell::Cell;
 use core::future::poll_fn;
 use core::pin::Pin;
 use core::task::{Poll, Waker};
-use rel4_executor::{Executor, Platform};
+use rel4_executor::{Executor, LocalWaker, Platform};
 
 pub const NO_RUNTIME: &str = "this thread has no runtime: start it with thread::Builder::spawn";
 
@@ -45,6 +45,20 @@ pub fn note_wait(label: &'static &'static str) {
     if let Some(executor) = Rel4::current() {
         executor.note_wait(label);
     }
+}
+
+/// A waker for `task` that stays on this thread, with [`note_wait`] for `label`.
+#[inline(always)]
+pub fn local_waker(task: &Waker, label: &'static &'static str) -> LocalWaker {
+    let own = Rel4::current().and_then(|executor| executor.running_waker(task, label));
+    own.unwrap_or_else(|| wrap_waker(task, label))
+}
+
+#[cold]
+#[inline(never)]
+fn wrap_waker(task: &Waker, label: &'static &'static str) -> LocalWaker {
+    note_wait(label);
+    task.clone().into()
 }
 
 #[derive(Default)]

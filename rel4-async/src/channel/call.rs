@@ -7,6 +7,7 @@
 use super::Message;
 use super::calls::Record;
 use super::end::Channel;
+use super::list::Links;
 use super::wire::{Attachments, Entry, Envelope, Header, ONE_WAY, PAYLOAD_WORDS};
 use crate::base::task::{Draw, budget_failure};
 use crate::sync::{Completion, Permits, Waiting};
@@ -18,9 +19,12 @@ use core::ops::Deref;
 use core::pin::Pin;
 use core::ptr::NonNull;
 use core::task::{Context, Poll, Waker, ready};
+use rel4_executor::LocalWaker;
 use rel4_sys::extension::ring::Corrupt;
+use rel4_sys::protocol::channel::wire::each_word;
 
 const ROOM: &&str = &"room in a channel";
+const ROOM_AND_REPLY: &&str = &"room in a channel, and then a reply";
 const REPLY: &&str = &"a reply";
 
 #[derive(Clone, Copy)]
@@ -35,6 +39,9 @@ pub enum Failure {
 enum Stage {
     Unsent,
     WaitingForRoom,
+    /// A plain request is in the payload, and in its channel's list of those to send when there is room.
+    /// The channel ends this stage before the list goes.
+    Queued(Header),
     /// The record is alive: its channel ends this stage before it goes.
     Sent(NonNull<Record>),
     /// The payload has the words that the header counts.
@@ -63,7 +70,10 @@ impl Deref for Room {
 }
 
 /// The part of a call that its channel points at.
+#[repr(C)]
 pub struct Waiter {
+    /// It comes first, so that a pointer to it is one to the waiter.
+    links: Links,
     // Both are empty once it is done, so that dropping it then is one comparison.
     completion: ManuallyDrop<Completion<Stage>>,
     held: ManuallyDrop<Cell<Option<Held>>>,
@@ -78,7 +88,7 @@ impl Waiter {
         channel: &Rc<Channel>,
         entry: &Entry,
         envelope: Envelope,
-    ) -> Result<Option<Waker>, Corrupt> {
+    ) -> Result<Option<LocalWaker>, Corrupt> {
         let header = envelope.header;
         header.read(entry, |index, word| {
             self.payload[index].set(MaybeUninit::new(word));
@@ -112,7 +122,7 @@ impl Waiter {
     }
 
     /// Ends the call with an error. Returns whom to wake.
-    pub(super) fn fail(&self, failure: Failure) -> Option<Waker> {
+    pub(super) fn fail(&self, failure: Failure) -> Option<LocalWaker> {
         self.completion.complete(Stage::Failed(failure))
     }
 
@@ -125,6 +135,42 @@ impl Waiter {
             .set(Stage::Sent(NonNull::from_ref(record)));
         // There is no waker yet, and so none to drop.
         mem::forget(self.completion.wait(task, REPLY));
+    }
+
+    /// Leaves a plain request with a channel that has no room, which saves the task a poll. False if it
+    /// must wait in the general way.
+    #[inline(never)]
+    fn try_queue(self: Pin<&Self>, channel: &Channel, message: &Message, task: &Waker) -> bool {
+        let calls = channel.calls();
+        // Those in the list are served first, so none may join it behind another kind of waiter.
+        if channel.is_closed() || calls.room.is_free() || calls.room.has_waiters() {
+            return false;
+        }
+        let header = message.header();
+        each_word(header.length(), |index| {
+            self.payload[index].set(MaybeUninit::new(message.payload[index]));
+        });
+        self.completion.state.set(Stage::Queued(header));
+        // SAFETY: the waiter is pinned, and its `Drop` takes it out of the list in this stage.
+        unsafe { calls.queued.push(NonNull::from_ref(&*self).cast()) };
+        // There is no waker yet, and so none to drop.
+        mem::forget(self.completion.wait(task, ROOM_AND_REPLY));
+        true
+    }
+
+    /// Sends the request of a waiter that has just been taken out of the list.
+    #[inline(always)]
+    pub(super) fn send_queued(self: Pin<&Self>, channel: &Channel, record: &Record) {
+        let sent = Stage::Sent(NonNull::from_ref(record));
+        let Stage::Queued(header) = self.completion.state.replace(sent) else {
+            unreachable!("only queued calls are in the list");
+        };
+        // SAFETY: `try_queue` wrote the words that this header counts.
+        header.write(&channel.outgoing, record.token(), |index| unsafe {
+            self.payload[index].get().assume_init()
+        });
+        // SAFETY: `Drop` abandons the record in this stage.
+        unsafe { record.deliver_to(self) };
     }
 
     /// # Safety
@@ -140,9 +186,12 @@ impl Waiter {
 
     #[cold]
     fn cancel(&self) {
-        if let Stage::Sent(record) = self.completion.state.get() {
+        match self.completion.state.get() {
             // SAFETY: a channel ends this stage, by `fail_all`, before its records go.
-            unsafe { record.as_ref() }.abandon();
+            Stage::Sent(record) => unsafe { record.as_ref() }.abandon(),
+            // SAFETY: the waiter is in the list in this stage, which `fail_all` ends before that goes.
+            Stage::Queued(_) => unsafe { self.links.leave() },
+            _ => {}
         }
         drop((self.completion.complete(Stage::Done), self.held.take()));
     }
@@ -165,6 +214,10 @@ impl Waiter {
             (Stage::WaitingForRoom, Some(Held::Place(place))) => place,
             (Stage::Sent(_), _) => {
                 self.completion.wait(task, REPLY);
+                return Poll::Pending;
+            }
+            (Stage::Queued(_), _) => {
+                self.completion.wait(task, ROOM_AND_REPLY);
                 return Poll::Pending;
             }
             (Stage::AnsweredWithMore(header), Some(Held::Attachments(attachments))) => {
@@ -230,6 +283,7 @@ impl<'a> Call<'a> {
             channel,
             message,
             waiter: Waiter {
+                links: Links::new(),
                 completion: ManuallyDrop::new(Completion::new(Stage::Unsent)),
                 held: ManuallyDrop::default(),
                 payload: [const { Cell::new(MaybeUninit::uninit()) }; _],
@@ -255,6 +309,9 @@ impl Future for Call<'_> {
                     let record = calls.take();
                     channel.write_plain(record.token(), 0, message);
                     waiter.wait(record, task.waker());
+                    return Poll::Pending;
+                }
+                if waiter.try_queue(channel, message, task.waker()) {
                     return Poll::Pending;
                 }
             }

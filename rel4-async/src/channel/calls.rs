@@ -6,6 +6,7 @@
 
 use super::call::{Failure, Waiter};
 use super::end::Channel;
+use super::list::List;
 use super::wire::{Entry, Envelope};
 use crate::sync::Permits;
 use alloc::boxed::Box;
@@ -13,6 +14,7 @@ use alloc::rc::{Rc, Weak};
 use core::cell::{Cell, OnceCell};
 use core::pin::Pin;
 use core::ptr::NonNull;
+use rel4_executor::LocalWaker;
 use rel4_sys::extension::ring::Corrupt;
 use rel4_sys::protocol::channel::wire::{GENERATION, index_of};
 
@@ -66,6 +68,8 @@ pub struct Calls {
     first_free: Cell<usize>,
     /// One for each free record.
     pub(super) room: Permits,
+    /// The [`Waiter`]s of plain calls that found no room. They came before all who wait for `room`.
+    pub(super) queued: List,
     /// See [`Channel::copy_replies`].
     pub(super) copy_limit: Cell<Option<usize>>,
 }
@@ -81,6 +85,7 @@ impl Calls {
             records: (0..capacity).map(record).collect(),
             first_free: Cell::new(0),
             room: Permits::new(capacity),
+            queued: List::new(),
             copy_limit: Cell::new(None),
         }
     }
@@ -106,7 +111,27 @@ impl Calls {
         record
     }
 
-    /// Frees a record and its room.
+    /// Gives a record to the next queued call, or else frees it.
+    #[inline(always)]
+    fn pass_on(&self, channel: &Channel, record: &Record) {
+        // A free permit shows that nobody waits, with no look at the list's page.
+        match (!self.room.is_free()).then(|| self.next_queued()).flatten() {
+            Some(waiter) => {
+                record.token.update(|token| token.wrapping_add(GENERATION));
+                waiter.send_queued(channel, record);
+            }
+            None => self.give(record),
+        }
+    }
+
+    /// The result must be used before any task runs.
+    #[inline(always)]
+    fn next_queued(&self) -> Option<Pin<&Waiter>> {
+        // SAFETY: the members are pinned waiters, each of which leaves the list before it is dropped.
+        (self.queued.pop()).map(|links| unsafe { Pin::new_unchecked(links.cast().as_ref()) })
+    }
+
+    /// Frees a record and its room. No call is queued.
     #[inline(always)]
     pub(super) fn give(&self, record: &Record) {
         let token = record.token.get();
@@ -135,7 +160,7 @@ impl Calls {
                     discard(channel, entry, envelope).map(|()| None)?
                 }
             };
-            self.give(record);
+            self.pass_on(channel, record);
             if let Some(waker) = waker {
                 waker.wake();
             }
@@ -150,8 +175,11 @@ impl Calls {
                 record.using.set(Use::Unwanted);
                 // SAFETY: a pinned waiter is alive until it has abandoned its record.
                 let waker = unsafe { waiter.as_ref() }.fail(Failure::Disconnected);
-                waker.into_iter().for_each(core::task::Waker::wake);
+                waker.into_iter().for_each(LocalWaker::wake);
             }
+        }
+        while let Some(waiter) = self.next_queued() {
+            (waiter.fail(Failure::Disconnected).into_iter()).for_each(LocalWaker::wake);
         }
     }
 }

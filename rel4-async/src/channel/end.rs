@@ -197,7 +197,7 @@ impl Channel {
     }
 
     /// Shows the peer what was queued, and signals it if it sleeps.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&self, set: &Channels, reactor: &Reactor) {
         if self.cancellations.is_unpublished.get() {
             self.publish_cancellations(reactor);

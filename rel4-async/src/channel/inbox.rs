@@ -191,10 +191,11 @@ impl Future for Recv<'_> {
         if let Some(request) = inbox.try_recv(this.message) {
             return Poll::Ready(request);
         }
-        if inbox.first_receiver.is_taken_by_another(task.waker()) {
+        if !inbox
+            .first_receiver
+            .register_unless_taken(task.waker(), REQUEST)
+        {
             this.wait_in_list(task.waker());
-        } else {
-            inbox.first_receiver.register(task.waker(), REQUEST);
         }
         Poll::Pending
     }

@@ -10,6 +10,7 @@ mod cancellation;
 mod copied;
 mod end;
 mod inbox;
+mod list;
 mod message;
 mod pool;
 mod progress;

@@ -115,6 +115,8 @@ impl Channels {
     fn upkeep(&self, reactor: &Reactor) {
         if self.any_closed.take() {
             self.remove_closed();
+            // Freeing a channel queues syscalls, whose source has been flushed already.
+            reactor.request_attention();
         }
         let is_crowded = self.count.get() > FEW;
         self.needs_upkeep.set(is_crowded || self.any_closed.get());

@@ -14,6 +14,12 @@ use rel4_sys::protocol::channel::wire::{self, BUFFER, HAS_BUFFER, HAS_CAPABILITY
 pub use wire::{Entry, Envelope, Header, ONE_WAY, PAYLOAD_WORDS};
 
 impl Message {
+    /// The header of a call that has only the label and the payload.
+    #[inline(always)]
+    pub(super) fn header(&self) -> Header {
+        Header::new(0, self.label, self.length)
+    }
+
     /// Overwrites the label and the payload, asking `word` for the indices that `header` counts.
     #[inline(always)]
     pub(super) fn fill(&mut self, header: Header, word: impl Fn(usize) -> usize) {

@@ -17,7 +17,7 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::fmt::Arguments;
 use core::future::poll_fn;
-use core::task::{Poll, Waker};
+use core::task::Poll;
 use rel4_executor::Priority;
 use rel4_sys::extension::NO_DEADLINE;
 use rel4_sys::extension::ring::{Consumer, Producer};
@@ -168,7 +168,8 @@ impl Mailbox {
         let completion = Rc::new(Completion::new(None));
         let for_answer = completion.clone();
         self.post(request, move |answer| {
-            (for_answer.complete(Some(then(answer))).into_iter()).for_each(Waker::wake);
+            (for_answer.complete(Some(then(answer))).into_iter())
+                .for_each(rel4_executor::LocalWaker::wake);
         });
         poll_fn(|task| match completion.state.take() {
             Some(outcome) => Poll::Ready(outcome),
@@ -320,6 +321,11 @@ impl Source for Mailbox {
         // First, since the callbacks hold the addresses at which the broker has mapped channels.
         drop(self.registration.take());
         drop((unused, self.callbacks.take(), self.unsent.take()));
+    }
+
+    #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        self.alarm.is_none()
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::{Buffer, Operation, RECORDS_HEAP};
 use crate::base::error::no_heap;
-use crate::base::task::{NO_RUNTIME, executor, note_wait};
+use crate::base::task::{NO_RUNTIME, executor, local_waker};
 use crate::base::{Local, LocalKey};
 use crate::memory::reserve_heap;
 use crate::reactor::{Reactor, Source};
@@ -16,7 +16,7 @@ use core::fmt::Arguments;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::task::Waker;
 use core::time::Duration;
-use rel4_executor::Priority;
+use rel4_executor::{LocalWaker, Priority};
 use rel4_sys::extension::operation::{Completions, TOKENS};
 use uintr_rt::Sleep;
 
@@ -35,7 +35,7 @@ pub struct Operations {
     /// Until then the loop leaves the completions' page alone, which saves it a TLB miss.
     is_used: Cell<bool>,
     /// By the operation's number.
-    wakers: RefCell<Vec<Option<Waker>>>,
+    wakers: RefCell<Vec<Option<LocalWaker>>>,
     idle: RefCell<VecDeque<Operation>>,
     /// The least length of `idle` since the last look. `None` while no task looks.
     unneeded: Cell<Option<usize>>,
@@ -142,6 +142,7 @@ impl Operations {
     /// Prepares for [`register`](Self::register) with this number.
     pub(super) fn make_room(&self, number: usize) -> Result<()> {
         self.is_used.set(true);
+        crate::reactor::current().request_attention();
         let mut wakers = self.wakers.borrow_mut();
         let missing = (number + 1).saturating_sub(wakers.len());
         wakers.try_reserve(missing).map_err(no_heap)?;
@@ -151,8 +152,7 @@ impl Operations {
 
     #[inline(always)]
     pub(super) fn register(&self, number: usize, task: &Waker, label: &'static &'static str) {
-        note_wait(label);
-        let task = task.clone();
+        let task = local_waker(task, label);
         let earlier = self.wakers.borrow_mut()[number].replace(task);
         drop(earlier);
     }
@@ -167,7 +167,7 @@ impl Operations {
                 number += TOKENS;
                 let is_last = number >= wakers.len();
                 drop(wakers);
-                waker.into_iter().for_each(Waker::wake);
+                waker.into_iter().for_each(LocalWaker::wake);
                 if is_last {
                     break;
                 }
@@ -202,6 +202,11 @@ impl Source for Operations {
         // SAFETY: it only takes the reference back.
         unsafe { OPERATIONS.set(None) };
         drop((self.idle.take(), self.wakers.take()));
+    }
+
+    #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        !self.is_used.get()
     }
 
     #[inline(always)]

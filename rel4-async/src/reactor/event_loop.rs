@@ -5,6 +5,7 @@ use super::{REACTOR, Reactor, Source, vectors};
 use crate::base::{clock, context, task};
 use alloc::rc::Rc;
 use core::cell::Cell;
+use core::num::NonZeroUsize;
 use core::time::Duration;
 use rel4_executor::Priority;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
@@ -20,20 +21,22 @@ const HAND_OVER_TURNS: usize = 16;
 /// The polls of a [short turn](Source::wants_short_turn).
 const SHORT_TURN: u64 = 12;
 
-struct EventLoop<S> {
+struct EventLoop<O, S> {
     reactor: Reactor,
-    sources: S,
+    sources: (O, S),
     polling: Polling,
     next_check: Cell<u64>,
-    on_stall: fn(&Reactor, &S),
+    on_stall: fn(&Reactor, &(O, S)),
 }
 
 /// Runs the loop on the calling thread until the future of `main` is done, and then drops the other
 /// tasks. `on_stall` is called, before any task, when the [`STALL`](vectors::STALL) vector comes.
-pub fn run<S: Source, F: Future + 'static>(
+///
+/// The first of the two `sources` is left out while it is [dormant](Source::is_dormant).
+pub fn run<O: Source, S: Source, F: Future + 'static>(
     reactor: Reactor,
-    sources: S,
-    on_stall: fn(&Reactor, &S),
+    sources: (O, S),
+    on_stall: fn(&Reactor, &(O, S)),
     main: impl FnOnce() -> F,
 ) -> F::Output {
     assert!(super::try_current().is_none(), "a thread has one runtime");
@@ -60,7 +63,7 @@ pub fn run<S: Source, F: Future + 'static>(
     reactor.executor.spawn(Priority::DEFAULT, async move {
         task_output.set(Some(main.await));
         super::current().main_is_done.set(true);
-        super::current().needs_attention.set(true);
+        super::current().request_attention();
     });
     event_loop.drive();
     reactor.executor.shutdown();
@@ -81,7 +84,7 @@ core::arch::global_asm!(
     ".popsection"
 );
 
-impl<S: Source> EventLoop<S> {
+impl<O: Source, S: Source> EventLoop<O, S> {
     /// Runs until the main task is done.
     #[inline(never)]
     #[cfg_attr(target_os = "none", unsafe(link_section = ".text.rel4_loop"))]
@@ -93,24 +96,27 @@ impl<S: Source> EventLoop<S> {
             reactor.turns.update(|turns| turns.wrapping_add(1));
             sources.flush(reactor, busy);
             // After the flush, which may wake tasks of other threads too.
-            if reactor.needs_attention.get() {
-                reactor.send_each_deferred_wake();
-                if reactor.main_is_done.get() {
-                    return;
-                }
+            if !reactor.needs_attention.get() {
+                self.wait_and_dispatch(&sources.1, busy);
+                continue;
             }
-            if reactor.executor.has_work() || !self.idle() {
-                self.stay_awake(busy);
+            reactor.send_deferred_wakes();
+            if reactor.main_is_done.get() {
+                return;
             }
-            self.dispatch();
+            reactor.needs_attention.set(!sources.0.is_dormant());
+            self.wait_and_dispatch(sources, busy);
         }
     }
 
-    /// Wakes the tasks that have events.
-    #[inline]
-    fn dispatch(&self) {
+    /// Waits for events unless there is work, and wakes the tasks that have any.
+    #[inline(always)]
+    fn wait_and_dispatch(&self, sources: &impl Source, busy: bool) {
+        if self.reactor.executor.has_work() || !self.idle(sources) {
+            self.stay_awake(busy);
+        }
         let mut pending = self.reactor.receiver.take();
-        pending |= self.sources.poll(pending);
+        pending |= sources.poll(pending);
         if pending & vectors::FOR_TASKS != 0 {
             if pending & vectors::STALL.bit() != 0 {
                 (self.on_stall)(&self.reactor, &self.sources);
@@ -123,9 +129,7 @@ impl<S: Source> EventLoop<S> {
     #[inline]
     fn stay_awake(&self, busy: bool) {
         let turn = self.reactor.turns.get();
-        if (self.reactor.hand_over.get())
-            .is_some_and(|(_, since)| turn.wrapping_sub(since) >= HAND_OVER_TURNS)
-        {
+        if turn.wrapping_sub(self.reactor.hand_over_turn.get()) >= HAND_OVER_TURNS {
             self.reactor.send_hand_over();
         }
         if busy || turn.is_multiple_of(16) {
@@ -153,14 +157,14 @@ impl<S: Source> EventLoop<S> {
     }
 
     /// Waits for an event. Returns whether that took a sleep.
-    #[inline]
-    fn idle(&self) -> bool {
+    #[inline(always)]
+    fn idle(&self, sources: &impl Source) -> bool {
         let reactor = &self.reactor;
         let deadline = (reactor.executor.next_deadline()).map_or(NO_DEADLINE, clock::ticks_at);
-        let expects_remote = self.sources.expects_remote()
+        let expects_remote = sources.expects_remote()
             || (reactor.executor.was_woken_remotely() && reactor.waker.was_remote());
         if !expects_remote || reactor.hand_over.get().is_some() {
-            return self.sleep(deadline);
+            return self.sleep(sources, deadline);
         }
         self.poll_then_sleep(deadline)
     }
@@ -174,26 +178,26 @@ impl<S: Source> EventLoop<S> {
                 || self.reactor.executor.has_work()
                 || self.reactor.receiver.has_pending()
         };
-        (self.polling).wait(deadline, has_events, || self.sleep(deadline))
+        (self.polling).wait(deadline, has_events, || self.sleep(&self.sources, deadline))
     }
 
     /// Asks every source for a signal, looks once more, and sleeps if there is no event.
     #[inline(always)]
-    fn sleep(&self, deadline: u64) -> bool {
+    fn sleep(&self, sources: &impl Source, deadline: u64) -> bool {
         let reactor = &self.reactor;
         let mut sleep = Sleep {
             signal: None,
             requests: SleepFlags::empty(),
             deadline,
         };
-        if !(self.sources.prepare_sleep(&mut sleep) && reactor.executor.prepare_sleep()) {
+        if !(sources.prepare_sleep(&mut sleep) && reactor.executor.prepare_sleep()) {
             return false;
         }
         reactor.sleeps.update(|sleeps| sleeps + 1);
-        sleep.signal = (reactor.hand_over.take()).map(|(notification, _)| notification);
+        sleep.signal = reactor.hand_over.take().map(NonZeroUsize::get);
         reactor.receiver.sleep(sleep);
         reactor.executor.end_sleep();
-        self.sources.end_sleep();
+        sources.end_sleep();
         true
     }
 }

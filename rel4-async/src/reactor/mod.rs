@@ -17,6 +17,7 @@ use crate::base::{Local, LocalKey, facts};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use core::num::NonZeroUsize;
 use rel4_executor::Executor;
 use rel4_sys::trap;
 use uintr_rt::{Backend, Receiver};
@@ -37,11 +38,13 @@ pub struct Reactor {
     backend: Backend,
     waker: Arc<ThreadWaker>,
     turns: Cell<usize>,
-    /// A signal for a peer on this core, and the turn in which it became due.
-    hand_over: Cell<Option<(usize, usize)>>,
+    /// The notification of a peer on this core that is to be signalled, and the turn in which that became due.
+    hand_over: Cell<Option<NonZeroUsize>>,
+    hand_over_turn: Cell<usize>,
     /// Threads to signal once the running poll has returned.
     deferred_wakes: RefCell<Vec<Arc<ThreadWaker>>>,
-    /// Whether the loop has more to do after this turn than usual: deferred wakes, or its end.
+    /// Whether the loop has more to do after this turn than usual: deferred wakes, a source that is
+    /// not dormant, or its end.
     needs_attention: Cell<bool>,
     main_is_done: Cell<bool>,
     blocking_hook: Cell<Option<fn()>>,
@@ -76,8 +79,9 @@ impl Reactor {
             waker,
             turns: Cell::new(0),
             hand_over: Cell::new(None),
+            hand_over_turn: Cell::new(0),
             deferred_wakes: RefCell::default(),
-            needs_attention: Cell::new(false),
+            needs_attention: Cell::new(true),
             main_is_done: Cell::new(false),
             blocking_hook: Cell::new(None),
         }
@@ -87,14 +91,22 @@ impl Reactor {
     #[inline]
     pub fn hand_over_to(&self, notification: usize) {
         self.send_hand_over();
-        self.hand_over.set(Some((notification, self.turns.get())));
+        self.hand_over.set(NonZeroUsize::new(notification));
+        self.hand_over_turn.set(self.turns.get());
     }
 
     #[inline]
     pub fn send_hand_over(&self) {
-        if let Some((notification, _)) = self.hand_over.take() {
-            trap::signal(notification);
+        if let Some(notification) = self.hand_over.get() {
+            self.hand_over.set(None);
+            trap::signal(notification.get());
         }
+    }
+
+    /// Has the loop look at all its sources after this turn.
+    #[inline]
+    pub fn request_attention(&self) {
+        self.needs_attention.set(true);
     }
 
     fn defer_wake(&self, thread: &Arc<ThreadWaker>) {
@@ -102,7 +114,7 @@ impl Reactor {
         if !deferred.iter().any(|other| Arc::ptr_eq(other, thread)) {
             deferred.push(thread.clone());
         }
-        self.needs_attention.set(true);
+        self.request_attention();
         self.executor.end_turn();
     }
 
@@ -123,14 +135,13 @@ impl Reactor {
 
     #[inline]
     fn send_deferred_wakes(&self) {
-        if self.needs_attention.get() {
+        if !self.deferred_wakes.borrow().is_empty() {
             self.send_each_deferred_wake();
         }
     }
 
     #[cold]
     fn send_each_deferred_wake(&self) {
-        self.needs_attention.set(self.main_is_done.get());
         while let Some(thread) = { self.deferred_wakes.borrow_mut().pop() } {
             thread.signal(false);
         }

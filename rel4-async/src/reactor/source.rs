@@ -17,6 +17,14 @@ pub trait Source {
     /// Finishes its work at the end of the thread, after all tasks have been dropped.
     fn stop(&self);
 
+    /// Whether the loop may leave out all but [`flush`](Self::flush) and
+    /// [`check_signals`](Self::check_signals). When this becomes false, the source calls
+    /// [`Reactor::request_attention`], at its next flush at the latest.
+    #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        false
+    }
+
     /// Whether a peer on another core could start on the first messages of a turn.
     #[inline(always)]
     fn wants_short_turn(&self) -> bool {
@@ -89,6 +97,11 @@ impl<A: Source, B: Source> Source for (A, B) {
     }
 
     #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        self.0.is_dormant() && self.1.is_dormant()
+    }
+
+    #[inline(always)]
     fn wants_short_turn(&self) -> bool {
         self.0.wants_short_turn() || self.1.wants_short_turn()
     }
@@ -157,6 +170,11 @@ impl<S: Source> Source for Option<S> {
 
     fn stop(&self) {
         self.iter().for_each(S::stop);
+    }
+
+    #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        self.as_ref().is_none_or(S::is_dormant)
     }
 
     #[inline(always)]

@@ -19,7 +19,7 @@ struct State<T> {
     queue: VecDeque<T>,
     senders: usize,
     has_receiver: bool,
-    receiver: WakerCell,
+    receiver: WakerCell<core::task::Waker>,
 }
 
 /// A channel that holds up to `capacity` values. It takes memory only as it fills.

@@ -12,7 +12,7 @@ struct State<T> {
     value: Option<T>,
     /// Whether either end is gone.
     is_closed: bool,
-    receiver: WakerCell,
+    receiver: WakerCell<core::task::Waker>,
 }
 
 /// The two ends of a new channel.

@@ -6,12 +6,13 @@ use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
 use core::ops::Deref;
 use core::task::{Poll, Waker};
+use rel4_executor::LocalWaker;
 
 pub struct Permits {
     /// Above 0 only while nobody waits.
     free: Cell<usize>,
     closed: Cell<bool>,
-    waiters: RefCell<WaitList>,
+    waiters: RefCell<WaitList<(), LocalWaker>>,
 }
 
 impl Permits {
@@ -26,6 +27,12 @@ impl Permits {
     #[inline]
     pub fn is_free(&self) -> bool {
         self.free.get() != 0
+    }
+
+    /// Whether any task waits, or has been given a permit and has not seen that yet.
+    #[inline]
+    pub fn has_waiters(&self) -> bool {
+        self.waiters.borrow().has_tickets()
     }
 
     #[inline]
@@ -82,7 +89,7 @@ impl Permits {
     #[inline(never)]
     fn wake_first(&self) {
         let waker = (self.waiters.borrow_mut().grant()).and_then(|(_, waker)| waker);
-        waker.into_iter().for_each(Waker::wake);
+        waker.into_iter().for_each(LocalWaker::wake);
     }
 }
 

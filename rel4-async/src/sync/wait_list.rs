@@ -1,11 +1,12 @@
 //! Tasks that wait their turn. It allocates nothing once it has been as long before.
 
 use super::WakerCell;
+use super::waker_cell::Stored;
 use core::task::{Poll, Waker};
 use slab::Slab;
 
-struct Waiter<T> {
-    waker: WakerCell,
+struct Waiter<T, W> {
+    waker: WakerCell<W>,
     /// Whether its turn has come. It is then unlinked, and stays only until its future sees that.
     is_granted: bool,
     previous: Option<usize>,
@@ -24,13 +25,13 @@ impl Ticket {
 }
 
 /// First in, first out. The owner gives it a `RefCell` or a lock, and wakes outside of that.
-pub struct WaitList<T = ()> {
-    waiters: Slab<Waiter<T>>,
+pub struct WaitList<T = (), W = Waker> {
+    waiters: Slab<Waiter<T, W>>,
     first: Option<usize>,
     last: Option<usize>,
 }
 
-impl<T> WaitList<T> {
+impl<T, W: Stored> WaitList<T, W> {
     pub const fn new() -> Self {
         Self {
             waiters: Slab::new(),
@@ -43,6 +44,12 @@ impl<T> WaitList<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.first.is_none()
+    }
+
+    /// Whether anybody waits, or has had a turn and not seen it yet.
+    #[inline]
+    pub fn has_tickets(&self) -> bool {
+        !self.waiters.is_empty()
     }
 
     /// The data of those who wait, in order.
@@ -92,7 +99,7 @@ impl<T> WaitList<T> {
 
     /// Gives the first waiter its turn. Returns its data, and its waker if it has been polled.
     #[inline]
-    pub fn grant(&mut self) -> Option<(&mut T, Option<Waker>)> {
+    pub fn grant(&mut self) -> Option<(&mut T, Option<W>)> {
         let key = self.first?;
         self.unlink(key);
         let waiter = &mut self.waiters[key];

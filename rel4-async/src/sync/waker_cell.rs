@@ -1,38 +1,97 @@
 //! The waker of one waiting task.
 
 use crate::base::context;
-use crate::base::task::note_wait;
+use crate::base::task::{local_waker, note_wait};
 use core::cell::Cell;
 use core::task::Waker;
+use rel4_executor::LocalWaker;
+
+/// What a cell can hold.
+pub trait Stored: Sized {
+    /// A waker for `task`, which waits for `label`.
+    fn of(task: &Waker, label: &'static &'static str) -> Self;
+    fn will_wake(&self, task: &Waker) -> bool;
+    fn wake(self);
+}
+
+impl Stored for Waker {
+    #[inline(always)]
+    fn of(task: &Waker, label: &'static &'static str) -> Self {
+        note_wait(label);
+        task.clone()
+    }
+
+    #[inline(always)]
+    fn will_wake(&self, task: &Waker) -> bool {
+        self.will_wake(task)
+    }
+
+    #[inline(always)]
+    fn wake(self) {
+        self.wake();
+    }
+}
+
+impl Stored for LocalWaker {
+    #[inline(always)]
+    fn of(task: &Waker, label: &'static &'static str) -> Self {
+        local_waker(task, label)
+    }
+
+    #[inline(always)]
+    fn will_wake(&self, task: &Waker) -> bool {
+        self.will_wake(task)
+    }
+
+    #[inline(always)]
+    fn wake(self) {
+        self.wake();
+    }
+}
 
 /// Holds the last waker that was registered. For several waiters there is the wait list.
-#[derive(Default)]
-pub struct WakerCell(Cell<Option<Waker>>);
+///
+/// What other threads can reach needs a `Waker` in place of the cheaper default.
+pub struct WakerCell<W = LocalWaker>(Cell<Option<W>>);
 
-impl WakerCell {
+impl<W: Stored> Default for WakerCell<W> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<W: Stored> WakerCell<W> {
     pub const fn new() -> Self {
         Self(Cell::new(None))
     }
 
     /// Keeps `task`, which waits for `label`, and returns the waker that was here.
     #[inline(always)]
-    pub fn register(&self, task: &Waker, label: &'static &'static str) -> Option<Waker> {
-        note_wait(label);
-        self.0.replace(Some(task.clone()))
+    pub fn register(&self, task: &Waker, label: &'static &'static str) -> Option<W> {
+        self.0.replace(Some(W::of(task, label)))
     }
 
-    /// Whether it holds the waker of another task than `task`.
+    /// Like [`register`](Self::register), but false if the cell is taken by another task.
     #[inline(always)]
-    pub fn is_taken_by_another(&self, task: &Waker) -> bool {
-        self.take().is_some_and(|waker| {
-            let is_another = !waker.will_wake(task);
-            self.0.set(Some(waker));
-            is_another
-        })
+    pub fn register_unless_taken(&self, task: &Waker, label: &'static &'static str) -> bool {
+        let waker = match self.take() {
+            None => W::of(task, label),
+            Some(waker) => {
+                core::hint::cold_path();
+                if !waker.will_wake(task) {
+                    self.0.set(Some(waker));
+                    return false;
+                }
+                note_wait(label);
+                waker
+            }
+        };
+        self.0.set(Some(waker));
+        true
     }
 
     #[inline(always)]
-    pub fn take(&self) -> Option<Waker> {
+    pub fn take(&self) -> Option<W> {
         self.0.take()
     }
 

@@ -13,6 +13,7 @@ use core::future::poll_fn;
 use core::pin::Pin;
 use core::ptr::NonNull;
 use core::task::{Poll, Waker};
+use rel4_executor::LocalWaker;
 
 pub struct Batch {
     /// Its state is the number of unanswered requests.
@@ -137,7 +138,7 @@ impl Batch {
 
     /// Records the answer to a request. After the last, returns whom to wake.
     #[inline(always)]
-    pub(super) fn complete(&self, answer: Result<usize, impl Into<Error>>) -> Option<Waker> {
+    pub(super) fn complete(&self, answer: Result<usize, impl Into<Error>>) -> Option<LocalWaker> {
         self.record(answer);
         match self.completion.state.get() - 1 {
             0 => self.completion.complete(0),

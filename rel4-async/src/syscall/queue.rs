@@ -18,8 +18,7 @@ use alloc::vec::Vec;
 use core::cell::Cell;
 use core::fmt::Arguments;
 use core::ptr::NonNull;
-use core::task::Waker;
-use rel4_executor::Priority;
+use rel4_executor::{LocalWaker, Priority};
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::extension::ring::{Consumer, Producer, Ring};
@@ -455,7 +454,11 @@ impl Queue {
     }
 
     #[inline(never)]
-    fn complete_other(&self, action: Action, outcome: Result<usize, KernelError>) -> Option<Waker> {
+    fn complete_other(
+        &self,
+        action: Action,
+        outcome: Result<usize, KernelError>,
+    ) -> Option<LocalWaker> {
         match action {
             // SAFETY: the batch is pinned, and its `Drop` would have taken it out of the action.
             Action::Unpin(Some(batch), _) => return unsafe { batch.as_ref() }.complete(outcome),
@@ -485,8 +488,14 @@ impl Source for Queue {
     }
 
     #[inline(always)]
-    fn flush(&self, _: &Reactor, busy: bool) {
+    fn is_dormant(&self) -> bool {
+        self.is_empty()
+    }
+
+    #[inline(always)]
+    fn flush(&self, reactor: &Reactor, busy: bool) {
         if !self.is_empty() {
+            reactor.request_attention();
             self.advance(busy);
         }
     }

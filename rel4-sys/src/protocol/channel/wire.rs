@@ -57,6 +57,29 @@ pub fn transfer_flags(ticket: NonZeroU16) -> usize {
 pub struct Header(usize);
 
 impl Header {
+    /// One for `length` bytes, which must be at most [`PAYLOAD_BYTES`].
+    #[inline(always)]
+    pub fn new(flags: usize, label: u32, length: usize) -> Self {
+        Self((label as usize) << 32 | length << 8 | flags)
+    }
+
+    /// Queues an entry, asking `word` for the indices that the header counts. The caller has room for it.
+    #[inline(always)]
+    pub fn write(self, ring: &Producer<ENTRY_WORDS>, token: usize, word: impl Fn(usize) -> usize) {
+        let entry = self.push(ring, token);
+        each_word(self.length(), |index| {
+            entry[PAYLOAD + index].set(word(index))
+        });
+    }
+
+    #[inline(always)]
+    fn push<'m>(self, ring: &Producer<'m, ENTRY_WORDS>, token: usize) -> &'m Entry {
+        let entry = ring.push();
+        entry[TOKEN].set(token);
+        entry[HEADER].set(self.0);
+        entry
+    }
+
     /// The sender's label.
     #[inline(always)]
     pub fn label(self) -> u32 {
@@ -158,9 +181,7 @@ pub fn write<'m>(
     length: usize,
     payload: &[usize; PAYLOAD_WORDS],
 ) -> &'m Entry {
-    let entry = ring.push();
-    entry[TOKEN].set(token);
-    entry[HEADER].set((label as usize) << 32 | length << 8 | flags);
+    let entry = Header::new(flags, label, length).push(ring, token);
     each_word(length, |index| entry[PAYLOAD + index].set(payload[index]));
     entry
 }
