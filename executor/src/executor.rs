@@ -118,7 +118,7 @@ impl<P: Platform> Executor<P> {
     }
 
     /// Like [`run_turn`](Self::run_turn), with another limit on the polls if one is given.
-    #[inline]
+    #[inline(always)]
     pub fn run_turn_of(&self, polls: Option<u64>) -> bool {
         let _busy = self.enter();
         if self.timers.next_deadline().is_some() {

@@ -20,7 +20,7 @@ struct List {
 impl List {
     /// # Safety
     /// As for [`ReadyQueue::push`].
-    #[inline]
+    #[inline(always)]
     unsafe fn push(&self, task: Task) {
         // SAFETY: the caller vouches for this task, as earlier ones did for the tail of a list that has any.
         unsafe {
@@ -57,7 +57,7 @@ impl ReadyQueue {
 
     /// # Safety
     /// The task is in no ready queue, and stays allocated until it is popped.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn push(&self, task: Task) {
         // SAFETY: the caller's promise.
         unsafe {
@@ -92,7 +92,7 @@ impl ReadyQueue {
     }
 
     /// Takes the oldest task of the highest priority.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&self) -> Option<Task> {
         let task = self.top.head.get()?;
         // SAFETY: a queued task is allocated.

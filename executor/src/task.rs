@@ -140,7 +140,7 @@ impl LocalRef {
         Self(task)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn schedule(&self) {
         // SAFETY: `self` keeps the task, and cannot leave the executor's thread.
         unsafe { schedule(self.0) };
@@ -184,7 +184,7 @@ impl Deref for LocalRef {
 }
 
 impl Drop for LocalRef {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.local_references.update(|count| count - 1);
         if self.local_references.get() == 0 {
@@ -199,7 +199,7 @@ impl Drop for LocalRef {
 ///
 /// # Safety
 /// This is the executor's thread, and the task is allocated.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn schedule(task: Task) {
     // SAFETY: the caller's promise.
     let header = unsafe { task.as_ref() };
@@ -215,7 +215,7 @@ pub(crate) unsafe fn schedule(task: Task) {
 /// # Safety
 /// The ready queue has just given it up. No other task is in its turn. Unless the task has been aborted
 /// or has ended, it is the [running](Shared::set_running) one.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn run(task: Task) {
     // SAFETY: a queued task is allocated, and `turn` always fits its type and its stage.
     unsafe {

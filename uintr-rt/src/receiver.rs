@@ -129,7 +129,7 @@ impl Receiver {
     }
 
     /// Sleeps until a vector is pending or the deadline comes. It may return early.
-    #[inline]
+    #[inline(always)]
     pub fn sleep(&self, sleep: Sleep) {
         dispatch!(self.backend(), B => B::sleep(self, sleep));
     }

@@ -32,7 +32,9 @@ pub async fn serve(case: Case) -> Result<()> {
     assert_eq!(rel4::thread::backend(), crate::backend(case));
     match case.operation {
         Operation::EndpointServer => rel4::spawn(serve_endpoint(endpoint)).await?,
-        Operation::Service => match CountersServer::serve(NAME, Table::default()).await? {},
+        Operation::Service => {
+            match rel4::spawn(CountersServer::serve(NAME, Table::default())).await?? {}
+        }
         _ => rel4::spawn(serve_async(work_micros)).await?,
     }
 }

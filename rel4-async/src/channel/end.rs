@@ -237,7 +237,7 @@ impl Channel {
         self.incoming.backlog() != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_events(&self) -> bool {
         (!self.has_backlog() && self.incoming.has_entries())
             || (self.pool.has_waiter.get() && self.pool.blocks.returned.has_entries())
@@ -245,14 +245,14 @@ impl Channel {
     }
 
     /// Takes in what the peer has published. `pending` is the mask of pending vectors.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(self: &Rc<Self>, pending: usize) {
         if (pending & vectors::WATCHED.bit() != 0 || self.has_events()) && self.take_in().is_err() {
             self.close_as_corrupt();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_in(self: &Rc<Self>) -> Result<(), Corrupt> {
         // The producer signals once per sleep, so go online after any wake-up.
         self.incoming.go_online();

@@ -106,7 +106,7 @@ impl Inbox {
         self.quota.update(|quota| quota.min(QUANTUM));
     }
 
-    #[inline]
+    #[inline(always)]
     fn wake_receivers(&self) {
         self.first_receiver.wake();
         self.more_receivers.give_to_all();
@@ -225,7 +225,7 @@ impl Served {
     }
 
     /// Tells the server that the channel has new requests.
-    #[inline]
+    #[inline(always)]
     pub(super) fn announce(&self, channel: &Rc<Channel>) {
         if !self.is_paused.get()
             && let Some(inbox) = self.inbox.upgrade()

@@ -29,9 +29,18 @@ impl Message {
     pub const MAX_BYTES: usize = rel4_sys::protocol::channel::wire::PAYLOAD_BYTES;
 
     /// An empty message with label 0.
-    #[inline]
+    #[inline(always)]
     pub fn new() -> Self {
-        Self::default()
+        // Opaque, since a call of `memset` costs four times as much as these stores.
+        let zero = core::hint::black_box(0);
+        Self {
+            label: 0,
+            length: 0,
+            payload: [zero; _],
+            buffer: None,
+            capability: None,
+            transfer: None,
+        }
     }
 
     /// A message of these words.

@@ -215,7 +215,9 @@ impl Source for Channels {
         if pending & vectors::PARKED != 0 {
             self.poll_parked(pending);
         }
-        (self.watched.borrow().iter()).for_each(|channel| channel.poll(pending));
+        for channel in self.watched.borrow().iter() {
+            channel.poll(pending);
+        }
         0
     }
 

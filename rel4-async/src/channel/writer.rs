@@ -43,7 +43,7 @@ impl<'a> Writer<'a> {
 impl Flavor for Writer<'_> {
     type Output = Written;
 
-    #[inline]
+    #[inline(always)]
     fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
         if let Some(word) = self.message.payload.get_mut(self.length / WORD) {
             // A word travels whole, and must not carry what an earlier message left in it.

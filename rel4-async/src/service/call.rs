@@ -174,7 +174,9 @@ impl Call {
         value: &impl Serialize,
         long: impl FnOnce(&mut Self, Written) -> Result<()>,
     ) -> Result<()> {
-        self.more = None;
+        if self.more.is_some() {
+            self.forget_more();
+        }
         let mut handles = Handles::new();
         let mut written = codec::encode(
             value,
@@ -253,6 +255,11 @@ impl Call {
     /// Writes arguments that were left to the heap.
     pub(super) fn write_now(&mut self, value: &impl Serialize) -> Result<()> {
         (self.take_unwritten()).map_or(Ok(()), |written| self.write_to_heap(value, written))
+    }
+
+    #[cold]
+    fn forget_more(&mut self) {
+        self.more = None;
     }
 
     #[inline(never)]

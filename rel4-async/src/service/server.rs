@@ -67,6 +67,19 @@ fn reply(request: Request, call: &mut Call, outcome: Result<()>) {
     }
 }
 
+/// Polls a handler once. Also gives the memory that its decoded arguments take.
+#[inline(always)]
+fn first_poll<F: Future>(
+    request: &Request,
+    mut handler: Pin<&mut F>,
+) -> impl Future<Output = (Poll<F::Output>, usize)> {
+    poll_fn(move |task| {
+        let arguments = Cell::new(0);
+        let poll = Current::Remote(request, &arguments).enter(|| handler.as_mut().poll(task));
+        Poll::Ready((poll, arguments.get()))
+    })
+}
+
 impl<D: Dispatch> Workers<'_, D> {
     async fn work(&self, number: u64) {
         let mut call = Call::new(0, D::SPEC.max_bytes);
@@ -84,37 +97,31 @@ impl<D: Dispatch> Workers<'_, D> {
                     continue;
                 }
             }
-            let outcome = self.answer(&request, &mut call).await;
+            // In this function and not one of its own, whose future would have to be set up and dropped.
+            let (supervisor, method) = (&self.supervisor, call.method());
+            let outcome = 'answer: {
+                if supervisor.must_admit(&request, &call)
+                    && let Err(error) = boxed(|| supervisor.admit(&request, &mut call)).await
+                {
+                    break 'answer Err(error);
+                }
+                let mut handler = pin!(self.service.dispatch(&mut call));
+                match first_poll(&request, handler.as_mut()).await {
+                    (Poll::Ready(outcome), _) => outcome,
+                    (Poll::Pending, arguments) => {
+                        boxed(|| self.wait(&request, method, arguments, handler)).await
+                    }
+                }
+            };
+            let outcome = match outcome {
+                Ok(()) if call.has_more() => {
+                    boxed(|| supervisor.finish_reply(&request, &mut call)).await
+                }
+                outcome => outcome,
+            };
+            call.message.label = label::DONE;
             reply(request, &mut call, outcome);
         }
-    }
-
-    #[inline]
-    async fn answer(&self, request: &Request, call: &mut Call) -> Result<()> {
-        let (supervisor, method) = (&self.supervisor, call.method());
-        if supervisor.must_admit(request, call) {
-            boxed(|| supervisor.admit(request, call)).await?;
-        }
-        {
-            let mut handler = pin!(self.service.dispatch(call));
-            let first_poll = poll_fn(|task| {
-                let arguments = Cell::new(0);
-                let poll =
-                    Current::Remote(request, &arguments).enter(|| handler.as_mut().poll(task));
-                Poll::Ready((poll, arguments.get()))
-            });
-            match first_poll.await {
-                (Poll::Ready(outcome), _) => outcome?,
-                (Poll::Pending, arguments) => {
-                    boxed(|| self.wait(request, method, arguments, handler)).await?;
-                }
-            }
-        }
-        if call.has_more() {
-            boxed(|| supervisor.finish_reply(request, call)).await?;
-        }
-        call.message.label = label::DONE;
-        Ok(())
     }
 
     /// The rest of a handler that did not finish at once.

@@ -85,6 +85,24 @@ impl<'de> Decoder<'_, 'de> {
         T::deserialize(&mut self.inner)
     }
 
+    /// postcard's own is a call, for which the whole decoder has to be in memory. That costs more than
+    /// the rest of decoding a few numbers.
+    #[inline(always)]
+    fn read_varint(&mut self, bits: u32) -> Step<u64> {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let byte = u64::from(self.read::<u8>()?);
+            if shift + 7 > bits && byte >> (bits - shift) != 0 {
+                return Err(postcard::Error::DeserializeBadVarint);
+            }
+            value |= (byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+            shift += 7;
+        }
+    }
+
     #[inline(always)]
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Step<T>) -> Step<T> {
         if self.depth >= SHALLOW {
@@ -189,8 +207,18 @@ impl<'de> Deserializer<'de> for &mut Decoder<'_, 'de> {
         deserialize_any deserialize_identifier deserialize_ignored_any deserialize_unit deserialize_bool
         deserialize_char deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf
         deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
-        deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128
+        deserialize_u8 deserialize_u16 deserialize_u128
         deserialize_f32 deserialize_f64
+    }
+
+    #[inline(always)]
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Step<V::Value> {
+        visitor.visit_u32(self.read_varint(u32::BITS)? as u32)
+    }
+
+    #[inline(always)]
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Step<V::Value> {
+        visitor.visit_u64(self.read_varint(u64::BITS)?)
     }
 
     #[inline]
@@ -374,7 +402,7 @@ impl<'de> de::EnumAccess<'de> for &mut Decoder<'_, 'de> {
 
     #[inline]
     fn variant_seed<V: DeserializeSeed<'de>>(self, seed: V) -> Step<(V::Value, Self)> {
-        let index: u32 = self.read()?;
+        let index = self.read_varint(u32::BITS)? as u32;
         Ok((seed.deserialize(index.into_deserializer())?, self))
     }
 }

@@ -203,8 +203,23 @@ impl<F: Flavor> Serializer for &mut Encoder<'_, F> {
     leave_to_postcard! {
         serialize_bool(bool) serialize_char(char) serialize_str(&str) serialize_bytes(&[u8])
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64) serialize_i128(i128)
-        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128)
+        serialize_u8(u8) serialize_u16(u16) serialize_u128(u128)
         serialize_f32(f32) serialize_f64(f64)
+    }
+
+    #[inline(always)]
+    fn serialize_u32(self, value: u32) -> Step {
+        self.serialize_u64(value.into())
+    }
+
+    /// postcard's own fills an array first, and then copies that.
+    #[inline(always)]
+    fn serialize_u64(self, mut value: u64) -> Step {
+        while value >= 0x80 {
+            self.inner.output.try_push(value as u8 | 0x80)?;
+            value >>= 7;
+        }
+        self.inner.output.try_push(value as u8)
     }
 
     #[inline]

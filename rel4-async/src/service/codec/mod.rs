@@ -88,6 +88,19 @@ mod tests {
         }
 
         #[test]
+        fn numbers_of_any_length_read_as_they_do_for_postcard(
+            mut bytes in vec(0x80..=0xffu8, 0..11),
+            last in prop_oneof![0..0x20u8, any::<u8>()],
+        ) {
+            bytes.push(last);
+            prop_assert_eq!(read::<u32>(&bytes).ok(), postcard::from_bytes(&bytes).ok());
+            prop_assert_eq!(read::<u64>(&bytes).ok(), postcard::from_bytes(&bytes).ok());
+            if let Ok(number) = read::<u64>(&bytes) {
+                prop_assert_eq!(write(&number), Ok(postcard::to_allocvec(&number).unwrap()));
+            }
+        }
+
+        #[test]
         fn random_bytes_read_as_they_do_for_postcard(bytes in vec(prop_oneof![6 => 0..7u8, 1 => any::<u8>()], 0..60)) {
             // By their bytes, since a float may not equal itself.
             let [ours, theirs] = [read::<Tree>(&bytes).ok(), postcard::from_bytes(&bytes).ok()].map(|tree| tree.map(|tree| write(&tree)));
