@@ -17,7 +17,7 @@ const SWEEP: [u64; 7] = [1, 20, 40, 60, 80, 100, 120];
 const WARM_UP: usize = 6;
 const SWEEP_TASKS: usize = 32;
 /// Under `icount` this is 4 million instructions.
-const COUNTED_MICROS: u64 = 4000;
+pub const COUNTED_MICROS: u64 = 4000;
 
 pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<Row>> {
     let (repeats, micros) = if quick { (5, 30_000) } else { (11, 40_000) };
@@ -61,7 +61,10 @@ pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<R
             };
             let figures = figures(case, &sample, settings);
             let key = key(bench, case, settings);
-            if !matches!(key.mode, Mode::EndpointServer | Mode::EndpointClient) {
+            if !matches!(
+                key.mode,
+                Mode::Service | Mode::EndpointServer | Mode::EndpointClient
+            ) {
                 samples.add(key, is_default, figures);
             } else if is_default {
                 samples.add(key, false, figures);
@@ -98,6 +101,7 @@ fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
     powers(256).for_each(|tasks| add(call(10, 0), tasks, &all));
     add(Operation::EndpointServer, 1, &backends);
     for tasks in [1, 32, 1000] {
+        add(Operation::Service, tasks, &backends);
         add(Operation::EndpointClient, tasks, &backends);
     }
     // On one core the server cannot run while the client does, so every batch needs a doorbell.
@@ -160,10 +164,13 @@ pub fn run(
 fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
     let (words, server_work) = match case.operation {
         Operation::Call { words, work_micros } => (Some(words), Some(work_micros)),
-        Operation::EndpointServer | Operation::EndpointClient => (Some(1), Some(0)),
+        Operation::Service | Operation::EndpointServer | Operation::EndpointClient => {
+            (Some(1), Some(0))
+        }
         _ => (None, None),
     };
     let mode = match case.way {
+        _ if case.operation == Operation::Service => Mode::Service,
         _ if case.operation == Operation::EndpointServer => Mode::EndpointServer,
         _ if case.operation == Operation::EndpointClient => Mode::EndpointClient,
         Way::Sync if settings.fastpath => Mode::Sync,

@@ -1,5 +1,6 @@
 //! `./x bench`: runs the experiments, prints their tables, and writes their plots and rows.
 
+mod counts;
 mod files;
 mod guest;
 mod kernel;
@@ -32,6 +33,9 @@ struct Options {
     /// Take fewer and shorter samples of the same rows
     #[arg(long)]
     quick: bool,
+    /// Only count instructions, and fail if any count is over 3% above the manual's
+    #[arg(long, exclusive = true)]
+    check: bool,
     /// Write the rows to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -52,6 +56,9 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<()> {
     let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref())?;
+    if options.check {
+        return counts::check(&workspace);
+    }
     let cannot_write = |path: &PathBuf| format!("cannot write {}", path.display());
     // Before the experiments, so that a bad path costs no results.
     let plots = (options.plots).unwrap_or_else(|| workspace.target_directory().join("bench"));

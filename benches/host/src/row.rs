@@ -65,7 +65,8 @@ pub enum Mode {
     Async,
     AsyncNotify,
     AsyncAia,
-    /// These two have the default backend too.
+    /// These three have the default backend too.
+    Service,
     EndpointServer,
     EndpointClient,
 }
@@ -78,6 +79,7 @@ impl Mode {
             Self::Async => "async",
             Self::AsyncNotify => "async-notify",
             Self::AsyncAia => "async-aia",
+            Self::Service => "service",
             Self::EndpointServer => "endpoint-server",
             Self::EndpointClient => "endpoint-client",
         }
@@ -157,6 +159,16 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether it is of the default backend, so that the `async` row among `rows` has the same samples.
+    pub fn repeats_async(&self, rows: &[Self]) -> bool {
+        let key = Key {
+            mode: Mode::Async,
+            ..self.key
+        };
+        matches!(self.key.mode, Mode::AsyncNotify | Mode::AsyncAia)
+            && (rows.iter()).any(|row| row.key == key && row.figures == self.figures)
+    }
+
     /// How many times as fast as sync it is. Of several sync rows, its concurrency picks one.
     /// Files have no sync path, so there it compares with one operation in flight.
     pub fn speed(&self, rows: &[Self]) -> Option<f64> {
@@ -253,6 +265,8 @@ mod tests {
                 (Mode::AsyncNotify, Some(4.0))
             ]
         );
+        let repeats = Vec::from_iter(rows.iter().map(|row| row.repeats_async(&rows)));
+        assert_eq!(repeats, [false, false, true]);
         assert_eq!(rows[1].spread, Some(0.25));
         let json = serde_json::to_value(rows[2]).unwrap();
         assert_eq!(json["mode"], "async-notify");

@@ -68,6 +68,7 @@ pub fn print(bench: Bench, rows: &[Row]) {
             bench.operation()
         );
         let mut group = group.to_vec();
+        group.retain(|row| !row.repeats_async(rows));
         group.sort_by_key(|row| row.key.mode);
         let mut lines = vec![String::new(); group.len() + 1];
         for (index, (title, cell)) in COLUMNS.iter().enumerate() {

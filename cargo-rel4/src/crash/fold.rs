@@ -10,7 +10,6 @@ const FEWEST_REPEATS: usize = 3;
 
 /// The SDK's crates, and those that it runs tasks with.
 const RUNTIME_CRATES: &[&str] = &[
-    "async-task",
     "futures-core",
     "futures-util",
     "rel4-async",
@@ -122,7 +121,7 @@ mod tests {
     fn a_users_crate_is_not_taken_for_the_runtime() {
         for (file, is_runtime) in [
             ("/rustc/5980/library/core/src/option.rs", true),
-            ("/registry/src/index/async-task-4.7.1/src/raw.rs", true),
+            ("/registry/src/index/futures-util-0.3.31/src/lib.rs", true),
             ("/project/core/src/lib.rs", false),
             ("/project/executor/src/lib.rs", false),
             ("/rel4-async/examples/app/src/main.rs", false),

@@ -7,6 +7,7 @@ mod features;
 mod kernel;
 mod library;
 mod messages;
+mod recordings;
 mod running;
 mod testing;
 
@@ -52,6 +53,7 @@ debug = true
 static PROJECT: LazyLock<PathBuf> = LazyLock::new(|| {
     let names = [
         "src/main.rs",
+        "src/busy.rs",
         "src/mistakes.rs",
         "src/trouble.rs",
         "src/bin/helper.rs",

@@ -95,7 +95,12 @@ impl Stub {
             consume_budget().await;
             outcome?;
         }
-        call.decode()
+        let result = call.decode();
+        // Dropping it would be two calls that find nothing to do.
+        if !call.has_more() && !call.message.has_attachments() {
+            core::mem::forget(call);
+        }
+        result
     }
 
     /// Calls a method that returns a stream. Its arguments come after the stream's token.

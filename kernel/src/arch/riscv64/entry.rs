@@ -57,6 +57,7 @@ global_asm!(
 
     // While a thread runs, sscratch points at its context. In the kernel it is zero.
     ".balign 4",
+    ".type rel4_kernel_trap, @function",
     "rel4_kernel_trap:",
     "    csrrw t6, sscratch, t6",
     "    beqz t6, 2f",
@@ -73,6 +74,7 @@ global_asm!(
     "    j rel4_handle_trap",
     "2:  csrw sscratch, zero",
     "    tail {kernel_trap}",
+    ".size rel4_kernel_trap, . - rel4_kernel_trap",
     ".popsection",
     window = const WINDOW.cast_signed(),
     stacks = const MAX_CORES,

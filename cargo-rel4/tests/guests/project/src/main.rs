@@ -2,6 +2,7 @@
 #![no_std]
 #![no_main]
 
+mod busy;
 mod mistakes;
 mod trouble;
 
@@ -29,6 +30,7 @@ async fn main(env: Env) -> Result<()> {
         }
         ["mistake", mistake] => mistakes::make(env, mistake).await?,
         ["exit-in-panic"] => exit_in_panic().await?,
+        ["busy"] => busy::work(env).await?,
         ["crowd"] => crowd(env).await?,
         ["backend"] => println!("backend {:?}", thread::backend()),
         ["console"] => console().await?,
