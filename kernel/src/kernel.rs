@@ -8,7 +8,7 @@ use crate::irq::{Irq, Sources};
 use crate::object::reference::Ref;
 use crate::scheduler::{self, Scheduler, Scheduling};
 use crate::smp::{self, Lock, Locked, RemoteCall, Smp};
-use crate::uintr::{Doorbells, Files, UserInterrupts};
+use crate::uintr::{self, Doorbells, Files, UserInterrupts};
 use crate::vspace::{self, Spaces, Tlb, VSpace};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
@@ -149,7 +149,7 @@ unsafe impl Smp for Kernel {
 
     fn run(&self, call: RemoteCall) {
         match call {
-            RemoteCall::LeaveUserMode => {}
+            RemoteCall::LeaveUserMode => uintr::trap_next_wait(self),
             RemoteCall::UnloadThread => scheduler::unload_thread(self),
             RemoteCall::UnloadSpaces => vspace::unload(self),
             RemoteCall::SyncInstructions => cpu::sync_instructions(),

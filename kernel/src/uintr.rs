@@ -160,6 +160,14 @@ pub fn trap_waits_if_needed(k: &impl UserInterrupts, has_other_work: bool) {
     }
 }
 
+/// Has a loaded thread sleep in the kernel the next time. While it waits unseen it seems to run, and so
+/// every shootdown in its address space has to wake its core.
+pub fn trap_next_wait(k: &impl UserInterrupts) {
+    if k.files().is_loaded() {
+        trap_waits_if_needed(k, true);
+    }
+}
+
 /// When the loaded thread's own timer would end its wait.
 pub fn wake_time() -> u64 {
     backend::wake_time()

@@ -9,6 +9,8 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use rel4_network_tests::{Address, PATIENCE};
 
+use crate::row::Figures;
+
 const REQUEST_BYTES: usize = 64;
 
 struct Connection {
@@ -57,6 +59,17 @@ pub struct Run {
     pub elapsed: Duration,
     /// In nanoseconds, one for each request.
     pub latencies: Histogram<u64>,
+}
+
+impl Run {
+    pub fn figures(&self) -> Figures {
+        Figures {
+            ns_per_op: Some(self.elapsed.as_nanos() as f64 / self.latencies.len() as f64),
+            p50_ns: Some(self.latencies.value_at_quantile(0.5) as f64),
+            p99_ns: Some(self.latencies.value_at_quantile(0.99) as f64),
+            ..Figures::default()
+        }
+    }
 }
 
 impl Load {

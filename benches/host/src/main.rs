@@ -1,9 +1,11 @@
 //! `./x bench`: runs the experiments, prints their tables, and writes their plots and rows.
 
+mod bulk;
 mod counts;
 mod files;
 mod guest;
 mod kernel;
+mod linux;
 mod load;
 mod plot;
 mod row;
@@ -28,7 +30,7 @@ const CORES: [usize; 2] = [1, 4];
 #[derive(Parser)]
 #[command(bin_name = "./x bench")]
 struct Options {
-    /// The experiment [default: all of them]
+    /// The experiment [default: all but `linux`]
     bench: Option<Bench>,
     /// Take fewer and shorter samples of the same rows
     #[arg(long)]
@@ -73,6 +75,7 @@ fn run(options: Options) -> Result<()> {
         let rows = match bench {
             Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
             Bench::Tcp => tcp::measure(&workspace, options.quick)?,
+            Bench::Linux => linux::measure(&workspace, options.quick)?,
             Bench::Files => files::measure(&workspace, options.quick)?,
             Bench::Switch | Bench::Irq => kernel::measure(&workspace, bench)?,
         };

@@ -15,6 +15,8 @@ pub enum Bench {
     Ipc,
     /// Requests from the host to an echo server
     Tcp,
+    /// The same server against Linux's, with Debian's kernel, which it fetches
+    Linux,
     /// Reads and writes of a file on the disk
     Files,
     /// Instructions for an empty `seL4_Call` and its reply
@@ -24,6 +26,7 @@ pub enum Bench {
 }
 
 impl Bench {
+    /// Those that need nothing from outside.
     pub const ALL: [Self; 6] = [
         Self::Syscalls,
         Self::Ipc,
@@ -38,6 +41,7 @@ impl Bench {
             Self::Syscalls => "syscalls",
             Self::Ipc => "ipc",
             Self::Tcp => "tcp",
+            Self::Linux => "linux",
             Self::Files => "files",
             Self::Switch => "switch",
             Self::Irq => "irq",
@@ -49,7 +53,7 @@ impl Bench {
         match self {
             Self::Syscalls => "map+unmap pair",
             Self::Ipc | Self::Switch => "round trip",
-            Self::Tcp => "request",
+            Self::Tcp | Self::Linux => "request",
             Self::Files => "read or write",
             Self::Irq => "interrupt",
         }
@@ -69,6 +73,8 @@ pub enum Mode {
     Service,
     EndpointServer,
     EndpointClient,
+    LinuxEpoll,
+    LinuxIoUring,
 }
 
 impl Mode {
@@ -79,6 +85,8 @@ impl Mode {
             Self::Async => "async",
             Self::AsyncNotify => "async-notify",
             Self::AsyncAia => "async-aia",
+            Self::LinuxEpoll => "linux-epoll",
+            Self::LinuxIoUring => "linux-io_uring",
             Self::Service => "service",
             Self::EndpointServer => "endpoint-server",
             Self::EndpointClient => "endpoint-client",
@@ -107,6 +115,8 @@ pub struct Key {
     /// Microseconds for each request.
     pub server_work: Option<u64>,
     pub workload: Option<Workload>,
+    /// For a bulk echo, the bytes that count as one operation.
+    pub block_bytes: Option<usize>,
     pub mode: Mode,
     pub concurrency: usize,
     pub machine: Option<&'static str>,
@@ -123,6 +133,7 @@ impl Key {
             words: None,
             server_work: None,
             workload: None,
+            block_bytes: None,
             mode,
             concurrency,
             machine: None,
@@ -170,7 +181,8 @@ impl Row {
     }
 
     /// How many times as fast as sync it is. Of several sync rows, its concurrency picks one.
-    /// Files have no sync path, so there it compares with one operation in flight.
+    /// Files have no sync path, so there it compares with one operation in flight. Against Linux,
+    /// it compares with the faster of its servers.
     pub fn speed(&self, rows: &[Self]) -> Option<f64> {
         let find = |mode, concurrency| {
             let key = Key {
@@ -182,6 +194,16 @@ impl Row {
         };
         let baseline = match self.key.bench {
             Bench::Files => find(self.key.mode, 1),
+            Bench::Linux => [Mode::LinuxEpoll, Mode::LinuxIoUring]
+                .into_iter()
+                .filter_map(|mode| find(mode, self.key.concurrency))
+                .reduce(|a, b| {
+                    if a.figures.ns_per_op < b.figures.ns_per_op {
+                        a
+                    } else {
+                        b
+                    }
+                }),
             _ => find(Mode::Sync, self.key.concurrency).or_else(|| find(Mode::Sync, 1)),
         }?;
         Some(baseline.figures.ns_per_op? / self.figures.ns_per_op?)

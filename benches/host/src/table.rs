@@ -27,7 +27,8 @@ const COLUMNS: &[Column] = &[
     }),
     ("ops/s", |row, _| whole(Some(1e9 / row.figures.ns_per_op?))),
     ("MB/s", |row, _| {
-        let rate = row.key.workload?.bytes() as f64 * 1e3 / row.figures.ns_per_op?;
+        let rate = (row.key.workload.map(|own| own.bytes())).or(row.key.block_bytes)? as f64 * 1e3
+            / row.figures.ns_per_op?;
         Some(format!("{rate:.1}"))
     }),
     ("speed", |row, rows| {
@@ -56,16 +57,26 @@ fn fine(figure: Option<f64>) -> Option<String> {
 
 /// Prints one table for each number of cores and of words, and one for the sweep.
 pub fn print(bench: Bench, rows: &[Row]) {
-    let topic = |row: &Row| (row.key.cores, row.key.words, row.key.is_in_sweep());
+    let topic = |row: &Row| {
+        (
+            row.key.cores,
+            row.key.words,
+            row.key.is_in_sweep(),
+            row.key.block_bytes,
+        )
+    };
     for group in rows.chunk_by(|a, b| topic(a) == topic(b)) {
-        let (cores, words, is_sweep) = topic(&group[0]);
+        let (cores, words, is_sweep, block_bytes) = topic(&group[0]);
         let words = words.map(|words| format!(", words: {words}"));
         println!(
             "\n{}, cores: {cores}{}{} (per {})",
             bench.name(),
             words.unwrap_or_default(),
             if is_sweep { ", paced client" } else { "" },
-            bench.operation()
+            block_bytes.map_or(bench.operation().into(), |bytes| format!(
+                "{} KiB echoed",
+                bytes >> 10
+            ))
         );
         let mut group = group.to_vec();
         group.retain(|row| !row.repeats_async(rows));

@@ -8,9 +8,10 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::Result;
-use cargo_rel4::{Settings, Workspace};
+use cargo_rel4::{Settings, System, Workspace};
 use rel4_network_tests::{Address, Guest};
 
+use crate::bulk;
 use crate::load::Load;
 use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
 
@@ -22,9 +23,13 @@ const MODES: [(Mode, &str, &[&str]); 3] = [
     (Mode::AsyncAia, "aia", &["--counters"]),
 ];
 
+pub fn system(workspace: &Workspace) -> Result<System> {
+    workspace.system(workspace.find(Some("tcp-server"))?, &Settings::default())
+}
+
 pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
     let (repeats, millis) = if quick { (5, 200) } else { (9, 300) };
-    let system = workspace.system(workspace.find(Some("tcp-server"))?, &Settings::default())?;
+    let system = system(workspace)?;
     let boots = crate::CORES.len() * repeats * MODES.len();
     let progress = crate::progress(Bench::Tcp, boots * CONNECTIONS.len());
     let mut samples = Samples::default();
@@ -45,8 +50,10 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
                 samples.add(key, mode == default, figures);
                 progress.inc(1);
             });
+            let echoed = swept.and_then(|()| bulk::measure(guest.address, length));
             // A guest that has crashed is the better explanation.
-            guest.check().and(swept)?;
+            let key = bulk::key(Key::new(Bench::Tcp, cores, mode, 1));
+            samples.add(key, mode == default, guest.check().and(echoed)?);
         }
     }
     progress.finish_and_clear();
@@ -63,13 +70,9 @@ fn sweep(server: Address, length: Duration, mut add: impl FnMut(usize, Figures))
         let before = kernel_entries(&counter)?;
         let run = load.run(length)?;
         let entries = kernel_entries(&counter)? - before;
-        let requests = run.latencies.len() as f64;
         let figures = Figures {
-            ns_per_op: Some(run.elapsed.as_nanos() as f64 / requests),
-            kernel_entries_per_op: Some(entries as f64 / requests),
-            p50_ns: Some(run.latencies.value_at_quantile(0.5) as f64),
-            p99_ns: Some(run.latencies.value_at_quantile(0.99) as f64),
-            ..Figures::default()
+            kernel_entries_per_op: Some(entries as f64 / run.latencies.len() as f64),
+            ..run.figures()
         };
         add(connections, figures);
     }

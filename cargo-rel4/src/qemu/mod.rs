@@ -31,8 +31,12 @@ pub const RAM_ADDRESS: u64 = 0x8000_0000;
 const HOW_TO_INSTALL: &str = "install QEMU 7.2 or newer (Debian and Ubuntu: `apt install \
     qemu-system-misc`, or `qemu-system-riscv` where that exists; Fedora: `dnf install qemu-system-riscv`)";
 
-/// Fails if the board lacks something that the settings ask for.
+/// Fails if the board or QEMU lacks something that the settings ask for.
 pub fn check_board(settings: &Settings) -> Result<()> {
+    ensure!(
+        !(settings.gdb && settings.profile.is_some()),
+        "`profile` and `gdb` both need QEMU's one debugger interface"
+    );
     if settings.board == Board::SifiveU {
         ensure!(
             settings.cores <= 4,
@@ -150,10 +154,6 @@ pub fn command(
         ]);
     }
     if attached.chardevs.has(PROFILER) {
-        ensure!(
-            !settings.gdb,
-            "`profile` and `gdb` both need QEMU's one debugger interface"
-        );
         add(&["-S", "-gdb", &format!("chardev:{PROFILER}")]);
     }
     if settings.gdb {

@@ -145,7 +145,8 @@ impl Workspace {
         packages.filter(is_meant).count()
     }
 
-    pub(crate) fn root(&self) -> &Path {
+    /// The folder of its manifest.
+    pub fn root(&self) -> &Path {
         self.metadata.workspace_root.as_std_path()
     }
 

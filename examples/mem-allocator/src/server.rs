@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use async_channel::{Receiver, Sender};
 use core::cell::RefCell;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rel4::Result;
 use rel4::memory::{self, Mapping, PAGE_SIZE, Unmapped};
 use rel4::time::{Duration, Instant};
+use rel4::{Result, thread};
 
 pub enum Request {
     Allocate {
@@ -25,18 +25,17 @@ pub enum Mode {
 
 impl Mode {
     /// Maps or unmaps every page.
-    async fn apply<A: 'static, B: 'static>(
+    async fn apply<A: Send + 'static, B: Send + 'static>(
         self,
         pages: Vec<A>,
-        syscall: impl AsyncFn(A) -> Result<B> + Copy + 'static,
+        syscall: impl AsyncFn(A) -> Result<B> + Copy + Send + 'static,
     ) -> Result<Vec<B>> {
-        let mut done = Vec::with_capacity(pages.len());
         let Self::Async { in_flight } = self else {
-            for page in pages {
-                done.push(rel4::blocking(syscall(page))?);
-            }
-            return Ok(done);
+            // Traps are cheapest on a plain thread: under `aia`, one with a runtime is a guest.
+            let trap = move |page| rel4::blocking(syscall(page));
+            return thread::spawn_blocking(move || pages.into_iter().map(trap).collect()).await?;
         };
+        let done = Vec::with_capacity(pages.len());
         // Each task has one syscall in flight, and takes the next page when that is answered.
         let work = Rc::new(RefCell::new((pages, done)));
         let start_task = |_| {

@@ -1,0 +1,58 @@
+//! The `linux` experiment: `examples/tcp-server` against Linux's echo servers, on the same QEMU and
+//! under the same load. The boots of the three alternate.
+
+mod guest;
+mod image;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use cargo_rel4::Workspace;
+use rel4_network_tests::{Address, Guest};
+
+use crate::row::{Bench, Key, Mode, Row, Samples};
+use crate::{bulk, load::Load, tcp};
+use guest::Linux;
+
+const CONNECTIONS: [usize; 2] = [1, 32];
+const SERVERS: [(Mode, &str); 2] = [
+    (Mode::LinuxEpoll, "epoll"),
+    (Mode::LinuxIoUring, "io_uring"),
+];
+
+pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
+    let (repeats, length) = (if quick { 3 } else { 7 }, Duration::from_millis(600));
+    let (image, system) = (image::prepare(workspace)?, tcp::system(workspace)?);
+    let progress = crate::progress(
+        Bench::Linux,
+        crate::CORES.len() * repeats * (1 + SERVERS.len()),
+    );
+    let mut samples = Samples::default();
+    for cores in crate::CORES {
+        let mut sample = |mode, server: Address| {
+            let key = |connections| Key::new(Bench::Linux, cores, mode, connections);
+            let mut load = Load::new(server)?;
+            for connections in CONNECTIONS {
+                load.grow_to(connections)?;
+                load.run(length / 4)?;
+                samples.add(key(connections), false, load.run(length)?.figures());
+            }
+            drop(load);
+            samples.add(bulk::key(key(1)), false, bulk::measure(server, length)?);
+            progress.inc(1);
+            anyhow::Ok(())
+        };
+        for _ in 0..repeats {
+            let mut ours = Guest::start(&system, &[("cores", &cores.to_string())], &[])?;
+            let sampled = sample(Mode::Async, ours.address);
+            // A guest that has crashed is the better explanation.
+            ours.check().and(sampled)?;
+            drop(ours);
+            for (mode, server) in SERVERS {
+                sample(mode, Linux::start(&image, cores, server)?.address)?;
+            }
+        }
+    }
+    progress.finish_and_clear();
+    Ok(samples.into_rows())
+}
