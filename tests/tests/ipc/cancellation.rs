@@ -2,9 +2,11 @@
 
 use crate::support::{ask, echo, message, pair, pause, settled_usage};
 use alloc::boxed::Box;
+use core::pin::Pin;
 use futures_util::FutureExt;
+use futures_util::future::{try_join, try_join_all};
 use rel4::cap::{Notification, Rights};
-use rel4::ipc::{Message, Options};
+use rel4::ipc::{Client, Message, Options};
 use rel4::memory::{self, Slot};
 use rel4::time::{Duration, timeout};
 use rel4::{Error, Result};
@@ -21,34 +23,60 @@ async fn a_late_reply_goes_to_no_other_call() -> Result<()> {
     Ok(())
 }
 
+/// Polls a call once for each of these, which says whether it has a buffer. Its position is its label.
+fn start_calls<const N: usize>(
+    client: &Client,
+    has_buffer: [bool; N],
+) -> [Option<Pin<Box<impl Future<Output = Result<()>>>>>; N] {
+    core::array::from_fn(|label| {
+        let mut request = message(label as u32, &[label]);
+        request.buffer = has_buffer[label].then(|| client.try_buffer(1).unwrap());
+        let mut call = Box::pin(async move { client.call(&mut request).await });
+        assert!(call.as_mut().now_or_never().is_none());
+        Some(call)
+    })
+}
+
 #[rel4::test]
 async fn a_call_dropped_while_it_waits_for_room_is_never_sent() -> Result<()> {
-    let (server, client) = pair(Options::new().capacity(2)).await?;
-    let mut calls = [0, 1, 2, 3].map(|word| Some(Box::pin(ask(&client, word, &[]))));
-    assert!(
-        calls
-            .iter_mut()
-            .flatten()
-            .all(|call| call.now_or_never().is_none())
-    );
-    let mut message = Message::new();
-    let (first, _second) = (
-        server.recv(&mut message).await,
-        server.recv(&mut message).await,
-    );
-    drop(first);
-    pause().await;
-    // The room has gone to call 2 by now, which must pass it on.
-    calls[2] = None;
-    assert!(
-        calls[3]
-            .as_mut()
-            .and_then(FutureExt::now_or_never)
-            .is_none()
-    );
-    server.recv(&mut message).await;
-    assert_eq!(message.label, 3);
+    for has_buffer in [false, true] {
+        let (server, client) = pair(Options::new().capacity(2)).await?;
+        let mut calls = start_calls(&client, [has_buffer; 5]);
+        let mut message = Message::new();
+        let (first, _second) = (
+            server.recv(&mut message).await,
+            server.recv(&mut message).await,
+        );
+        calls[3] = None;
+        // A plain call is sent as soon as there is room. Any other is given the room, and must pass it on.
+        if !has_buffer {
+            calls[2] = None;
+        }
+        drop(first);
+        pause().await;
+        calls[2] = None;
+        assert!((calls[4].as_mut().and_then(FutureExt::now_or_never)).is_none());
+        server.recv(&mut message).await;
+        assert_eq!((message.label, message.words()), (4, &[4][..]));
+    }
     Ok(())
+}
+
+#[rel4::test]
+async fn calls_that_wait_for_room_keep_their_order_with_and_without_buffers() -> Result<()> {
+    let (server, client) = pair(Options::new().capacity(2)).await?;
+    let has_buffer = [false, false, false, false, true, false, true, false];
+    let calls = try_join_all(start_calls(&client, has_buffer).into_iter().flatten());
+    let serve = async {
+        let mut message = Message::new();
+        for label in 0..has_buffer.len() {
+            let request = server.recv(&mut message).await;
+            assert_eq!(message.words(), [label]);
+            request.reply(&mut Message::new())?;
+        }
+        Ok(())
+    };
+    try_join(calls, serve).await.map(drop)
 }
 
 #[rel4::test]
