@@ -40,7 +40,7 @@ pub unsafe trait Platform: Sized + 'static {
 ///
 /// ```compile_fail,E0277
 /// fn send<T: Send>() {}
-/// fn check<P: rel4_executor::Platform>() {
+/// fn check<P: rel4_executor::Platform + Send>() {
 ///     send::<rel4_executor::Executor<P>>();
 /// }
 /// ```
@@ -52,7 +52,8 @@ pub struct Executor<P: Platform> {
     shut_down: Cell<bool>,
     woken_remotely: Cell<bool>,
     observer: OnceCell<Box<dyn Observer>>,
-    _platform: PhantomData<P>,
+    /// Its tasks are counted and queued without atomics, so it is neither `Send` nor `Sync`.
+    _platform: PhantomData<(P, *const ())>,
 }
 
 impl<P: Platform> Executor<P> {

@@ -62,6 +62,15 @@ pub(crate) struct Remote {
     pub(crate) next: AtomicPtr<Header>,
 }
 
+/// Has loom check that every other thread's use came before the task was freed.
+#[cfg(rel4_loom)]
+impl Drop for Remote {
+    fn drop(&mut self) {
+        self.references.with_mut(|count| assert_eq!(*count, 0));
+        self.next.with_mut(|_| ());
+    }
+}
+
 /// The functions that know the future's type.
 struct Functions {
     abort: unsafe fn(Task),

@@ -1,4 +1,4 @@
-//! Models of wakes from other threads, against sleep, an abort and shutdown.
+//! Models of wakes from other threads, against a poll, sleep, the end of the task and shutdown.
 //!
 //! `RUSTFLAGS="--cfg rel4_loom" cargo test --release -p rel4-executor --test loom`
 
@@ -10,7 +10,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll, Waker};
 
 use loom::thread::{self, ThreadId};
@@ -84,7 +85,7 @@ fn wake_from_threads<const N: usize>(executor: &Executor<Remote>) -> [Woken; N] 
     })
 }
 
-fn model(preemptions: Option<usize>, model: fn()) {
+fn model(preemptions: Option<usize>, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = preemptions;
     builder.check(model);
@@ -151,6 +152,90 @@ fn wake_against_abort(waker_starts: bool) -> bool {
     let expected = had_finished.then_some(()).ok_or(Aborted);
     assert_eq!((outcome, executor.polls()), (Poll::Ready(expected), 2));
     had_finished
+}
+
+fn run_to_end<T>(executor: &Executor<Remote>, task: &JoinHandle<T>) {
+    loop {
+        executor.run_turn();
+        if task.is_finished() {
+            return;
+        }
+        if executor.prepare_sleep() {
+            thread::park();
+            executor.end_sleep();
+        }
+    }
+}
+
+/// The task wants two steps of another thread, which it starts in the middle of its first poll. Only
+/// the wakes order those steps, so a wake that is merged with an earlier one must still publish its own.
+fn wakes_against_polls() -> u64 {
+    let (executor, _) = executor();
+    let (steps, mut is_started) = (Arc::new(loom::sync::atomic::AtomicUsize::new(0)), false);
+    let task = poll_fn(move |context| {
+        if !std::mem::replace(&mut is_started, true) {
+            let (steps, waker) = (steps.clone(), context.waker().clone());
+            thread::spawn(move || {
+                steps.store(1, Relaxed);
+                waker.wake_by_ref();
+                steps.store(2, Relaxed);
+                waker.wake();
+            });
+        }
+        match steps.load(Relaxed) {
+            2 => Poll::Ready(()),
+            _ => Poll::Pending,
+        }
+    });
+    run_to_end(&executor, &executor.spawn(Priority::DEFAULT, task));
+    executor.polls()
+}
+
+/// The task ends in the poll that gives its waker away. Whichever of the waker, the handle and the
+/// executor goes last frees it.
+fn wake_against_completion(use_waker: fn(Waker), takes_output: bool) {
+    let (executor, doorbells) = executor();
+    let (thread, dropped_by) = (Rc::new(Cell::new(None)), Rc::new(Cell::new(None)));
+    let (slot, mut output) = (thread.clone(), Some(Witness(dropped_by.clone())));
+    let task = poll_fn(move |context| {
+        let waker = context.waker().clone();
+        slot.set(Some(thread::spawn(move || use_waker(waker))));
+        Poll::Ready(output.take().expect("it was polled after its end"))
+    });
+    let task = Some(executor.spawn(Priority::DEFAULT, task)).filter(|_| takes_output);
+    executor.run_turn();
+    if let Some(task) = task {
+        let outcome = pin!(task).poll(&mut Context::from_waker(Waker::noop()));
+        assert!(matches!(outcome, Poll::Ready(Ok(_))));
+    }
+    executor.run_turn();
+    assert_eq!(executor.polls(), 1);
+    assert_eq!(dropped_by.get(), Some(thread::current().id()));
+    drop(executor);
+    thread.take().unwrap().join().unwrap();
+    assert_eq!(Arc::strong_count(&doorbells), 1, "the task leaked");
+}
+
+#[test]
+fn a_wake_in_the_middle_of_a_poll_leads_to_another() {
+    static POLLS: AtomicUsize = AtomicUsize::new(0);
+    model(None, || {
+        _ = POLLS.fetch_or(1 << wakes_against_polls(), SeqCst)
+    });
+    assert_eq!(POLLS.load(SeqCst), 0b1110, "it takes 1, 2 or 3 polls");
+}
+
+#[test]
+fn a_wake_beside_completion_polls_nothing_and_leaks_nothing() {
+    model(None, || wake_against_completion(Waker::wake, true));
+    model(None, || wake_against_completion(Waker::wake, false));
+}
+
+#[test]
+fn the_last_reference_frees_the_task_on_either_thread() {
+    let clone_and_drop = |waker: Waker| drop((waker.clone(), waker));
+    model(None, move || wake_against_completion(clone_and_drop, true));
+    model(None, move || wake_against_completion(clone_and_drop, false));
 }
 
 #[test]
