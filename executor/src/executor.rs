@@ -122,16 +122,53 @@ impl<P: Platform> Executor<P> {
     #[inline(always)]
     pub fn run_turn_of(&self, polls: Option<u64>) -> bool {
         let _busy = self.enter();
+        self.begin_turn(&self.shared, polls.unwrap_or(BUDGET));
+        match self.observer.get() {
+            None => Self::run_unobserved(&self.shared),
+            Some(observer) => self.run_observed(&**observer),
+        }
+    }
+
+    /// Runs turns for as long as each leaves no task ready and `between` returns true, which is cheaper
+    /// than a call of [`run_turn`](Self::run_turn) for each. Returns whether tasks were still ready after the last.
+    ///
+    /// With an [observer](Self::observe) it runs only one turn.
+    ///
+    /// # Panics
+    ///
+    /// If called from one of this executor's tasks, or if `between` runs it or shuts it down.
+    #[inline(always)]
+    pub fn run_turns(&self, mut between: impl FnMut() -> bool) -> bool {
+        let (_busy, shared) = (self.enter(), &*self.shared);
+        if let Some(observer) = self.observer.get() {
+            self.begin_turn(shared, BUDGET);
+            return self.run_observed(&**observer);
+        }
+        loop {
+            self.begin_turn(shared, BUDGET);
+            let is_busy = Self::run_unobserved(shared);
+            if is_busy || !between() {
+                return is_busy;
+            }
+        }
+    }
+
+    /// The caller passes `self.shared`, which then stays in a register.
+    #[inline(always)]
+    fn begin_turn(&self, shared: &Shared, polls: u64) {
         if self.timers.next_deadline().is_some() {
             self.fire_timers();
         }
-        self.take_remote_wakes();
-        (self.shared.turn_end).set(self.polls() + polls.unwrap_or(BUDGET));
-        match self.observer.get() {
-            // SAFETY: `run_ready` makes the same promise.
-            None => self.run_ready(|task| unsafe { task::run(task) }),
-            Some(observer) => self.run_observed(&**observer),
+        if shared.inbox.has_tasks() {
+            self.take_inbox();
         }
+        shared.turn_end.set(shared.polls.get() + polls);
+    }
+
+    #[inline(always)]
+    fn run_unobserved(shared: &Shared) -> bool {
+        // SAFETY: `run_ready` makes the same promise.
+        Self::run_ready(shared, |task| unsafe { task::run(task) })
     }
 
     /// Tells `observer` of every poll from now on. Only the first call has an effect.
@@ -142,7 +179,7 @@ impl<P: Platform> Executor<P> {
     #[cold]
     #[inline(never)]
     fn run_observed(&self, observer: &dyn Observer) -> bool {
-        let is_busy = self.run_ready(|task| {
+        let is_busy = Self::run_ready(&self.shared, |task| {
             // SAFETY: the executor has a reference to a queued task, and `run_ready` makes `run`'s promise.
             unsafe {
                 let own = LocalRef::new(task);
@@ -158,8 +195,7 @@ impl<P: Platform> Executor<P> {
     /// Passes `run` each task that the ready queue gives up, as the running one. The caller has
     /// [entered](Self::enter), so no other is in its turn.
     #[inline(always)]
-    fn run_ready(&self, run: impl Fn(Task)) -> bool {
-        let shared = &*self.shared;
+    fn run_ready(shared: &Shared, run: impl Fn(Task)) -> bool {
         let mut is_busy = false;
         while let Some(task) = shared.ready.pop() {
             shared.polls.update(|polls| polls + 1);
@@ -271,7 +307,9 @@ impl<P: Platform> Executor<P> {
 
     /// Describes each live task, in no particular order and without allocating.
     pub fn for_each_task(&self, visit: impl FnMut(TaskInfo)) {
-        self.take_remote_wakes();
+        if self.shared.inbox.has_tasks() {
+            self.take_inbox();
+        }
         let tasks = (0..).map_while(|index| self.shared.listed(index));
         // SAFETY: a listed task is allocated.
         tasks
@@ -291,13 +329,6 @@ impl<P: Platform> Executor<P> {
     #[inline(never)]
     fn fire_timers(&self) {
         self.timers.fire(P::now());
-    }
-
-    #[inline]
-    fn take_remote_wakes(&self) {
-        if self.shared.inbox.has_tasks() {
-            self.take_inbox();
-        }
     }
 
     #[cold]

@@ -25,7 +25,7 @@ use uintr_rt::{Backend, Doorbell};
 type Sources = ((Option<(Queue, Operations)>, Option<Mailbox>), Channels);
 
 /// More than a runtime allocates as it starts, apart from the main future and the queue's table.
-const SMALL_BLOCKS: usize = 4 << 10;
+const SMALL_BLOCKS: usize = 6 << 10;
 
 /// The heap that a runtime needs to start. The new thread could not report that there is none.
 struct StartHeap {
@@ -60,9 +60,9 @@ pub struct Parts {
     registration: Option<Registration>,
     notification: Owned<Notification>,
     buffer: Option<Mapping>,
-    heap: StartHeap,
+    /// Until the runtime takes them.
+    for_thread: Option<(ThreadWaker, StartHeap)>,
     backend: Backend,
-    waker: ThreadWaker,
 }
 
 impl Parts {
@@ -97,8 +97,10 @@ impl Parts {
             false => None,
         };
         Ok(Self {
-            waker: ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
-            heap: StartHeap::new(buffer.is_some(), future_bytes)?,
+            for_thread: Some((
+                ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
+                StartHeap::new(buffer.is_some(), future_bytes)?,
+            )),
             registration,
             notification,
             buffer,
@@ -111,7 +113,15 @@ impl Parts {
     /// # Safety
     /// The calling thread is the one that the parts were made for.
     pub unsafe fn run<F: Future + 'static>(mut self, main: impl FnOnce() -> F) -> F::Output {
-        let actions = self.heap.release();
+        // SAFETY: the caller's promise. `self` outlives the loop.
+        reactor::run(|| unsafe { self.assemble() }, on_stall, main)
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run). It is called once, and `self` outlives the result.
+    unsafe fn assemble(&mut self) -> (Reactor, Sources) {
+        let (waker, heap) = self.for_thread.take().expect("a thread has one runtime");
+        let actions = heap.release();
         // SAFETY: `new` bound the notification, attached the backend and registered the buffer for
         // this thread. `self` keeps them until the loop has returned.
         let (reactor, queue) = unsafe {
@@ -124,18 +134,13 @@ impl Parts {
                 )
             });
             let notification = self.notification.cptr();
-            (Reactor::new(notification, self.backend, self.waker), queue)
+            (Reactor::new(notification, self.backend, waker), queue)
         };
         if trace::is_on() {
             reactor.executor.observe(Box::<Tracer>::default());
         }
         let mailbox = self.registration.take().map(Mailbox::new);
-        reactor::run(
-            reactor,
-            ((queue, mailbox), Channels::default()),
-            on_stall,
-            main,
-        )
+        (reactor, ((queue, mailbox), Channels::default()))
     }
 }
 

@@ -136,14 +136,12 @@ async fn call_async<const WORDS: usize, const PACED: bool>(case: Case) -> Result
         async move {
             let mut message = Message::new();
             while meter.is_running() {
-                if PACED {
-                    shared.wait_for_turn().await;
-                }
                 message.set_words(&request::<WORDS>(&mut number))?;
                 shared.client.call(&mut message).await?;
                 check::<WORDS>(message.words(), number);
-                if meter.count() {
-                    shared.read_server_counts(&mut message).await?;
+                let is_edge = meter.count();
+                if is_edge || PACED {
+                    shared.between_calls::<PACED>(is_edge, &mut message).await?;
                 }
             }
             Ok(())
@@ -159,6 +157,21 @@ async fn call_async<const WORDS: usize, const PACED: bool>(case: Case) -> Result
 }
 
 impl Shared {
+    /// The server's counts are read at both edges of the window.
+    async fn between_calls<const PACED: bool>(
+        &self,
+        is_edge: bool,
+        message: &mut Message,
+    ) -> Result<()> {
+        if is_edge {
+            self.read_server_counts(message).await?;
+        }
+        if PACED {
+            self.wait_for_turn().await;
+        }
+        Ok(())
+    }
+
     async fn wait_for_turn(&self) {
         let due = self.due.get().max(Instant::now());
         self.due.set(due + Duration::from_micros(PACE_MICROS));

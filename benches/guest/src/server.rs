@@ -68,7 +68,13 @@ async fn serve_async(work_micros: u64) -> Result<()> {
 fn increment(words: &mut [usize], work_micros: u64) {
     words.iter_mut().for_each(|word| *word += 1);
     if work_micros != 0 {
-        let done = Instant::now() + Duration::from_micros(work_micros);
-        while Instant::now() < done {}
+        work(work_micros);
     }
+}
+
+/// Apart, so that the cases without work do not set up its constants.
+#[inline(never)]
+fn work(micros: u64) {
+    let done = Instant::now() + Duration::from_micros(micros);
+    while Instant::now() < done {}
 }

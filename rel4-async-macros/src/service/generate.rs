@@ -90,11 +90,14 @@ pub(super) fn both_ends(service: &Service) -> TokenStream {
 
                 #disconnected
 
-                async fn dispatch(&self, #call: &mut #runtime::Call) -> ::rel4::Result<()> {
-                    match #call.method() {
-                        #(#arms)*
-                        _ => ::core::result::Result::Err(#call.unknown_method()),
-                    }
+                fn dispatch(&self, #call: &mut #runtime::Call) -> impl ::core::future::Future<Output = ::rel4::Result<()>> {
+                    // Only as an argument can a block have this attribute, which is for its `poll`.
+                    ::core::convert::identity(#[inline(always)] async move {
+                        match #call.method() {
+                            #(#arms)*
+                            _ => ::core::result::Result::Err(#call.unknown_method()),
+                        }
+                    })
                 }
             }
 
@@ -212,7 +215,9 @@ fn handler(service: &Service, method: &Method, call: &Ident) -> TokenStream {
             #find_caller
             let (#(#names,)*) = #call.#decode::<(#(#types,)*)>()?;
             let #value = #result;
-            #call.encode(&#value)
+            // Taken apart, or the common case too would copy the bytes of an error.
+            #call.encode(&#value)?;
+            ::core::result::Result::Ok(())
         }),
     }
 }

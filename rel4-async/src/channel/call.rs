@@ -333,7 +333,8 @@ impl Future for Call<'_> {
 pub async fn send(channel: &Channel, message: &mut Message) -> Result<()> {
     // Only the loop makes new room, so a task that succeeds soon has to wait.
     let room = channel.calls().room.take(ROOM).await;
-    budget_failure(room.and_then(|()| channel.request(ONE_WAY, message).map(drop))).await
+    budget_failure(room.and_then(|()| channel.request(ONE_WAY, message).map(Record::discard_reply)))
+        .await
 }
 
 impl Channel {

@@ -18,12 +18,10 @@ use rel4_executor::LocalWaker;
 use rel4_sys::extension::ring::Corrupt;
 use rel4_sys::protocol::channel::wire::{GENERATION, index_of};
 
-#[derive(Clone, Copy)]
+/// What a record without a waiter is for.
+#[derive(Clone, Copy, PartialEq)]
 enum Use {
-    Free {
-        next: usize,
-    },
-    Awaited(NonNull<Waiter>),
+    Free,
     /// For a one-way message.
     Unwanted,
     /// Its future was dropped.
@@ -35,7 +33,10 @@ enum Use {
 pub struct Record {
     /// The generation and the record's index.
     token: Cell<usize>,
+    waiter: Cell<Option<NonNull<Waiter>>>,
+    /// It stays `Free` while there is a waiter, so that a plain call need not write it.
     using: Cell<Use>,
+    next_free: Cell<u32>,
     channel: OnceCell<Weak<Channel>>,
 }
 
@@ -51,11 +52,17 @@ impl Record {
     /// Unless it has had either, the waiter calls [`abandon`](Self::abandon) before it is dropped.
     #[inline]
     pub unsafe fn deliver_to(&self, waiter: Pin<&Waiter>) {
-        self.using.set(Use::Awaited(NonNull::from_ref(&waiter)));
+        self.waiter.set(Some(NonNull::from_ref(&waiter)));
+    }
+
+    /// Has the reply dropped when it comes.
+    pub fn discard_reply(&self) {
+        self.using.set(Use::Unwanted);
     }
 
     /// Has the reply dropped when it comes, and tells the server.
     pub fn abandon(&self) {
+        self.waiter.set(None);
         self.using.set(Use::Abandoned);
         if let Some(channel) = self.channel.get().and_then(Weak::upgrade) {
             channel.cancel(|words| words.drop_call(self.token()));
@@ -65,7 +72,7 @@ impl Record {
 
 pub struct Calls {
     records: Box<[Record]>,
-    first_free: Cell<usize>,
+    first_free: Cell<u32>,
     /// One for each free record.
     pub(super) room: Permits,
     /// The [`Waiter`]s of plain calls that found no room. They came before all who wait for `room`.
@@ -78,7 +85,9 @@ impl Calls {
     pub fn new(capacity: usize) -> Self {
         let record = |index| Record {
             token: Cell::new(index),
-            using: Cell::new(Use::Free { next: index + 1 }),
+            waiter: Cell::new(None),
+            using: Cell::new(Use::Free),
+            next_free: Cell::new(index as u32 + 1),
             channel: OnceCell::new(),
         };
         Self {
@@ -96,18 +105,15 @@ impl Calls {
 
     /// How many unanswered calls have been dropped.
     pub(super) fn abandoned(&self) -> usize {
-        let is_abandoned = |record: &&Record| matches!(record.using.get(), Use::Abandoned);
+        let is_abandoned = |record: &&Record| record.using.get() == Use::Abandoned;
         self.records.iter().filter(is_abandoned).count()
     }
 
-    /// A record for a request whose reply is not wanted so far. The caller has taken room.
+    /// A free record. The caller has taken room, and says where the reply goes.
     #[inline(always)]
     pub(super) fn take(&self) -> &Record {
-        let record = &self.records[self.first_free.get()];
-        let Use::Free { next } = record.using.replace(Use::Unwanted) else {
-            unreachable!("a record in use is on the free list");
-        };
-        self.first_free.set(next);
+        let record = &self.records[self.first_free.get() as usize];
+        self.first_free.set(record.next_free.get());
         record
     }
 
@@ -136,8 +142,8 @@ impl Calls {
     pub(super) fn give(&self, record: &Record) {
         let token = record.token.get();
         record.token.set(token.wrapping_add(GENERATION));
-        let next = self.first_free.replace(index_of(token));
-        record.using.set(Use::Free { next });
+        let next = self.first_free.replace(index_of(token) as u32);
+        record.next_free.set(next);
         self.room.give();
     }
 
@@ -150,16 +156,13 @@ impl Calls {
             let record = record
                 .filter(|record| record.token() == envelope.token)
                 .ok_or(Corrupt)?;
-            let waker = match record.using.get() {
-                Use::Free { .. } => return Err(Corrupt),
-                Use::Awaited(waiter) => {
-                    // SAFETY: a pinned waiter is alive until it has abandoned its record.
-                    unsafe { waiter.as_ref() }.answer(channel, entry, envelope)?
-                }
-                Use::Unwanted | Use::Abandoned => {
-                    discard(channel, entry, envelope).map(|()| None)?
-                }
+            let waker = match record.waiter.get() {
+                // SAFETY: a pinned waiter is alive until it has abandoned its record.
+                Some(waiter) => unsafe { waiter.as_ref() }.answer(channel, entry, envelope)?,
+                None => discard(channel, record, entry, envelope).map(|()| None)?,
             };
+            // Only now, since a corrupt reply leaves the waiter for `fail_all`.
+            record.waiter.set(None);
             self.pass_on(channel, record);
             if let Some(waker) = waker {
                 waker.wake();
@@ -171,8 +174,8 @@ impl Calls {
     pub(super) fn fail_all(&self) {
         self.room.close();
         for record in &self.records {
-            if let Use::Awaited(waiter) = record.using.get() {
-                record.using.set(Use::Unwanted);
+            if let Some(waiter) = record.waiter.take() {
+                record.discard_reply();
                 // SAFETY: a pinned waiter is alive until it has abandoned its record.
                 let waker = unsafe { waiter.as_ref() }.fail(Failure::Disconnected);
                 waker.into_iter().for_each(LocalWaker::wake);
@@ -185,7 +188,15 @@ impl Calls {
 }
 
 #[inline(never)]
-fn discard(channel: &Rc<Channel>, entry: &Entry, envelope: Envelope) -> Result<(), Corrupt> {
+fn discard(
+    channel: &Rc<Channel>,
+    record: &Record,
+    entry: &Entry,
+    envelope: Envelope,
+) -> Result<(), Corrupt> {
+    if record.using.replace(Use::Free) == Use::Free {
+        return Err(Corrupt);
+    }
     channel.cancellations.words.forget_call(envelope.token);
     channel.attachments(entry, envelope).map(drop)
 }

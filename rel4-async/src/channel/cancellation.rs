@@ -1,7 +1,7 @@
 //! A client's dropped calls and streams, and the server's tasks that wait for those.
 
 use super::end::Channel;
-use crate::{Error, Resource, Result};
+use crate::{Error, Resource, Result, reactor};
 use alloc::rc::Rc;
 use core::cell::{Cell, RefCell};
 use core::pin::Pin;
@@ -101,6 +101,7 @@ impl Channel {
         if self.watch() {
             change(&self.cancellations.words);
             self.cancellations.is_unpublished.set(true);
+            reactor::current().request_attention();
         }
     }
 }

@@ -19,7 +19,7 @@ use super::set::Channels;
 use super::{Layout, Side};
 use crate::Result;
 use crate::memory::Slot;
-use crate::reactor::{self, Reactor, vectors};
+use crate::reactor::{self, LonePeer, Reactor, vectors};
 use alloc::boxed::Box;
 use alloc::rc::{Rc, Weak};
 use core::cell::Cell;
@@ -202,16 +202,29 @@ impl Channel {
         if self.cancellations.is_unpublished.get() {
             self.publish_cancellations(reactor);
         }
+        self.publish(set, |doorbell| {
+            self.signal(&self.doorbells[doorbell], reactor)
+        });
+    }
+
+    /// Publishes messages and returned buffers. If the peer sleeps, `signal` gets the index of its doorbell.
+    #[inline(always)]
+    fn publish(&self, set: &Channels, signal: impl FnOnce(usize)) {
         let (messages, returns) = (&self.outgoing, &self.pool.blocks.returning);
-        let for_messages = messages.unpublished() != 0 && messages.publish();
-        if for_messages | (returns.unpublished() != 0 && returns.publish()) {
+        let for_returns = || returns.unpublished() != 0 && returns.publish();
+        if messages.unpublished() != 0 && messages.publish() {
+            // One signal serves both rings.
+            _ = for_returns();
+            set.count_doorbell();
+            if messages.peer_parked() {
+                core::hint::cold_path();
+                return signal(1);
+            }
+            signal(0);
+        } else if for_returns() {
             set.count_doorbell();
             // An end that waits for buffers is never parked.
-            if for_messages && messages.peer_parked() {
-                core::hint::cold_path();
-                return self.signal(&self.doorbells[1], reactor);
-            }
-            self.signal(&self.doorbells[0], reactor);
+            signal(0);
         }
     }
 
@@ -274,7 +287,15 @@ impl Channel {
 
     #[inline(always)]
     fn take_messages(self: &Rc<Self>) -> Result<(), Corrupt> {
-        if self.is_closed() || self.incoming.refresh()? == 0 {
+        if self.is_closed() {
+            return Ok(());
+        }
+        self.take_messages_while_open()
+    }
+
+    #[inline(always)]
+    fn take_messages_while_open(self: &Rc<Self>) -> Result<(), Corrupt> {
+        if self.incoming.refresh()? == 0 {
             return Ok(());
         }
         match &self.role {
@@ -295,6 +316,18 @@ impl Channel {
         }
         (self.has_backlog() || go_offline(&self.incoming))
             && (!self.pool.has_waiter.get() || go_offline(&self.pool.blocks.returned))
+    }
+
+    /// For the thread's only channel, whose peer is on this core.
+    #[inline(always)]
+    pub(super) fn as_lone_peer<'a>(self: &Rc<Self>, set: &'a Channels) -> Option<Lone<'a>> {
+        let [watched, parked] = &self.doorbells;
+        let notifications = [watched.notification()?, parked.notification()?];
+        (!self.pool.has_waiter.get() && !self.cancellations.is_unpublished.get()).then(|| Lone {
+            channel: self.clone(),
+            set,
+            notifications,
+        })
     }
 
     /// Closes, after taking in what the peer published before it went.
@@ -404,6 +437,44 @@ impl Channel {
             Role::Server(served) => served,
             Role::Client(_) => unreachable!("a server holds the server's ends"),
         }
+    }
+}
+
+/// A channel for the shorter loop. That ends before the next sleep once the channel has closed, and a
+/// client's cancellations come by another vector.
+pub(super) struct Lone<'a> {
+    channel: Rc<Channel>,
+    set: &'a Channels,
+    notifications: [usize; 2],
+}
+
+impl LonePeer for Lone<'_> {
+    #[inline(always)]
+    fn prepare_sleep(&self) -> bool {
+        let channel = &*self.channel;
+        // A backlog counts as entries.
+        !channel.pool.has_waiter.get() && channel.incoming.go_offline()
+    }
+
+    #[inline(always)]
+    fn publish(&self) -> usize {
+        let mut notification = 0;
+        (self.channel).publish(self.set, |doorbell| {
+            notification = self.notifications[doorbell]
+        });
+        notification
+    }
+
+    #[inline(always)]
+    fn poll(&self) {
+        if self.channel.take_messages_while_open().is_err() {
+            self.channel.close_as_corrupt();
+        }
+    }
+
+    #[inline(always)]
+    fn go_online(&self) {
+        self.channel.incoming.go_online();
     }
 }
 

@@ -1,4 +1,5 @@
 //! The channels of one server that have requests to receive, and whose turn it is.
+#![allow(unsafe_code)]
 
 use super::end::{Channel, Role};
 use super::wire::{Entry, Envelope};
@@ -24,6 +25,8 @@ pub struct Inbox {
     /// The first task that waits for a request, whose wait needs no list.
     first_receiver: WakerCell,
     more_receivers: Permits,
+    /// Whether any may wait there, which is cheaper to ask than the list.
+    has_more_receivers: Cell<bool>,
     /// The clients whose channels are gone, if the server wants to know.
     departed: RefCell<Option<VecDeque<Caller>>>,
     /// Closed when nobody can reach a server without a name any more.
@@ -38,6 +41,7 @@ impl Inbox {
             ready: RefCell::default(),
             first_receiver: WakerCell::new(),
             more_receivers: Permits::new(0),
+            has_more_receivers: Cell::new(false),
             departed: RefCell::new(None),
             until_unused: Permits::new(0),
         })
@@ -109,14 +113,18 @@ impl Inbox {
     #[inline(always)]
     fn wake_receivers(&self) {
         self.first_receiver.wake();
-        self.more_receivers.give_to_all();
+        if self.has_more_receivers.take() {
+            self.more_receivers.give_to_all();
+        }
     }
 
     #[inline(always)]
     pub fn try_recv(&self, message: &mut Message) -> Option<Request> {
         loop {
             if self.quota.get() != 0
-                && let Some(channel) = &*self.current.borrow()
+                // SAFETY: only `rotate` writes to the cell. Nothing calls it while this is in use, which
+                // `receive_slowly` sees to by a borrow of its own.
+                && let Some(channel) = unsafe { &*self.current.as_ptr() }
                 && let Some(entry) = channel.incoming.pop()
             {
                 self.quota.update(|quota| quota - 1);
@@ -124,10 +132,12 @@ impl Inbox {
                     Ok(envelope) if envelope.header.is_plain() & !message.has_attachments() => {
                         envelope
                     }
-                    envelope => match receive_slowly(channel, entry, envelope.ok(), message) {
-                        Some(envelope) => envelope,
-                        None => continue,
-                    },
+                    envelope => {
+                        match receive_slowly(self, channel, entry, envelope.ok(), message) {
+                            Some(envelope) => envelope,
+                            None => continue,
+                        }
+                    }
                 };
                 message.copy_from(entry, envelope);
                 return Some(Request::new(channel, envelope));
@@ -142,11 +152,14 @@ impl Inbox {
 /// Puts a request's attachments in `message`. `None` if the request cannot be received.
 #[inline(never)]
 fn receive_slowly(
+    inbox: &Inbox,
     channel: &Rc<Channel>,
     entry: &Entry,
     envelope: Option<Envelope>,
     message: &mut Message,
 ) -> Option<Envelope> {
+    // Keeps a channel that closes here from giving the turn away.
+    let _current = inbox.current.borrow();
     match envelope.map(|envelope| (envelope, channel.attachments(entry, envelope))) {
         Some((envelope, Ok(Some(attachments)))) => {
             message.attach(attachments);
@@ -170,6 +183,7 @@ struct Recv<'a> {
 impl Recv<'_> {
     #[cold]
     fn wait_in_list(&mut self, task: &Waker) {
+        self.inbox.has_more_receivers.set(true);
         loop {
             if let Some(waiting) = &mut self.waiting
                 && waiting.poll(task, REQUEST).is_pending()
@@ -227,6 +241,21 @@ impl Served {
     /// Tells the server that the channel has new requests.
     #[inline(always)]
     pub(super) fn announce(&self, channel: &Rc<Channel>) {
+        if self.in_inbox.get() && !self.is_paused.get() && self.inbox.strong_count() != 0 {
+            // SAFETY: the inbox is alive, and is not used after the wake, which might drop it.
+            let inbox = unsafe { &*self.inbox.as_ptr() };
+            if !inbox.has_more_receivers.get() {
+                if let Some(receiver) = inbox.first_receiver.take() {
+                    receiver.wake();
+                }
+                return;
+            }
+        }
+        self.announce_slowly(channel);
+    }
+
+    #[inline(never)]
+    fn announce_slowly(&self, channel: &Rc<Channel>) {
         if !self.is_paused.get()
             && let Some(inbox) = self.inbox.upgrade()
         {

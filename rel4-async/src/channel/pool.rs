@@ -96,7 +96,7 @@ impl Pool {
     /// Whether allocations wait for four times its size.
     #[inline(always)]
     pub fn is_behind(&self) -> bool {
-        self.wanted.get() >= 4 * self.blocks.count()
+        self.wanted.get() != 0 && self.wanted.get() >= 4 * self.blocks.count()
     }
 
     /// Waits until a buffer of `bytes` could be had at once. Those who wait here are let through one at

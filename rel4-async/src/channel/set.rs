@@ -5,7 +5,8 @@ use super::end::Channel;
 use super::{Progress, Side};
 use crate::base::task::NO_RUNTIME;
 use crate::base::{Local, LocalKey};
-use crate::reactor::{Reactor, Source, vectors};
+use crate::reactor::{self, LonePeer, Peers, Reactor, Source, vectors};
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -38,7 +39,7 @@ pub struct Channels {
     has_remote: Cell<bool>,
     doorbells: Cell<u64>,
     /// All channels, grouped by the vector that they have while they are parked.
-    groups: [List; vectors::PARKED_COUNT],
+    groups: Box<[List; vectors::PARKED_COUNT]>,
     count: Cell<usize>,
     next_group: Cell<usize>,
     /// The turns since the last look for idle channels, and the reactor's count of sleeps then.
@@ -73,8 +74,13 @@ impl Channels {
     pub(super) fn add(&self, channel: Rc<Channel>) {
         self.group(channel.id).borrow_mut().push(channel.clone());
         self.count.update(|count| count + 1);
-        self.needs_upkeep.set(true);
+        self.request_upkeep();
         self.watch(channel);
+    }
+
+    fn request_upkeep(&self) {
+        self.needs_upkeep.set(true);
+        reactor::current().request_attention();
     }
 
     pub(super) fn watch(&self, channel: Rc<Channel>) {
@@ -84,7 +90,7 @@ impl Channels {
 
     pub(super) fn note_closed(&self) {
         self.any_closed.set(true);
-        self.needs_upkeep.set(true);
+        self.request_upkeep();
     }
 
     pub fn find(&self, id: u64, side: Side) -> Option<Rc<Channel>> {
@@ -180,6 +186,16 @@ impl Channels {
                 return;
             }
         }
+    }
+}
+
+impl Peers for Channels {
+    #[inline(always)]
+    fn lone_peer(&self) -> Option<impl LonePeer> {
+        if self.count.get() != 1 || self.has_remote.get() || self.needs_upkeep.get() {
+            return None;
+        }
+        self.watched.borrow().first()?.as_lone_peer(self)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The loop itself.
 
+use super::lone_peer::take_turns;
 use super::polling::Polling;
-use super::{REACTOR, Reactor, Source, vectors};
+use super::{Peers, REACTOR, Reactor, Source, vectors};
 use crate::base::{clock, context, task};
 use alloc::rc::Rc;
 use core::cell::Cell;
@@ -32,21 +33,23 @@ struct EventLoop<O, S> {
 /// Runs the loop on the calling thread until the future of `main` is done, and then drops the other
 /// tasks. `on_stall` is called, before any task, when the [`STALL`](vectors::STALL) vector comes.
 ///
-/// The first of the two `sources` is left out while it is [dormant](Source::is_dormant).
-pub fn run<O: Source, S: Source, F: Future + 'static>(
-    reactor: Reactor,
-    sources: (O, S),
+/// The first of the two sources in `parts` is left out while it is [dormant](Source::is_dormant).
+pub fn run<O: Source, S: Peers, F: Future + 'static>(
+    parts: impl FnOnce() -> (Reactor, (O, S)),
     on_stall: fn(&Reactor, &(O, S)),
     main: impl FnOnce() -> F,
 ) -> F::Output {
     assert!(super::try_current().is_none(), "a thread has one runtime");
-    let event_loop = EventLoop {
-        reactor,
-        sources,
-        polling: Polling::new(),
-        next_check: Cell::new(0),
-        on_stall,
-    };
+    let event_loop = apart(|| {
+        let (reactor, sources) = parts();
+        EventLoop {
+            reactor,
+            sources,
+            polling: Polling::new(),
+            next_check: Cell::new(0),
+            on_stall,
+        }
+    });
     let (reactor, sources) = (&event_loop.reactor, &event_loop.sources);
     // SAFETY: `event_loop` stays in this frame. The last lines drop every task and thread-local, and
     // take the references back. What `main` returns cannot hold one, since no public type that does is `Send`.
@@ -58,21 +61,32 @@ pub fn run<O: Source, S: Source, F: Future + 'static>(
         sources.start(reactor);
     }
 
-    let (main, output) = (task::boxed(main), Rc::new(Cell::new(None)));
-    let task_output = output.clone();
-    reactor.executor.spawn(Priority::DEFAULT, async move {
-        task_output.set(Some(main.await));
-        super::current().main_is_done.set(true);
-        super::current().request_attention();
+    let output = Rc::new(Cell::new(None));
+    apart(|| {
+        let (main, output) = (task::boxed(main), output.clone());
+        reactor.executor.spawn(Priority::DEFAULT, async move {
+            output.set(Some(main.await));
+            super::current().main_is_done.set(true);
+            super::current().request_attention();
+        });
     });
     event_loop.drive();
-    reactor.executor.shutdown();
-    context().thread_locals.destroy();
-    reactor.send_deferred_wakes();
-    sources.stop();
-    reactor.send_deferred_wakes();
-    context().forget_runtime();
+    apart(|| {
+        reactor.executor.shutdown();
+        context().thread_locals.destroy();
+        reactor.send_deferred_wakes();
+        sources.stop();
+        reactor.send_deferred_wakes();
+        context().forget_runtime();
+    });
     output.take().expect("the main task has finished")
+}
+
+/// Keeps the temporaries of `step` out of the caller's frame. So the thread's context, the loop's state
+/// and the frames of most polls fit in the first page of the stack.
+#[inline(never)]
+fn apart<T>(step: impl FnOnce() -> T) -> T {
+    step()
 }
 
 // Each page that is touched after a switch of address spaces costs a TLB miss. So the loop's
@@ -84,20 +98,30 @@ core::arch::global_asm!(
     ".popsection"
 );
 
-impl<O: Source, S: Source> EventLoop<O, S> {
+impl<O: Source, S: Peers> EventLoop<O, S> {
     /// Runs until the main task is done.
     #[inline(never)]
     #[cfg_attr(target_os = "none", unsafe(link_section = ".text.rel4_loop"))]
     fn drive(&self) {
         let (reactor, sources) = (&self.reactor, &self.sources);
+        let mut woken_by = 0;
         loop {
-            let is_short = sources.wants_short_turn() && !sources.wants_long_turn();
-            let busy = reactor.executor.run_turn_of(is_short.then_some(SHORT_TURN));
+            let busy = if core::mem::take(&mut woken_by) == vectors::WATCHED.bit()
+                && let Some(peer) = sources.1.lone_peer()
+                && reactor.sleeps_plainly()
+            {
+                take_turns(reactor, &sources.0, peer, |pending| {
+                    self.dispatch_to_all(pending)
+                })
+            } else {
+                let is_short = sources.wants_short_turn() && !sources.wants_long_turn();
+                reactor.executor.run_turn_of(is_short.then_some(SHORT_TURN))
+            };
             reactor.turns.update(|turns| turns.wrapping_add(1));
             sources.flush(reactor, busy);
             // After the flush, which may wake tasks of other threads too.
             if !reactor.needs_attention.get() {
-                self.wait_and_dispatch(&sources.1, busy);
+                woken_by = self.wait_and_dispatch(&sources.1, busy);
                 continue;
             }
             reactor.send_deferred_wakes();
@@ -109,13 +133,24 @@ impl<O: Source, S: Source> EventLoop<O, S> {
         }
     }
 
-    /// Waits for events unless there is work, and wakes the tasks that have any.
+    /// Waits for events unless there is work, and wakes the tasks that have any. Returns the vectors.
     #[inline(always)]
-    fn wait_and_dispatch(&self, sources: &impl Source, busy: bool) {
+    fn wait_and_dispatch(&self, sources: &impl Source, busy: bool) -> usize {
         if self.reactor.executor.has_work() || !self.idle(sources) {
             self.stay_awake(busy);
         }
-        let mut pending = self.reactor.receiver.take();
+        let pending = self.reactor.receiver.take();
+        self.dispatch(sources, pending);
+        pending
+    }
+
+    #[inline(never)]
+    fn dispatch_to_all(&self, pending: usize) {
+        self.dispatch(&self.sources, pending);
+    }
+
+    #[inline(always)]
+    fn dispatch(&self, sources: &impl Source, mut pending: usize) {
         pending |= sources.poll(pending);
         if pending & vectors::FOR_TASKS != 0 {
             if pending & vectors::STALL.bit() != 0 {
@@ -161,8 +196,7 @@ impl<O: Source, S: Source> EventLoop<O, S> {
     fn idle(&self, sources: &impl Source) -> bool {
         let reactor = &self.reactor;
         let deadline = (reactor.executor.next_deadline()).map_or(NO_DEADLINE, clock::ticks_at);
-        let expects_remote = sources.expects_remote()
-            || (reactor.executor.was_woken_remotely() && reactor.waker.was_remote());
+        let expects_remote = sources.expects_remote() || reactor.expects_remote_wake();
         if !expects_remote || reactor.hand_over.get().is_some() {
             return self.sleep(sources, deadline);
         }

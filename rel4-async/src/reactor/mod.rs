@@ -3,12 +3,14 @@
 #![allow(unsafe_code)]
 
 mod event_loop;
+mod lone_peer;
 mod polling;
 mod source;
 pub mod vectors;
 mod waker;
 
 pub use event_loop::run;
+pub use lone_peer::{LonePeer, Peers};
 pub use source::Source;
 pub use waker::ThreadWaker;
 
@@ -107,6 +109,12 @@ impl Reactor {
     #[inline]
     pub fn request_attention(&self) {
         self.needs_attention.set(true);
+    }
+
+    /// Whether the next wake is likely to come from another core.
+    #[inline(always)]
+    fn expects_remote_wake(&self) -> bool {
+        self.executor.was_woken_remotely() && self.waker.was_remote()
     }
 
     fn defer_wake(&self, thread: &Arc<ThreadWaker>) {

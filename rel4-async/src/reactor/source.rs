@@ -31,7 +31,8 @@ pub trait Source {
         false
     }
 
-    /// Whether a larger batch would save kernel entries. This counts for more.
+    /// Whether a larger batch would save kernel entries. This counts for more. A source that can be
+    /// [dormant](Self::is_dormant) says so whenever it has something to flush.
     #[inline(always)]
     fn wants_long_turn(&self) -> bool {
         false

@@ -2,6 +2,7 @@
 
 use crate::sync::WakerCell;
 use crate::{Error, Resource, Result};
+use alloc::boxed::Box;
 use core::cell::Cell;
 use core::future::poll_fn;
 use core::task::Poll;
@@ -38,7 +39,8 @@ pub fn of_parked_channel(id: u64) -> Vector {
 pub struct Vectors {
     pending: Cell<usize>,
     claimed: Cell<usize>,
-    wakers: [WakerCell; MAX_VECTOR + 1],
+    /// On the heap, so that the loop's state shares a page of the stack with its frames.
+    wakers: Box<[WakerCell; MAX_VECTOR + 1]>,
 }
 
 impl Vectors {
@@ -46,7 +48,7 @@ impl Vectors {
         Self {
             pending: Cell::new(0),
             claimed: Cell::new(0),
-            wakers: [const { WakerCell::new() }; _],
+            wakers: Box::new([const { WakerCell::new() }; _]),
         }
     }
 

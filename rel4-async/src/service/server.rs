@@ -60,9 +60,10 @@ fn reply(request: Request, call: &mut Call, outcome: Result<()>) {
     if let Err(error) = outcome {
         call.set_failure(error);
     }
+    let had_attachments = call.message.has_attachments();
     // It fails only if the client has gone, and a one-way message has no reply.
     _ = request.reply(&mut call.message);
-    if call.message.has_attachments() {
+    if had_attachments && call.message.has_attachments() {
         call.clear();
     }
 }
@@ -107,7 +108,9 @@ impl<D: Dispatch> Workers<'_, D> {
                 }
                 let mut handler = pin!(self.service.dispatch(&mut call));
                 match first_poll(&request, handler.as_mut()).await {
-                    (Poll::Ready(outcome), _) => outcome,
+                    // Apart, or the common case too would copy the bytes of an error.
+                    (Poll::Ready(Ok(())), _) => Ok(()),
+                    (Poll::Ready(Err(error)), _) => Err(error),
                     (Poll::Pending, arguments) => {
                         boxed(|| self.wait(&request, method, arguments, handler)).await
                     }

@@ -54,9 +54,9 @@ impl Supervisor {
     #[inline(always)]
     pub fn must_admit(&self, request: &Request, call: &Call) -> bool {
         call.message.has_attachments()
-            | self.calls.is_tight()
-            | self.has_large_results
-            | request.channel().has_many_buffers_wanted()
+            || self.calls.is_tight()
+            || self.has_large_results
+            || request.channel().has_many_buffers_wanted()
     }
 
     /// Waits for room, and unpacks the request. Returns the charge for its arguments.

@@ -86,7 +86,8 @@ impl<W: Stored> WakerCell<W> {
                 waker
             }
         };
-        self.0.set(Some(waker));
+        // The cell was emptied above, so there is nothing to drop.
+        core::mem::forget(self.0.replace(Some(waker)));
         true
     }
 

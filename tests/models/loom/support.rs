@@ -69,7 +69,7 @@ impl Runtime {
         // SAFETY: the slot holds the notification of the thread that was just entered, and stays.
         let reactor = unsafe { Reactor::new(notification, Backend::Notify, waker) };
         let sources = (self.queue, Channels::default());
-        reactor::run(reactor, sources, |_, _| unreachable!(), || main)
+        reactor::run(|| (reactor, sources), |_, _| unreachable!(), || main)
     }
 }
 

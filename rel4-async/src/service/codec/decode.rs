@@ -31,22 +31,25 @@ pub fn decode<'de, T: Deserialize<'de>>(
     max_bytes: usize,
     handles: Option<&mut Handles>,
 ) -> Result<Decoded<'de, T>> {
+    let (room, heap_before) = (EXPANSION * max_bytes, heap_bytes());
     let mut decoder = Decoder {
         inner: postcard::Deserializer::from_bytes(bytes),
         length: bytes.len(),
         depth: 0,
         last_frame: 0,
         largest_frame: 0,
-        room: EXPANSION * max_bytes,
-        heap_limit: heap_bytes() + (EXPANSION * max_bytes + bytes.len()) as i64,
+        room,
+        heap_limit: heap_before + (room + bytes.len()) as i64,
         handles,
         failure: &Error::Encoding,
     };
     let value = T::deserialize(&mut decoder).map_err(|_| *decoder.failure)?;
-    let measured_room = usize::try_from(decoder.heap_limit - heap_bytes()).unwrap_or(0);
+    // In this form the compiler sees that it is 0 for a value that allocates nothing.
+    let allocated = usize::try_from(heap_bytes() - heap_before).unwrap_or(0);
+    let measured = allocated.saturating_sub(bytes.len()).min(room);
     Ok(Decoded {
         value,
-        item_bytes: EXPANSION * max_bytes - decoder.room.min(measured_room),
+        item_bytes: measured.max(room - decoder.room),
         rest: decoder.inner.finalize().unwrap_or_default(),
     })
 }
@@ -89,7 +92,16 @@ impl<'de> Decoder<'_, 'de> {
     /// the rest of decoding a few numbers.
     #[inline(always)]
     fn read_varint(&mut self, bits: u32) -> Step<u64> {
-        let (mut value, mut shift) = (0, 0);
+        // Most numbers are short, and the loop costs twice as much for each byte.
+        let first = u64::from(self.read::<u8>()?);
+        if first < 0x80 {
+            return Ok(first);
+        }
+        let second = u64::from(self.read::<u8>()?);
+        if second < 0x80 {
+            return Ok(first & 0x7f | second << 7);
+        }
+        let (mut value, mut shift) = (first & 0x7f | (second & 0x7f) << 7, 14);
         loop {
             let byte = u64::from(self.read::<u8>()?);
             if shift + 7 > bits && byte >> (bits - shift) != 0 {

@@ -215,11 +215,20 @@ impl<F: Flavor> Serializer for &mut Encoder<'_, F> {
     /// postcard's own fills an array first, and then copies that.
     #[inline(always)]
     fn serialize_u64(self, mut value: u64) -> Step {
+        let output = &mut self.inner.output;
+        // Most numbers are short, and outside of the loop the compiler often knows where a byte goes.
+        if value < 0x80 {
+            return output.try_push(value as u8);
+        }
+        if value < 0x4000 {
+            output.try_push(value as u8 | 0x80)?;
+            return output.try_push((value >> 7) as u8);
+        }
         while value >= 0x80 {
-            self.inner.output.try_push(value as u8 | 0x80)?;
+            output.try_push(value as u8 | 0x80)?;
             value >>= 7;
         }
-        self.inner.output.try_push(value as u8)
+        output.try_push(value as u8)
     }
 
     #[inline]
