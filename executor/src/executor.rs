@@ -123,33 +123,39 @@ impl<P: Platform> Executor<P> {
     pub fn run_turn_of(&self, polls: Option<u64>) -> bool {
         let _busy = self.enter();
         self.begin_turn(&self.shared, polls.unwrap_or(BUDGET));
+        self.take_remote_wakes();
         match self.observer.get() {
             None => Self::run_unobserved(&self.shared),
             Some(observer) => self.run_observed(&**observer),
         }
     }
 
-    /// Runs turns for as long as each leaves no task ready and `between` returns true, which is cheaper
-    /// than a call of [`run_turn`](Self::run_turn) for each. Returns whether tasks were still ready after the last.
+    /// Alternates turns and sleeps, at less cost than the separate calls have. It ends after a turn that
+    /// leaves work, or after the first if there is an [observer](Self::observe). Returns whether tasks
+    /// are still ready.
     ///
-    /// With an [observer](Self::observe) it runs only one turn.
+    /// After each turn `may_sleep` says whether to go on, and must wake no task. Then `sleep` is called as
+    /// after [`prepare_sleep`](Self::prepare_sleep). Other threads take this one to be asleep until the end.
     ///
     /// # Panics
     ///
-    /// If called from one of this executor's tasks, or if `between` runs it or shuts it down.
+    /// If called from one of this executor's tasks, or if a closure runs it or shuts it down.
     #[inline(always)]
-    pub fn run_turns(&self, mut between: impl FnMut() -> bool) -> bool {
+    pub fn run_turns(&self, may_sleep: impl Fn() -> bool, sleep: impl Fn()) -> bool {
         let (_busy, shared) = (self.enter(), &*self.shared);
+        self.begin_turn(shared, BUDGET);
+        self.take_remote_wakes();
         if let Some(observer) = self.observer.get() {
-            self.begin_turn(shared, BUDGET);
             return self.run_observed(&**observer);
         }
         loop {
-            self.begin_turn(shared, BUDGET);
             let is_busy = Self::run_unobserved(shared);
-            if is_busy || !between() {
+            if is_busy || !may_sleep() || !shared.inbox.prepare_sleep() {
+                shared.inbox.end_sleep();
                 return is_busy;
             }
+            sleep();
+            self.begin_turn(shared, BUDGET);
         }
     }
 
@@ -158,9 +164,6 @@ impl<P: Platform> Executor<P> {
     fn begin_turn(&self, shared: &Shared, polls: u64) {
         if self.timers.next_deadline().is_some() {
             self.fire_timers();
-        }
-        if shared.inbox.has_tasks() {
-            self.take_inbox();
         }
         shared.turn_end.set(shared.polls.get() + polls);
     }
@@ -307,9 +310,7 @@ impl<P: Platform> Executor<P> {
 
     /// Describes each live task, in no particular order and without allocating.
     pub fn for_each_task(&self, visit: impl FnMut(TaskInfo)) {
-        if self.shared.inbox.has_tasks() {
-            self.take_inbox();
-        }
+        self.take_remote_wakes();
         let tasks = (0..).map_while(|index| self.shared.listed(index));
         // SAFETY: a listed task is allocated.
         tasks
@@ -329,6 +330,13 @@ impl<P: Platform> Executor<P> {
     #[inline(never)]
     fn fire_timers(&self) {
         self.timers.fire(P::now());
+    }
+
+    #[inline]
+    fn take_remote_wakes(&self) {
+        if self.shared.inbox.has_tasks() {
+            self.take_inbox();
+        }
     }
 
     #[cold]

@@ -1,5 +1,6 @@
 //! Wakers in the hands of other threads.
 
+use std::cell::Cell;
 use std::sync::Barrier;
 use std::task::Waker;
 use std::thread;
@@ -32,6 +33,28 @@ fn remote_wakes_keep_their_order_and_ring_once_per_nap() {
         runtime.run_until_idle();
         assert_eq!(log.take(), [0, 1, 2]);
     }
+}
+
+#[test]
+fn turns_and_sleeps_alternate_until_another_thread_wakes_a_task() {
+    let (runtime, log) = (Runtime::new(), Log::default());
+    let for_task = log.clone();
+    let (_task, waker) = parked(&runtime, Priority::DEFAULT, move || for_task.push("poll"));
+    let sleeps = Cell::new(0);
+    let sleep = || {
+        log.push("sleep");
+        match sleeps.replace(sleeps.get() + 1) {
+            0 | 1 => waker.wake_by_ref(),
+            _ => wake_elsewhere(std::slice::from_ref(&waker)),
+        }
+    };
+    assert!(!runtime.run_turns(|| true, sleep));
+    assert_eq!(log.take(), ["sleep", "poll", "sleep", "poll", "sleep"]);
+    assert_eq!(runtime.doorbell.try_iter().count(), 1);
+    assert!(!runtime.run_turns(|| false, sleep));
+    assert_eq!(log.take(), ["poll"]);
+    wake_elsewhere(&[waker]);
+    assert_eq!(runtime.doorbell.try_iter().count(), 0, "it is awake");
 }
 
 #[test]

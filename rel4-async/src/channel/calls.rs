@@ -87,12 +87,13 @@ impl Calls {
             token: Cell::new(index),
             waiter: Cell::new(None),
             using: Cell::new(Use::Free),
-            next_free: Cell::new(index as u32 + 1),
+            next_free: Cell::new((index as u32).wrapping_sub(1)),
             channel: OnceCell::new(),
         };
         Self {
             records: (0..capacity).map(record).collect(),
-            first_free: Cell::new(0),
+            // The last is the likeliest to share a page with the channel, which is allocated next.
+            first_free: Cell::new((capacity as u32).wrapping_sub(1)),
             room: Permits::new(capacity),
             queued: List::new(),
             copy_limit: Cell::new(None),
@@ -121,7 +122,10 @@ impl Calls {
     #[inline(always)]
     fn pass_on(&self, channel: &Channel, record: &Record) {
         // A free permit shows that nobody waits, with no look at the list's page.
-        match (!self.room.is_free()).then(|| self.next_queued()).flatten() {
+        if self.room.give_if_any_free() {
+            return self.free(record);
+        }
+        match self.next_queued() {
             Some(waiter) => {
                 record.token.update(|token| token.wrapping_add(GENERATION));
                 waiter.send_queued(channel, record);
@@ -140,11 +144,16 @@ impl Calls {
     /// Frees a record and its room. No call is queued.
     #[inline(always)]
     pub(super) fn give(&self, record: &Record) {
+        self.free(record);
+        self.room.give();
+    }
+
+    #[inline(always)]
+    fn free(&self, record: &Record) {
         let token = record.token.get();
         record.token.set(token.wrapping_add(GENERATION));
         let next = self.first_free.replace(index_of(token) as u32);
         record.next_free.set(next);
-        self.room.give();
     }
 
     /// Completes the calls whose replies the ring is known to hold.

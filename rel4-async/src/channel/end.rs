@@ -81,7 +81,11 @@ enum Status {
     Closed,
 }
 
+/// What each message uses comes first, so that it seldom spans two pages.
+#[repr(C)]
 pub struct Channel {
+    capacity: usize,
+    status: Cell<Status>,
     pub(super) outgoing: Producer<'static, ENTRY_WORDS>,
     pub(super) incoming: Consumer<'static, ENTRY_WORDS>,
     pub(super) role: Role,
@@ -90,8 +94,6 @@ pub struct Channel {
     pub(super) data: *mut u8,
     pub(super) is_remote: bool,
     pub id: u64,
-    capacity: usize,
-    status: Cell<Status>,
     /// The sum of both rings' positions when the set last looked for idle channels.
     last_positions: Cell<usize>,
     /// How many entries had been popped and pushed when a trace last looked.

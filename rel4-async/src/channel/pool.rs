@@ -16,17 +16,19 @@ use rel4_sys::protocol::channel::Blocks;
 
 const LABEL: &&str = &"room for a buffer";
 
+/// What each turn of the loop uses comes first, as in the channel.
+#[repr(C)]
 pub struct Pool {
+    pub has_waiter: Cell<bool>,
+    closed: Cell<bool>,
+    /// The blocks that all waiting allocations want.
+    wanted: Cell<usize>,
     pub blocks: Blocks<Box<[u64]>, Box<[Cell<u16>]>>,
     /// Allocations wait in order, so that small ones cannot starve a large one.
     turn: Permits,
     first_waiter: WakerCell,
-    /// The blocks that all waiting allocations want.
-    wanted: Cell<usize>,
     /// The queue of [`until_free`](Self::until_free).
     gate: Permits,
-    pub has_waiter: Cell<bool>,
-    closed: Cell<bool>,
 }
 
 impl Pool {

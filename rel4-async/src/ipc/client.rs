@@ -80,8 +80,9 @@ impl Client {
     /// After [`Disconnected`](crate::Error::Disconnected) the server may or may not have acted on the request.
     ///
     /// # Dropping the future
-    /// While it waits for room, nothing has been sent. After that the server still gets the request,
-    /// and its reply is dropped, with any buffer or capability in it.
+    /// While it waits for room, nothing has been sent. It may be sent as soon as there is room, before the
+    /// future is polled again. After that the server still gets the request, and its reply is dropped,
+    /// with any buffer or capability in it.
     #[inline(always)]
     pub fn call<'a>(&'a self, message: &'a mut Message) -> impl Future<Output = Result<()>> {
         Call::new(&self.end.0, message)

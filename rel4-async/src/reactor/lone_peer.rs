@@ -60,22 +60,17 @@ pub(super) fn take_turns(
     dispatch: impl Fn(usize),
 ) -> bool {
     let executor = &reactor.executor;
-    // Between the peer's messages this is left out, which costs another thread at most one needless signal.
-    let end_sleep = || {
-        executor.end_sleep();
-        peer.go_online();
-    };
     let busy = executor.run_turns(
         #[inline(always)]
         || {
             // A source wants a long turn whenever it has something to flush.
-            if dormant.wants_long_turn()
-                || reactor.needs_attention.get()
-                || reactor.receiver.has_pending()
-                || !(peer.prepare_sleep() && executor.prepare_sleep())
-            {
-                return false;
-            }
+            !dormant.wants_long_turn()
+                && !reactor.needs_attention.get()
+                && !reactor.receiver.has_pending()
+                && peer.prepare_sleep()
+        },
+        #[inline(always)]
+        || {
             let deadline = (executor.next_deadline()).map_or(NO_DEADLINE, clock::ticks_at);
             reactor.sleeps.update(|sleeps| sleeps + 1);
             // Publishing comes last, so that no way out leaves a signal unsent.
@@ -84,12 +79,11 @@ pub(super) fn take_turns(
                 peer.poll();
             } else {
                 core::hint::cold_path();
-                end_sleep();
+                peer.go_online();
                 dispatch(pending);
             }
-            true
         },
     );
-    end_sleep();
+    peer.go_online();
     busy
 }

@@ -72,6 +72,16 @@ impl Permits {
         }
     }
 
+    /// Gives a permit if others are free, in which case nobody waits.
+    #[inline]
+    pub fn give_if_any_free(&self) -> bool {
+        let is_free = self.is_free();
+        if is_free {
+            self.free.update(|free| free + 1);
+        }
+        is_free
+    }
+
     /// Gives a permit to each task that waits.
     #[inline]
     pub fn give_to_all(&self) {

@@ -82,25 +82,29 @@ fn the_reply_to_a_dropped_call_is_freed_and_reaches_no_other() {
 }
 
 #[test]
-fn a_call_dropped_as_it_gets_room_passes_the_room_on() {
+fn a_call_dropped_as_it_gets_room_holds_up_no_later_one() {
     check(2, [false, true], || {
+        let was_sent = Rc::new(Cell::new(false));
+        let noted = was_sent.clone();
         Shared::new(Cores::Different).run(
-            async |inbox| {
+            async move |inbox| {
                 serve(inbox).await;
-                serve(inbox).await;
+                if serve(inbox).await == 2 {
+                    noted.set(true);
+                    serve(inbox).await;
+                }
             },
             async |client| {
                 let sent = Pending::start(client, 1).await;
                 let dropped = Pending::start(client, 2).await;
                 let last = Pending::start(client, 3).await;
                 next_turn().await;
-                let had_room = dropped.is_woken();
                 drop(dropped);
                 assert_eq!(sent.finish().await.unwrap().words(), [10]);
                 assert_eq!(last.finish().await.unwrap().words(), [30]);
-                had_room
             },
-        )
+        );
+        was_sent.get()
     });
 }
 

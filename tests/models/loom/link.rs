@@ -163,12 +163,14 @@ impl Client {
     }
 }
 
-/// Answers a request with ten times its word.
-pub async fn serve(inbox: &Inbox) {
+/// Answers a request with ten times its word, and returns that word.
+pub async fn serve(inbox: &Inbox) -> usize {
     let mut message = Message::new();
     let request = inbox.recv(&mut message).await;
+    let word = message.words()[0];
     message.words_mut()[0] *= 10;
     request.reply(&mut message).unwrap();
+    word
 }
 
 /// The same, and the reply has the server's only buffer, which holds the request's word.

@@ -14,6 +14,7 @@ mod worker;
 
 mod calls;
 mod dropped_calls;
+mod lone_peer;
 mod parking;
 mod syscalls;
 mod wakes;

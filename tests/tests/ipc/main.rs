@@ -11,6 +11,7 @@ mod clients;
 mod connections;
 mod dropped_calls;
 mod handles;
+mod lone_peer;
 mod overload;
 mod plain;
 mod plain_in_flight;
