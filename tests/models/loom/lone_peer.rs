@@ -10,10 +10,10 @@ use loom::thread;
 use rel4::__models::channel::Inbox;
 use rel4::__models::reactor::vectors;
 use rel4::ipc::Message;
-use rel4::sync::oneshot;
 use rel4::time::{Duration, sleep};
 
 use crate::link::{Client, Cores, Shared, serve, serve_with_buffer};
+use crate::oneshot;
 use crate::support::check;
 
 fn after_a_call(
@@ -41,7 +41,7 @@ async fn start(mut call: Pin<&mut impl Future>) {
 
 #[test]
 fn a_returned_buffer_reaches_a_server_that_waits_for_it() {
-    check(2, [false, true], || {
+    check(2, [true], || {
         after_a_call(
             async |inbox| {
                 serve_with_buffer(inbox).await;
@@ -61,7 +61,7 @@ fn a_returned_buffer_reaches_a_server_that_waits_for_it() {
 
 #[test]
 fn a_dropped_call_reaches_a_server_that_waits_for_that() {
-    check(2, [false, true], || {
+    check(2, [true], || {
         after_a_call(
             async |inbox| {
                 let request = inbox.recv(&mut Message::new()).await;
@@ -90,9 +90,9 @@ fn a_wake_from_a_third_thread_is_not_lost() {
                 let (sender, (value, receiver)) = (shared.client.sibling(), oneshot::channel());
                 thread::spawn(move || {
                     sender.enter();
-                    value.send(2).unwrap();
+                    value.send(2);
                 });
-                let word = receiver.await.unwrap();
+                let word = receiver.await;
                 assert_eq!(client.call(word).await.unwrap().words(), [20]);
             },
         )

@@ -9,6 +9,7 @@
 
 mod kernel;
 mod link;
+mod oneshot;
 mod support;
 mod worker;
 

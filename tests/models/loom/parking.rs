@@ -67,7 +67,7 @@ fn a_call_on_a_parked_channel_is_sent_and_answered() {
             let client = shared.open_client();
             idle_among_others(&shared).await;
             next_turn().await;
-            let server = shared.spawn_server(serve);
+            let server = shared.spawn_server(async |inbox| _ = serve(inbox).await);
             assert_eq!(client.call(1).await.unwrap().words(), [10]);
             server
         });

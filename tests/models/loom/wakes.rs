@@ -1,13 +1,11 @@
 //! A task that is woken from another thread, as its own goes to sleep.
-//!
-//! The lock inside `rel4::sync` is hidden from loom, so only the executor's inbox orders the threads.
 
 use loom::thread;
 use rel4::__models::DEFAULT_PRIORITY;
 use rel4::__models::reactor::vectors;
-use rel4::sync::oneshot;
 
 use crate::kernel::Tcb;
+use crate::oneshot;
 use crate::support::{Runtime, check};
 
 #[test]
@@ -23,9 +21,9 @@ fn a_thread_without_a_runtime_wakes_a_task_on_another_core() {
             let (value, receiver) = oneshot::channel();
             let sender = thread::spawn(move || {
                 sender.enter();
-                value.send(1).unwrap();
+                value.send(1);
             });
-            assert_eq!(receiver.await, Ok(1));
+            assert_eq!(receiver.await, 1);
             sender
         });
         sender.join().unwrap();
@@ -48,12 +46,12 @@ fn a_task_wakes_a_thread_of_a_higher_priority_on_its_core() {
             let [first, answer, second] = [(); 3].map(|()| oneshot::channel());
             let low = thread::spawn(move || {
                 Runtime::new(&low).run(async move {
-                    first.0.send(1).unwrap();
-                    second.0.send(answer.1.await.unwrap() + 1).unwrap();
+                    first.0.send(1);
+                    second.0.send(answer.1.await + 1);
                 });
             });
-            answer.0.send(first.1.await.unwrap() + 1).unwrap();
-            assert_eq!(second.1.await, Ok(3));
+            answer.0.send(first.1.await + 1);
+            assert_eq!(second.1.await, 3);
             low
         });
         low.join().unwrap();

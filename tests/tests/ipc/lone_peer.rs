@@ -19,7 +19,7 @@ async fn enter(client: &Client) -> Result<()> {
 async fn a_thread_with_one_peer_still_sees_its_other_events() -> Result<()> {
     let body = async || {
         let echo = peer("echo").arg(2).core(thread::core()).serves(ECHO);
-        let child = echo.start().await?;
+        let mut child = echo.start().await?;
         let client = Client::connect(ECHO).await?;
         enter(&client).await?;
         pause().await;
