@@ -1,5 +1,5 @@
 //! The shorter loop of a thread with one peer on its core. A thread enters it after a sleep that the
-//! peer has ended, so each model starts with a call. Each returns whether the client had such a sleep.
+//! peer has ended, so each model starts with a call. Each checks that the client had such a sleep.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -83,7 +83,7 @@ fn a_dropped_call_reaches_a_server_that_waits_for_that() {
 
 #[test]
 fn a_wake_from_a_third_thread_is_not_lost() {
-    check(2, [false, true], || {
+    check(2, [true], || {
         after_a_call(
             async |inbox| _ = serve(inbox).await,
             async |client, shared| {
