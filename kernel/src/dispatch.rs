@@ -3,13 +3,13 @@
 //! The lock is released in the middle of an entry only here, where no object is held.
 
 use crate::arch::cpu;
-use crate::buffer;
+use crate::buffer::{self, Requests, parallel};
 use crate::cspace;
 use crate::irq;
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
-use crate::scheduler::{self, Job, Next, Scheduling, sleep, timer};
+use crate::scheduler::{self, Job, Next, Scheduling, sleep, timer, worker};
 use crate::smp::{Guard, Smp, Status};
 use crate::trace;
 use rel4_sys::extension::Counter;
@@ -32,10 +32,7 @@ pub fn next_thread(mut guard: Guard<Kernel>) -> (Guard<Kernel>, Ref<Thread>) {
 fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
     match next {
         Next::Run(Job::Thread(_)) | Next::Retry => return guard,
-        Next::Run(Job::Worker(owner)) => match buffer::run_worker(&guard, owner) {
-            Some(poll) => idle(&mut guard, |own| poll.wait(own)),
-            None => guard.unlocked(|_| ()),
-        },
+        Next::Run(Job::Worker(owner)) => guard = run_worker(guard, owner),
         Next::Pause => guard.unlocked(|_| ()),
         Next::Idle if guard.scheduler().take_idle_work() => {
             if cspace::finish_deletions(&*guard).is_err() {
@@ -47,6 +44,24 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
     if cpu::pending().any() || guard.core().status.has_claimed() {
         trace::note(&*guard, Kind::Interrupt, trace::now(), None);
         take_interrupts(&guard);
+    }
+    guard
+}
+
+fn run_worker(mut guard: Guard<Kernel>, mut owner: Ref<Thread>) -> Guard<Kernel> {
+    let mut requests = Requests::Published;
+    if parallel::has_run(&guard, owner) {
+        let still_queued;
+        (guard, still_queued) = parallel::run(guard, owner);
+        match still_queued {
+            Some(same) if !same.is_worker_held() => (owner, requests) = (same, Requests::Found),
+            _ => return guard,
+        }
+        worker::unqueue(&*guard, owner);
+    }
+    match buffer::run_worker(&guard, owner, requests) {
+        Some(poll) => idle(&mut guard, |own| poll.wait(own)),
+        None => guard.unlocked(|_| ()),
     }
     guard
 }

@@ -160,6 +160,10 @@ unsafe impl Smp for Kernel {
     fn claimed_while_waiting(&self) {
         self.scheduler.request_reschedule();
     }
+
+    fn finish_shared_work(&self) {
+        vspace::finish_shared_changes(self);
+    }
 }
 
 impl UserInterrupts for Kernel {

@@ -3,7 +3,8 @@
 //! The `mod` lines below list the layers from the bottom up, and each imports only from those before
 //! it. `docs/architecture.md` says what each is for.
 //!
-//! One lock guards all state, and interrupts are off inside the kernel. Work that user space can
+//! One lock guards all state, and cores share it for mappings and for IPC within a core.
+//! Interrupts are off inside the kernel. Work that user space can
 //! make long keeps its progress in the objects, and at a preemption point gives up so that the
 //! request runs again. There is no heap. A panic is a kernel bug, never an answer to bad input.
 #![cfg_attr(target_os = "none", no_std, no_main)]

@@ -20,6 +20,7 @@ pub fn suspend(k: &impl Ipc, thread: Ref<Thread>) {
         thread.context.rewind();
     }
     thread.fault.set(None);
+    thread.buffer.user.set(None);
     thread.state.set(State::Inactive);
 }
 
@@ -85,6 +86,7 @@ pub fn detach(k: &impl Irq, thread: Ref<Thread>) {
 pub fn remove_buffer(k: &impl Scheduling, owner: Ref<Thread>) {
     worker::unqueue(k, owner);
     owner.buffer.worker.set(Worker::Unqueued);
+    owner.buffer.user.set(None);
     owner.buffer.drop_rings();
     owner.buffer.completions.set(None);
     // These are plain copies that were never mapped, so there is nothing more to undo.

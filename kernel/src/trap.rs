@@ -5,7 +5,6 @@
 
 use crate::arch::entry;
 use crate::arch::trap::{Cause, Exception};
-use crate::dispatch;
 use crate::ipc::fastpath::{self, Begun, Fast};
 use crate::ipc::fault;
 use crate::kernel::Kernel;
@@ -15,6 +14,7 @@ use crate::object::thread::Thread;
 use crate::scheduler::{self, HandOver, Scheduling, sleep};
 use crate::smp::{Guard, Locked, Smp};
 use crate::syscall::{self, Path};
+use crate::{buffer, dispatch};
 use crate::{trace, vspace};
 use rel4_sys::extension::Counter;
 use rel4_sys::fault::Fault;
@@ -42,12 +42,37 @@ unsafe extern "C" fn rel4_handle_trap(core: &'static Locked<Kernel>, cause: Caus
         );
         handle_exception(guard, exception);
     }
+    if core.prefers_sharing() && cause.is_syscall() {
+        // SAFETY: this function's contract is the same.
+        unsafe { share_for_syscall(core, entered) };
+    }
     // SAFETY: by this function's contract the state is this core's, and it has no guard.
     let guard = unsafe { core.enter() };
     if cause.is_interrupt() {
         trace::note(&*guard, Kind::Interrupt, entered, None);
         handle_interrupt(guard, cause);
     }
+    begin_syscall(guard, entered)
+}
+
+/// # Safety
+/// As for [`rel4_handle_trap`].
+#[inline(never)]
+unsafe fn share_for_syscall(core: &'static Locked<Kernel>, entered: u64) -> ! {
+    // SAFETY: by this function's contract the state is this core's, and it has no guard.
+    let guard = match unsafe { core.enter_shared() } {
+        Ok(shared) => match syscall::in_parallel(&shared) {
+            // SAFETY: as in `resume_in_space`.
+            Some(thread) => unsafe { entry::resume(&thread.context, shared.exit()) },
+            None => shared.give_up(),
+        },
+        Err(guard) => guard,
+    };
+    begin_syscall(guard, entered)
+}
+
+#[inline(always)]
+fn begin_syscall(guard: Guard<Kernel>, entered: u64) -> ! {
     guard.count(Counter::Syscall, 1);
     let Some(thread) = guard.scheduler().current() else {
         schedule(guard);
@@ -94,6 +119,26 @@ fn handle_sleep_with_deadlines(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
 
 #[inline(never)]
 fn handle_sleep(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    if syscall::starts_with_run(&guard, thread) {
+        share_for_sleep(guard, thread);
+    }
+    finish_sleep(guard, thread)
+}
+
+/// If another core takes the thread away meanwhile, its Sleep starts again when it next runs.
+#[inline(never)]
+fn share_for_sleep(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
+    thread.context.rewind();
+    let (guard, _) = buffer::parallel::run(guard, thread);
+    let Some(thread) = guard.scheduler().current() else {
+        schedule(guard);
+    };
+    thread.context.step();
+    finish_sleep(guard, thread)
+}
+
+#[inline(always)]
+fn finish_sleep(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
     match syscall::sleep(&guard, thread) {
         Some(hand_over) => finish_hand_over(guard, hand_over),
         None => leave(guard),

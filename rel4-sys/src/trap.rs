@@ -157,6 +157,20 @@ pub fn sleep(signal: usize, flags: SleepFlags, deadline: u64) -> usize {
     unsafe { syscall(Syscall::Sleep, registers) }.first
 }
 
+/// The RunWorker extension, on the buffer of the stopped thread `owner`. Returns an error's label, or 0.
+///
+/// Each request that it runs was vouched for by whoever wrote it to that buffer.
+#[inline]
+pub fn run_worker(owner: usize, flags: SleepFlags, notification: usize) -> usize {
+    let registers = Registers {
+        first: owner,
+        info: MessageInfo(flags.bits()),
+        words: [notification, 0, 0, 0],
+    };
+    // SAFETY: the call itself writes only `a0`.
+    unsafe { syscall(Syscall::RunWorker, registers) }.first
+}
+
 /// The `time` counter.
 #[inline]
 pub fn ticks() -> u64 {

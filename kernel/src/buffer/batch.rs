@@ -50,18 +50,26 @@ impl Batch {
     }
 }
 
-/// Puts the worker online, and answers the requests published so far, unless preempted.
+/// Which requests a batch takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Requests {
+    /// All that are published.
+    Published,
+    /// Only those that the worker has found already. Later ones may make a run of their own.
+    Found,
+}
+
+/// Puts the worker online, and answers the requests, unless preempted.
 #[inline(never)]
-pub fn run(k: &Kernel, owner: Ref<Thread>) -> Batch {
+pub fn run(k: &Kernel, owner: Ref<Thread>, requests: Requests) -> Batch {
     let mut batch = Batch::new();
     if let Some(rings) = &*owner.buffer.rings.borrow_mut() {
         rings.requests.go_online();
-        match rings.requests.refresh() {
-            Ok(_) => batch.finished = answer_requests(k, owner, rings, &mut batch).is_ok(),
-            Err(_) => {
-                cspace::remove_buffer(k, owner);
-                batch.finished = cspace::end_deferred_waits(k).is_ok();
-            }
+        if requests == Requests::Found || rings.requests.refresh().is_ok() {
+            batch.finished = answer_requests(k, owner, rings, &mut batch).is_ok();
+        } else {
+            cspace::remove_buffer(k, owner);
+            batch.finished = cspace::end_deferred_waits(k).is_ok();
         }
         vspace::finish_shootdown(k);
         // A request may have removed the buffer, but then was the last: its memory is not reused.
@@ -153,7 +161,7 @@ fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Ba
             break;
         }
         if rings.requests.peek().is_some() {
-            if owner.is_inactive() {
+            if owner.is_worker_held() {
                 return Err(Preempted);
             }
             preemption::point(k, Work::OBJECT)?;
@@ -216,7 +224,12 @@ fn print_request(k: &Kernel, words: &[usize]) -> Outcome {
 }
 
 #[inline(always)]
-fn write_answer(rings: &Rings, token: usize, label: usize, words: impl IntoIterator<Item = usize>) {
+pub(super) fn write_answer(
+    rings: &Rings,
+    token: usize,
+    label: usize,
+    words: impl IntoIterator<Item = usize>,
+) {
     let entry = rings.answers.push();
     let places = entry[answer::WORDS..].iter().zip(words);
     let length = places.map(|(place, word)| place.set(word)).count();

@@ -1,6 +1,9 @@
 //! Syscall buffers: running the worker, from its owner's Sleep call or in its own turn.
 
 mod batch;
+pub mod parallel;
+
+pub use batch::Requests;
 
 use crate::arch::cpu;
 use crate::cspace;
@@ -44,7 +47,46 @@ pub fn serve_sleeper(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags) -> Step 
     if !is_remote {
         worker::unqueue(k, owner);
     }
-    end_own_batch(k, owner, batch::run(k, owner))
+    end_own_batch(k, owner, batch::run(k, owner, Requests::Published))
+}
+
+/// Does what a RunWorker call asks of the buffer of a stopped thread. From now on its worker signals
+/// `notification`, an address in that thread's CSpace.
+pub fn serve_other(k: &Kernel, owner: Ref<Thread>, flags: SleepFlags, notification: usize) {
+    owner.buffer.user.set(Some(notification));
+    let state = owner.buffer.worker.get();
+    let is_remote = matches!(state, Worker::Queued(core) if usize::from(core) != k.index());
+    if is_remote && !flags.contains(SleepFlags::RUN) {
+        return;
+    }
+    worker::unqueue(k, owner);
+    owner.buffer.worker.set(Worker::Unqueued);
+    if let Some(idle) = worker::idle_core(k).filter(|_| !flags.contains(SleepFlags::RUN)) {
+        return worker::queue(k, owner, idle);
+    }
+    wake_owner_after(k, owner, &batch::run(k, owner, Requests::Published));
+    if !owner.buffer.go_offline() {
+        worker::queue(k, owner, owner.core());
+    }
+}
+
+#[inline]
+fn wake_owner_after(k: &Kernel, owner: Ref<Thread>, batch: &Batch) {
+    if !batch.must_wake_owner {
+        return;
+    }
+    match owner.buffer.user.get() {
+        None => {
+            if let Some(notification) = owner.bound.get() {
+                ipc::signal(k, notification, owner.buffer.badge.get());
+            }
+        }
+        Some(cptr) => {
+            if let Some((notification, badge)) = owner.find_signal(cptr) {
+                ipc::signal(k, notification, badge);
+            }
+        }
+    }
 }
 
 /// Goes on with a batch that removed its own buffer, and was preempted while it ended the operations.
@@ -83,14 +125,10 @@ fn end_own_batch(k: &Kernel, owner: Ref<Thread>, batch: Batch) -> Step {
 /// Runs one batch of a worker whose turn it is. If the core has nothing better to do, returns the
 /// means to wait for more requests.
 #[inline(never)]
-pub fn run_worker(k: &Kernel, owner: Ref<Thread>) -> Option<Poll> {
+pub fn run_worker(k: &Kernel, owner: Ref<Thread>, requests: Requests) -> Option<Poll> {
     let is_remote = owner.core() != k.index();
-    let batch = batch::run(k, owner);
-    if batch.must_wake_owner
-        && let Some(notification) = owner.bound.get()
-    {
-        ipc::signal(k, notification, owner.buffer.badge.get());
-    }
+    let batch = batch::run(k, owner, requests);
+    wake_owner_after(k, owner, &batch);
     let may_poll = is_remote && batch.answered != 0 && !k.scheduler().must_reschedule();
     let requests = owner.buffer.with_rings(|rings| rings.requests.clone())?;
     if may_poll || !owner.buffer.go_offline() {

@@ -13,6 +13,7 @@ use crate::object::thread::Thread;
 use crate::object::waiter::Waiter;
 use core::cell::Cell;
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// One piece of a deleted object.
 pub enum Piece {
@@ -75,8 +76,8 @@ impl Deferred {
         let start = slots.start();
         self.enclose(start.physical());
         let below = self.top.replace(Some(start)).unwrap_or(start);
-        slots.get(0).note.set(start.distance_to(below));
-        slots.get(1).note.set(slots.count() as u32);
+        slots.get(0).note.store(start.distance_to(below), Relaxed);
+        slots.get(1).note.store(slots.count() as u32, Relaxed);
         self.depth.update(|depth| depth + 1);
     }
 
@@ -119,11 +120,11 @@ impl Deferred {
         let start = self.top.get().filter(|_| self.depth() > floor)?;
         // SAFETY: `add_slots` checked that the array has two slots.
         let (link, counter) = unsafe { (start.at(0), start.at(1)) };
-        let left = counter.note.get() - 1;
-        counter.note.set(left);
+        let left = counter.note.load(Relaxed) - 1;
+        counter.note.store(left, Relaxed);
         if left == 0 {
             // SAFETY: `add_slots` noted the distance to an array, which is still in the list.
-            let below = unsafe { start.at_distance(link.note.get()) };
+            let below = unsafe { start.at_distance(link.note.load(Relaxed)) };
             self.top.set((below != start).then_some(below));
             self.depth.update(|depth| depth - 1);
         }

@@ -15,7 +15,7 @@ mod uintr;
 mod untyped;
 
 pub use operation::REPLY_RECV;
-pub use paging::{PAGE_MAP, PAGE_UNMAP};
+pub use paging::{PAGE_MAP, PAGE_UNMAP, invoke_frame};
 
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
@@ -24,6 +24,7 @@ use crate::object::slot::Slot;
 use crate::object::thread::Thread;
 use crate::scheduler::preemption::Preempted;
 use crate::smp::Smp;
+use crate::vspace::Conflict;
 use crate::{abi, ipc};
 use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
@@ -168,6 +169,13 @@ impl From<KernelError> for Failure {
 impl From<Preempted> for Failure {
     #[inline]
     fn from(Preempted: Preempted) -> Self {
+        Self::Preempted
+    }
+}
+
+impl From<Conflict> for Failure {
+    #[inline]
+    fn from(Conflict: Conflict) -> Self {
         Self::Preempted
     }
 }

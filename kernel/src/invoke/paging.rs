@@ -3,13 +3,14 @@
 use super::{
     DONE, Failure, ILLEGAL, Invocation, Outcome, Reply, invalid_argument, invalid_cap, require,
 };
+use crate::abi;
 use crate::arch::paging::{Entry, Level};
 use crate::kernel::Kernel;
 use crate::object::cap::{Cap, CapRights};
 use crate::object::lookup::End;
 use crate::object::reference::Ref;
 use crate::object::table::{Mapping, Space, Table};
-use crate::{abi, vspace};
+use crate::vspace::{self, Tables};
 use rel4_sys::error::{KernelError, LookupFailure};
 use rel4_sys::label::Label;
 use rel4_sys::object::VmAttributes;
@@ -21,7 +22,7 @@ pub const PAGE_UNMAP: usize = abi::number(Label::PageUnmap);
 const PAGE_GET_ADDRESS: usize = abi::number(Label::PageGetAddress);
 
 #[inline(always)]
-pub fn invoke_frame(k: &Kernel, call: &Invocation<'_>) -> Outcome {
+pub fn invoke_frame(k: &impl Tables, call: &Invocation<'_>) -> Outcome {
     let cap = call.slot.cap();
     let Cap::Frame {
         level,
@@ -37,20 +38,20 @@ pub fn invoke_frame(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let mapping = match call.label {
         PAGE_MAP => map_frame(k, call, physical, level, rights, mapping)?,
         PAGE_UNMAP => {
-            vspace::unmap(k, cap);
+            vspace::unmap_frame(k, cap)?;
             None
         }
         PAGE_GET_ADDRESS => return Ok(Reply::Word(physical)),
         _ => return Err(ILLEGAL),
     };
-    call.slot.update(cap.with_mapping(mapping));
+    call.slot.set_frame_mapping(mapping);
     DONE
 }
 
 /// Maps a frame, or changes its rights where it is mapped already. Returns where that is.
 #[inline(always)]
 fn map_frame(
-    k: &Kernel,
+    k: &impl Tables,
     call: &Invocation<'_>,
     physical: usize,
     level: Level,
@@ -80,10 +81,7 @@ fn map_frame(
     let executable =
         !VmAttributes::from_bits_truncate(attributes).contains(VmAttributes::EXECUTE_NEVER);
     let new = Entry::frame(physical, rights.masked(wanted).get(), executable);
-    place.set(new);
-    if old.is_valid() && old != new {
-        vspace::invalidate(k, space.asid);
-    }
+    k.replace(&place, old, new, space.asid)?;
     Ok(Mapping::new(space.asid, address))
 }
 
@@ -118,7 +116,7 @@ pub fn unmap_table(k: &Kernel, call: &Invocation<'_>, table: Ref<Table>) -> Outc
 }
 
 #[inline(always)]
-fn space_argument(k: &Kernel, root: Cap) -> Result<Space, Failure> {
+fn space_argument(k: &impl Tables, root: Cap) -> Result<Space, Failure> {
     let space = root.space().ok_or(invalid_cap(1))?;
     match vspace::root_of(k, space.asid) {
         Some(root) if root == space.root => Ok(space),

@@ -6,6 +6,7 @@ pub mod fastpath;
 pub mod fault;
 mod notification;
 mod operation;
+pub mod parallel;
 mod party;
 mod transfer;
 

@@ -57,7 +57,7 @@ pub enum Cap {
         rights: CapRights,
         page: u32,
         mapping: Option<Mapping>,
-    },
+    } = Self::FRAME_DISCRIMINANT,
     Table {
         table: Ref<Table>,
         mapping: Option<Mapping>,
@@ -171,6 +171,8 @@ impl Untyped {
 }
 
 impl Cap {
+    pub(super) const FRAME_DISCRIMINANT: u8 = 7;
+
     pub fn cnode(slots: Slots, guard: usize, guard_bits: u8) -> Self {
         Self::CNode {
             radix: slots.radix(),

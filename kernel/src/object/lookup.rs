@@ -1,12 +1,14 @@
 //! From a capability address to its slot.
 
 use super::cap::Cap;
+use super::queue::Notification;
 use super::reference::Ref;
 use super::slot::Slot;
 use super::thread::{Role, Thread};
 use rel4_sys::error::{KernelError, LookupFailure};
 use rel4_sys::extension::operation::SharedIpcBuffer;
 use rel4_sys::message::MAX_CAPS;
+use rel4_sys::object::Rights;
 
 const ADDRESS_BITS: usize = usize::BITS as usize;
 
@@ -65,7 +67,13 @@ impl Thread {
     /// Like [`lookup`](Self::lookup), for callers that need no reason.
     #[inline(always)]
     pub fn find(&self, cptr: usize) -> Option<Ref<Slot>> {
-        // Most CSpaces are one CNode, whose guard takes up the rest of the address.
+        (self.find_in_root(cptr)).or_else(|| self.find_by_walking(cptr))
+    }
+
+    /// Most CSpaces are one CNode, whose guard takes up the rest of the address. This finds a slot
+    /// only in such a one, and reads no slot of it.
+    #[inline(always)]
+    pub fn find_in_root(&self, cptr: usize) -> Option<Ref<Slot>> {
         let root = self.cspace().cap();
         if let Cap::CNode {
             radix,
@@ -75,11 +83,23 @@ impl Thread {
         } = root
             && let Some(slots) = root.slots()
             && usize::from(radix) + usize::from(guard_bits) == ADDRESS_BITS
-            && let Some(slot) = slots.try_get(cptr ^ guard << radix)
         {
-            return Some(slot);
+            return slots.try_get(cptr ^ guard << radix);
         }
-        self.find_by_walking(cptr)
+        None
+    }
+
+    /// The notification at `cptr` and its badge, if the thread may signal it.
+    #[inline(always)]
+    pub fn find_signal(&self, cptr: usize) -> Option<(Ref<Notification>, usize)> {
+        match self.find(cptr)?.cap() {
+            Cap::Notification {
+                rights,
+                notification,
+                badge,
+            } if rights.allow(Rights::WRITE) => Some((notification, badge)),
+            _ => None,
+        }
     }
 
     #[cold]

@@ -4,6 +4,7 @@
 //! by a [`Ref`](reference::Ref), which comes from state behind the kernel lock and cannot be sent.
 
 pub mod cap;
+pub mod lock;
 pub mod lookup;
 pub mod memory;
 pub mod operation;
@@ -13,3 +14,5 @@ pub mod slot;
 pub mod table;
 pub mod thread;
 pub mod waiter;
+
+use core::sync::atomic;

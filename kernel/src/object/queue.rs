@@ -1,9 +1,11 @@
 //! Queues, and the two objects that threads and operations wait on.
 
+use super::lock::ObjectGuard;
 use super::reference::{Link, Ref};
 use super::thread::Thread;
 use super::waiter::Waiter;
 use core::cell::Cell;
+use core::sync::atomic::AtomicU32;
 
 /// Selects the links by which a thread is ready.
 pub const AS_THREAD: usize = 0;
@@ -125,9 +127,16 @@ pub struct WaitQueue {
     pub waiters: Queue<Waiter, AS_WAITER>,
     /// Belongs to the deferred deletions, once the object is deleted.
     pub next_deleted: Link<WaitQueue>,
+    lock: AtomicU32,
 }
 
 impl WaitQueue {
+    /// Keeps the other cores that share the kernel lock from the queue.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<ObjectGuard<'_>> {
+        ObjectGuard::try_lock(&self.lock)
+    }
+
     #[inline(always)]
     pub fn has_sender(&self) -> bool {
         self.waiters.first().is_some_and(Ref::is_sending)

@@ -6,8 +6,11 @@
 //! and puts each child first, so objects that do not contain each other come by falling address.
 
 use super::cap::{Cap, Untyped};
+use super::lock::ObjectGuard;
 use super::reference::{Link, Ref};
+use super::table::Mapping;
 use core::cell::Cell;
+use core::sync::atomic::AtomicU32;
 use rel4_sys::error::KernelError;
 
 /// A place for one capability. Zeroed memory is an empty slot.
@@ -17,8 +20,8 @@ pub struct Slot {
     cap: Cell<Cap>,
     previous: Link<Slot>,
     next: Link<Slot>,
-    /// Belongs to the deferred deletions, once the slot's CNode or thread is deleted.
-    pub note: Cell<u32>,
+    /// The slot's lock. Once its CNode or thread is deleted, it belongs to the deferred deletions.
+    pub note: AtomicU32,
     /// Only an original has descendants. A plain copy is a sibling of further copies.
     original: Cell<bool>,
     /// Starts a family of badged capabilities, apart from an earlier one with the same badge.
@@ -45,7 +48,7 @@ impl Slot {
             cap: Cell::new(Cap::Null),
             previous: Cell::new(None),
             next: Cell::new(None),
-            note: Cell::new(0),
+            note: AtomicU32::new(0),
             original: Cell::new(false),
             first_badged: Cell::new(false),
             held_by: Cell::new(Holder::None),
@@ -114,6 +117,33 @@ impl Slot {
             Cap::Frame { .. } => Ok(cap.with_mapping(None)),
             _ => Ok(cap),
         }
+    }
+}
+
+/// A core that shares the kernel lock may change where a frame is mapped, while others look at the
+/// slot's kind. So these two touch only their own bytes of the capability.
+#[allow(unsafe_code)]
+impl Slot {
+    #[inline(always)]
+    pub fn holds_frame(&self) -> bool {
+        // SAFETY: a `repr(u8)` enum starts with its discriminant.
+        unsafe { self.cap.as_ptr().cast::<u8>().read() == Cap::FRAME_DISCRIMINANT }
+    }
+
+    /// Does nothing unless the slot holds a frame.
+    #[inline(always)]
+    pub fn set_frame_mapping(&self, mapping: Option<Mapping>) {
+        if self.holds_frame() {
+            // SAFETY: `Cap::Frame` is laid out as in C, so its fields before `mapping` fill one word.
+            // A cell lends no reference to its content.
+            unsafe { (self.cap.as_ptr().cast::<Option<Mapping>>().add(1)).write(mapping) };
+        }
+    }
+
+    /// Keeps the other cores that share the kernel lock from a slot that holds a frame.
+    #[inline(always)]
+    pub fn try_lock_frame(&self) -> Option<ObjectGuard<'_>> {
+        (self.holds_frame()).then(|| ObjectGuard::try_lock(&self.note))?
     }
 }
 
@@ -340,6 +370,26 @@ mod tests {
     /// Returns how many capabilities went.
     fn revoke(slot: Ref<Slot>) -> usize {
         core::iter::from_fn(|| slot.first_child().map(Ref::clear)).count()
+    }
+
+    #[test]
+    fn a_frames_mapping_changes_alone_and_under_one_lock() {
+        let (frame, mapping) = (
+            Cap::frame(0x10_0000, Level::Mega, true),
+            Mapping::new(3, 0x20_0000),
+        );
+        let (slot, other) = (root(frame), endpoint());
+        let (locked, before) = (slot.try_lock_frame(), other.cap());
+        assert!(locked.is_some() && slot.try_lock_frame().is_none());
+        assert!(other.try_lock_frame().is_none());
+        slot.set_frame_mapping(mapping);
+        other.set_frame_mapping(mapping);
+        assert_eq!(
+            (slot.cap(), other.cap()),
+            (frame.with_mapping(mapping), before)
+        );
+        drop(locked);
+        assert!(slot.try_lock_frame().is_some());
     }
 
     #[test]

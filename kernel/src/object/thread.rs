@@ -74,6 +74,8 @@ pub struct SyscallBuffer {
     pub rings: RefCell<Option<Rings>>,
     pub badge: Cell<usize>,
     pub worker: Cell<Worker>,
+    /// While another thread runs the worker, the address of the notification that tells it of answers.
+    pub user: Cell<Option<usize>>,
     /// Whether the Sleep call in progress, perhaps preempted since, has answered a request.
     pub answered: Cell<bool>,
     pub completions: Link<Completions>,
@@ -103,10 +105,11 @@ impl SyscallBuffer {
         }
     }
 
-    /// Marks the worker offline. False if requests came in meanwhile, and it is still online.
+    /// Marks the worker offline. False if it has answers to publish or requests came in meanwhile,
+    /// and it is still online.
     #[inline]
     pub fn go_offline(&self) -> bool {
-        self.with_rings(|rings| rings.requests.go_offline())
+        self.with_rings(|rings| rings.answers.unpublished() == 0 && rings.requests.go_offline())
             .unwrap_or(true)
     }
 }
@@ -233,6 +236,12 @@ impl Thread {
     #[inline]
     pub fn is_inactive(&self) -> bool {
         matches!(self.state.get(), State::Inactive)
+    }
+
+    /// Whether the requests in its syscall buffer must wait.
+    #[inline]
+    pub fn is_worker_held(&self) -> bool {
+        self.is_inactive() && self.buffer.user.get().is_none()
     }
 
     #[inline]

@@ -37,6 +37,8 @@ pub struct Scheduler {
     current: Link<Thread>,
     /// The thread last woken by this core, kept out of `ready` because it often runs next.
     woken: Link<Thread>,
+    /// The owner of the queued worker that the core runs while it shares the lock.
+    sharing_worker: Link<Thread>,
     /// The scheduler must look before the core returns to a thread.
     reschedule: Cell<bool>,
     /// The current thread goes to the back of its queue.
@@ -73,6 +75,7 @@ impl Scheduler {
         Self {
             current: Cell::new(None),
             woken: Cell::new(None),
+            sharing_worker: Cell::new(None),
             reschedule: Cell::new(false),
             yielded: Cell::new(false),
             workers_turn: Cell::new(false),
@@ -89,6 +92,12 @@ impl Scheduler {
     #[inline(always)]
     pub fn current(&self) -> Option<Ref<Thread>> {
         self.current.get()
+    }
+
+    /// The owner given to [`worker::queue_for_sharing`], unless its worker has left the queue since.
+    #[inline]
+    pub fn sharing_worker(&self) -> Option<Ref<Thread>> {
+        self.sharing_worker.get()
     }
 
     #[inline(always)]

@@ -78,7 +78,7 @@ fn should_give_way(k: &impl Scheduling) -> bool {
     let quanta = &own.budget.contended_quanta;
     own.budget.work.set(0);
     let mut overdue = false;
-    if k.lock().is_contended() {
+    if k.lock().look().wanting() > 1 {
         quanta.update(|quanta| (quanta + 1) % QUANTA_BEFORE_UNLOCK);
         overdue = quanta.get() == 0;
     } else {

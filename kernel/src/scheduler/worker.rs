@@ -26,7 +26,7 @@ pub(super) fn take_turn(k: &impl Scheduling, thread: Option<Ref<Thread>>) -> Opt
         return None;
     }
     unqueue(k, owner);
-    if owner.is_inactive() {
+    if owner.is_worker_held() {
         owner.buffer.worker.set(Worker::Held);
         owner.buffer.with_rings(|rings| rings.requests.step_down());
         return Some(preemption::point(k, Work::OBJECT).map_or(Next::Pause, |()| Next::Retry));
@@ -72,13 +72,21 @@ pub fn queue_online(k: &impl Scheduling, owner: Ref<Thread>, core: usize) {
     owner.buffer.worker.set(Worker::Queued(core as u8));
 }
 
+/// Queues a worker on this core, which is about to run it with the lock only shared.
+pub fn queue_for_sharing(k: &impl Scheduling, owner: Ref<Thread>) {
+    queue_online(k, owner, k.index());
+    k.scheduler().sharing_worker.set(Some(owner));
+}
+
 /// Takes the worker out of its queue. False if it was in none.
 #[inline]
 pub fn unqueue(k: &impl Scheduling, owner: Ref<Thread>) -> bool {
     let Worker::Queued(core) = owner.buffer.worker.get() else {
         return false;
     };
-    k.scheduler_at(core.into()).ready.remove(Job::Worker(owner));
+    let scheduler = k.scheduler_at(core.into());
+    scheduler.ready.remove(Job::Worker(owner));
+    (scheduler.sharing_worker).update(|sharing| sharing.filter(|&other| other != owner));
     k.core_at(core.into()).status.polling.store(false, Relaxed);
     owner.buffer.worker.set(Worker::Unqueued);
     true

@@ -1,62 +1,22 @@
-//! The kernel lock.
-//!
-//! It is a ticket lock, so it is fair. A waiter spins briefly and then stops until it is interrupted:
-//! under an emulator, the core that it waits for may need this very host CPU to make progress.
+//! Holding the kernel lock, and the state that this gives access to.
 #![allow(unsafe_code)]
 
+use super::protocol::{Lock, Seen, Waiter};
 use super::remote::serve_call;
+use super::sharing::SHARED_SYSCALLS;
 use super::{Smp, Status};
 use crate::arch::{cpu, interrupts};
 use crate::bits::set_bits;
 use core::ops::Deref;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicU64, fence};
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
-/// How often a waiter looks before it stops: about as long as it takes to wake a stopped core.
-const SPINS: usize = 1000;
-
-const SERVING_SHIFT: u32 = 32;
-const WANTING_SHIFT: u32 = 8;
-
-/// One word, so that taking the lock and releasing it are one atomic operation each. From the top:
-/// the ticket being served, how many cores hold or want the lock, a bit for each stopped core.
-#[repr(align(64))]
-pub struct Lock(AtomicU64);
-
-fn serving(lock: u64) -> u32 {
-    (lock >> SERVING_SHIFT) as u32
-}
-
-fn wanting(lock: u64) -> u8 {
-    (lock >> WANTING_SHIFT) as u8
-}
-
-fn stopped(lock: u64) -> u8 {
-    lock as u8
-}
-
-impl Lock {
-    pub const fn new() -> Self {
-        Self(AtomicU64::new(0))
-    }
-
-    /// Whether a core besides the holder wants it.
-    pub fn is_contended(&self) -> bool {
-        wanting(self.0.load(Relaxed)) > 1
-    }
-
-    pub(super) fn has_stopped(&self, core: usize) -> bool {
-        stopped(self.0.load(Relaxed)) >> core & 1 != 0
-    }
-}
-
-/// State that only the holder of the kernel lock can reach.
+/// State that only a core with the kernel lock can reach.
 #[repr(transparent)]
-pub struct Locked<T>(T);
+pub struct Locked<T>(pub(super) T);
 
 // SAFETY: the content is lent only by a `Guard`, or for as long as a borrow of one, so only the core
 // that holds the lock has it. A waiter uses its atomics, and the rest only in a remote call, during
-// which the holder stands still.
+// which the holder stands still. A core that shares the lock answers for what it touches.
 unsafe impl<T> Sync for Locked<T> {}
 
 impl<T> Locked<T> {
@@ -78,9 +38,18 @@ impl<K: Smp> Locked<K> {
     /// This is the state of the core that runs this code, and that core has no other guard.
     #[inline(always)]
     pub unsafe fn enter(&'static self) -> Guard<K> {
-        self.0.core().status.in_user_mode.swap(0, Release);
-        acquire(&self.0);
-        Guard(self)
+        self.status().in_user_mode.swap(0, Release);
+        acquire(self)
+    }
+
+    #[inline(always)]
+    pub(super) fn status(&self) -> &Status {
+        &self.0.core().status
+    }
+
+    #[inline(always)]
+    pub(super) fn lock(&self) -> &Lock {
+        self.0.lock()
     }
 }
 
@@ -102,82 +71,88 @@ impl<K: Smp> Guard<K> {
     #[inline(always)]
     pub fn exit(self) -> &'static Locked<K> {
         self.core().status.in_user_mode.store(1, Relaxed);
-        release(&*self);
-        self.0
+        release(self)
     }
 
     /// Runs `work` without the lock. It must be `Send`, so it cannot hold on to any object.
     pub fn unlocked(&mut self, work: impl FnOnce(&Status) + Send) {
-        release(&**self);
-        work(&self.core().status);
-        acquire(&**self);
+        let core = release(Self(self.0));
+        work(core.status());
+        *self = acquire(core);
     }
 }
 
 #[inline(always)]
-fn acquire(k: &impl Smp) {
-    let before = k.lock().0.fetch_add(1 << WANTING_SHIFT, Acquire);
-    if wanting(before) != 0 {
-        wait_for_turn(k, before);
+pub(super) fn acquire<K: Smp>(core: &'static Locked<K>) -> Guard<K> {
+    let before = core.lock().request();
+    if !before.is_free() {
+        meet_other_core(core, before);
     }
-}
-
-#[inline(always)]
-fn release(k: &impl Smp) {
-    let to_interrupt = k.core().to_interrupt.take();
-    let step = (1 << SERVING_SHIFT) - (1 << WANTING_SHIFT);
-    let before = k.lock().0.fetch_add(step, Release);
-    if stopped(before) | to_interrupt != 0 {
-        wake_after_release(k, before, to_interrupt);
-    }
+    Guard(core)
 }
 
 #[cold]
-fn wait_for_turn(k: &impl Smp, before: u64) {
-    let ticket = serving(before).wrapping_add(wanting(before).into());
-    k.core().status.ticket.store(ticket, Relaxed);
-    wait_until(k, || {
-        serve_call(k);
-        serving(k.lock().0.load(Acquire)) == ticket
-    });
+fn meet_other_core<K: Smp>(core: &'static Locked<K>, before: Seen) {
+    let guard = wait_for_turn(core, before);
+    if guard.may_share() {
+        (core.status().shared_syscalls).store(SHARED_SYSCALLS, Relaxed);
+    }
 }
 
-/// Waits for a condition. Whoever makes it true interrupts this core if it finds it stopped. At the
-/// end this core holds the lock.
+#[inline(always)]
+pub(super) fn release<K: Smp>(guard: Guard<K>) -> &'static Locked<K> {
+    let to_interrupt = guard.core().to_interrupt.take();
+    let before = guard.lock().release();
+    if before.stopped() | to_interrupt != 0 {
+        wake_after_release(guard.lock(), before, to_interrupt);
+    }
+    guard.0
+}
+
+pub(super) fn wait_for_turn<K: Smp>(core: &'static Locked<K>, before: Seen) -> Guard<K> {
+    let k = &core.0;
+    (k.lock()).wait_for_turn(&Stopping(k), before, || serve_call(k));
+    notice_claims(k);
+    k.finish_shared_work();
+    Guard(core)
+}
+
+/// Waits for a condition, as the holder of the lock. Whoever makes it true interrupts this core if it
+/// finds it stopped.
 pub(super) fn wait_until(k: &impl Smp, done: impl Fn() -> bool) {
-    for _ in 0..SPINS {
-        if done() {
-            return;
-        }
-        core::hint::spin_loop();
-    }
-    let (status, bit) = (&k.core().status, 1 << k.index());
-    // The other core makes the condition true and then reads this bit; this one does the reverse.
-    k.lock().0.fetch_or(bit, SeqCst);
-    loop {
-        status.claim(k.index());
-        if done() {
-            break;
-        }
-        cpu::wait_for_controller();
-    }
-    k.lock().0.fetch_and(!bit, Relaxed);
-    if status.has_claimed() {
+    k.lock().wait_until(&Stopping(k), done);
+    notice_claims(k);
+}
+
+fn notice_claims(k: &impl Smp) {
+    if k.core().status.has_claimed() {
         k.claimed_while_waiting();
     }
 }
 
-/// Interrupts the cores that have new work, and the next holder if it has stopped. The lock is free
-/// by now, so this reads only atomics.
-#[cold]
-fn wake_after_release(k: &impl Smp, before: u64, mut cores: u8) {
-    // Pairs with the setting of a stopped bit, which comes after the store of the ticket.
-    fence(Acquire);
-    let turn = serving(before).wrapping_add(1);
-    for core in set_bits(stopped(before).into()) {
-        if k.core_at(core).status.ticket.load(Relaxed) == turn {
-            cores |= 1 << core;
-        }
+struct Stopping<'k, K>(&'k K);
+
+impl<K: Smp> Waiter for Stopping<'_, K> {
+    fn index(&self) -> usize {
+        self.0.index()
     }
+
+    fn claim(&self) {
+        self.0.core().status.claim(self.index());
+    }
+
+    fn stop(&self) {
+        cpu::wait_for_controller();
+    }
+}
+
+/// Interrupts the cores that have new work, and the next holder if it has stopped.
+#[cold]
+fn wake_after_release(lock: &Lock, before: Seen, cores: u8) {
+    interrupt_cores(cores | lock.next_holder(before));
+}
+
+#[inline(always)]
+pub(super) fn interrupt_cores(cores: u8) {
     set_bits(cores.into()).for_each(interrupts::interrupt_core);
 }

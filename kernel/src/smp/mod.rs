@@ -5,25 +5,35 @@
 //! a value with that bound is through the lock's [`Guard`].
 
 mod lock;
+mod protocol;
 mod remote;
+mod sharing;
 mod status;
 
-pub use lock::{Guard, Lock, Locked};
+pub use lock::{Guard, Locked};
+pub use protocol::Lock;
 #[cfg(test)]
 pub use remote::serve_call;
 pub use remote::{RemoteCall, call_on, call_on_each};
+pub use sharing::{Shared, Stop};
 pub use status::Status;
 
 use crate::options::Options;
 use core::cell::Cell;
+use core::hint::spin_loop;
+use core::sync::atomic;
 use rel4_sys::MAX_CORES;
 use rel4_sys::extension::{COUNTERS, Counter};
+
+/// How often a waiter looks before it stops: about as long as it takes to wake a stopped core.
+const SPINS: usize = 1000;
 
 /// One core's view of the kernel.
 ///
 /// # Safety
 /// A reference to the implementor is had only from [`Locked`], and [`lock`](Self::lock) returns the
-/// same lock on every core. So the reference proves that its core holds that lock.
+/// same lock on every core. So the reference proves that its core holds that lock, or has
+/// promised to keep to the rules for [sharing](Shared::state) it.
 #[allow(unsafe_code)]
 pub unsafe trait Smp {
     fn core(&self) -> &Core;
@@ -35,6 +45,15 @@ pub unsafe trait Smp {
 
     /// This core has claimed a device's interrupt while it waited, and must deliver it.
     fn claimed_while_waiting(&self);
+
+    /// Does what cores that shared the lock have left to its next holder.
+    fn finish_shared_work(&self);
+
+    /// Whether it is of use to share the lock. A trace has one list of events, which needs it held.
+    #[inline(always)]
+    fn may_share(&self) -> bool {
+        self.cores().len() > 1 && !cfg!(feature = "trace")
+    }
 
     /// This core's number.
     #[inline(always)]

@@ -60,7 +60,7 @@ pub fn serve_call(k: &impl Smp) {
     status.has_call.store(false, Release);
     // Pairs with the setting of the caller's stopped bit in `wait_until`.
     fence(SeqCst);
-    if k.lock().has_stopped(caller) {
+    if k.lock().look().stopped() >> caller & 1 != 0 {
         interrupts::interrupt_core(caller);
     }
 }

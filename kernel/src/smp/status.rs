@@ -12,7 +12,8 @@ const WORD_BITS: usize = u64::BITS as usize;
 pub struct Status {
     /// Nonzero while the core runs a thread. A word, as not every machine swaps a smaller one.
     pub(super) in_user_mode: AtomicU32,
-    pub(super) ticket: AtomicU32,
+    /// How many more syscalls try to share the lock. Only the core itself uses it.
+    pub(super) shared_syscalls: AtomicU32,
     pub(super) has_call: AtomicBool,
     /// The core that waits for the remote call.
     pub(super) caller: AtomicU32,
@@ -26,7 +27,7 @@ impl Status {
     pub(super) const fn new() -> Self {
         Self {
             in_user_mode: AtomicU32::new(0),
-            ticket: AtomicU32::new(0),
+            shared_syscalls: AtomicU32::new(0),
             has_call: AtomicBool::new(false),
             caller: AtomicU32::new(0),
             polling: AtomicBool::new(false),

@@ -16,6 +16,7 @@ use crate::smp::Smp;
 use crate::uintr::UserInterrupts;
 use crate::vspace::{self, VSpace};
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// What the capabilities lead to, to be compared with what the kernel's own structures hold.
 #[derive(Default)]
@@ -40,7 +41,7 @@ pub fn invariants(k: &Kernel) -> usize {
             !matches!(cap, Cap::Null | Cap::Reply { .. }),
             "{cap:?} is in the derivation list"
         );
-        if let Some((place, _)) = vspace::entry_of(k, cap) {
+        if let Some((place, ..)) = vspace::entry_of(k, cap) {
             place.set(place.get().with_mark(true));
         }
         let is_copy = previous.cap().same_object(cap);
@@ -65,11 +66,12 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
         Cap::Operation(operation) => check_operation(operation),
         Cap::Endpoint { endpoint, .. } => check_endpoint(endpoint),
         Cap::Notification { notification, .. } => check_notification(notification),
-        cap @ Cap::CNode { .. } => cap
-            .slots()
-            .into_iter()
-            .flat_map(Slots::iter)
-            .for_each(check_slot),
+        cap @ Cap::CNode { .. } => {
+            for slot in cap.slots().into_iter().flat_map(Slots::iter) {
+                assert_eq!(slot.note.load(Relaxed), 0, "{slot:?} was left locked");
+                check_slot(slot);
+            }
+        }
         Cap::AsidPool { index, pool } => {
             assert_eq!(k.spaces().pools().nth(index.into()), Some(Some(pool)));
             totals.pools += 1;
@@ -121,6 +123,13 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         assert!(thread.buffer.exists() && queued.any(|other| other == thread));
         totals.workers += 1;
     }
+    if thread.buffer.worker.get() == Worker::Unqueued {
+        let unpublished = thread
+            .buffer
+            .with_rings(|rings| rings.answers.unpublished());
+        assert_eq!(unpublished.unwrap_or(0), 0, "nobody will publish answers");
+    }
+    assert!(thread.buffer.user.get().is_none() || (thread.is_inactive() && thread.buffer.exists()));
     let has_frame = !thread.slot(Role::IpcFrame).is_empty();
     assert!(
         has_frame || thread.send_buffer.get().is_none(),
@@ -194,6 +203,16 @@ fn check_cores(k: &Kernel, totals: &Totals) {
     assert_eq!(workers, totals.workers, "queued workers");
     let attached = total(&|core| k.files_at(core).attached_count());
     assert_eq!(attached, totals.receivers, "attached threads");
+    assert_eq!(k.lock().look().sharing(), 0, "the lock is held and shared");
+    for core in k.cores() {
+        assert!(
+            !k.tlb_at(core).owes_shootdown(),
+            "a shootdown was left undone"
+        );
+        let scheduler = k.scheduler_at(core);
+        let is_queued = |owner| scheduler.workers().any(|other| other == owner);
+        assert!(scheduler.sharing_worker().is_none_or(is_queued));
+    }
 }
 
 /// Each object is the one before it, or below that one's watermark, or wholly below it. So no two
@@ -234,6 +253,10 @@ fn check_endpoint(endpoint: Ref<WaitQueue>) {
         State::Receiving { endpoint: own, .. } if own == endpoint => false,
         state => panic!("{waiter:?} waits on {endpoint:?} in {state:?}"),
     };
+    assert!(
+        endpoint.try_lock().is_some(),
+        "{endpoint:?} was left locked"
+    );
     let mut directions = endpoint.waiters.iter().map(is_sending);
     let first = directions.next();
     assert!(

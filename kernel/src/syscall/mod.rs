@@ -3,9 +3,12 @@
 mod check;
 mod debug;
 mod invocation;
+mod parallel;
 mod sleep;
+mod worker;
 
-pub use sleep::{sleep, sleep_fast};
+pub use parallel::in_parallel;
+pub use sleep::{sleep, sleep_fast, starts_with_run};
 
 use crate::ipc::fastpath::{self, Fast};
 use crate::ipc::{self, SendMode, fault};
@@ -85,6 +88,7 @@ fn other(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
                 receive(k, thread, syscall != Syscall::NBRecv);
             }
         }
+        Some(Syscall::RunWorker) if k.options().extensions => worker::run_worker(k, thread),
         Some(syscall) if debug::syscall(k, thread, syscall) => {}
         _ => return false,
     }

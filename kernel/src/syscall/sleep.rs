@@ -4,14 +4,12 @@ use crate::arch::cpu;
 use crate::buffer;
 use crate::ipc::{self, fastpath::require};
 use crate::kernel::Kernel;
-use crate::object::cap::Cap;
 use crate::object::queue::Notification;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread, Worker};
 use crate::scheduler::{self, HandOver, Scheduling, sleep, timer};
 use crate::smp::Smp;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
-use rel4_sys::object::Rights;
 
 // The positions of the arguments.
 const PEER: usize = 0;
@@ -33,6 +31,16 @@ fn general(k: &Kernel, thread: Ref<Thread>) {
     }
 
     wait(k, thread, flags);
+}
+
+/// Whether the Sleep starts with requests that are worth running with the lock shared.
+#[inline(always)]
+pub fn starts_with_run(k: &Kernel, thread: Ref<Thread>) -> bool {
+    let context = &thread.context;
+    k.may_share()
+        && context.argument(FLAGS) & SleepFlags::RUN.bits() != 0
+        && context.argument(PEER) == 0
+        && buffer::parallel::has_run(k, thread)
 }
 
 /// Carries out any Sleep. That of a server, which answers a call through an operation and waits for the
@@ -100,12 +108,5 @@ pub fn sleep_fast<const DEADLINES: bool>(k: &Kernel, thread: Ref<Thread>) -> Opt
 #[inline(always)]
 fn peer_of(thread: Ref<Thread>) -> Option<(Ref<Notification>, usize)> {
     let cptr = Some(thread.context.argument(PEER)).filter(|&cptr| cptr != 0)?;
-    match thread.find(cptr)?.cap() {
-        Cap::Notification {
-            rights,
-            notification,
-            badge,
-        } if rights.allow(Rights::WRITE) => Some((notification, badge)),
-        _ => None,
-    }
+    thread.find_signal(cptr)
 }

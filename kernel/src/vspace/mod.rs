@@ -5,10 +5,12 @@
 
 mod loading;
 mod shootdown;
+mod tables;
 mod tlb;
 
 pub use loading::{check_and_enter, is_spurious_fault, try_enter, unload};
 pub use shootdown::{finish_shootdown, invalidate};
+pub use tables::{Conflict, SharedTables, Tables, finish_shared_changes};
 pub use tlb::Tlb;
 
 use crate::arch::paging::{Asid, Entry};
@@ -61,8 +63,11 @@ fn pool_index(asid: Asid) -> usize {
 
 /// The root of the address space that has this ASID.
 #[inline]
-pub fn root_of(k: &impl VSpace, asid: Asid) -> Option<Ref<Table>> {
-    k.spaces().pools[pool_index(asid)].get()?.entry(asid).get()
+pub fn root_of(k: &impl Tables, asid: Asid) -> Option<Ref<Table>> {
+    k.address_spaces().pools[pool_index(asid)]
+        .get()?
+        .entry(asid)
+        .get()
 }
 
 /// The address space that a capability is the root of.
@@ -72,9 +77,9 @@ pub fn space_of(k: &impl VSpace, cap: Cap) -> Option<Space> {
         .filter(|space| root_of(k, space.asid) == Some(space.root))
 }
 
-/// The entry that a frame or page-table capability made, and its ASID, if it is still there.
+/// The entry that a frame or page-table capability made, with its place and ASID, if it is still there.
 #[inline(always)]
-pub fn entry_of(k: &impl VSpace, cap: Cap) -> Option<(Place, Asid)> {
+pub fn entry_of(k: &impl Tables, cap: Cap) -> Option<(Place, Entry, Asid)> {
     let (mapping, physical, table, level) = match cap {
         Cap::Frame {
             level,
@@ -90,19 +95,27 @@ pub fn entry_of(k: &impl VSpace, cap: Cap) -> Option<(Place, Asid)> {
     (entry.is_valid()
         && entry.physical() == physical
         && level.is_none_or(|level| level == place.level))
-    .then_some((place, mapping.asid()))
+    .then_some((place, entry, mapping.asid()))
 }
 
 /// Removes the entry that a frame or page-table capability made, if it is still there.
 #[inline(always)]
 pub fn unmap(k: &impl VSpace, cap: Cap) {
-    if let Some((place, asid)) = entry_of(k, cap) {
+    if let Some((place, _, asid)) = entry_of(k, cap) {
         place.set(Entry::INVALID);
         invalidate(k, asid);
         if matches!(cap, Cap::Table { .. }) {
             shootdown::table_removed(k, asid);
         }
     }
+}
+
+/// Like [`unmap`] for a frame, which can be unmapped with the lock shared.
+#[inline(always)]
+pub fn unmap_frame(k: &impl Tables, frame: Cap) -> Result<(), Conflict> {
+    entry_of(k, frame).map_or(Ok(()), |(place, entry, asid)| {
+        k.replace(&place, entry, Entry::INVALID, asid)
+    })
 }
 
 /// Takes a page table out of its address space. If it is the root, that ends the space.

@@ -33,6 +33,8 @@ pub struct Tlb {
     stale: Cell<u64>,
     guest: Cell<Option<Translation>>,
     guest_stale: Cell<bool>,
+    /// The address space from which this core took translations while it shared the lock.
+    pub(super) changed_while_sharing: Cell<Option<Asid>>,
 }
 
 #[inline]
@@ -54,12 +56,18 @@ impl Tlb {
             stale: Cell::new(0),
             guest: Cell::new(None),
             guest_stale: Cell::new(false),
+            changed_while_sharing: Cell::new(None),
         }
     }
 
     #[inline(always)]
     pub fn epoch(&self) -> u64 {
         self.epoch.get()
+    }
+
+    /// Whether the core has left a shootdown to the next holder of the lock.
+    pub fn owes_shootdown(&self) -> bool {
+        self.changed_while_sharing.get().is_some()
     }
 
     /// The address spaces that the hardware may walk.

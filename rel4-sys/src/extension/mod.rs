@@ -8,8 +8,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The oldest version of the extensions that the kernel serves. Programs for it expect this very number.
 pub const EXTENSION_VERSION: usize = 1;
-/// The version that this crate describes. It adds [operations](operation).
-pub const LATEST_VERSION: usize = 2;
+/// The version that this crate describes. Version 2 adds [operations](operation), and 3 RunWorker.
+pub const LATEST_VERSION: usize = 3;
 /// The feature bit that says guest interrupt files are usable.
 pub const FEATURE_GUEST_FILES: usize = 1;
 /// The feature bit that says the kernel keeps a [trace](crate::tool::trace).
@@ -82,6 +82,10 @@ crate::numbered! {
         TlbChanges = 11,
         /// Runs of the scheduler, which the fast path does without.
         Schedules = 12,
+        /// Requests that ran with the kernel's lock shared, so that other cores could go on.
+        ParallelRequests = 13,
+        /// Syscalls that did.
+        ParallelSyscalls = 14,
     }
 }
 

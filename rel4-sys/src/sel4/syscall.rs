@@ -45,5 +45,7 @@ crate::numbered! {
         /// Extension, with [`FEATURE_TRACE`](crate::extension::FEATURE_TRACE): record the
         /// [events](crate::tool::trace::Event) that the message holds.
         Trace = -68,
+        /// Extension: carry out the requests in the syscall buffer of a stopped thread.
+        RunWorker = -69,
     }
 }

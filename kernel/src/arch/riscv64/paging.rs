@@ -185,6 +185,12 @@ impl EntryCell {
     pub fn set(&self, entry: Entry) {
         self.0.swap(entry.0, Release);
     }
+
+    /// Like [`set`](Self::set), if the entry is still `old`.
+    #[inline]
+    pub fn try_replace(&self, old: Entry, new: Entry) -> bool {
+        (self.0.compare_exchange(old.0, new.0, Release, Relaxed)).is_ok()
+    }
 }
 
 /// The entries of a page table of any level. Zeroed memory is an empty table.
