@@ -150,7 +150,7 @@ fn on_stall(reactor: &Reactor, sources: &Sources) {
     }
 }
 
-async fn register_buffer(thread: Tcb) -> Result<Mapping> {
+pub async fn register_buffer(thread: Tcb) -> Result<Mapping> {
     let buffer = memory::map(Queue::LAYOUT.bytes()).await?;
     // SAFETY: the kernel gets copies of the frames, whose bytes are used only as the queue's rings.
     let register = unsafe {

@@ -10,7 +10,7 @@ use rel4_sys::extension::{COUNTERS, Counter, ENTRY_COUNTERS};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Kernel entries on all cores, of any cause, this reading's own included. Like the next three,
+    /// Kernel entries on all cores, of any cause, this reading's own included. Like the next five,
     /// it is 0 on stock seL4.
     pub kernel_entries: u64,
     /// Those of them that the timer caused.
@@ -19,6 +19,10 @@ pub struct Stats {
     pub offloaded_requests: u64,
     /// TLB shootdowns on all cores.
     pub shootdowns: u64,
+    /// Maps and unmaps of all threads that ran while other cores could use the kernel too.
+    pub parallel_requests: u64,
+    /// Calls, replies and signals between two threads of one core that did.
+    pub parallel_syscalls: u64,
     /// Batches of syscalls that this thread has submitted.
     pub batches: u64,
     /// The syscalls in those batches.
@@ -49,6 +53,8 @@ pub fn stats() -> Stats {
         timer_entries: counter(Counter::Timer),
         offloaded_requests: counter(Counter::RemoteRequests),
         shootdowns: counter(Counter::Shootdowns),
+        parallel_requests: counter(Counter::ParallelRequests),
+        parallel_syscalls: counter(Counter::ParallelSyscalls),
         allocations: context().allocations.get(),
         heap_bytes: context().heap_bytes.get(),
         ..Stats::default()

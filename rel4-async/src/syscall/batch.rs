@@ -62,7 +62,9 @@ impl Batch {
             return self.submit_with_all_pins(queue, request);
         }
         match request.pin_first() {
-            Ok(pinned) => queue.push(&request.invocation, Action::Complete(self.expect(), pinned)),
+            Ok(pinned) => {
+                queue.push_any_order(&request.invocation, Action::Complete(self.expect(), pinned))
+            }
             Err(error) => self.end_at_once(Err(error)),
         }
     }
@@ -74,7 +76,7 @@ impl Batch {
         request: &Checked<CAPS, WORDS, KEYS, impl Prepare>,
     ) {
         match request.pin_all() {
-            Ok(pins) => queue.push(
+            Ok(pins) => queue.push_any_order(
                 &request.invocation,
                 Action::Unpin(Some(self.expect()), pins),
             ),

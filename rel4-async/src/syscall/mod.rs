@@ -11,7 +11,7 @@ mod single;
 pub(crate) use batch::Batch;
 pub(crate) use checked::{Checked, Fill, FillRange, Prepare, kind_of};
 pub(crate) use invocation::{Invocation, Release};
-pub(crate) use queue::{Actions, Queue};
+pub(crate) use queue::{Actions, MAX_WORKERS, Owner, Queue};
 pub(crate) use single::Single;
 
 use crate::base::context;

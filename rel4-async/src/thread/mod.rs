@@ -3,6 +3,7 @@
 mod join;
 mod native;
 mod pool;
+mod workers;
 
 pub use crate::base::thread::DEFAULT_PRIORITY;
 pub use crate::local::AccessError;
@@ -10,6 +11,7 @@ pub use crate::local::thread::LocalKey;
 pub use join::JoinHandle;
 pub use pool::spawn_blocking;
 pub use uintr_rt::Backend;
+pub use workers::add_syscall_workers;
 
 pub(crate) use native::{Native, is_in_guard};
 pub(crate) use pool::{Kind, run_on_helper};

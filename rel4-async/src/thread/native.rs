@@ -203,7 +203,7 @@ async fn fault_endpoint(badge: usize) -> Result<Typed<Endpoint>> {
     Typed::mint(process::faults(), Rights::all(), badge).await
 }
 
-fn spaces(fault_endpoint: Endpoint) -> Spaces {
+pub(super) fn spaces(fault_endpoint: Endpoint) -> Spaces {
     Spaces {
         fault_endpoint: fault_endpoint.cptr(),
         cspace: OWN_CNODE,

@@ -11,8 +11,8 @@ use rel4::time::{Duration, Instant};
 use rel4::{Env, Error, Result, memory, println};
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, check_kernel, differential, long_work, nested_kills, operations, restarts,
-    sharing, streams, substitution, wake_ups,
+    Counts, Trial, check_kernel, differential, long_work, nested_kills, operations, parallel,
+    restarts, sharing, streams, substitution, wake_ups,
 };
 
 /// The heap and the page tables never shrink, so this much may stay in use. A leak of one page in
@@ -35,6 +35,8 @@ enum Scenario {
     NestedKills,
     Streams,
     Sharing,
+    Mappings,
+    PlainCalls,
     Hostile(Misdeed),
 }
 
@@ -55,6 +57,8 @@ impl Scenario {
             Self::Differential,
             Self::Substitution,
             Self::Operations,
+            Self::Mappings,
+            Self::PlainCalls,
         ];
         let on_ring = on_ring.into_iter().filter(|_| env.has_extensions());
         let hostile = Misdeed::ALL.map(Self::Hostile);
@@ -76,6 +80,8 @@ impl Scenario {
             Self::NestedKills => nested_kills::at_every_level(trial, 6).await,
             Self::Streams => streams::with_kills(trial, 6).await,
             Self::Sharing => sharing::with_kills(trial, 10).await,
+            Self::Mappings => parallel::mappings(trial, 40).await,
+            Self::PlainCalls => parallel::calls_beside_mappings(trial, 20).await,
             Self::Hostile(misdeed) => hostile::beside_neighbours(trial, misdeed, 5000).await,
         }
     }

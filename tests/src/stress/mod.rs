@@ -13,6 +13,7 @@ mod invocations;
 pub mod long_work;
 pub mod nested_kills;
 pub mod operations;
+pub mod parallel;
 pub mod restarts;
 mod sandbox;
 pub mod sharing;

@@ -20,3 +20,4 @@ mod tasks;
 mod threads;
 mod uintr;
 mod versions;
+mod workers;

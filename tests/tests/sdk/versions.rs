@@ -29,7 +29,7 @@ fn words(bytes: &[u8]) -> Vec<usize> {
 }
 
 #[rel4::test]
-async fn the_announcement_starts_as_in_version_1_and_then_names_version_2(env: Env) -> Result<()> {
+async fn the_announcement_starts_as_in_version_1_and_then_names_version_3(env: Env) -> Result<()> {
     let (boot_info, mut extra) = (read_frame(slot::BOOT_INFO).await?, Vec::new());
     let frames = words(&boot_info[core::mem::offset_of!(BootInfo, extra_frames)..]);
     for frame in frames[0]..frames[1] {
@@ -38,7 +38,7 @@ async fn the_announcement_starts_as_in_version_1_and_then_names_version_2(env: E
     extra.truncate(words(&boot_info)[0]);
     let chunk = find_chunk(&extra, CHUNK_EXTENSIONS).map(words);
     let control = env.uintr_control().map_or(0, Capability::cptr);
-    let expected = [1, (control != 0).into(), control, 2];
+    let expected = [1, (control != 0).into(), control, 3];
     assert_eq!(chunk, env.has_extensions().then(|| expected.into()));
     Ok(())
 }

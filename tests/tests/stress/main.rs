@@ -12,8 +12,8 @@ use rel4::{Env, Result, memory, println, testing};
 use rel4_sys::label::Label;
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, differential, long_work, nested_kills, operations, restarts, sharing, streams,
-    substitution, wake_ups,
+    Counts, Trial, check_kernel, differential, long_work, nested_kills, operations, parallel,
+    restarts, sharing, streams, substitution, wake_ups,
 };
 
 const SEED: u64 = 0x5e14;
@@ -90,6 +90,40 @@ async fn no_offloaded_syscall_loses_its_wake_up(env: Env) -> Result<()> {
 #[ignore = "long"]
 async fn no_offloaded_syscall_in_a_million_loses_its_wake_up(env: Env) -> Result<()> {
     syscalls_complete(env, MILLION).await
+}
+
+/// Runs a scenario with new seeds until `event` has been frequent: whether cores meet is up to the host.
+async fn until_frequent(
+    env: Env,
+    event: &str,
+    scenario: impl AsyncFn(Trial) -> Result<Counts>,
+) -> Result<()> {
+    if !env.has_extensions() || env.cores() == 1 {
+        testing::skip("the kernel's lock is never shared");
+        return Ok(());
+    }
+    let mut counts = Counts::default();
+    for seed in SEED.. {
+        counts.merge(scenario(Trial::new(seed)).await?);
+        counts.merge(check_kernel());
+        if seed >= SEED + 2 && counts.of(event) > 100 {
+            break;
+        }
+    }
+    println!("{counts}");
+    Ok(())
+}
+
+#[rel4::test]
+async fn cores_map_at_once_and_each_sees_the_right_frames(env: Env) -> Result<()> {
+    let scenario = async |trial| parallel::mappings(trial, 20).await;
+    until_frequent(env, "parallel requests", scenario).await
+}
+
+#[rel4::test]
+async fn cores_make_calls_at_once_and_each_gets_its_own_replies(env: Env) -> Result<()> {
+    let scenario = async |trial| parallel::calls_beside_mappings(trial, 10).await;
+    until_frequent(env, "parallel syscalls", scenario).await
 }
 
 #[rel4::test]

@@ -5,6 +5,10 @@
 //! with each answer is kept at its request's position, and no request needs an allocation.
 #![allow(unsafe_code)]
 
+mod workers;
+
+pub use workers::{MAX_WORKERS, Owner};
+
 use super::checked::Pins;
 use super::{Batch, Invocation, Policy, Release, console, direct};
 use crate::Result;
@@ -25,7 +29,9 @@ use rel4_sys::extension::ring::{Consumer, Producer, Ring};
 use rel4_sys::extension::syscall_buffer::{Layout, MAX_CAPACITY, answer, request};
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
+use rel4_sys::trap;
 use uintr_rt::Sleep;
+use workers::Workers;
 
 /// While tasks are ready, requests wait at most this many turns for more of them, or for the worker.
 const MAX_WAIT_TURNS: usize = 16;
@@ -91,6 +97,10 @@ pub struct Queue {
     lone: Cell<u8>,
     /// Submissions, and the requests in them.
     totals: Cell<(u64, u64)>,
+    /// Only the queue of an added worker has one.
+    owner: Option<Owner>,
+    worker_count: Cell<usize>,
+    workers: Workers,
 }
 
 impl Queue {
@@ -98,7 +108,8 @@ impl Queue {
     pub const LAYOUT: Layout = Layout::new(Self::CAPACITY);
 
     /// # Safety
-    /// The rings are those of the calling thread's unused syscall buffer, and outlive the queue.
+    /// The rings are those of an unused syscall buffer, the calling thread's or that of a worker that it
+    /// adds, and outlive the queue's use.
     pub unsafe fn new(
         requests: Ring<'static, { request::SIZE }>,
         answers: Ring<'static, { answer::SIZE }>,
@@ -115,6 +126,9 @@ impl Queue {
             queued_before: Cell::new(0),
             lone: Cell::new(0),
             totals: Cell::default(),
+            owner: None,
+            worker_count: Cell::new(0),
+            workers: Workers::default(),
         }
     }
 
@@ -145,12 +159,16 @@ impl Queue {
     pub fn set_policy(&self, policy: Policy) {
         self.policy.set(policy);
         self.lone.set(0);
+        (self.worker_queues()).for_each(|queue| queue.policy.set(policy));
         self.update_active();
     }
 
     /// How many submissions there were, and how many requests they held.
     pub fn totals(&self) -> (u64, u64) {
-        self.totals.get()
+        let all = self.worker_queues().map(|queue| queue.totals.get());
+        all.fold(self.totals.get(), |sum, more| {
+            (sum.0 + more.0, sum.1 + more.1)
+        })
     }
 
     #[inline]
@@ -176,7 +194,7 @@ impl Queue {
     ) {
         const { assert!(CAPS <= MAX_CAPS && WORDS <= request::MAX_WORDS) };
         // Everyone behind would wait for the kernel anyway, so the one who finds it full makes room.
-        if self.outstanding.get() == Self::CAPACITY {
+        if self.outstanding.get() >= Self::CAPACITY {
             self.settle();
         }
         self.outstanding.set(self.outstanding.get() + 1);
@@ -246,14 +264,28 @@ impl Queue {
     #[inline]
     fn advance(&self, busy: bool) {
         let queued = self.requests.unpublished();
-        if busy {
+        if self.is_spread() {
+            self.for_busy_workers(|queue| queue.advance(busy));
+        } else if busy {
             self.advance_while_busy(queued);
         } else if self.has_only_starts() {
             self.leave_to_sleep();
         } else if queued == 1 && self.outstanding.get() == 1 && self.policy() == Policy::Adaptive {
             self.trap_for_lone_request();
         } else if queued != 0 {
-            self.submit(self.policy() == Policy::IdleCore);
+            self.submit(self.offloads(queued, false));
+        }
+    }
+
+    /// Whether a batch is for an idle core. Added workers run beside each other, even while the
+    /// thread itself has nothing to do.
+    #[inline]
+    fn offloads(&self, queued: usize, busy: bool) -> bool {
+        match self.policy() {
+            Policy::Adaptive if busy || self.owner.is_some() => {
+                queued >= MIN_OFFLOAD && facts::machine().cores > 1
+            }
+            policy => policy == Policy::IdleCore,
         }
     }
 
@@ -273,10 +305,7 @@ impl Queue {
         let grew = self.queued_before.replace(queued) < queued;
         let may_wait = self.turns_waited.replace(self.turns_waited.get() + 1) < MAX_WAIT_TURNS;
         if queued != 0 && !(grew && may_wait) {
-            self.submit(match self.policy() {
-                Policy::Adaptive => queued >= MIN_OFFLOAD && facts::machine().cores > 1,
-                policy => policy == Policy::IdleCore,
-            });
+            self.submit(self.offloads(queued, true));
         } else if !may_wait {
             // No core was idle, and this thread may not sleep for a long while.
             self.submit(false);
@@ -291,9 +320,20 @@ impl Queue {
             return;
         }
         if offload {
-            reactor::current().receiver.submit(SleepFlags::OFFLOAD);
+            self.enter_kernel(SleepFlags::OFFLOAD);
         } else {
             self.settle();
+        }
+    }
+
+    #[inline]
+    fn enter_kernel(&self, flags: SleepFlags) {
+        match self.owner {
+            None => reactor::current().receiver.submit(flags),
+            Some(Owner { tcb, notification }) => {
+                let error = trap::run_worker(tcb, flags, notification);
+                assert_eq!(error, 0, "a worker's syscall buffer is intact");
+            }
         }
     }
 
@@ -345,15 +385,25 @@ impl Queue {
 
     #[inline(never)]
     fn run_on_this_core(&self) {
+        if self.is_spread() {
+            return self.for_busy_workers(Self::run_on_this_core);
+        }
         self.publish();
-        if self.answers.refresh() != Ok(self.outstanding.get()) {
-            reactor::current().receiver.submit(SleepFlags::RUN);
+        // RunWorker returns early when it is preempted. Sleep does not.
+        while self.answers.refresh() != Ok(self.outstanding.get()) {
+            self.enter_kernel(SleepFlags::RUN);
+            if self.owner.is_none() {
+                break;
+            }
         }
     }
 
     /// Has every request answered, and lets go of what they hold. It wakes nobody, so the heap may call it.
     #[cold]
     pub fn reclaim(&self) {
+        if self.is_spread() {
+            return self.for_busy_workers(Self::reclaim);
+        }
         self.drain();
         for action in self.outstanding_positions().map(|at| self.action(at)) {
             match action.take() {
@@ -373,6 +423,19 @@ impl Queue {
     /// Forgets a batch that is being dropped. Its requests still happen: now, unless that would mean
     /// waiting for a long one.
     pub(super) fn abandon(&self, batch: &Batch) {
+        if self.is_spread() {
+            // No completion may come before every queue has forgotten the batch.
+            self.for_busy_workers(|queue| _ = queue.forget(batch));
+            return self.settle();
+        }
+        if !self.forget(batch) {
+            self.drain();
+            self.reap();
+        }
+    }
+
+    /// Takes a batch out of the actions. Returns whether a long request is outstanding.
+    fn forget(&self, batch: &Batch) -> bool {
         let (batch, mut any_long) = (NonNull::from_ref(batch), false);
         for position in self.outstanding_positions() {
             let action = self.action(position);
@@ -384,10 +447,7 @@ impl Queue {
             let info = MessageInfo(self.requests.entry(position)[request::INFO].get());
             any_long |= LONG.iter().any(|&long| long as usize == info.label());
         }
-        if !any_long {
-            self.drain();
-            self.reap();
-        }
+        any_long
     }
 
     /// Has every request answered and completed.
@@ -402,6 +462,9 @@ impl Queue {
 
     /// Completes the answered requests. A completion may re-enter.
     pub fn reap(&self) {
+        if self.is_spread() {
+            return self.for_busy_workers(Self::reap);
+        }
         self.refresh();
         while let Some(entry) = self.answers.pop() {
             let info = MessageInfo(entry[answer::INFO].get());
@@ -480,6 +543,8 @@ impl Source for Queue {
 
     fn stop(&self) {
         self.settle();
+        self.remove_workers();
+        self.settle();
     }
 
     #[inline(always)]
@@ -515,7 +580,9 @@ impl Source for Queue {
 
     #[inline(always)]
     fn has_events(&self) -> bool {
-        !self.is_empty() && self.answers.has_entries()
+        let has_answers = |queue: &Self| queue.answers.has_entries();
+        !self.is_empty()
+            && (has_answers(self) || (self.is_spread() && self.busy_workers().any(has_answers)))
     }
 
     #[inline(always)]
@@ -535,6 +602,10 @@ impl Source for Queue {
         if self.is_empty() {
             return true;
         }
+        // A worker has been woken for all that was published.
+        if self.is_spread() {
+            return self.busy_workers().all(|queue| queue.answers.go_offline());
+        }
         sleep.requests = match self.policy() {
             Policy::IdleCore => SleepFlags::OFFLOAD,
             _ => SleepFlags::RUN,
@@ -546,10 +617,16 @@ impl Source for Queue {
     fn end_sleep(&self) {
         if !self.is_empty() {
             self.answers.go_online();
+            if self.is_spread() {
+                self.for_busy_workers(|queue| queue.answers.go_online());
+            }
         }
     }
 
     fn describe(&self, line: &mut dyn FnMut(Arguments)) {
+        if self.is_spread() {
+            return self.busy_workers().for_each(|queue| queue.describe(line));
+        }
         line(format_args!(
             "syscall ring: {} outstanding, {} unpublished, answers waiting: {}, worker online: {}",
             self.outstanding.get(),

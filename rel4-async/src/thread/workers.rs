@@ -1,0 +1,67 @@
+//! Giving a thread more workers. Each is that of a kernel thread which never runs.
+#![allow(unsafe_code)]
+
+use super::native::spaces;
+use crate::base::thread;
+use crate::cap::{Capability, INITIAL_TCB, Rights, Tcb, process};
+use crate::memory::{self, Typed};
+use crate::reactor::{self, vectors};
+use crate::runtime::register_buffer;
+use crate::syscall::{Actions, MAX_WORKERS, Owner, Queue};
+use crate::{Error, Result};
+use alloc::boxed::Box;
+
+/// Lets `count` more kernel workers carry out this thread's [`page_map`](crate::cap::Frame::page_map)
+/// and [`page_unmap`](crate::cap::Frame::page_unmap) calls, each on an idle core and with a syscall
+/// buffer of its own. They last as long as the thread, and each takes about 130 KiB.
+///
+/// From then on, such calls on *different* frame capabilities may take effect in any order among
+/// themselves. So await the unmap of an address before mapping another frame there. Every other
+/// request keeps its place, by waiting for those before it. On stock seL4 this does nothing.
+///
+/// # Errors
+/// `InvalidInput` if the thread would have more than 7, and `OutOf` if memory or slots are short.
+/// Workers that were added by then stay.
+///
+/// # Panics
+/// On a thread without a runtime.
+pub async fn add_syscall_workers(count: usize) -> Result<()> {
+    reactor::current();
+    for added in 0..count {
+        let have = Queue::current().map_or(added, Queue::worker_count);
+        if count - added > MAX_WORKERS - have {
+            return Err(Error::InvalidInput(
+                "a thread has at most 7 syscall workers",
+            ));
+        }
+        if let Some(queue) = Queue::current() {
+            add_worker(queue).await?;
+        }
+    }
+    Ok(())
+}
+
+const _: () = assert!(MAX_WORKERS == 7, "the message and the documentation say so");
+
+async fn add_worker(queue: &'static Queue) -> Result<()> {
+    let (own, tcb) = (thread::current(), memory::allocate_for_sdk::<Tcb>().await?);
+    // SAFETY: the thread never runs.
+    unsafe { tcb.tcb_set_space(spaces(process::faults())) }.await?;
+    // With no core idle, the worker takes turns with the thread that uses it.
+    (tcb.tcb_set_priority(INITIAL_TCB, own.priority)).await?;
+    tcb.tcb_set_affinity(own.core).await?;
+    let bound = process::bound_notification();
+    let notification = Typed::mint(bound, Rights::WRITE, vectors::ANSWERS.bit()).await?;
+    let buffer = register_buffer(*tcb).await?;
+    // SAFETY: the buffer is new and only this queue uses it. It is dropped after the queue's last use.
+    let worker = unsafe {
+        let (requests, answers) = Queue::LAYOUT.rings(buffer.address() as *mut u8);
+        Queue::new(requests, answers, Actions::new()?)
+    };
+    let owner = Owner {
+        tcb: tcb.cptr(),
+        notification: notification.cptr(),
+    };
+    queue.add_worker(worker, owner, Box::new((tcb, notification, buffer)));
+    Ok(())
+}
