@@ -8,6 +8,7 @@ mod client;
 mod counters;
 mod kernel;
 mod meter;
+mod processes;
 mod server;
 mod syscalls;
 
@@ -23,13 +24,16 @@ async fn main(env: Env) -> Result<()> {
         let case = parse(case);
         return match case.operation {
             Operation::Switch { .. } | Operation::Irq { .. } => kernel::serve(case.operation).await,
+            Operation::Processes { .. } => processes::serve(case).await,
             _ => server::serve(case).await,
         };
     }
     for text in env.args() {
         let case = parse(text);
         let sample = match case.operation {
-            Operation::MapUnmap => syscalls::measure(case).await?,
+            Operation::MapUnmap => syscalls::measure(case, 0).await?,
+            Operation::Workers { count } => syscalls::measure(case, count).await?,
+            Operation::Processes { count } => processes::measure(case, count, text).await?,
             Operation::Call { .. }
             | Operation::Service
             | Operation::EndpointServer

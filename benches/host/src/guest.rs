@@ -61,10 +61,7 @@ pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<R
             };
             let figures = figures(case, &sample, settings);
             let key = key(bench, case, settings);
-            if !matches!(
-                key.mode,
-                Mode::Service | Mode::EndpointServer | Mode::EndpointClient
-            ) {
+            if matches!(case.operation, Operation::MapUnmap | Operation::Call { .. }) {
                 samples.add(key, is_default, figures);
             } else if is_default {
                 samples.add(key, false, figures);
@@ -94,6 +91,11 @@ fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
     let powers = |most: usize| (0..=most.ilog2()).map(|bits| 1 << bits);
     if bench == Bench::Syscalls {
         (powers(512).chain(CROWDS)).for_each(|tasks| add(Operation::MapUnmap, tasks, &all));
+        if cores > 1 {
+            add(Operation::Workers { count: 2 }, 1000, &backends);
+            add(Operation::Processes { count: 1 }, 256, &backends);
+            add(Operation::Processes { count: 2 }, 256, &backends);
+        }
         return cases;
     }
     let call = |words, work_micros| Operation::Call { words, work_micros };
@@ -169,7 +171,13 @@ fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
         }
         _ => (None, None),
     };
+    let spaces = match case.operation {
+        Operation::Processes { count } => Some(count),
+        _ => None,
+    };
     let mode = match case.way {
+        _ if matches!(case.operation, Operation::Workers { .. }) => Mode::Workers,
+        _ if spaces.is_some() => Mode::Processes,
         _ if case.operation == Operation::Service => Mode::Service,
         _ if case.operation == Operation::EndpointServer => Mode::EndpointServer,
         _ if case.operation == Operation::EndpointClient => Mode::EndpointClient,
@@ -181,6 +189,7 @@ fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
     Key {
         words,
         server_work,
+        spaces,
         ..Key::new(bench, settings.cores, mode, case.tasks)
     }
 }
@@ -194,13 +203,14 @@ pub fn figures(case: &Case, sample: &Sample, settings: &Settings) -> Figures {
         };
     }
     let is_async = case.way != Way::Sync;
+    let counts_heap = is_async && !matches!(case.operation, Operation::Processes { .. });
     let has_channel = is_async && matches!(case.operation, Operation::Call { .. });
     Figures {
         ns_per_op: per_op(sample.nanos),
         kernel_entries_per_op: per_op(sample.kernel_entries),
         doorbells_per_op: per_op(sample.doorbells).filter(|_| has_channel),
-        allocations_per_op: per_op(sample.allocations).filter(|_| is_async),
-        heap_bytes_per_task: is_async.then_some(sample.bytes_per_task as f64),
+        allocations_per_op: per_op(sample.allocations).filter(|_| counts_heap),
+        heap_bytes_per_task: counts_heap.then_some(sample.bytes_per_task as f64),
         ..Figures::default()
     }
 }

@@ -69,7 +69,9 @@ pub enum Mode {
     Async,
     AsyncNotify,
     AsyncAia,
-    /// These three have the default backend too.
+    /// These five have the default backend too.
+    Workers,
+    Processes,
     Service,
     EndpointServer,
     EndpointClient,
@@ -87,6 +89,8 @@ impl Mode {
             Self::AsyncAia => "async-aia",
             Self::LinuxEpoll => "linux-epoll",
             Self::LinuxIoUring => "linux-io_uring",
+            Self::Workers => "workers",
+            Self::Processes => "processes",
             Self::Service => "service",
             Self::EndpointServer => "endpoint-server",
             Self::EndpointClient => "endpoint-client",
@@ -120,7 +124,7 @@ pub struct Key {
     pub mode: Mode,
     pub concurrency: usize,
     pub machine: Option<&'static str>,
-    /// How many address spaces the two threads have.
+    /// How many address spaces the threads have.
     pub spaces: Option<usize>,
 }
 
@@ -182,7 +186,7 @@ impl Row {
 
     /// How many times as fast as sync it is. Of several sync rows, its concurrency picks one.
     /// Files have no sync path, so there it compares with one operation in flight. Against Linux,
-    /// it compares with the faster of its servers.
+    /// it compares with the faster of its servers, and for several processes, with one.
     pub fn speed(&self, rows: &[Self]) -> Option<f64> {
         let find = |mode, concurrency| {
             let key = Key {
@@ -193,6 +197,10 @@ impl Row {
             rows.iter().find(|row| row.key == key)
         };
         let baseline = match self.key.bench {
+            _ if self.key.mode == Mode::Processes => {
+                let spaces = Some(1);
+                (rows.iter()).find(|row| row.key == Key { spaces, ..self.key })
+            }
             Bench::Files => find(self.key.mode, 1),
             Bench::Linux => [Mode::LinuxEpoll, Mode::LinuxIoUring]
                 .into_iter()

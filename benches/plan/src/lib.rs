@@ -15,6 +15,16 @@ pub const PACE_MICROS: u64 = 1000;
 pub enum Operation {
     /// A `page_map` and a `page_unmap`.
     MapUnmap,
+    /// The same, by a thread that has added syscall workers.
+    Workers {
+        /// How many.
+        count: usize,
+    },
+    /// The same, in several processes at once. Each keeps to a core of its own.
+    Processes {
+        /// How many.
+        count: usize,
+    },
     /// A call to another process, and its reply.
     Call {
         /// The length of each.
