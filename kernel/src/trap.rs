@@ -8,6 +8,7 @@ use crate::arch::trap::{Cause, Exception};
 use crate::ipc::fastpath::{self, Begun, Fast};
 use crate::ipc::fault;
 use crate::kernel::Kernel;
+use crate::object::operation::Operation;
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
@@ -81,7 +82,10 @@ fn begin_syscall(guard: Guard<Kernel>, entered: u64) -> ! {
     thread.context.step();
     match syscall::begin(&guard, thread) {
         Path::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
-        Path::Fast(Fast::Begun(begun)) => finish_fast(guard, thread, begun),
+        Path::Fast(Fast::Begun(Begun::Call { server, badge })) => {
+            call_operation(guard, thread, server, badge)
+        }
+        Path::Fast(Fast::Begun(begun)) => finish_reply(guard, thread, begun),
         Path::Fast(Fast::NoWait { endpoint, grant }) => {
             reply_receive(guard, thread, endpoint, grant)
         }
@@ -105,7 +109,8 @@ fn reply_receive(
 fn handle_sleep_fast(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
     match syscall::sleep_fast::<false>(&guard, thread) {
         Some(hand_over) => finish_hand_over(guard, hand_over),
-        None => handle_sleep_with_deadlines(guard, thread),
+        None if syscall::only_waits(thread) => handle_sleep_with_deadlines(guard, thread),
+        None => handle_sleep(guard, thread),
     }
 }
 
@@ -145,7 +150,23 @@ fn finish_sleep(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
     }
 }
 
+/// Apart from [`finish_reply`], so that its arguments stay in registers.
 #[inline(never)]
+fn call_operation(
+    guard: Guard<Kernel>,
+    thread: Ref<Thread>,
+    server: Ref<Operation>,
+    badge: usize,
+) -> ! {
+    finish_fast(guard, thread, Begun::Call { server, badge })
+}
+
+#[inline(never)]
+fn finish_reply(guard: Guard<Kernel>, thread: Ref<Thread>, begun: Begun) -> ! {
+    finish_fast(guard, thread, begun)
+}
+
+#[inline(always)]
 fn finish_fast(guard: Guard<Kernel>, thread: Ref<Thread>, begun: Begun) -> ! {
     match fastpath::finish(&*guard, thread, begun) {
         Some(hand_over) => finish_hand_over(guard, hand_over),

@@ -1,5 +1,7 @@
 //! Carrying out the requests in a syscall buffer.
 
+use super::answer::write_answer;
+use super::frames;
 use crate::abi;
 use crate::arch::console;
 use crate::cspace;
@@ -13,6 +15,7 @@ use crate::object::thread::{Rings, Thread};
 use crate::scheduler::preemption::{self, Preempted, Step, Work};
 use crate::smp::Smp;
 use crate::{trace, vspace};
+use core::ops::ControlFlow;
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::Counter;
 use rel4_sys::extension::ring::Word;
@@ -149,7 +152,14 @@ fn answer(rings: &Rings, token: usize, outcome: Outcome, batch: &mut Batch) -> S
 
 #[inline(always)]
 fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) -> Step {
-    while let Some(entry) = rings.requests.peek() {
+    while let Some(mut entry) = rings.requests.peek() {
+        if frames::starts_run(entry) && !trace::IS_ON {
+            answer_run(k, owner, rings)?;
+            match rings.requests.peek() {
+                Some(next) => entry = next,
+                None => break,
+            }
+        }
         let token = entry[request::TOKEN].get();
         let began = trace::now();
         let outcome = perform_request(k, owner, entry);
@@ -168,6 +178,15 @@ fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Ba
         }
     }
     Ok(())
+}
+
+#[inline(never)]
+fn answer_run(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Step {
+    let give_way = || match rings.requests.peek() {
+        Some(_) if preemption::point(k, Work::OBJECT).is_err() => ControlFlow::Break(Preempted),
+        _ => ControlFlow::Continue(()),
+    };
+    (frames::answer_run(k, owner, rings, give_way).break_value()).map_or(Ok(()), Err)
 }
 
 /// Reads each word of the request once, and hands it to the decoder that a trap uses.
@@ -221,18 +240,4 @@ fn print_request(k: &Kernel, words: &[usize]) -> Outcome {
     console::put_packed(bytes.iter().copied(), count);
     preemption::charge(k, Work::printing(count));
     Ok(Reply::Empty)
-}
-
-#[inline(always)]
-pub(super) fn write_answer(
-    rings: &Rings,
-    token: usize,
-    label: usize,
-    words: impl IntoIterator<Item = usize>,
-) {
-    let entry = rings.answers.push();
-    let places = entry[answer::WORDS..].iter().zip(words);
-    let length = places.map(|(place, word)| place.set(word)).count();
-    entry[answer::TOKEN].set(token);
-    entry[answer::INFO].set(MessageInfo::new(label, 0, length).0);
 }

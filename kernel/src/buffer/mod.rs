@@ -1,6 +1,8 @@
 //! Syscall buffers: running the worker, from its owner's Sleep call or in its own turn.
 
+mod answer;
 mod batch;
+mod frames;
 pub mod parallel;
 
 pub use batch::Requests;

@@ -8,7 +8,7 @@ mod sleep;
 mod worker;
 
 pub use parallel::in_parallel;
-pub use sleep::{sleep, sleep_fast, starts_with_run};
+pub use sleep::{only_waits, sleep, sleep_fast, starts_with_run};
 
 use crate::ipc::fastpath::{self, Fast};
 use crate::ipc::{self, SendMode, fault};

@@ -86,7 +86,7 @@ fn wait(k: &Kernel, thread: Ref<Thread>, flags: SleepFlags) {
 #[inline(always)]
 pub fn sleep_fast<const DEADLINES: bool>(k: &Kernel, thread: Ref<Thread>) -> Option<HandOver> {
     let (context, buffer) = (&thread.context, &thread.buffer);
-    require(context.argument(FLAGS) == SleepFlags::WAIT.bits() && k.options().fastpath)?;
+    require(only_waits(thread) && k.options().fastpath)?;
     require(buffer.worker.get() == Worker::Unqueued && !buffer.answered.get())?;
     require(!thread.has_signal() && !thread.is_attached())?;
     let (notification, badge) = peer_of(thread)?;
@@ -102,6 +102,12 @@ pub fn sleep_fast<const DEADLINES: bool>(k: &Kernel, thread: Ref<Thread>) -> Opt
     thread.state.set(State::Sleeping);
     sleep::end_for_hand_over(k, hand_over.thread, badge);
     Some(hand_over)
+}
+
+/// Whether the Sleep leaves the syscall buffer alone.
+#[inline(always)]
+pub fn only_waits(thread: Ref<Thread>) -> bool {
+    thread.context.argument(FLAGS) == SleepFlags::WAIT.bits()
 }
 
 /// The notification that the call signals, and the badge.

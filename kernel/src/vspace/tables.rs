@@ -9,6 +9,9 @@ pub struct Conflict;
 
 /// What mapping and unmapping need of the kernel.
 pub trait Tables {
+    /// Whether other cores map and unmap at the same time.
+    const IS_SHARED: bool;
+
     fn address_spaces(&self) -> &Spaces;
 
     /// Replaces an entry that was just read as `old`, and sees to the shootdown.
@@ -27,6 +30,8 @@ fn takes_away(old: Entry, new: Entry) -> bool {
 }
 
 impl<K: VSpace> Tables for K {
+    const IS_SHARED: bool = false;
+
     #[inline(always)]
     fn address_spaces(&self) -> &Spaces {
         self.spaces()
@@ -65,6 +70,8 @@ impl<'k> SharedTables<'k> {
 }
 
 impl Tables for SharedTables<'_> {
+    const IS_SHARED: bool = true;
+
     #[inline(always)]
     fn address_spaces(&self) -> &Spaces {
         self.spaces

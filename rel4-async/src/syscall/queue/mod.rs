@@ -261,15 +261,22 @@ impl Queue {
 
     /// Moves outstanding requests along after a turn of the executor, which is `busy` if tasks are
     /// still ready.
-    #[inline]
+    #[inline(always)]
     fn advance(&self, busy: bool) {
+        if !busy && self.has_only_starts() {
+            self.leave_to_sleep();
+        } else {
+            self.advance_awaited(busy);
+        }
+    }
+
+    #[inline(never)]
+    fn advance_awaited(&self, busy: bool) {
         let queued = self.requests.unpublished();
         if self.is_spread() {
-            self.for_busy_workers(|queue| queue.advance(busy));
+            self.for_busy_workers(|queue| queue.advance_awaited(busy));
         } else if busy {
             self.advance_while_busy(queued);
-        } else if self.has_only_starts() {
-            self.leave_to_sleep();
         } else if queued == 1 && self.outstanding.get() == 1 && self.policy() == Policy::Adaptive {
             self.trap_for_lone_request();
         } else if queued != 0 {
