@@ -22,19 +22,21 @@ unsafe fn task_of(data: *const ()) -> Task {
 
 /// The functions of wakers that work from any thread. Each such waker has an atomic reference.
 pub(crate) fn vtable<P: Platform>() -> &'static RawWakerVTable {
-    // SAFETY: (for all four) `Waker` passes the data of a waker that has its reference. `wake` and
-    // `drop` use the waker up.
     &const {
         RawWakerVTable::new(
-            |data| unsafe {
-                task::retain(task_of(data));
+            |data| {
+                // SAFETY: the waker that is cloned keeps the task, and the clone gets the new reference.
+                unsafe { task::retain(task_of(data)) };
                 RawWaker::new(data, vtable::<P>())
             },
+            // SAFETY: the waker has its reference until the release, and `Waker::wake` uses it up.
             |data| unsafe {
                 wake::<P>(task_of(data));
                 task::release(task_of(data));
             },
+            // SAFETY: the borrowed waker keeps the task.
             |data| unsafe { wake::<P>(task_of(data)) },
+            // SAFETY: the waker that is dropped gives its reference up.
             |data| unsafe { task::release(task_of(data)) },
         )
     }

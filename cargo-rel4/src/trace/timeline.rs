@@ -1,6 +1,6 @@
 //! Pairs events into the bars of a timeline: a track for each core, and one for each thread.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 
 use rel4_sys::label::Label;
@@ -41,16 +41,22 @@ struct Timeline<'a> {
     open: BTreeMap<Place, Open>,
     /// The calls whose bars have begun: the side, the channel and the token.
     calls: HashSet<(&'static str, u64, u64)>,
+    /// A number for each call whose sending was kept, by its channel and token. Perfetto drops
+    /// an arrow that has another kind of name, or no beginning.
+    arrows: HashMap<(u64, u64), usize>,
 }
 
 pub fn write(events: &[Event], ticks_per_second: u64, out: &mut dyn Write) -> io::Result<()> {
     let (threads, indices) = threads::identify(events);
+    let is_sending = |event: &&Event| matches!(Kind::from_raw(event.kind), Some(Kind::CallSent));
+    let sent = events.iter().filter(is_sending);
     let mut timeline = Timeline {
         out: Writer::new(out)?,
         ticks_per_second,
         threads,
         open: BTreeMap::new(),
         calls: HashSet::new(),
+        arrows: sent.map(|event| (event.id, event.value)).zip(1..).collect(),
     };
     timeline.name_tracks(events.iter().map(|event| event.core).max().unwrap_or(0))?;
     for (event, thread) in events.iter().zip(indices) {
@@ -248,7 +254,10 @@ impl Timeline<'_> {
         };
         (bar["cat"], bar["name"], bar["id2"]) = (side.into(), name.into(), json!({"local": id}));
         self.out.add(track, time, bar)?;
-        let arrow = json!({"ph": arrow, "cat": "message", "name": "call", "id": id, "bp": "e"});
+        let Some(number) = self.arrows.get(&(event.id, event.value)) else {
+            return Ok(());
+        };
+        let arrow = json!({"ph": arrow, "cat": "message", "name": "call", "id": number, "bp": "e"});
         self.out.add(track, time, arrow)
     }
 }

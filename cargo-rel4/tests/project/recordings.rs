@@ -86,6 +86,16 @@ mod slow {
         }
     }
 
+    /// Perfetto drops an arrow whose name is no number.
+    fn assert_arrows(events: &[Value], calls: usize) {
+        let mut arrows = HashMap::<_, String>::new();
+        for step in events.iter().filter(|event| event["cat"] == "message") {
+            let steps = arrows.entry(step["id"].as_u64().unwrap()).or_default();
+            steps.push_str(step["ph"].as_str().unwrap());
+        }
+        assert_eq!(Vec::from_iter(arrows.into_values()), vec!["sttf"; calls]);
+    }
+
     #[test]
     fn a_trace_has_every_call_with_its_tasks_and_syscalls() {
         let (outcome, json) = record("--trace", "trace.json", "-- busy");
@@ -112,5 +122,6 @@ mod slow {
                 .any(|event| event["args"]["waits for"] == "a reply")
         );
         assert_nested(events);
+        assert_arrows(events, count("b", "call", ""));
     }
 }
