@@ -1,151 +1,132 @@
-//! The server on io_uring: one syscall for a batch. Each reply goes in together with the next receive.
-#![allow(unsafe_code)]
+//! The server on io_uring: one syscall for a batch. A connection has one multishot receive, and sends
+//! what that yields in order, with one send at a time.
 
-use crate::system::{self, Buffers, CHUNK, DESCRIPTORS, address, call, close};
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::{mem, ptr};
-use linux_raw_sys::general::{__NR_io_uring_enter, __NR_io_uring_setup, MAP_SHARED};
+use crate::ring::{Completion, Pool, Ring};
+use crate::system::{DESCRIPTORS, address};
+use heapless::Deque;
+use linux_raw_sys::errno::ENOBUFS;
 use linux_raw_sys::io_uring::io_uring_op::{
-    self, IORING_OP_ACCEPT, IORING_OP_RECV, IORING_OP_SEND,
+    IORING_OP_ACCEPT, IORING_OP_CLOSE, IORING_OP_RECV, IORING_OP_SEND, IORING_OP_SENDMSG,
 };
 use linux_raw_sys::io_uring::io_uring_sqe_flags_bit::{
-    IOSQE_CQE_SKIP_SUCCESS_BIT, IOSQE_IO_LINK_BIT,
+    IOSQE_BUFFER_SELECT_BIT, IOSQE_FIXED_FILE_BIT,
 };
 use linux_raw_sys::io_uring::{
-    IORING_ENTER_GETEVENTS, IORING_OFF_SQ_RING, IORING_OFF_SQES, IORING_RECVSEND_POLL_FIRST,
-    IORING_SETUP_DEFER_TASKRUN, IORING_SETUP_NO_SQARRAY, IORING_SETUP_SINGLE_ISSUER, io_uring_cqe,
-    io_uring_params, io_uring_sqe,
+    IORING_CQE_BUFFER_SHIFT, IORING_CQE_F_BUFFER, IORING_CQE_F_MORE, IORING_FILE_INDEX_ALLOC,
+    IORING_RECV_MULTISHOT,
 };
 use linux_raw_sys::net::{MSG_NOSIGNAL, MSG_WAITALL};
 
-/// A descriptor has at most a send and a receive queued.
-const SUBMISSIONS: usize = 2 * DESCRIPTORS;
+const ACCEPT: u32 = IORING_OP_ACCEPT as u32;
+const RECEIVE: u32 = IORING_OP_RECV as u32;
+const SEND: u32 = IORING_OP_SEND as u32;
+const SEND_MANY: u32 = IORING_OP_SENDMSG as u32;
+const FIXED_FILE: u8 = 1 << IOSQE_FIXED_FILE_BIT as u8;
 
-struct Ring {
-    descriptor: usize,
-    layout: io_uring_params,
-    /// The addresses of the indices with the completions, and of the submissions.
-    shared: usize,
-    submissions: usize,
-    unsubmitted: usize,
-}
-
-impl Ring {
-    fn new() -> Self {
-        // SAFETY: it consists of integers.
-        let mut layout: io_uring_params = unsafe { mem::zeroed() };
-        layout.flags =
-            IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_NO_SQARRAY;
-        // SAFETY: Linux fills in the structure.
-        let descriptor =
-            unsafe { call(__NR_io_uring_setup, [SUBMISSIONS, address(&raw mut layout)]) };
-        let descriptor = descriptor.expect("io_uring_setup");
-        let map = |bytes, offset| system::map(bytes, MAP_SHARED, descriptor, offset);
-        let completions = layout.cq_entries as usize * size_of::<io_uring_cqe>();
-        Self {
-            descriptor,
-            layout,
-            shared: map(
-                layout.cq_off.cqes as usize + completions,
-                IORING_OFF_SQ_RING,
-            ),
-            submissions: map(SUBMISSIONS * size_of::<io_uring_sqe>(), IORING_OFF_SQES),
-            unsubmitted: 0,
-        }
-    }
-
-    fn index(&self, offset: u32) -> &AtomicU32 {
-        // SAFETY: the layout's offsets are of aligned words of the mapping, which stays.
-        unsafe { &*ptr::with_exposed_provenance(self.shared + offset as usize) }
-    }
-
-    /// The entry to fill in further. Linux reads it only in [`wait`](Self::wait).
-    fn push(&mut self, operation: io_uring_op, descriptor: usize) -> &mut io_uring_sqe {
-        self.unsubmitted += 1;
-        let tail = self.index(self.layout.sq_off.tail);
-        let position = tail.load(Relaxed);
-        tail.store(position.wrapping_add(1), Release);
-        let entries = ptr::with_exposed_provenance_mut::<io_uring_sqe>(self.submissions);
-        // SAFETY: the entry is in the mapping and is free, since `wait` submits all. It consists of integers.
-        let entry = unsafe {
-            let entry = entries.add(position as usize % SUBMISSIONS);
-            entry.write_bytes(0, 1);
-            &mut *entry
-        };
-        (entry.opcode, entry.fd) = (operation as u8, descriptor as i32);
-        entry.user_data = (operation as u64) << 32 | descriptor as u64;
-        entry
-    }
-
-    /// Submits what was pushed, and waits for a completion.
-    fn wait(&mut self) {
-        let count = mem::take(&mut self.unsubmitted);
-        let arguments = [self.descriptor, count, 1, IORING_ENTER_GETEVENTS as usize];
-        // SAFETY: the entries point only into the buffers, to which nothing else refers.
-        assert_eq!(unsafe { call(__NR_io_uring_enter, arguments) }, Ok(count));
-    }
-
-    /// A completion's operation, descriptor and result.
-    fn pop(&mut self) -> Option<(u32, usize, system::Outcome)> {
-        let offsets = self.layout.cq_off;
-        let position = self.index(offsets.head).load(Relaxed);
-        if position == self.index(offsets.tail).load(Acquire) {
-            return None;
-        }
-        let entries =
-            ptr::with_exposed_provenance::<io_uring_cqe>(self.shared + offsets.cqes as usize);
-        // SAFETY: the entry is in the mapping, and Linux leaves it alone until the head has passed it.
-        let entry = unsafe {
-            entries
-                .add((position % self.layout.cq_entries) as usize)
-                .read()
-        };
-        self.index(offsets.head)
-            .store(position.wrapping_add(1), Release);
-        let (operation, descriptor) = ((entry.user_data >> 32) as u32, entry.user_data as u32);
-        Some((
-            operation,
-            descriptor as usize,
-            system::outcome(entry.res as isize),
-        ))
-    }
+#[derive(Default)]
+struct Connection {
+    /// Buffers and their lengths. The first `sending` are being sent.
+    replies: Deque<(u16, u16), DESCRIPTORS>,
+    sending: usize,
+    /// For a send of several buffers: their `struct iovec`s, and a `struct msghdr`.
+    parts: [[usize; 2]; 16],
+    message: [usize; 7],
+    is_receiving: bool,
+    has_ended: bool,
 }
 
 pub fn serve(listener: usize) -> ! {
-    const ACCEPT: u32 = IORING_OP_ACCEPT as u32;
-    let (mut ring, buffers) = (Ring::new(), Buffers::new());
-    let receive = |ring: &mut Ring, socket, is_drained: bool| {
-        let entry = ring.push(IORING_OP_RECV, socket);
-        (entry.__bindgen_anon_2.addr, entry.len) = (buffers.of(socket) as u64, CHUNK as u32);
-        // An attempt that is bound to find nothing is left out.
-        entry.ioprio = if is_drained {
-            IORING_RECVSEND_POLL_FIRST as u16
-        } else {
-            0
-        };
-    };
-    ring.push(IORING_OP_ACCEPT, listener);
+    let mut ring = Ring::new();
+    let mut pool = Pool::new(&ring);
+    let mut connections: [Connection; DESCRIPTORS] =
+        core::array::from_fn(|_| Connection::default());
+    ring.register_files();
+    accept(&mut ring, listener);
     loop {
         ring.wait();
         while let Some(completion) = ring.pop() {
-            match completion {
-                (ACCEPT, _, socket) => {
-                    receive(&mut ring, socket.expect("accept"), false);
-                    ring.push(IORING_OP_ACCEPT, listener);
+            match completion.operation {
+                ACCEPT => {
+                    let socket = completion.outcome.expect("accept");
+                    connections[socket].has_ended = false;
+                    connections[socket].receive(&mut ring, socket);
+                    accept(&mut ring, listener);
                 }
-                // Only a send that fails completes, and then its receive does not.
-                (operation, socket, Ok(length @ 1..)) if operation == IORING_OP_RECV as u32 => {
-                    let entry = ring.push(IORING_OP_SEND, socket);
-                    (entry.__bindgen_anon_2.addr, entry.len) =
-                        (buffers.of(socket) as u64, length as u32);
-                    entry.__bindgen_anon_3.msg_flags = MSG_NOSIGNAL | MSG_WAITALL;
-                    entry.flags =
-                        1 << IOSQE_IO_LINK_BIT as u8 | 1 << IOSQE_CQE_SKIP_SUCCESS_BIT as u8;
-                    receive(&mut ring, socket, length < CHUNK);
+                RECEIVE | SEND | SEND_MANY => {
+                    connections[completion.descriptor].advance(completion, &mut ring, &mut pool)
                 }
-                (_, socket, _) => close(socket),
+                _ => _ = completion.outcome.expect("close"),
             }
+        }
+    }
+}
+
+/// The connection goes into the ring's table of files.
+fn accept(ring: &mut Ring, listener: usize) {
+    ring.push(IORING_OP_ACCEPT, listener)
+        .__bindgen_anon_5
+        .file_index = IORING_FILE_INDEX_ALLOC as u32;
+}
+
+impl Connection {
+    fn receive(&mut self, ring: &mut Ring, socket: usize) {
+        self.is_receiving = true;
+        let entry = ring.push(IORING_OP_RECV, socket);
+        entry.flags = FIXED_FILE | 1 << IOSQE_BUFFER_SELECT_BIT as u8;
+        entry.ioprio = IORING_RECV_MULTISHOT as u16;
+    }
+
+    fn send(&mut self, ring: &mut Ring, pool: &Pool, socket: usize) {
+        for (part, &(buffer, length)) in self.parts.iter_mut().zip(&self.replies) {
+            *part = [pool.buffers.of(buffer.into()), length.into()];
+            self.sending += 1;
+        }
+        self.message[2..4].copy_from_slice(&[address(&self.parts), self.sending]);
+        let (operation, [start, length]) = match self.sending {
+            1 => (IORING_OP_SEND, self.parts[0]),
+            _ => (IORING_OP_SENDMSG, [address(&self.message), 1]),
+        };
+        let entry = ring.push(operation, socket);
+        (entry.__bindgen_anon_2.addr, entry.len) = (start as u64, length as u32);
+        entry.__bindgen_anon_3.msg_flags = MSG_NOSIGNAL | MSG_WAITALL;
+        entry.flags = FIXED_FILE;
+    }
+
+    fn advance(&mut self, completion: Completion, ring: &mut Ring, pool: &mut Pool) {
+        let Completion {
+            operation,
+            descriptor: socket,
+            outcome,
+            flags,
+        } = completion;
+        if operation != RECEIVE {
+            // After a send that failed, the receive ends too.
+            for _ in 0..core::mem::take(&mut self.sending) {
+                pool.provide(self.replies.pop_front().expect("it was being sent").0);
+            }
+        } else {
+            let buffer = (flags >> IORING_CQE_BUFFER_SHIFT) as u16;
+            self.is_receiving = flags & IORING_CQE_F_MORE != 0;
+            match outcome {
+                Ok(length @ 1..) => self
+                    .replies
+                    .push_back((buffer, length as u16))
+                    .expect("it has room for all"),
+                Err(ENOBUFS) => {}
+                _ => self.has_ended = true,
+            }
+            if self.has_ended && flags & IORING_CQE_F_BUFFER != 0 {
+                pool.provide(buffer);
+            }
+        }
+        match self.replies.front() {
+            Some(_) if self.sending == 0 => self.send(ring, pool, socket),
+            None if self.has_ended => {
+                // The table counts from 1 here.
+                ring.push(IORING_OP_CLOSE, 0).__bindgen_anon_5.file_index = socket as u32 + 1;
+            }
+            None if !self.is_receiving => self.receive(ring, socket),
+            _ => {}
         }
     }
 }

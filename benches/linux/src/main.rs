@@ -10,6 +10,8 @@ mod io_uring;
 #[cfg(target_os = "none")]
 mod network;
 #[cfg(target_os = "none")]
+mod ring;
+#[cfg(target_os = "none")]
 mod start;
 #[cfg(target_os = "none")]
 mod system;

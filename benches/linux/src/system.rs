@@ -8,7 +8,7 @@ use linux_raw_sys::general::{
 
 /// The most bytes that a connection echoes at a time.
 pub const CHUNK: usize = 16 << 10;
-/// Each file descriptor below this has a buffer.
+/// The most file descriptors, and the number of buffers.
 pub const DESCRIPTORS: usize = 256;
 
 /// The result, or the error's number.
@@ -76,10 +76,10 @@ impl Buffers {
         ))
     }
 
-    /// The address of the [`CHUNK`] bytes that belong to a connection.
-    pub fn of(&self, descriptor: usize) -> usize {
-        assert!(descriptor < DESCRIPTORS, "too many connections");
-        self.0 + descriptor * CHUNK
+    /// The address of the [`CHUNK`] bytes with this number.
+    pub fn of(&self, index: usize) -> usize {
+        assert!(index < DESCRIPTORS, "too many connections");
+        self.0 + index * CHUNK
     }
 }
 
