@@ -102,9 +102,10 @@ pub use syscall::blocking;
 pub use task::spawn;
 pub use thread::spawn_blocking;
 
-/// What the macros expand to. It is no part of the API.
+/// What the macros expand to, and what `rel4-net` shares. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::base::copy::copy;
     pub use crate::console::print;
     pub use crate::start::{Main, boxed, future_bytes};
     pub use crate::testing::Test;

@@ -30,7 +30,8 @@ pub struct DetachedStream(Token);
 
 impl TcpStream {
     /// Gives the connection up, for another thread or process to [attach](DetachedStream::attach). Bytes
-    /// that have not been read or sent go with it, and so do its options and a shutdown.
+    /// that have not been read or sent go with it, and so do its options and a shutdown. While the stack keeps 2 MiB
+    /// of such bytes, a stream with a long write pending waits as [`flush`](Self::flush) does.
     ///
     /// If the future is dropped, nobody can take the connection.
     pub async fn detach(self) -> Result<DetachedStream> {

@@ -46,6 +46,7 @@ mod nal;
 mod network;
 mod options;
 mod protocol;
+mod rings;
 mod socket;
 pub mod stack;
 mod tcp;

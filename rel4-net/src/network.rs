@@ -3,9 +3,9 @@
 use crate::ids::{Id, Ids};
 use crate::options::Options;
 use crate::protocol::{CHANGES, ControlClient, DataPath, Flags, Impairment, MAX_SOCKETS};
-use crate::protocol::{Open, Opened, Owner, Status, Token, changes};
+use crate::protocol::{Open, OpenError, Opened, Owner, Status, Token, changes};
 use crate::window::{Pipe, Window};
-use crate::{Error, Result};
+use crate::{Error, Result, socket};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
@@ -238,7 +238,13 @@ impl Socket {
         self.is_detached = true;
         // In a task, so that the call is made even if this future is dropped.
         let detaching = rel4::spawn(async move {
-            let detached = self.network.0.control.detach(self.pipe.id()).await;
+            let detach = || self.network.0.control.detach(self.pipe.id());
+            let mut detached = detach().await;
+            if matches!(detached, Ok(Err(OpenError::TooMuchUnsent))) {
+                // A stream that has failed has nothing to send either.
+                _ = self.complete_output(socket::flush).await;
+                detached = detach().await;
+            }
             self.is_detached = matches!(detached, Ok(Ok(_)));
             drop(self);
             Ok(detached??)

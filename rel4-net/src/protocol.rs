@@ -28,7 +28,7 @@ pub type Token = u128;
 
 /// The service under [`SERVICE`]. Raise its version with any change to this file or to the layout of
 /// a window.
-#[rel4::service(version = 3, capacity = 64, max_bytes = 4096)]
+#[rel4::service(version = 4, capacity = 64, max_bytes = 4096)]
 pub trait Control {
     /// The first call. The application makes the window's memory, so that it is charged for it.
     async fn attach(&self, caller: Caller, window: SharedMemory) -> rel4::Result<DataPath>;
@@ -136,6 +136,8 @@ pub enum OpenError {
     NotAttached,
     /// No such socket is the caller's, or no socket has the token.
     Unknown,
+    /// The stack has no room for the bytes in a stream's large ring. It can be detached after a flush.
+    TooMuchUnsent,
 }
 
 impl From<OpenError> for Error {
@@ -143,6 +145,7 @@ impl From<OpenError> for Error {
         match error {
             OpenError::PortInUse => Self::PortInUse,
             OpenError::OutOfSockets => Self::OutOfSockets,
+            OpenError::TooMuchUnsent => rel4::Error::OutOf(rel4::Resource::Memory).into(),
             OpenError::Unaddressable => Self::Unaddressable,
             OpenError::NotAttached => rel4::Error::Denied.into(),
             OpenError::Unknown => rel4::Error::NotFound(

@@ -2,31 +2,47 @@
 //!
 //! Each end writes in one half, and reads the other. An end keeps its own positions in private memory
 //! and bounds the peer's, so a peer that scribbles only garbles its own sockets.
+//!
+//! A pipe's bytes are in a small ring of its own, or in a [large one](crate::rings) that it has borrowed.
+//! The writer changes rings only while the pipe is empty.
 #![allow(unsafe_code)]
 
 use crate::ids::Id;
 use crate::options::Options;
 use crate::protocol::{ControlClient, DataPath, Flags, MAX_SOCKETS, Record, SERVICE};
+use crate::rings::{Lender, Loan, RING_BYTES, RINGS};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::cell::{Cell, UnsafeCell};
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use rel4::__private::copy;
 use rel4::ipc::{SharedMapping, SharedMemory};
+use rel4::sync::{Permit, Semaphore};
 use rel4::{Error, Resource, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The bytes that a pipe holds in each direction.
-const CAPACITY: usize = 2016;
+/// The bytes that a pipe holds in each direction, without a large ring.
+pub const CAPACITY: usize = 2016;
 /// The application's half, and then the stack's.
 const WINDOW_BYTES: usize = 2 * MAX_SOCKETS * size_of::<End>();
+/// The same, then the application's large rings, and then the stack's.
+const LARGE_WINDOW_BYTES: usize = WINDOW_BYTES + 2 * RINGS * RING_BYTES;
+/// In [`End::written`], the bits from here up are 0 for the pipe's own ring, or count a large one from 1.
+const RING_SHIFT: u32 = usize::BITS - u8::BITS;
 
 /// A child's quota of shared memory and channels has room for this many windows.
 pub const MAX_WINDOWS: usize = 30;
 
 /// The windows that this process has mapped.
 static WINDOWS: AtomicUsize = AtomicUsize::new(0);
+/// A child's quota has room for this many of its windows to be large.
+static APPLICATION_SHARES: Semaphore = Semaphore::new(3);
+/// The stack borrows in only so many, since it must keep those bytes when their streams leave.
+static STACK_SHARES: Semaphore = Semaphore::new(16);
 
 /// What one end publishes about one socket. Each release store here pairs with an acquire load of
 /// the peer's `Pipe`.
@@ -42,28 +58,71 @@ struct End {
 }
 
 impl End {
-    fn copy_in(&self, position: usize, bytes: &[u8]) {
-        let ring = self.bytes.get().cast::<u8>();
-        in_pieces(position, bytes.len(), |at, from, count| {
+    fn position(&self) -> usize {
+        self.written.load(Acquire) % (1 << RING_SHIFT)
+    }
+}
+
+/// `BYTES` bytes of a window, which outlives this.
+#[derive(Clone, Copy)]
+struct Ring<const BYTES: usize>(*mut u8);
+
+impl<const BYTES: usize> Ring<BYTES> {
+    #[inline]
+    fn copy_in(self, position: usize, bytes: &[u8]) {
+        Self::in_pieces(position, bytes.len(), |at, from, count| {
             // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`. They do not
             // overlap, since this module makes no slice of a ring.
-            unsafe { ptr::copy_nonoverlapping(bytes[from..].as_ptr(), ring.add(at), count) }
+            unsafe { copy(bytes[from..].as_ptr(), self.0.add(at), count) }
         });
     }
 
-    fn copy_out(&self, position: usize, bytes: &mut [u8]) {
-        let ring = self.bytes.get().cast::<u8>();
-        in_pieces(position, bytes.len(), |at, to, count| {
+    #[inline]
+    fn copy_out(self, position: usize, bytes: &mut [u8]) {
+        Self::in_pieces(position, bytes.len(), |at, to, count| {
             // SAFETY: `in_pieces` keeps the piece within both the ring and `bytes`, and this module
             // makes no slice of a ring. Any bytes are valid, so a peer can only garble the copy.
-            unsafe { ptr::copy_nonoverlapping(ring.add(at), bytes[to..].as_mut_ptr(), count) }
+            unsafe { copy(self.0.add(at), bytes[to..].as_mut_ptr(), count) }
         });
+    }
+
+    /// Splits `length` bytes from a position where the ring wraps, and gives each piece's offset in the
+    /// ring, its offset among the bytes, and its length.
+    #[inline]
+    fn in_pieces(position: usize, length: usize, mut copy: impl FnMut(usize, usize, usize)) {
+        assert!(length <= BYTES);
+        let start = position % BYTES;
+        let first = length.min(BYTES - start);
+        copy(start, 0, first);
+        if first < length {
+            copy(0, first, length - first);
+        }
+    }
+}
+
+fn small_ring(end: &End) -> Ring<CAPACITY> {
+    Ring(end.bytes.get().cast())
+}
+
+/// Where one end's large rings start.
+#[derive(Clone, Copy)]
+struct LargeRings(NonNull<[u8; RING_BYTES]>);
+
+impl LargeRings {
+    fn get(self, ring: usize) -> Ring<RING_BYTES> {
+        // SAFETY: `Window::map` has checked that the mapping has `RINGS` rings from here.
+        Ring(unsafe { self.0.add(ring % RINGS) }.as_ptr().cast())
     }
 }
 
 pub struct Window {
     own: NonNull<End>,
     peers: NonNull<End>,
+    /// This end's and the peer's.
+    large_rings: Option<[LargeRings; 2]>,
+    lender: Lender,
+    /// This end borrows large rings only if it has one.
+    share: Option<Permit<'static>>,
     /// Without one, the window is a [private](Self::private) one.
     mapping: Option<SharedMapping>,
 }
@@ -78,36 +137,64 @@ impl Window {
     /// The application's end: connects to the stack, and attaches a new window.
     pub async fn attach() -> Result<(ControlClient, Arc<Self>, DataPath)> {
         let control = ControlClient::connect(SERVICE).await?;
-        let memory = match SharedMemory::new(WINDOW_BYTES).await {
-            // Programs know the limit on connections to the stack by this error.
-            Err(Error::OutOf(Resource::Memory)) if WINDOWS.load(Relaxed) >= MAX_WINDOWS => {
-                return Err(Error::OutOf(Resource::Channels));
-            }
-            memory => memory?,
+        let mut share = APPLICATION_SHARES.try_acquire();
+        let large = match share {
+            Some(_) => SharedMemory::new(LARGE_WINDOW_BYTES).await.ok(),
+            None => None,
         };
-        let window = Self::map(&memory).await?;
+        let memory = match large {
+            Some(memory) => memory,
+            None => {
+                share = None;
+                Self::small_memory().await?
+            }
+        };
+        let mut window = Self::map(&memory).await?;
+        window.share = share;
         let path = control.attach(memory).await??;
         Ok((control, Arc::new(window), path))
+    }
+
+    async fn small_memory() -> Result<SharedMemory> {
+        match SharedMemory::new(WINDOW_BYTES).await {
+            // Programs know the limit on connections to the stack by this error.
+            Err(Error::OutOf(Resource::Memory)) if WINDOWS.load(Relaxed) >= MAX_WINDOWS => {
+                Err(Error::OutOf(Resource::Channels))
+            }
+            memory => memory,
+        }
     }
 
     /// The stack's end of what an application has sent.
     pub async fn accept(memory: &SharedMemory) -> Result<Arc<Self>> {
         let mut window = Self::map(memory).await?;
         core::mem::swap(&mut window.own, &mut window.peers);
+        window.large_rings = window.large_rings.map(|[peers, own]| [own, peers]);
+        window.share = window.large_rings.and_then(|_| STACK_SHARES.try_acquire());
         Ok(Arc::new(window))
     }
 
     async fn map(memory: &SharedMemory) -> Result<Self> {
-        if memory.len() != WINDOW_BYTES || !memory.is_writable() {
-            return Err(Error::InvalidInput("a window is 2 MiB of writable memory"));
+        if !matches!(memory.len(), WINDOW_BYTES | LARGE_WINDOW_BYTES) || !memory.is_writable() {
+            return Err(Error::InvalidInput(
+                "a window is 2 or 2.5 MiB of writable memory",
+            ));
         }
         let mapping = memory.map().await?;
         let own = mapping.as_raw().cast::<End>();
+        let large_rings = (memory.len() == LARGE_WINDOW_BYTES).then(|| {
+            // SAFETY: a mapping of this length has twice `RINGS` rings after its ends.
+            [0, RINGS]
+                .map(|first| LargeRings(unsafe { own.byte_add(WINDOW_BYTES).cast().add(first) }))
+        });
         WINDOWS.fetch_add(1, Relaxed);
         Ok(Self {
             own,
-            // SAFETY: the mapping has the checked length, which is twice as many ends.
+            // SAFETY: the mapping has a checked length, which is at least twice as many ends.
             peers: unsafe { own.add(MAX_SOCKETS) },
+            large_rings,
+            lender: Lender::default(),
+            share: None,
             mapping: Some(mapping),
         })
     }
@@ -119,8 +206,24 @@ impl Window {
             own: ends,
             // SAFETY: the allocation has two ends.
             peers: unsafe { ends.add(1) },
+            large_rings: None,
+            lender: Lender::default(),
+            share: None,
             mapping: None,
         })
+    }
+
+    /// This end's and the peer's.
+    fn ends(&self, id: Id) -> [NonNull<End>; 2] {
+        // SAFETY: each half has `sockets()` ends, as `map` has checked or `private` has made it.
+        [self.own, self.peers].map(|first| unsafe { first.add(id % self.sockets()) })
+    }
+
+    /// Whether the peer has read all that this end has written to a socket.
+    fn is_empty(&self, id: Id) -> bool {
+        // SAFETY: the ends are in the window. Any bytes are a valid, shared `End`.
+        let [own, peers] = self.ends(id).map(|end| unsafe { end.as_ref() });
+        own.position() == peers.read.load(Acquire)
     }
 
     fn sockets(&self) -> usize {
@@ -143,6 +246,15 @@ impl Drop for Window {
     }
 }
 
+/// The ring that a pipe's end writes to.
+#[derive(Clone, Copy)]
+enum Output {
+    Small,
+    /// The small one has been too small, so the next write to the empty pipe looks for a large one.
+    Outgrown,
+    Large(Loan),
+}
+
 /// One end's view of a socket.
 pub struct Pipe {
     window: Arc<Window>,
@@ -153,6 +265,7 @@ pub struct Pipe {
     written: Cell<usize>,
     read: Cell<usize>,
     flags: Cell<Flags>,
+    output: Cell<Output>,
 }
 
 // SAFETY: the pointers lead into the window, which the pipe keeps, and which is `Send` and `Sync`.
@@ -162,16 +275,14 @@ impl Pipe {
     /// The application's end of a socket that the stack has just put in the window.
     pub fn new(window: &Arc<Window>, id: Id) -> Self {
         let pipe = Self::at_start(window, id);
-        pipe.written.set(pipe.own().written.load(Acquire));
+        pipe.written.set(pipe.own().position());
         pipe.flags.set(flags_of(pipe.own()));
         pipe
     }
 
     fn at_start(window: &Arc<Window>, id: Id) -> Self {
         let id = id % window.sockets();
-        // SAFETY: each half has `sockets()` ends, as `Window::map` has checked or `Window::private` has
-        // made it, and the id is below that.
-        let (own, peers) = unsafe { (window.own.add(id), window.peers.add(id)) };
+        let [own, peers] = window.ends(id);
         Self {
             window: window.clone(),
             id,
@@ -180,35 +291,74 @@ impl Pipe {
             written: Cell::new(0),
             read: Cell::new(0),
             flags: Cell::default(),
+            output: Cell::new(Output::Small),
         }
     }
 
     /// The stack's end, which clears both. The application's starts with these flags and options.
     pub fn open(window: &Arc<Window>, id: Id, flags: Flags, options: Options) -> Self {
         let pipe = Self::at_start(window, id);
-        for end in [pipe.own(), pipe.peers()] {
-            for word in [&end.written, &end.read, &end.flags, &end.awaited] {
-                word.store(0, Relaxed);
-            }
-        }
+        pipe.clear();
+        pipe.own().flags.store(0, Relaxed);
         publish(pipe.peers(), flags, options);
         pipe
     }
 
-    /// The stack's end of a pipe in another window, with the bytes that either end has yet to read.
-    /// No others are copied, since a ring also holds those of earlier sockets.
+    /// Empties both directions, which frees their large rings. It is for the stack's end, once the
+    /// application has let go of its own.
+    pub fn clear(&self) {
+        for end in [self.own(), self.peers()] {
+            for word in [&end.written, &end.read, &end.awaited] {
+                word.store(0, Relaxed);
+            }
+        }
+    }
+
+    /// From a pipe that is about to move, takes back the unread bytes after the first [`CAPACITY`], and the
+    /// flags that follow them.
+    pub fn take_back_excess(&self) -> Option<(Vec<u8>, Flags)> {
+        let Output::Large(loan) = self.output.get() else {
+            return None;
+        };
+        // A peer can claim to have unread bytes in a ring that has gone to another stream.
+        let lender = &self.window.lender;
+        self.output
+            .set(Output::Large(lender.unlock(lender.lock(loan)?, self.id)));
+        let mut bytes = vec![
+            0;
+            self.unread()
+                .checked_sub(CAPACITY)
+                .filter(|&count| count != 0)?
+        ];
+        self.written.update(|sum| sum.wrapping_sub(bytes.len()));
+        self.copy_written(self.written(), &mut bytes);
+        let end = self.flags() & (Flags::ENDED | Flags::FINISHED);
+        self.flags.update(|raised| raised - end);
+        Some((bytes, end))
+    }
+
+    fn copy_written(&self, position: usize, bytes: &mut [u8]) {
+        match (self.output.get(), self.window.large_rings) {
+            (Output::Large(loan), Some([own, _])) => own.get(loan.ring).copy_out(position, bytes),
+            _ => small_ring(self.own()).copy_out(position, bytes),
+        }
+    }
+
+    /// The stack's end of a pipe in another window, with the bytes that either end has yet to read, up to
+    /// [`CAPACITY`]. No others are copied, since a ring also holds those of other sockets.
     pub fn moved(&self, window: &Arc<Window>, id: Id, peer_flags: Flags) -> Self {
         let moved = Self::open(window, id, peer_flags, self.peer_options());
         let mut bytes = [0; CAPACITY];
 
-        let unread = &mut bytes[..self.unread()];
-        (self.own()).copy_out(self.written().wrapping_sub(unread.len()), unread);
+        let unread = &mut bytes[..self.unread().min(CAPACITY)];
+        self.copy_written(self.written().wrapping_sub(unread.len()), unread);
         moved.write(unread);
         moved.raise(self.flags());
 
         let count = self.peek(&mut bytes);
-        moved.peers().copy_in(0, &bytes[..count]);
+        small_ring(moved.peers()).copy_in(0, &bytes[..count]);
         moved.peers().written.store(count, Release);
+        self.clear();
         moved
     }
 
@@ -262,19 +412,38 @@ impl Pipe {
         self.written.get()
     }
 
+    fn capacity(&self) -> usize {
+        match self.output.get() {
+            Output::Large(_) => RING_BYTES,
+            _ => CAPACITY,
+        }
+    }
+
     /// The bytes that the peer has yet to read.
     pub fn unread(&self) -> usize {
         let read = self.peers().read.load(Acquire);
-        self.written().wrapping_sub(read).min(CAPACITY)
+        self.written().wrapping_sub(read).min(self.capacity())
     }
 
     pub fn room(&self) -> usize {
-        CAPACITY - self.unread()
+        self.capacity() - self.unread()
+    }
+
+    /// How many bytes there are to read, and the large ring that has them.
+    #[inline]
+    fn input(&self) -> (usize, Option<Ring<RING_BYTES>>) {
+        let written = self.peers().written.load(Acquire);
+        let count = (written % (1 << RING_SHIFT)).wrapping_sub(self.read.get());
+        if let Some(ring) = (written >> RING_SHIFT).checked_sub(1)
+            && let Some([_, peers]) = self.window.large_rings
+        {
+            return (count.min(RING_BYTES), Some(peers.get(ring)));
+        }
+        (count.min(CAPACITY), None)
     }
 
     pub fn readable(&self) -> usize {
-        let written = self.peers().written.load(Acquire);
-        written.wrapping_sub(self.read.get()).min(CAPACITY)
+        self.input().0
     }
 
     /// Asks for an event once all that was written has been read. False if it has asked already.
@@ -288,19 +457,63 @@ impl Pipe {
     }
 
     /// Writes as much of `bytes` as fits.
+    #[inline]
     pub fn write(&self, bytes: &[u8]) -> usize {
-        let count = bytes.len().min(self.room());
-        self.put(&bytes[..count]);
+        self.write_borrowing_if(bytes, || true)
+    }
+
+    /// The same. It starts to use a large ring only if `may_borrow`.
+    #[inline]
+    pub fn write_borrowing_if(&self, bytes: &[u8], may_borrow: fn() -> bool) -> usize {
+        if matches!(self.output.get(), Output::Small) && bytes.len() <= self.room() {
+            self.write_small(bytes);
+            return bytes.len();
+        }
+        self.write_long(bytes, may_borrow)
+    }
+
+    #[inline]
+    fn write_small(&self, bytes: &[u8]) {
+        self.put(bytes);
         self.own().written.store(self.written(), Release);
+    }
+
+    #[inline(never)]
+    fn write_long(&self, bytes: &[u8], may_borrow: fn() -> bool) -> usize {
+        let (window, is_empty) = (&*self.window, self.unread() == 0);
+        let kept = match self.output.get() {
+            Output::Large(loan) => window.lender.lock(loan),
+            _ => None,
+        };
+        let loan = kept.or_else(|| {
+            let borrows = is_empty && window.share.is_some() && may_borrow();
+            borrows.then(|| window.lender.lend(|id| window.is_empty(id)))?
+        });
+        let (Some(loan), Some([own, _])) = (loan, window.large_rings) else {
+            self.output.set(if is_empty {
+                Output::Small
+            } else {
+                Output::Outgrown
+            });
+            let count = bytes.len().min(self.room());
+            self.write_small(&bytes[..count]);
+            return count;
+        };
+        self.output.set(Output::Large(loan));
+        let count = bytes.len().min(self.room());
+        own.get(loan.ring).copy_in(self.written(), &bytes[..count]);
+        self.written.update(|sum| sum.wrapping_add(count));
+        (self.own().written).store(self.written() | (loan.ring + 1) << RING_SHIFT, Release);
+        (self.output).set(Output::Large(window.lender.unlock(loan, self.id)));
         count
     }
 
-    /// Writes both, or nothing if they do not fit.
+    /// Writes both, or nothing if they do not fit. It is for a pipe that has had only records.
     pub fn write_record(&self, record: impl IntoBytes + Immutable, bytes: &[u8]) -> bool {
         let fits = size_of_val(&record) + bytes.len() <= self.room();
         if fits {
             self.put(record.as_bytes());
-            self.write(bytes);
+            self.write_small(bytes);
         }
         fits
     }
@@ -315,8 +528,12 @@ impl Pipe {
     /// Like [`read`](Self::read), but the bytes stay in the pipe.
     #[inline]
     pub fn peek(&self, bytes: &mut [u8]) -> usize {
-        let count = bytes.len().min(self.readable());
-        self.peers().copy_out(self.read.get(), &mut bytes[..count]);
+        let (readable, large_ring) = self.input();
+        let count = bytes.len().min(readable);
+        match large_ring {
+            None => small_ring(self.peers()).copy_out(self.read.get(), &mut bytes[..count]),
+            Some(ring) => ring.copy_out(self.read.get(), &mut bytes[..count]),
+        }
         count
     }
 
@@ -336,7 +553,7 @@ impl Pipe {
     pub fn peek_datagram(&self, record: Record, bytes: &mut [u8]) -> usize {
         let count = bytes.len().min(record.length()).min(CAPACITY);
         let start = self.read.get().wrapping_add(Record::BYTES);
-        self.peers().copy_out(start, &mut bytes[..count]);
+        small_ring(self.peers()).copy_out(start, &mut bytes[..count]);
         count
     }
 
@@ -350,7 +567,7 @@ impl Pipe {
     }
 
     fn put(&self, bytes: &[u8]) {
-        self.own().copy_in(self.written(), bytes);
+        small_ring(self.own()).copy_in(self.written(), bytes);
         self.written.update(|sum| sum.wrapping_add(bytes.len()));
     }
 }
@@ -366,16 +583,4 @@ fn flags_of(end: &End) -> Flags {
 
 fn options_of(end: &End) -> Options {
     Options(end.flags.load(Acquire) >> u8::BITS)
-}
-
-/// Splits `length` bytes from a position where the ring wraps, and gives each piece's offset in the
-/// ring, its offset among the bytes, and its length.
-fn in_pieces(position: usize, length: usize, mut copy: impl FnMut(usize, usize, usize)) {
-    assert!(length <= CAPACITY);
-    let start = position % CAPACITY;
-    let first = length.min(CAPACITY - start);
-    copy(start, 0, first);
-    if first < length {
-        copy(0, first, length - first);
-    }
 }

@@ -45,24 +45,29 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
         for (mode, backend, arguments) in MODES.repeat(repeats) {
             let mut guest = Guest::start(&system, &[cores_setting, ("uintr", backend)], arguments)?;
             let length = Duration::from_millis(millis);
+            let key = |concurrency| Key::new(Bench::Tcp, cores, mode, concurrency);
             let swept = sweep(guest.address, length, |concurrency, figures| {
-                let key = Key::new(Bench::Tcp, cores, mode, concurrency);
-                samples.add(key, mode == default, figures);
+                samples.add(key(concurrency), mode == default, figures);
                 progress.inc(1);
             });
-            let echoed = swept.and_then(|()| bulk::measure(guest.address, length));
             // A guest that has crashed is the better explanation.
-            let key = bulk::key(Key::new(Bench::Tcp, cores, mode, 1));
-            samples.add(key, mode == default, guest.check().and(echoed)?);
+            let echoed = guest.check().and(swept)?;
+            samples.add(bulk::key(key(1)), mode == default, echoed);
         }
     }
     progress.finish_and_clear();
     Ok(samples.into_rows())
 }
 
-fn sweep(server: Address, length: Duration, mut add: impl FnMut(usize, Figures)) -> Result<()> {
+/// Returns the figures of bulk echo, which comes first, so that no other connection is still closing.
+fn sweep(
+    server: Address,
+    length: Duration,
+    mut add: impl FnMut(usize, Figures),
+) -> Result<Figures> {
     let counter = server.connect()?;
     kernel_entries(&counter)?;
+    let echoed = bulk::measure(server, length)?;
     let mut load = Load::new(server)?;
     for connections in CONNECTIONS {
         load.grow_to(connections)?;
@@ -76,7 +81,7 @@ fn sweep(server: Address, length: Duration, mut add: impl FnMut(usize, Figures))
         };
         add(connections, figures);
     }
-    Ok(())
+    Ok(echoed)
 }
 
 fn kernel_entries(mut counter: &TcpStream) -> Result<u64> {

@@ -14,7 +14,7 @@ use rel4_net::{Result, stack};
 use rel4_sys::tool::bundle::GUEST_PORT;
 
 /// The most bytes that a connection echoes at a time.
-const CHUNK: usize = 2048;
+const CHUNK: usize = 16 << 10;
 
 #[rel4::main]
 async fn main(env: Env) -> Result<()> {

@@ -8,6 +8,8 @@ use zerocopy::FromBytes;
 /// Where each header has its checksum.
 const IN_IPV4: usize = 10;
 const IN_TCP: usize = 16;
+/// From this many bytes on, [`add_long`] is worth its call.
+const LONG: usize = 256;
 
 /// The sum of the bytes' 16-bit words in the machine's order, with its carries still to be folded in.
 #[inline(never)]
@@ -20,6 +22,9 @@ fn sum(mut bytes: &[u8]) -> u64 {
     {
         (total, bytes) = (half(first), rest);
     }
+    if bytes.len() >= LONG {
+        (total, bytes) = add_long(total, bytes);
+    }
     if let Ok((words, rest)) = <[u32]>::ref_from_prefix(bytes) {
         let (groups, words) = words.as_chunks::<4>();
         let add = |total, &word: &u32| total + u64::from(word);
@@ -28,6 +33,27 @@ fn sum(mut bytes: &[u8]) -> u64 {
     }
     let (pairs, last) = bytes.as_chunks();
     total + pairs.iter().map(half).sum::<u64>() + last.first().map_or(0, |&last| half(&[last, 0]))
+}
+
+/// Adds all but the last few bytes, and returns those. It loads half as often, which QEMU makes dear.
+#[inline(never)]
+fn add_long(mut total: u64, mut bytes: &[u8]) -> (u64, &[u8]) {
+    if bytes.as_ptr().addr() % 8 == 4
+        && let Some((first, rest)) = bytes.split_first_chunk()
+    {
+        (total, bytes) = (total + u64::from(u32::from_ne_bytes(*first)), rest);
+    }
+    let Ok((runs, rest)) = <[[u64; 16]]>::ref_from_prefix(bytes) else {
+        return (total, bytes);
+    };
+    let (mut wrapped, mut upper) = (0u64, 0);
+    for run in runs {
+        for &word in run {
+            (wrapped, upper) = (wrapped.wrapping_add(word), upper + (word >> 32));
+        }
+    }
+    let lower = wrapped.wrapping_sub(upper << 32);
+    (total + lower + upper, rest)
 }
 
 /// It is 0 over bytes that include their own good checksum.

@@ -81,7 +81,7 @@ impl<H: EngineHandle> Control for Service<H> {
 
     async fn detach(&self, caller: Caller, id: Id) -> Result<Token, OpenError> {
         let detach = move |engine: &mut Engine| engine.detach(caller.connection, id);
-        self.handle.with(detach).await.ok_or(OpenError::Unknown)
+        self.handle.with(detach).await
     }
 
     async fn share(&self, caller: Caller, id: Id) -> Result<Token, OpenError> {

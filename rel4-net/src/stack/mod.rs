@@ -18,6 +18,7 @@ mod link;
 mod liveness;
 mod neighbours;
 mod nic;
+mod overflow;
 mod packet;
 mod quota;
 mod random;

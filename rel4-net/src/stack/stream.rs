@@ -1,12 +1,14 @@
 //! A TCP connection: moving bytes between its pipe and smoltcp, and saying how it ended.
 
 use super::liveness::{Liveness, Verdict};
+use super::overflow::{Overflow, write_to};
 use super::packet::{Flow, Packet};
 use super::wire::{SingleSocket, Wire};
 use super::{Key, NEVER};
 use crate::options::Options;
 use crate::protocol::Flags;
 use crate::window::Pipe;
+use alloc::boxed::Box;
 use alloc::vec;
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
 use smoltcp::time::{Duration, Instant};
@@ -14,6 +16,9 @@ use smoltcp::wire::TcpSeqNumber;
 
 /// In each direction, beside the pipe.
 pub const BUFFER_BYTES: usize = 16 << 10;
+/// The same, for a stream that is made while the stack has few sockets. It needs no window scaling.
+const LARGE_BUFFER_BYTES: usize = 63 << 10;
+const FEW_SOCKETS: usize = 32;
 /// smoltcp clears a socket after 10 s in `TIME-WAIT`, unread bytes and all. One that has some is
 /// polled only for this long, which is enough to acknowledge the peer's last segment.
 const SAFE_TIME_WAIT: Duration = Duration::from_secs(5);
@@ -57,6 +62,16 @@ pub struct Stream {
     frozen_from: Instant,
     /// Once it has reached `TIME-WAIT`.
     last: Option<Sequences>,
+    overflow: Option<Box<Overflow>>,
+}
+
+/// For a new stream beside so many `sockets`. One within the host has no delay to cover, and its larger
+/// window would only crowd the loopback queue.
+pub fn buffer_bytes(flow: Flow, sockets: usize) -> usize {
+    match sockets < FEW_SOCKETS && !flow.is_internal() {
+        true => LARGE_BUFFER_BYTES,
+        false => BUFFER_BYTES,
+    }
 }
 
 /// A socket that has taken in a peer's first segment, whose answer depends on the wire's seed.
@@ -101,11 +116,17 @@ impl Stream {
             is_overdue: false,
             frozen_from: NEVER,
             last: None,
+            overflow: None,
         }
     }
 
-    pub fn connect(flow: Flow, timeout: Duration, wire: &mut Wire) -> Option<Self> {
-        let mut tcp = socket(BUFFER_BYTES);
+    pub fn connect(
+        flow: Flow,
+        buffer_bytes: usize,
+        timeout: Duration,
+        wire: &mut Wire,
+    ) -> Option<Self> {
+        let mut tcp = socket(buffer_bytes);
         wire.reseed();
         (tcp.get()
             .connect(wire.interface.context(), flow.peer(), flow.local()))
@@ -173,19 +194,23 @@ impl Stream {
             self.configure(pipe.peer_options(), now);
         }
         self.note_state(pipe, now, Flags::RESET);
+        let was_idle = self.tcp.get().send_queue() == 0;
+        let (may_send, may_receive) = match self.overflow {
+            None => (true, true),
+            Some(_) => self.drain_overflow(pipe),
+        };
         let tcp = self.tcp.get();
-        let was_idle = tcp.send_queue() == 0;
         // Twice at most, since smoltcp's buffers wrap.
-        for _ in (0..2).take_while(|_| pipe.readable() != 0) {
+        for _ in (0..2).take_while(|_| may_send && pipe.readable() != 0) {
             if tcp.can_send() {
                 _ = tcp.send(|room| (pipe.read(room), ()));
             }
         }
         for _ in 0..2 {
-            if !tcp.can_recv() {
+            if !(may_receive && tcp.can_recv()) {
                 break;
             }
-            _ = tcp.recv(|bytes| (pipe.write(bytes), ()));
+            _ = tcp.recv(|bytes| (write_to(pipe, bytes), ()));
         }
         let has_resumed = was_idle && tcp.send_queue() != 0;
         if has_resumed {
@@ -218,6 +243,27 @@ impl Stream {
             State::TimeWait => due,
             _ => due.min(self.expiry).min(self.liveness.due),
         }
+    }
+
+    /// Takes from its pipe what a move would leave behind. `None` if the stack has no room for that.
+    pub fn prepare_move(&mut self, pipe: &Pipe) -> Option<()> {
+        if self.is_over() {
+            pipe.skip(pipe.readable());
+        }
+        self.overflow.get_or_insert_default().take_excess(pipe)
+    }
+
+    /// Returns whether the pipe's bytes are next: on the way out, and on the way in.
+    #[cold]
+    fn drain_overflow(&mut self, pipe: &Pipe) -> (bool, bool) {
+        let is_drained = self.overflow.as_mut().map_or((true, true), |overflow| {
+            overflow.drain(pipe, self.tcp.get());
+            (!overflow.has_outgoing(), !overflow.has_incoming())
+        });
+        if is_drained == (true, true) {
+            self.overflow = None;
+        }
+        is_drained
     }
 
     #[cold]
@@ -288,11 +334,12 @@ impl Stream {
         if is_closed {
             self.set_expiry(now);
         }
+        let has_overflow = self.overflow.as_ref().is_some_and(|of| of.has_outgoing());
         let tcp = self.tcp.get();
         let gives_up = is_closed && (!is_connected || pipe.unread() != 0 || now >= self.expiry);
         if gives_up || requested.contains(Flags::ABORTED) {
             tcp.abort();
-        } else if is_connected && pipe.readable() == 0 {
+        } else if is_connected && pipe.readable() == 0 && !has_overflow {
             tcp.close();
         }
         self.note_state(pipe, now, Flags::RESET);
@@ -342,9 +389,13 @@ impl Stream {
         if tcp.may_recv() || matches!(self.state, State::SynSent | State::SynReceived) {
             return;
         }
-        pipe.raise(match tcp.peek(0) {
+        let end = match tcp.peek(0) {
             Err(RecvError::Finished) => Flags::ENDED | Flags::FINISHED,
             _ => Flags::ENDED,
-        });
+        };
+        match &mut self.overflow {
+            Some(overflow) if overflow.has_incoming() => overflow.end |= end,
+            _ => pipe.raise(end),
+        }
     }
 }

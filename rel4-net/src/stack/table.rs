@@ -191,6 +191,10 @@ impl Table {
         self.sockets.get_mut(key).map(Box::as_mut)
     }
 
+    pub fn len(&self) -> usize {
+        self.sockets.len()
+    }
+
     pub fn iter(&mut self) -> impl Iterator<Item = (Key, &mut Socket)> {
         (self.sockets.iter_mut()).map(|(key, socket)| (key, socket.as_mut()))
     }
@@ -289,9 +293,18 @@ impl Table {
     }
 
     /// Moves a socket to a private window. Its last owner can then neither read nor change it.
-    pub fn withdraw(&mut self, key: Key) {
+    pub fn withdraw(&mut self, key: Key) -> Result<(), OpenError> {
+        if let Socket {
+            pipe,
+            kind: Kind::Stream(stream),
+            ..
+        } = &mut *self.sockets[key]
+        {
+            stream.prepare_move(pipe).ok_or(OpenError::TooMuchUnsent)?;
+        }
         self.vacate(key);
         self.sockets[key].move_to(&Window::private(), 0, None);
+        Ok(())
     }
 
     /// Moves a socket, which must not be expendable, to an application's window and quota.
@@ -336,6 +349,7 @@ impl Table {
         self.end_handshake(key);
         self.vacate(key);
         let socket = self.sockets.remove(key);
+        socket.pipe.clear();
         self.quota.refund(socket.process);
         if socket.process == DEPARTED {
             self.departed.retain(|&of| of != key);

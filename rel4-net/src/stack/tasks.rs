@@ -2,7 +2,7 @@
 
 use super::alarm::Alarm;
 use super::control::{self, EngineHandle};
-use super::engine::Engine;
+use super::engine::{BUDGET, Engine};
 use crate::Result;
 use crate::protocol::{CHANGES, DataPath, Owner, read_changes};
 use crate::protocol::{Permit, PermitClient, PermitServer};
@@ -95,28 +95,34 @@ impl Tasks {
     async fn poll(self: Rc<Self>, mut irq: Irq) -> Result<()> {
         let tasks = self.clone();
         let mut alarm = Alarm::new(move || tasks.wake());
+        // Those that have come in since this task last waited.
+        let mut frames = 0;
         loop {
-            let is_idle = self.step(&mut alarm);
+            let is_idle = self.step(&mut alarm, &mut frames);
             let mut interrupted = false;
-            if !is_idle && self.engine.borrow().is_crowded() {
+            if is_idle {
+                frames = 0;
+                if let Either::Left((waited, _)) = select(pin!(irq.wait()), self.woken()).await {
+                    waited?;
+                    interrupted = true;
+                }
+            } else if frames >= BUDGET {
+                frames = 0;
                 // Unlike a yield, this ends the executor's turn, at whose end messages come and go.
                 sleep(Duration::ZERO).await;
-            } else if !is_idle {
+            } else {
                 yield_now().await;
-            } else if let Either::Left((waited, _)) = select(pin!(irq.wait()), self.woken()).await {
-                waited?;
-                interrupted = true;
             }
             self.engine.borrow_mut().end_wait(interrupted);
         }
     }
 
     /// Polls the engine and passes on its events. Returns whether it is now waiting for the device.
-    fn step(&self, alarm: &mut Alarm) -> bool {
+    fn step(&self, alarm: &mut Alarm, frames: &mut usize) -> bool {
         let mut engine = self.engine.borrow_mut();
         self.is_woken.set(false);
         self.poller.take();
-        engine.poll();
+        *frames += engine.poll();
         alarm.set(engine.deadline());
         let mut calls = self.calls.borrow_mut();
         for index in (0..calls.len()).rev() {

@@ -19,7 +19,7 @@ pub const CLOSED: u8 = 2;
 type Id = usize;
 pub type Token = u128;
 
-#[rel4::service(version = 3, max_bytes = 4096)]
+#[rel4::service(version = 4, max_bytes = 4096)]
 pub trait Control {
     async fn attach(&self, window: SharedMemory) -> rel4::Result<DataPath>;
     async fn open(&self, open: Open) -> Result<Opened, OpenError>;
@@ -71,4 +71,5 @@ pub enum OpenError {
     Unaddressable,
     NotAttached,
     Unknown,
+    TooMuchUnsent,
 }

@@ -31,14 +31,13 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
     for cores in crate::CORES {
         let mut sample = |mode, server: Address| {
             let key = |connections| Key::new(Bench::Linux, cores, mode, connections);
+            samples.add(bulk::key(key(1)), false, bulk::measure(server, length)?);
             let mut load = Load::new(server)?;
             for connections in CONNECTIONS {
                 load.grow_to(connections)?;
                 load.run(length / 4)?;
                 samples.add(key(connections), false, load.run(length)?.figures());
             }
-            drop(load);
-            samples.add(bulk::key(key(1)), false, bulk::measure(server, length)?);
             progress.inc(1);
             anyhow::Ok(())
         };

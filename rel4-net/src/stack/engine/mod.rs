@@ -22,7 +22,7 @@ use core::net::IpAddr;
 use smoltcp::time::{Duration, Instant};
 
 /// The most frames that one poll takes in, so that input cannot starve the rest.
-const BUDGET: usize = 64;
+pub const BUDGET: usize = 64;
 
 /// The sockets to visit, in order and each once.
 struct Marks {
@@ -84,18 +84,20 @@ impl Engine {
         &mut self.wire.ethernet.link
     }
 
-    /// Does a bounded batch of work.
-    pub fn poll(&mut self) {
+    /// Does a bounded batch of work, and returns how many frames it took in.
+    pub fn poll(&mut self) -> usize {
         let now = now();
         self.wire.ethernet.now = now;
         self.link().release_delayed(now);
         // Output first, so that the device sends it while the input is taken in.
         self.visit_marked();
-        for _ in 0..BUDGET {
+        let mut frames = 0;
+        while frames < BUDGET {
             let has_room = self.link().nic.can_send();
             let Some(mut frame) = has_room.then(|| self.link().receive()).flatten() else {
                 break;
             };
+            frames += 1;
             let is_own = frame.is_own();
             self.receive(frame.bytes(), is_own);
             self.link().recycle(frame);
@@ -105,11 +107,12 @@ impl Engine {
         }
         self.visit_marked();
         // The first sender takes all the room that a poll makes, so each must come first in turn.
-        if self.is_crowded()
+        if self.link().is_crowded()
             && let Some(first) = self.marks.take()
         {
             self.marks.add(first);
         }
+        frames
     }
 
     /// When to poll at the latest.
@@ -122,11 +125,6 @@ impl Engine {
     pub fn prepare_wait(&mut self) -> bool {
         let has_work = !self.marks.order.is_empty() || self.link().has_copies();
         self.link().nic.prepare_wait(has_work)
-    }
-
-    /// Whether many polls' worth of frames wait in the loopback queue.
-    pub fn is_crowded(&self) -> bool {
-        self.wire.ethernet.link.is_crowded()
     }
 
     pub fn end_wait(&mut self, interrupted: bool) {
@@ -151,7 +149,10 @@ impl Engine {
             }
         }
         // A peer may keep them for ever, and must not keep their applications' windows.
-        overdue.into_iter().for_each(|key| self.table.withdraw(key));
+        // The next sweep tries again for those that the stack has no room for.
+        overdue
+            .into_iter()
+            .for_each(|key| _ = self.table.withdraw(key));
     }
 
     /// Resets the detached streams that have waited too long, and returns when the next will have.

@@ -10,7 +10,7 @@ use crate::stack::datagrams::Datagrams;
 use crate::stack::dhcp::Dhcp;
 use crate::stack::packet::Flow;
 use crate::stack::slaac::Slaac;
-use crate::stack::stream::Stream;
+use crate::stack::stream::{Stream, buffer_bytes};
 use crate::stack::table::{Application, Expendable, Kind, Listener};
 use crate::window::Window;
 use crate::{Impairment, Status};
@@ -189,25 +189,27 @@ impl Engine {
         let is_taken =
             |engine: &Self, port| port == peer.port() || engine.table.listeners.contains_key(&port);
         let local = self.bind(SocketAddr::new(source, 0), is_taken).ok()?;
-        Stream::connect(Flow::new(local, peer), self.timeout, &mut self.wire)
+        let flow = Flow::new(local, peer);
+        let bytes = buffer_bytes(flow, self.table.len());
+        Stream::connect(flow, bytes, self.timeout, &mut self.wire)
     }
 
-    pub fn detach(&mut self, owner: Owner, id: Id) -> Option<Token> {
-        let key = self.table.key(owner, id)?;
-        let socket = self.table.get(key)?;
+    pub fn detach(&mut self, owner: Owner, id: Id) -> Result<Token, OpenError> {
+        let key = self.table.key(owner, id).ok_or(OpenError::Unknown)?;
+        let socket = self.table.get(key).ok_or(OpenError::Unknown)?;
         let is_open = !socket
             .requested()
             .intersects(Flags::CLOSED | Flags::ABORTED);
         let stream = socket
             .stream()
-            .filter(|of| is_open && of.handshake().is_none())?;
-        stream.origin = None;
-        self.table.withdraw(key);
+            .filter(|of| is_open && of.handshake().is_none());
+        stream.ok_or(OpenError::Unknown)?.origin = None;
+        self.table.withdraw(key)?;
         let (token, until) = (self.wire.random.token(), crate::stack::now() + self.timeout);
         self.table.detached.insert(token, (key, until));
         self.next_sweep = self.next_sweep.min(until);
         self.marks.add(key);
-        Some(token)
+        Ok(token)
     }
 
     fn claim(&mut self, owner: Owner, token: Token) -> Result<Opened, OpenError> {

@@ -3,6 +3,9 @@
 //! - `s`, an address, a port and a payload: sends the payload there from the server's own socket.
 //! - `a` and the same: sends it from a new socket, and answers with the sender and payload of the reply.
 //! - `w`: answers with the address and port that it came from.
+//! - `f`: answers, and keeps the stack from running for a while. Then answers with the frames that it took
+//!   in before each of some calls to it returned.
+//! - `i`: ignores it.
 //! - Any other is sent back.
 #![no_std]
 #![no_main]
@@ -12,8 +15,11 @@ extern crate alloc;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::net::SocketAddrV4;
+use rel4::time::{Duration, Instant};
 use rel4_net::{MAX_DATAGRAM, Network, Result, UdpSocket, stack};
 use rel4_sys::tool::bundle::GUEST_PORT;
+
+const ABOVE_THE_STACK: u8 = 200;
 
 #[rel4::main]
 async fn main(_env: rel4::Env) -> Result<()> {
@@ -45,9 +51,29 @@ async fn main(_env: rel4::Env) -> Result<()> {
                 }
             }
             [b'w'] => server.send_to(&encode(client, &[]), client).await?,
+            [b'i'] => {}
+            [b'f'] => {
+                server.send_to(b"", client).await?;
+                let thread = rel4::thread::Builder::new().priority(ABOVE_THE_STACK);
+                let counts = thread.spawn(count_frames_after_a_stall).await?.await?;
+                server.send_to(&counts, client).await?;
+            }
             ref other => server.send_to(other, client).await?,
         }
     }
+}
+
+async fn count_frames_after_a_stall() -> Result<Vec<u8>> {
+    let network = Network::connect().await?;
+    let mut last = network.status().await?.received;
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_millis(300) {}
+    let mut counts = Vec::new();
+    for _ in 0..100 {
+        let received = network.status().await?.received;
+        counts.extend((received - core::mem::replace(&mut last, received)).to_le_bytes());
+    }
+    Ok(counts)
 }
 
 async fn pass_reply_on(from: UdpSocket, server: Rc<UdpSocket>, client: SocketAddrV4) -> Result<()> {

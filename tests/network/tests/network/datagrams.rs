@@ -119,3 +119,26 @@ fn replies_go_on_after_a_flood_and_a_kill_frees_the_port() {
         UdpSocket::bind(guest.address.0).is_ok()
     });
 }
+
+#[test]
+fn the_stack_answers_calls_during_a_flood_from_the_device() {
+    const FLOOD: u64 = 3000;
+    let guest = boot("udp-peer", &[], &[]);
+    let (flooder, client) = (socket(), socket());
+    // QEMU queues the frames while the stack cannot run. A slow host gets too few there in time.
+    crate::client::eventually("a flood builds up", || {
+        ask(&client, &guest, b"f");
+        for sent in 0..FLOOD {
+            // The guest ignores these. The pauses keep the host's buffers from dropping them.
+            flooder.send_to(b"i", guest.address.0).unwrap();
+            if sent % 50 == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        }
+        let (counts, _) = receive(&client);
+        let counts = counts.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let most = counts.clone().max().unwrap();
+        assert!(most <= 512, "a call waited for {most} frames");
+        counts.sum::<u64>() >= FLOOD / 2
+    });
+}

@@ -6,6 +6,7 @@ extern crate alloc;
 
 mod blocking;
 mod budget;
+mod bulk;
 mod damage;
 mod dns;
 mod handoff;

@@ -33,7 +33,7 @@ async fn fill(stream: &TcpStream) -> Result<usize> {
             Ok(written) => sent += written?,
             Err(_) => return Ok(sent),
         }
-        assert!(sent < 40_000, "more than the buffers hold");
+        assert!(sent < 100_000, "more than the buffers hold");
     }
 }
 
