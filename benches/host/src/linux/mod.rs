@@ -21,7 +21,8 @@ const SERVERS: [(Mode, &str); 2] = [
 ];
 
 pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
-    let (repeats, length) = (if quick { 3 } else { 7 }, Duration::from_millis(600));
+    let (repeats, millis) = if quick { (3, 300) } else { (7, 600) };
+    let length = Duration::from_millis(millis);
     let (image, system) = (image::prepare(workspace)?, tcp::system(workspace)?);
     let progress = crate::progress(
         Bench::Linux,
