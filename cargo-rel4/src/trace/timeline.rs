@@ -218,20 +218,13 @@ impl Timeline<'_> {
                 }
                 self.close(Place::Poll(thread), time)
             }
-            (_, Some(thread)) => {
-                self.add_message(kind, event, time, self.track(Place::Poll(thread)))
-            }
+            (_, Some(thread)) => self.add_message(kind, event, time, Place::Poll(thread)),
         }
     }
 
     /// Each side of a call gets a bar, and arrows lead from poll to poll.
-    fn add_message(
-        &mut self,
-        kind: Kind,
-        event: &Event,
-        time: u64,
-        track: Track,
-    ) -> io::Result<()> {
+    fn add_message(&mut self, kind: Kind, event: &Event, time: u64, poll: Place) -> io::Result<()> {
+        let track = self.track(poll);
         let (side, begins, arrow) = match kind {
             Kind::CallSent => ("call", true, "s"),
             Kind::CallReceived => ("serve", true, "t"),
@@ -258,6 +251,8 @@ impl Timeline<'_> {
             return Ok(());
         };
         let arrow = json!({"ph": arrow, "cat": "message", "name": "call", "id": number, "bp": "e"});
+        // Perfetto ties an arrow to the bar that began last, which later on may be a syscall in the poll.
+        let time = self.open.get(&poll).map_or(time, |open| open.start + 1);
         self.out.add(track, time, arrow)
     }
 }
