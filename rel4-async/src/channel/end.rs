@@ -242,7 +242,8 @@ impl Channel {
     fn signal(&self, doorbell: &Doorbell, reactor: &Reactor) {
         match doorbell.notification() {
             Some(notification) if !self.is_remote => reactor.hand_over_to(notification),
-            _ => doorbell.send_signal(),
+            Some(notification) => reactor.signal_remote(notification),
+            None => doorbell.send_signal(),
         }
     }
 

@@ -99,7 +99,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         let mailbox = Mailbox::current().expect("a server is dropped before its mailbox");
         // The broker closes the channels with the name, and the clients must get the last replies first.
-        Channels::current().flush(reactor::current(), false);
+        let reactor = reactor::current();
+        Channels::current().flush(reactor, false);
+        reactor.send_hand_over_if_due();
         mailbox.post_at_once(&protocol::Request::Unlisten { listener: self.id });
         mailbox.names.listeners.borrow_mut().remove(&self.id);
         self.inbox.close();

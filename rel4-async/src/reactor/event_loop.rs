@@ -1,7 +1,6 @@
 //! The loop itself.
 
 use super::lone_peer::take_turns;
-use super::polling::Polling;
 use super::{Peers, REACTOR, Reactor, Source, vectors};
 use crate::base::{clock, context, task};
 use alloc::rc::Rc;
@@ -16,16 +15,12 @@ use uintr_rt::Sleep;
 /// How long a thread that never sleeps may leave a signal unseen. Rings in use are watched in
 /// memory, so this concerns only interrupts, notifications, parked channels and the broker.
 const CHECK_INTERVAL: Duration = Duration::from_micros(20);
-/// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
-/// the sleep call, but only this many turns.
-const HAND_OVER_TURNS: usize = 16;
 /// The polls of a [short turn](Source::wants_short_turn).
 const SHORT_TURN: u64 = 12;
 
 struct EventLoop<O, S> {
     reactor: Reactor,
     sources: (O, S),
-    polling: Polling,
     next_check: Cell<u64>,
     on_stall: fn(&Reactor, &(O, S)),
 }
@@ -45,7 +40,6 @@ pub fn run<O: Source, S: Peers, F: Future + 'static>(
         EventLoop {
             reactor,
             sources,
-            polling: Polling::new(),
             next_check: Cell::new(0),
             on_stall,
         }
@@ -164,9 +158,7 @@ impl<O: Source, S: Peers> EventLoop<O, S> {
     #[inline]
     fn stay_awake(&self, busy: bool) {
         let turn = self.reactor.turns.get();
-        if turn.wrapping_sub(self.reactor.hand_over_turn.get()) >= HAND_OVER_TURNS {
-            self.reactor.send_hand_over();
-        }
+        self.reactor.send_hand_over_if_due();
         if busy || turn.is_multiple_of(16) {
             self.check_signals_if_due(trap::ticks());
         }
@@ -197,7 +189,7 @@ impl<O: Source, S: Peers> EventLoop<O, S> {
         let reactor = &self.reactor;
         let deadline = (reactor.executor.next_deadline()).map_or(NO_DEADLINE, clock::ticks_at);
         let expects_remote = sources.expects_remote() || reactor.expects_remote_wake();
-        if !expects_remote || reactor.hand_over.get().is_some() {
+        if !expects_remote || (reactor.hand_over.get().is_some() && !reactor.polling.skips_next()) {
             return self.sleep(sources, deadline);
         }
         self.poll_then_sleep(deadline)
@@ -212,7 +204,7 @@ impl<O: Source, S: Peers> EventLoop<O, S> {
                 || self.reactor.executor.has_work()
                 || self.reactor.receiver.has_pending()
         };
-        (self.polling).wait(deadline, has_events, || self.sleep(&self.sources, deadline))
+        (self.reactor.polling).wait(deadline, has_events, || self.sleep(&self.sources, deadline))
     }
 
     /// Asks every source for a signal, looks once more, and sleeps if there is no event.

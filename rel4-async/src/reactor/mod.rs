@@ -20,10 +20,15 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::num::NonZeroUsize;
+use polling::Polling;
 use rel4_executor::Executor;
 use rel4_sys::trap;
 use uintr_rt::{Backend, Receiver};
 use vectors::Vectors;
+
+/// A peer on this core cannot run before this thread sleeps, so its signal waits to go along with
+/// the sleep call, but only this many turns.
+const HAND_OVER_TURNS: usize = 16;
 
 // SAFETY: the key is used only here, and a reactor has cells.
 const REACTOR: Local<Reactor> = unsafe { Local::new(LocalKey::Reactor) };
@@ -39,6 +44,7 @@ pub struct Reactor {
     /// For the receiver, once that is in the place where it stays.
     backend: Backend,
     waker: Arc<ThreadWaker>,
+    polling: Polling,
     turns: Cell<usize>,
     /// The notification of a peer on this core that is to be signalled, and the turn in which that became due.
     hand_over: Cell<Option<NonZeroUsize>>,
@@ -79,6 +85,7 @@ impl Reactor {
             sleeps: Cell::new(0),
             backend,
             waker,
+            polling: Polling::new(),
             turns: Cell::new(0),
             hand_over: Cell::new(None),
             hand_over_turn: Cell::new(0),
@@ -95,6 +102,27 @@ impl Reactor {
         self.send_hand_over();
         self.hand_over.set(NonZeroUsize::new(notification));
         self.hand_over_turn.set(self.turns.get());
+    }
+
+    /// Signals a peer on another core, from a flush. If the thread is about to sleep without polling,
+    /// the signal goes along with that call. It is [due](Self::send_hand_over_if_due) at once.
+    #[inline(never)]
+    pub fn signal_remote(&self, notification: usize) {
+        if self.polling.skips_next() && !self.executor.has_work() && self.hand_over.get().is_none()
+        {
+            self.hand_over.set(NonZeroUsize::new(notification));
+            (self.hand_over_turn).set(self.turns.get().wrapping_sub(HAND_OVER_TURNS));
+        } else {
+            trap::signal(notification);
+        }
+    }
+
+    /// For a thread that goes on without a sleep.
+    #[inline]
+    pub fn send_hand_over_if_due(&self) {
+        if self.turns.get().wrapping_sub(self.hand_over_turn.get()) >= HAND_OVER_TURNS {
+            self.send_hand_over();
+        }
     }
 
     #[inline]

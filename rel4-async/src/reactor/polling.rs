@@ -47,6 +47,12 @@ impl Polling {
         }
     }
 
+    /// Whether the next wait goes straight to its sleep, because polls have failed.
+    #[inline]
+    pub fn skips_next(&self) -> bool {
+        self.skips.get() != 0
+    }
+
     /// Polls `has_events` with the time, then calls `sleep`. Returns what that did, or false.
     #[inline]
     pub fn wait(
