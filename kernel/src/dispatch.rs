@@ -1,6 +1,6 @@
 //! What a core does between threads: taking interrupts, running workers, and idling.
 //!
-//! The lock is released in the middle of an entry only here, where no object is held.
+//! The lock is released in the middle of an entry only here and for a run of maps, and no object is held then.
 
 use crate::arch::cpu;
 use crate::buffer::{self, Requests, parallel};

@@ -159,6 +159,9 @@ pub fn sleep(signal: usize, flags: SleepFlags, deadline: u64) -> usize {
 
 /// The RunWorker extension, on the buffer of the stopped thread `owner`. Returns an error's label, or 0.
 ///
+/// With `RUN`, or with no core idle, the requests run in the call, which may return with some left to the
+/// worker. That signals `notification`, an address in the owner's CSpace.
+///
 /// Each request that it runs was vouched for by whoever wrote it to that buffer.
 #[inline]
 pub fn run_worker(owner: usize, flags: SleepFlags, notification: usize) -> usize {

@@ -1,11 +1,12 @@
 //! Sharing the kernel lock, for work that several cores can do at once.
 //!
-//! While the lock is shared nobody holds it. So no object comes or goes, no capability moves, and no
-//! thread changes its core or its priority. A sharer may change only:
+//! While the lock is shared nobody holds it. So no object comes or goes, no slot of a CNode is
+//! filled or emptied, and no thread changes its core or its priority. A sharer may change only:
 //!
 //! | What | Guarded by |
 //! |---|---|
-//! | Its core's state, and the threads of its core that have no worker queued | Being that core |
+//! | Its core's state, with the places of that core's threads in its heap of deadlines | Being that core |
+//! | The threads of its core that have no worker queued, with their reply capabilities | Being that core |
 //! | The rings of the worker that it runs | The worker's being queued on that core |
 //! | An endpoint's queue, with the links of those in it | The endpoint's lock |
 //! | Where a frame capability is mapped | The slot's lock |

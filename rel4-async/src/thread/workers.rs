@@ -12,8 +12,8 @@ use crate::{Error, Result};
 use alloc::boxed::Box;
 
 /// Lets `count` more kernel workers carry out this thread's [`page_map`](crate::cap::Frame::page_map)
-/// and [`page_unmap`](crate::cap::Frame::page_unmap) calls, each on an idle core and with a syscall
-/// buffer of its own. They last as long as the thread, and each takes about 130 KiB.
+/// and [`page_unmap`](crate::cap::Frame::page_unmap) calls, each with a syscall buffer of its own. Under the
+/// default [policy](crate::syscall::Policy), a worker with 64 requests or more goes to an idle core. They last as long as the thread, and each takes about 130 KiB.
 ///
 /// From then on, such calls on *different* frame capabilities may take effect in any order among
 /// themselves. So await the unmap of an address before mapping another frame there. Every other
@@ -27,20 +27,17 @@ use alloc::boxed::Box;
 /// On a thread without a runtime.
 pub async fn add_syscall_workers(count: usize) -> Result<()> {
     reactor::current();
-    for added in 0..count {
-        let have = Queue::current().map_or(added, Queue::worker_count);
-        if count - added > MAX_WORKERS - have {
-            return Err(Error::InvalidInput(
-                "a thread has at most 7 syscall workers",
-            ));
-        }
-        if let Some(queue) = Queue::current() {
-            add_worker(queue).await?;
-        }
+    let queue = Queue::current();
+    if count > MAX_WORKERS - queue.map_or(0, Queue::worker_count) {
+        return Err(TOO_MANY);
+    }
+    for queue in queue.into_iter().cycle().take(count) {
+        add_worker(queue).await?;
     }
     Ok(())
 }
 
+const TOO_MANY: Error = Error::InvalidInput("a thread has at most 7 syscall workers");
 const _: () = assert!(MAX_WORKERS == 7, "the message and the documentation say so");
 
 async fn add_worker(queue: &'static Queue) -> Result<()> {
@@ -62,6 +59,7 @@ async fn add_worker(queue: &'static Queue) -> Result<()> {
         tcb: tcb.cptr(),
         notification: notification.cptr(),
     };
-    queue.add_worker(worker, owner, Box::new((tcb, notification, buffer)));
-    Ok(())
+    // Another task may have added the last one meanwhile.
+    let is_added = queue.add_worker(worker, owner, Box::new((tcb, notification, buffer)));
+    is_added.then_some(()).ok_or(TOO_MANY)
 }

@@ -103,7 +103,7 @@ async fn until_frequent(
         return Ok(());
     }
     let mut counts = Counts::default();
-    for seed in SEED.. {
+    for seed in SEED..SEED + 200 {
         counts.merge(scenario(Trial::new(seed)).await?);
         counts.merge(check_kernel());
         if seed >= SEED + 2 && counts.of(event) > 100 {
@@ -111,6 +111,7 @@ async fn until_frequent(
         }
     }
     println!("{counts}");
+    assert!(counts.of(event) > 100, "few {event}");
     Ok(())
 }
 

@@ -367,7 +367,8 @@ impl Queue {
 
     #[inline(never)]
     fn trap_for_lone_request(&self) {
-        self.lone.update(|lone| BYPASS_AFTER.min(lone + 1));
+        let own = self.owner.and(Self::current()).unwrap_or(self);
+        own.lone.update(|lone| BYPASS_AFTER.min(lone + 1));
         self.requests.retract();
         let position = self.requests.pushed();
         let entry = self.requests.entry(position);

@@ -146,13 +146,17 @@ fn communicate(port: Port, rng: &mut Rng) {
         DebugSendIpi,
         Sleep,
         ReadCounters,
+        RunWorker,
     ];
     let number = match awkward_word(rng).cast_signed() {
         number if rng.u8(..8) == 0 && Syscall::from_raw(number).is_none() => number,
         _ => QUIET[rng.usize(..QUIET.len())] as isize,
     };
     let kinds = [CapKind::Endpoint, CapKind::Notification, CapKind::Reply];
-    let kind = kinds[rng.usize(..5) / 2];
+    let kind = match number == RunWorker as isize {
+        true => CapKind::Tcb,
+        false => kinds[rng.usize(..5) / 2],
+    };
     let cptr = arena(find(rng, kind));
     let caps: [usize; 3] = core::array::from_fn(|_| arena(rng.usize(..SLOTS)));
     let words: [usize; 8] = core::array::from_fn(|_| awkward_word(rng));
