@@ -73,6 +73,7 @@ impl Drop for Remote {
 
 /// The functions that know the future's type.
 struct Functions {
+    poll: unsafe fn(Task),
     abort: unsafe fn(Task),
     output: unsafe fn(Task) -> *mut (),
     free: unsafe fn(Task),
@@ -83,7 +84,7 @@ pub(crate) struct Header {
     pub(crate) remote: Remote,
     /// The next task in the ready queue.
     pub(crate) next: Cell<Option<Task>>,
-    /// What to do at the task's turn: poll it, abort it, or let go of it if it has ended in the queue.
+    /// What to do at the task's turn: poll it, abort it, send it to the back, or let go of it if it has ended in the queue.
     turn: Cell<unsafe fn(Task)>,
     functions: &'static Functions,
     local_references: Cell<usize>,
@@ -92,6 +93,7 @@ pub(crate) struct Header {
     pub(crate) priority: Priority,
     /// Also set for good once the task has ended, so that no wake queues it.
     is_queued: Cell<bool>,
+    is_aborted: Cell<bool>,
     pub(crate) stage: Cell<Stage>,
     pub(crate) has_handle: Cell<bool>,
     pub(crate) joiner: Cell<Option<Waker>>,
@@ -159,6 +161,7 @@ impl LocalRef {
     /// middle of the caller, which may even be that future.
     pub(crate) fn abort(&self) {
         if self.stage.get() == Stage::Running {
+            self.is_aborted.set(true);
             self.turn.set(self.functions.abort);
             self.schedule();
         }
@@ -216,6 +219,28 @@ pub(crate) unsafe fn schedule(task: Task) {
         header.is_queued.set(true);
         // SAFETY: the task runs, so the executor's reference keeps it until it has been popped.
         unsafe { header.shared.ready.push(task) };
+    } else {
+        wake_queued(task, header);
+    }
+}
+
+/// A poll that wakes its own task again, as a yield does, must let in the tasks that it has made ready
+/// since the first wake. So the task gives up its place in the queue when it gets there.
+#[cold]
+fn wake_queued(task: Task, header: &Header) {
+    /// # Safety
+    /// As for [`run`].
+    unsafe fn go_to_back(task: Task) {
+        // SAFETY: a queued task is allocated, and this is the executor's thread.
+        unsafe {
+            task.as_ref().turn.set(task.as_ref().functions.poll);
+            schedule(task);
+        }
+    }
+
+    let is_polled = header.shared.running() == Some(task);
+    if is_polled && header.next.get().is_some() && !header.is_aborted.get() {
+        header.turn.set(go_to_back);
     }
 }
 
@@ -288,6 +313,7 @@ pub(crate) unsafe fn create<F: Future + 'static>(
         next: Cell::new(None),
         turn: Cell::new(Allocation::<F>::poll),
         functions: &Functions {
+            poll: Allocation::<F>::poll,
             abort: Allocation::<F>::abort,
             output: |task| Allocation::<F>::content(task).cast(),
             free: Allocation::<F>::free,
@@ -297,6 +323,7 @@ pub(crate) unsafe fn create<F: Future + 'static>(
         index: Cell::new(0),
         priority,
         is_queued: Cell::new(false),
+        is_aborted: Cell::new(false),
         stage: Cell::new(Stage::Running),
         has_handle: Cell::new(true),
         joiner: Cell::new(None),

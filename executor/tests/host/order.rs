@@ -34,6 +34,22 @@ fn yielding_peers_take_turns() {
     assert_eq!(runtime.polls(), 6);
 }
 
+#[test]
+fn a_yield_lets_in_a_task_that_was_spawned_after_an_earlier_wake_in_that_poll() {
+    let (runtime, log) = (Runtime::new(), Log::default());
+    let (own, others) = (log.clone(), log.clone());
+    spawn(async move {
+        poll_fn(|task| Poll::Ready(task.waker().clone()))
+            .await
+            .wake();
+        spawn(async move { others.push('b') });
+        yield_now().await;
+        own.push('a');
+    });
+    assert!(!runtime.run_turn());
+    assert_eq!(String::from_iter(log.take()), "ba");
+}
+
 /// Suspends `times` times, through `wake_again`.
 fn suspend(mut times: usize) -> impl Future<Output = ()> {
     poll_fn(move |task| {

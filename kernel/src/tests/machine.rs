@@ -42,7 +42,7 @@ pub fn running(core: usize) -> Option<Ref<Thread>> {
             match scheduler::next(k) {
                 Next::Run(Job::Thread(thread)) => return Some(thread),
                 Next::Run(Job::Worker(owner)) => {
-                    drop(buffer::run_worker(k, owner, buffer::Requests::Published))
+                    buffer::run_worker(k, owner, buffer::Requests::Published);
                 }
                 Next::Idle => break,
                 Next::Pause | Next::Retry => {}

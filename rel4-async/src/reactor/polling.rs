@@ -85,7 +85,9 @@ impl Polling {
         let now = trap::ticks();
         self.window.set(match now - start {
             waited if waited < self.longest && now < deadline => {
-                (2 * waited).max(self.window.get()).min(self.longest)
+                // One long wait must not make every poll that fails after it a long one.
+                let shorter = self.window.get() - self.window.get() / 8;
+                (2 * waited).max(shorter).min(self.longest)
             }
             _ => self.window.get() / 2,
         });

@@ -37,9 +37,6 @@ use workers::Workers;
 const MAX_WAIT_TURNS: usize = 16;
 /// A smaller batch does not repay the wake-up of another core.
 const MIN_OFFLOAD: usize = 64;
-/// So many requests go to an idle core without waiting for more, so that it works while the tasks do.
-/// Each batch of unmaps interrupts this core for a shootdown, so a smaller one would cost more.
-const OVERLAP: usize = 128;
 /// After this many batches of one request in a row, the next request bypasses the ring.
 const BYPASS_AFTER: u8 = 2;
 /// The invocations whose time has no bound.
@@ -314,8 +311,7 @@ impl Queue {
     fn advance_while_busy(&self, queued: usize) {
         let grew = self.queued_before.replace(queued) < queued;
         let may_wait = self.turns_waited.replace(self.turns_waited.get() + 1) < MAX_WAIT_TURNS;
-        let can_overlap = queued >= OVERLAP && self.offloads(queued, true);
-        if queued != 0 && (can_overlap || !(grew && may_wait)) {
+        if queued != 0 && !(grew && may_wait) {
             self.submit(self.offloads(queued, true));
         } else if !may_wait {
             // No core was idle, and this thread may not sleep for a long while.
