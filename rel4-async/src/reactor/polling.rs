@@ -4,8 +4,7 @@
 //!
 //! Under a hypervisor two cores may take turns on one host CPU. The event then comes only after the
 //! poll, or while the host has stopped it, so polls that fail in either way are left out more and more
-//! often. But two cores that never run at once look like one to the host, which then leaves them on
-//! that CPU. So now and then a thread polls for long enough that the host moves one of them.
+//! often.
 
 use crate::base::clock;
 use core::cell::Cell;
@@ -16,10 +15,6 @@ const LONGEST: Duration = Duration::from_micros(500);
 const MOST_SKIPS: u8 = 127;
 /// Two looks that lie further apart than this show that the core was stopped between them.
 const STOPPED: Duration = Duration::from_micros(8);
-/// How long a probe lasts: a few of a host's scheduler ticks.
-const PROBE: Duration = Duration::from_millis(10);
-/// The time between probes starts at the first and doubles up to the second, as long as they do not help.
-const PROBE_PAUSES: [Duration; 2] = [Duration::from_millis(40), Duration::from_secs(2)];
 
 pub struct Polling {
     /// In ticks, like `longest` and `stopped`.
@@ -29,9 +24,6 @@ pub struct Polling {
     /// How many polls are still to be left out, and how many after the next that fails.
     skips: Cell<u8>,
     penalty: Cell<u8>,
-    /// When the last probe ends or ended, and the pause before the next.
-    probe_end: Cell<u64>,
-    probe_pause: Cell<u64>,
 }
 
 impl Polling {
@@ -42,8 +34,6 @@ impl Polling {
             stopped: clock::ticks_in(STOPPED),
             skips: Cell::new(0),
             penalty: Cell::new(0),
-            probe_end: Cell::new(0),
-            probe_pause: Cell::new(0),
         }
     }
 
@@ -65,12 +55,12 @@ impl Polling {
         if let Some(skips) = self.skips.get().checked_sub(1) {
             self.skips.set(skips);
         } else if self.window.get() != 0 {
-            let end = deadline.min(self.probe_end.get().max(start + self.window.get()));
+            let end = deadline.min(start + self.window.get());
             let (mut now, mut was_stopped) = (start, false);
             while now < end {
                 if has_events(now) {
                     match was_stopped {
-                        true => self.fail(now),
+                        true => self.fail(),
                         false if now != start => self.penalty.update(|penalty| penalty / 2),
                         false => {}
                     }
@@ -79,7 +69,7 @@ impl Polling {
                 let before = core::mem::replace(&mut now, trap::ticks());
                 was_stopped = now - before > self.stopped;
             }
-            self.fail(now);
+            self.fail();
         }
         let slept = sleep();
         let now = trap::ticks();
@@ -95,17 +85,8 @@ impl Polling {
     }
 
     #[cold]
-    fn fail(&self, now: u64) {
-        if now < self.probe_end.get() {
-            return;
-        }
+    fn fail(&self) {
         let next = MOST_SKIPS.min(2 * self.penalty.get() + 1);
         self.skips.set(self.penalty.replace(next));
-        if next >= 15 && now >= self.probe_end.get() + self.probe_pause.get() {
-            let [shortest, longest] = PROBE_PAUSES.map(clock::ticks_in);
-            self.skips.set(0);
-            self.probe_end.set(now + clock::ticks_in(PROBE));
-            (self.probe_pause).update(|pause| (2 * pause).clamp(shortest, longest));
-        }
     }
 }
