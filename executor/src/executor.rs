@@ -184,10 +184,14 @@ impl<P: Platform> Executor<P> {
     fn run_observed(&self, observer: &dyn Observer) -> bool {
         let is_busy = Self::run_ready(&self.shared, |task| {
             // SAFETY: the executor has a reference to a queued task, and `run_ready` makes `run`'s promise.
+            // The task is the running one only for its turn, since the observer may wake it.
             unsafe {
                 let own = LocalRef::new(task);
+                self.shared.forget_running();
                 observer.poll_begins(task.addr().get(), own.info().location);
+                self.shared.set_running(task.as_ptr());
                 task::run(task);
+                self.shared.forget_running();
                 observer.poll_ends(own.info().label);
             }
         });

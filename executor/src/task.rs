@@ -238,7 +238,7 @@ fn wake_queued(task: Task, header: &Header) {
         }
     }
 
-    let is_polled = header.shared.running() == Some(task);
+    let is_polled = header.shared.running() == Some(task) && header.stage.get() == Stage::Running;
     if is_polled && header.next.get().is_some() && !header.is_aborted.get() {
         header.turn.set(go_to_back);
     }

@@ -49,6 +49,10 @@ unsafe fn wake<P: Platform>(task: Task) {
     // SAFETY: the task is allocated, and this field never changes.
     let shared = unsafe { &(*task.as_ptr()).shared };
     if P::current().is_some_and(|executor| Arc::ptr_eq(&executor.shared, shared)) {
+        // A task that wakes itself is queued after its poll, behind the tasks that this makes ready.
+        if shared.running() == Some(task) {
+            return shared.again.set(true);
+        }
         // SAFETY: the platform vouches that this is the executor's thread.
         return unsafe { task::schedule(task) };
     }

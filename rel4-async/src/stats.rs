@@ -21,7 +21,7 @@ pub struct Stats {
     pub shootdowns: u64,
     /// Maps and unmaps of all threads that ran while other cores could use the kernel too.
     pub parallel_requests: u64,
-    /// Calls, replies and signals between two threads of one core that did.
+    /// Calls, replies and signals within one core that ran while other cores could use the kernel too.
     pub parallel_syscalls: u64,
     /// Batches of syscalls that this thread has submitted.
     pub batches: u64,

@@ -1,6 +1,7 @@
 //! `./x bench --check`: counts instructions, and compares them with the table in the manual.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use cargo_rel4::{Settings, Workspace};
@@ -10,6 +11,8 @@ use rel4_bench_plan::{Case, Operation, Way};
 use crate::guest::{self, COUNTED_MICROS};
 
 const PAGE: &str = "docs/performance.md";
+/// Another compiler gives other counts for the same source.
+const COMPILER: &str = env!("CARGO_PKG_RUST_VERSION");
 /// By how much a count may exceed the manual's, in hundredths.
 const TOLERANCE: u64 = 3;
 
@@ -65,6 +68,11 @@ pub fn check(workspace: &Workspace) -> Result<()> {
         if has_risen(now, before) {
             risen.push(*name);
         }
+    }
+    let compiler = Command::new("rustc").arg("--version").output()?.stdout;
+    if !compiler.starts_with(format!("rustc {COMPILER}.").as_bytes()) {
+        println!("Not compared: the manual's counts are those of Rust {COMPILER}.");
+        return Ok(());
     }
     ensure!(
         risen.is_empty(),

@@ -1,7 +1,12 @@
 //! Which task runs when, and what a report says about each.
 
+use rel4_executor::Observer;
+use std::cell::RefCell;
 use std::future::{pending, poll_fn};
+use std::panic::Location;
+use std::rc::Rc;
 use std::task::Poll;
+use std::task::Waker;
 
 use futures::stream::{FuturesUnordered, StreamExt};
 use proptest::prelude::*;
@@ -48,6 +53,50 @@ fn a_yield_lets_in_a_task_that_was_spawned_after_an_earlier_wake_in_that_poll() 
     });
     assert!(!runtime.run_turn());
     assert_eq!(String::from_iter(log.take()), "ba");
+}
+
+#[test]
+fn a_task_that_wakes_itself_comes_after_one_that_it_spawns_later_in_that_poll() {
+    let (runtime, log) = (Runtime::new(), Log::default());
+    let (own, others) = (log.clone(), log.clone());
+    spawn(async move {
+        let spawner = async { drop(spawn(async move { others.push('b') })) };
+        futures::future::join(yield_now(), spawner).await;
+        own.push('a');
+    });
+    assert!(!runtime.run_turn());
+    assert_eq!(String::from_iter(log.take()), "ba");
+}
+
+#[test]
+fn an_observer_may_wake_the_task_that_it_is_told_of() {
+    struct Waking(Rc<RefCell<Option<Waker>>>);
+
+    impl Observer for Waking {
+        fn poll_begins(&self, _: usize, _: &Location) {
+            self.0.borrow().iter().for_each(Waker::wake_by_ref);
+        }
+
+        fn poll_ends(&self, _: Option<&str>) {
+            self.0.borrow().iter().for_each(Waker::wake_by_ref);
+        }
+
+        fn turn_ends(&self) {}
+    }
+
+    let (runtime, saved) = (Runtime::new(), Rc::default());
+    runtime.observe(Box::new(Waking(Rc::clone(&saved))));
+    // Only the observer wakes it.
+    let waits_once = poll_fn(
+        move |task| match saved.replace(Some(task.waker().clone())) {
+            None => Poll::Pending,
+            Some(_) => Poll::Ready(()),
+        },
+    );
+    let task = spawn(waits_once);
+    assert!(!runtime.run_turn());
+    assert!(task.is_finished());
+    assert_eq!(runtime.polls(), 2);
 }
 
 /// Suspends `times` times, through `wake_again`.

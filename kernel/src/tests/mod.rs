@@ -3,5 +3,6 @@
 mod ipc;
 mod machine;
 mod scheduling;
+mod sharing;
 mod shootdown;
 mod worker;

@@ -101,7 +101,7 @@ impl Drop for Server {
         // The broker closes the channels with the name, and the clients must get the last replies first.
         let reactor = reactor::current();
         Channels::current().flush(reactor, false);
-        reactor.send_hand_over_if_due();
+        reactor.send_hand_over();
         mailbox.post_at_once(&protocol::Request::Unlisten { listener: self.id });
         mailbox.names.listeners.borrow_mut().remove(&self.id);
         self.inbox.close();

@@ -46,7 +46,7 @@ pub struct Reactor {
     waker: Arc<ThreadWaker>,
     polling: Polling,
     turns: Cell<usize>,
-    /// The notification of a peer on this core that is to be signalled, and the turn in which that became due.
+    /// The notification of a peer whose signal waits for the next sleep, and the turn that its wait counts from.
     hand_over: Cell<Option<NonZeroUsize>>,
     hand_over_turn: Cell<usize>,
     /// Threads to signal once the running poll has returned.
@@ -119,7 +119,7 @@ impl Reactor {
 
     /// For a thread that goes on without a sleep.
     #[inline]
-    pub fn send_hand_over_if_due(&self) {
+    fn send_hand_over_if_due(&self) {
         if self.turns.get().wrapping_sub(self.hand_over_turn.get()) >= HAND_OVER_TURNS {
             self.send_hand_over();
         }
@@ -178,6 +178,8 @@ impl Reactor {
 
     #[cold]
     fn send_each_deferred_wake(&self) {
+        // A woken thread may take this core, and a peer on another must not wait for that.
+        self.send_hand_over_if_due();
         while let Some(thread) = { self.deferred_wakes.borrow_mut().pop() } {
             thread.signal(false);
         }

@@ -1,9 +1,9 @@
 //! A thread with one channel, to its own core, has a shorter loop. It must still see to everything else.
 
 use crate::support::{ask, pause, peer};
-use futures_util::future::try_join;
+use futures_util::future::{join, try_join};
 use rel4::cap::Notification;
-use rel4::ipc::Client;
+use rel4::ipc::{Client, Server};
 use rel4::{Error, Result, memory, thread};
 use rel4_tests::ipc::ECHO;
 
@@ -37,6 +37,11 @@ async fn a_thread_with_one_peer_still_sees_its_other_events() -> Result<()> {
         let second = Client::connect(ECHO).await?;
         enter(&second).await?;
         drop(second);
+
+        // Dropping a server publishes the call outside the loop.
+        let server = Server::listen("unused")?;
+        enter(&client).await?;
+        (join(ask(&client, 0, &[3]), async { drop(server) }).await).0?;
 
         enter(&client).await?;
         child.kill().await;
