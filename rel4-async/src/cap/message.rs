@@ -133,7 +133,7 @@ impl Message {
     #[inline(always)]
     pub(crate) unsafe fn send(&self, number: Syscall, cptr: usize) -> Registers {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.trap(number, cptr, None, 0) }.0
+        unsafe { self.trap(number, cptr, &None, 0) }.0
     }
 
     /// Returns the reply, and whether any capability was to go either way.
@@ -145,14 +145,14 @@ impl Message {
         &self,
         number: Syscall,
         cptr: usize,
-        incoming: Option<Path>,
+        incoming: &Option<Path>,
         mark: usize,
     ) -> (Registers, bool) {
         syscall::before_blocking();
         let has_transfer = self.outgoing.is_some() | incoming.is_some();
         let (mut transfer, mut caps) = (MaybeUninit::uninit(), 0);
         if has_transfer {
-            caps = transfer.write(Named::new(self.outgoing, incoming)).caps();
+            caps = transfer.write(Named::new(self.outgoing, *incoming)).caps();
         }
         let info = MessageInfo::new(self.label, caps, self.length()).with_unwrapped(mark);
         // SAFETY: the caller has ruled out an invocation.
@@ -181,7 +181,7 @@ impl Message {
     #[inline(always)]
     unsafe fn exchange_marked(&mut self, number: Syscall, cptr: usize, mark: usize) -> Registers {
         // SAFETY: the caller's promise is the same.
-        let (reply, had_transfer) = unsafe { self.trap(number, cptr, self.incoming, mark) };
+        let (reply, had_transfer) = unsafe { self.trap(number, cptr, &self.incoming, mark) };
         if had_transfer && self.incoming.is_some() {
             self.received_capability = fills_slot(reply.info);
         }
