@@ -30,8 +30,9 @@ pub struct DetachedStream(Token);
 
 impl TcpStream {
     /// Gives the connection up, for another thread or process to [attach](DetachedStream::attach). Bytes
-    /// that have not been read or sent go with it, and so do its options and a shutdown. While the stack keeps 2 MiB
-    /// of such bytes, a stream with a long write pending waits as [`flush`](Self::flush) does.
+    /// that have not been read or sent go with it, and so do its options and a shutdown. Once this process
+    /// has its share of the stack's memory for such bytes, a stream with a long write pending waits as
+    /// [`flush`](Self::flush) does.
     ///
     /// If the future is dropped, nobody can take the connection.
     pub async fn detach(self) -> Result<DetachedStream> {

@@ -136,7 +136,7 @@ pub enum OpenError {
     NotAttached,
     /// No such socket is the caller's, or no socket has the token.
     Unknown,
-    /// The stack has no room for the bytes in a stream's large ring. It can be detached after a flush.
+    /// The process has no room in the stack for the bytes in a stream's large ring. It can be detached after a flush.
     TooMuchUnsent,
 }
 

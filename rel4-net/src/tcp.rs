@@ -107,7 +107,7 @@ impl TcpStream {
         self.0.complete(|pipe| socket::read(pipe, bytes))
     }
 
-    /// Like [`read`](Self::read), but the bytes stay to be read. It may see no more than 2,016.
+    /// Like [`read`](Self::read), but the bytes stay to be read. It may see no more than 1,504.
     pub fn peek(&self, bytes: &mut [u8]) -> impl Future<Output = Result<usize>> {
         self.0.complete(|pipe| socket::peek(pipe, bytes))
     }

@@ -9,7 +9,7 @@
 
 use crate::ids::Id;
 use crate::options::Options;
-use crate::protocol::{ControlClient, DataPath, Flags, MAX_SOCKETS, Record, SERVICE};
+use crate::protocol::{ControlClient, DataPath, Flags, MAX_DATAGRAM, MAX_SOCKETS, Record, SERVICE};
 use crate::rings::{Lender, Loan, RING_BYTES, RINGS};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -21,16 +21,18 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use rel4::__private::copy;
 use rel4::ipc::{SharedMapping, SharedMemory};
-use rel4::sync::{Permit, Semaphore};
 use rel4::{Error, Resource, Result};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The bytes that a pipe holds in each direction, without a large ring.
-pub const CAPACITY: usize = 2016;
+pub const CAPACITY: usize = 1504;
+/// What one side writes in: its ends, and then its large rings.
+const HALF_BYTES: usize = MAX_SOCKETS * size_of::<End>() + RINGS * RING_BYTES;
 /// The application's half, and then the stack's.
-const WINDOW_BYTES: usize = 2 * MAX_SOCKETS * size_of::<End>();
-/// The same, then the application's large rings, and then the stack's.
-const LARGE_WINDOW_BYTES: usize = WINDOW_BYTES + 2 * RINGS * RING_BYTES;
+const WINDOW_BYTES: usize = 2 * HALF_BYTES;
+// Programs have budgeted for windows of this size.
+const _: () = assert!(WINDOW_BYTES == 2 << 20);
+const _: () = assert!(Record::BYTES + MAX_DATAGRAM <= CAPACITY);
 /// In [`End::written`], the bits from here up are 0 for the pipe's own ring, or count a large one from 1.
 const RING_SHIFT: u32 = usize::BITS - u8::BITS;
 
@@ -39,10 +41,6 @@ pub const MAX_WINDOWS: usize = 30;
 
 /// The windows that this process has mapped.
 static WINDOWS: AtomicUsize = AtomicUsize::new(0);
-/// A child's quota has room for this many of its windows to be large.
-static APPLICATION_SHARES: Semaphore = Semaphore::new(3);
-/// The stack borrows in only so many, since it must keep those bytes when their streams leave.
-static STACK_SHARES: Semaphore = Semaphore::new(16);
 
 /// What one end publishes about one socket. Each release store here pairs with an acquire load of
 /// the peer's `Pipe`.
@@ -121,8 +119,6 @@ pub struct Window {
     /// This end's and the peer's.
     large_rings: Option<[LargeRings; 2]>,
     lender: Lender,
-    /// This end borrows large rings only if it has one.
-    share: Option<Permit<'static>>,
     /// Without one, the window is a [private](Self::private) one.
     mapping: Option<SharedMapping>,
 }
@@ -137,32 +133,16 @@ impl Window {
     /// The application's end: connects to the stack, and attaches a new window.
     pub async fn attach() -> Result<(ControlClient, Arc<Self>, DataPath)> {
         let control = ControlClient::connect(SERVICE).await?;
-        let mut share = APPLICATION_SHARES.try_acquire();
-        let large = match share {
-            Some(_) => SharedMemory::new(LARGE_WINDOW_BYTES).await.ok(),
-            None => None,
-        };
-        let memory = match large {
-            Some(memory) => memory,
-            None => {
-                share = None;
-                Self::small_memory().await?
-            }
-        };
-        let mut window = Self::map(&memory).await?;
-        window.share = share;
-        let path = control.attach(memory).await??;
-        Ok((control, Arc::new(window), path))
-    }
-
-    async fn small_memory() -> Result<SharedMemory> {
-        match SharedMemory::new(WINDOW_BYTES).await {
+        let memory = match SharedMemory::new(WINDOW_BYTES).await {
             // Programs know the limit on connections to the stack by this error.
             Err(Error::OutOf(Resource::Memory)) if WINDOWS.load(Relaxed) >= MAX_WINDOWS => {
-                Err(Error::OutOf(Resource::Channels))
+                return Err(Error::OutOf(Resource::Channels));
             }
-            memory => memory,
-        }
+            memory => memory?,
+        };
+        let window = Self::map(&memory).await?;
+        let path = control.attach(memory).await??;
+        Ok((control, Arc::new(window), path))
     }
 
     /// The stack's end of what an application has sent.
@@ -170,31 +150,25 @@ impl Window {
         let mut window = Self::map(memory).await?;
         core::mem::swap(&mut window.own, &mut window.peers);
         window.large_rings = window.large_rings.map(|[peers, own]| [own, peers]);
-        window.share = window.large_rings.and_then(|_| STACK_SHARES.try_acquire());
         Ok(Arc::new(window))
     }
 
     async fn map(memory: &SharedMemory) -> Result<Self> {
-        if !matches!(memory.len(), WINDOW_BYTES | LARGE_WINDOW_BYTES) || !memory.is_writable() {
-            return Err(Error::InvalidInput(
-                "a window is 2 or 2.5 MiB of writable memory",
-            ));
+        if memory.len() != WINDOW_BYTES || !memory.is_writable() {
+            return Err(Error::InvalidInput("a window is 2 MiB of writable memory"));
         }
         let mapping = memory.map().await?;
         let own = mapping.as_raw().cast::<End>();
-        let large_rings = (memory.len() == LARGE_WINDOW_BYTES).then(|| {
-            // SAFETY: a mapping of this length has twice `RINGS` rings after its ends.
-            [0, RINGS]
-                .map(|first| LargeRings(unsafe { own.byte_add(WINDOW_BYTES).cast().add(first) }))
-        });
+        // SAFETY: the mapping has a checked length, which is two halves.
+        let peers = unsafe { own.byte_add(HALF_BYTES) };
+        // SAFETY: a half has its rings after this many ends.
+        let rings = [own, peers].map(|half| LargeRings(unsafe { half.add(MAX_SOCKETS) }.cast()));
         WINDOWS.fetch_add(1, Relaxed);
         Ok(Self {
             own,
-            // SAFETY: the mapping has a checked length, which is at least twice as many ends.
-            peers: unsafe { own.add(MAX_SOCKETS) },
-            large_rings,
+            peers,
+            large_rings: Some(rings),
             lender: Lender::default(),
-            share: None,
             mapping: Some(mapping),
         })
     }
@@ -208,7 +182,6 @@ impl Window {
             peers: unsafe { ends.add(1) },
             large_rings: None,
             lender: Lender::default(),
-            share: None,
             mapping: None,
         })
     }
@@ -344,21 +317,21 @@ impl Pipe {
         }
     }
 
-    /// The stack's end of a pipe in another window, with the bytes that either end has yet to read, up to
+    /// The stack's end of the pipe at a new place, with the bytes that either end has yet to read, up to
     /// [`CAPACITY`]. No others are copied, since a ring also holds those of other sockets.
     pub fn moved(&self, window: &Arc<Window>, id: Id, peer_flags: Flags) -> Self {
-        let moved = Self::open(window, id, peer_flags, self.peer_options());
-        let mut bytes = [0; CAPACITY];
-
-        let unread = &mut bytes[..self.unread().min(CAPACITY)];
+        let (mut unread, mut unsent) = ([0; CAPACITY], [0; CAPACITY]);
+        let unread = &mut unread[..self.unread().min(CAPACITY)];
         self.copy_written(self.written().wrapping_sub(unread.len()), unread);
+        let (count, options) = (self.peek(&mut unsent), self.peer_options());
+        self.clear();
+
+        // Only now, since the new place may be the old one.
+        let moved = Self::open(window, id, peer_flags, options);
         moved.write(unread);
         moved.raise(self.flags());
-
-        let count = self.peek(&mut bytes);
-        small_ring(moved.peers()).copy_in(0, &bytes[..count]);
+        small_ring(moved.peers()).copy_in(0, &unsent[..count]);
         moved.peers().written.store(count, Release);
-        self.clear();
         moved
     }
 
@@ -459,17 +432,11 @@ impl Pipe {
     /// Writes as much of `bytes` as fits.
     #[inline]
     pub fn write(&self, bytes: &[u8]) -> usize {
-        self.write_borrowing_if(bytes, || true)
-    }
-
-    /// The same. It starts to use a large ring only if `may_borrow`.
-    #[inline]
-    pub fn write_borrowing_if(&self, bytes: &[u8], may_borrow: fn() -> bool) -> usize {
         if matches!(self.output.get(), Output::Small) && bytes.len() <= self.room() {
             self.write_small(bytes);
             return bytes.len();
         }
-        self.write_long(bytes, may_borrow)
+        self.write_long(bytes)
     }
 
     #[inline]
@@ -479,14 +446,14 @@ impl Pipe {
     }
 
     #[inline(never)]
-    fn write_long(&self, bytes: &[u8], may_borrow: fn() -> bool) -> usize {
+    fn write_long(&self, bytes: &[u8]) -> usize {
         let (window, is_empty) = (&*self.window, self.unread() == 0);
         let kept = match self.output.get() {
             Output::Large(loan) => window.lender.lock(loan),
             _ => None,
         };
         let loan = kept.or_else(|| {
-            let borrows = is_empty && window.share.is_some() && may_borrow();
+            let borrows = is_empty && window.large_rings.is_some();
             borrows.then(|| window.lender.lend(|id| window.is_empty(id)))?
         });
         let (Some(loan), Some([own, _])) = (loan, window.large_rings) else {

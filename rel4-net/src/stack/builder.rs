@@ -18,7 +18,7 @@ use smoltcp::wire::{Ipv4Cidr, Ipv6Cidr};
 pub const DEVICE: &str = "network";
 
 /// Enough for the buffers of every socket and of the device.
-const MEMORY: usize = 40 << 20;
+const MEMORY: usize = 32 << 20;
 
 /// Settings for the stack's process.
 #[derive(Clone)]

@@ -30,7 +30,7 @@ impl Datagrams {
     pub fn new(local: SocketAddr) -> Self {
         let buffer =
             |count, bytes| PacketBuffer::new(vec![PacketMetadata::EMPTY; count], vec![0; bytes]);
-        let mut udp = Socket::new(buffer(64, 24 << 10), buffer(1, MAX_DATAGRAM));
+        let mut udp = Socket::new(buffer(64, 25 << 10), buffer(1, MAX_DATAGRAM));
         udp.bind(local.port()).expect("the port is not 0");
         Self {
             udp: SingleSocket::new(udp),

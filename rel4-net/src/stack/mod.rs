@@ -5,6 +5,7 @@
 
 mod addresses;
 mod alarm;
+mod allowance;
 mod builder;
 mod checksum;
 mod control;

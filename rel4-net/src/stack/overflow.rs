@@ -1,23 +1,21 @@
 //! The bytes that a stream had in large rings when it left their window. They go first afterwards.
+//!
+//! They count against its process's [allowance](super::allowance). Outgoing bytes can be refused when the
+//! stream leaves. Incoming ones cannot, so they are charged before they enter a large ring.
 
+use super::allowance::Charge;
 use crate::protocol::Flags;
+use crate::rings::RING_BYTES;
 use crate::window::{CAPACITY, Pipe};
-use alloc::vec;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use smoltcp::socket::tcp::Socket;
 
-/// Past this total, no more outgoing bytes are taken, and the stack borrows no further rings. So incoming
-/// bytes, which cannot be refused, add no more than the rings that it has.
-const LIMIT: usize = 2 << 20;
-
-/// The bytes that all streams have taken, counted until each has passed on its last.
-static TOTAL: AtomicUsize = AtomicUsize::new(0);
-
-/// Writes as much of a stream's incoming bytes as fits.
+/// Writes as much of a stream's incoming bytes as fits, and as the stack could take back.
 #[inline]
-pub fn write_to(pipe: &Pipe, bytes: &[u8]) -> usize {
-    pipe.write_borrowing_if(bytes, || TOTAL.load(Relaxed) < LIMIT)
+pub fn write_to(pipe: &Pipe, bytes: &[u8], charge: &mut Charge) -> usize {
+    let room = CAPACITY.saturating_sub(pipe.unread());
+    let is_covered = bytes.len() <= room || charge.cover_incoming();
+    pipe.write(if is_covered { bytes } else { &bytes[..room] })
 }
 
 #[derive(Default)]
@@ -27,36 +25,45 @@ pub struct Overflow {
     pub end: Flags,
     /// For the peer.
     outgoing: Vec<u8>,
-    /// Its part of [`TOTAL`].
-    charged: usize,
 }
 
 impl Overflow {
-    /// Takes from a pipe what a small one would not hold. `None` if that would pass the limit.
-    pub fn take_excess(&mut self, pipe: &Pipe) -> Option<()> {
-        let unsent = pipe.readable().saturating_sub(CAPACITY);
+    /// Takes from a pipe what a small one would not hold. `None` if its process has no room for that.
+    pub fn take_excess(&mut self, pipe: &Pipe, charge: &mut Charge) -> Option<()> {
+        let (kept, unsent) = (
+            self.outgoing.len(),
+            pipe.readable().saturating_sub(CAPACITY),
+        );
         if unsent != 0 {
-            (TOTAL.load(Relaxed) + unsent <= LIMIT).then_some(())?;
-            let mut first = vec![0; unsent];
-            pipe.read(&mut first);
-            self.outgoing = [self.outgoing.as_slice(), &first].concat();
+            charge.set_outgoing(kept + unsent).then_some(())?;
+            self.outgoing.shrink_to(kept + unsent);
+            self.outgoing.reserve_exact(unsent);
+            self.outgoing.resize(kept + unsent, 0);
+            pipe.read(&mut self.outgoing[kept..]);
         }
         if let Some((last, end)) = pipe.take_back_excess() {
-            self.incoming = [last.as_slice(), &self.incoming].concat();
+            // Only an application that misreports its position has more than was charged, and loses it.
+            if charge.covers_incoming() && last.len() + self.incoming.len() <= RING_BYTES {
+                self.incoming = [last.as_slice(), &self.incoming].concat();
+            }
             self.end |= end;
         }
-        let bytes = self.incoming.capacity() + self.outgoing.capacity();
-        TOTAL.fetch_add(bytes, Relaxed);
-        TOTAL.fetch_sub(core::mem::replace(&mut self.charged, bytes), Relaxed);
         Some(())
     }
 
     /// Passes on as much as there is room for.
-    pub fn drain(&mut self, pipe: &Pipe, tcp: &mut Socket) {
-        let sent = tcp.send_slice(&self.outgoing).unwrap_or(0);
+    pub fn drain(&mut self, pipe: &Pipe, tcp: &mut Socket, charge: &mut Charge) {
+        // A connection that has failed will never send them.
+        let sent = (tcp.send_slice(&self.outgoing)).unwrap_or(self.outgoing.len());
         self.outgoing.drain(..sent);
-        self.incoming.drain(..write_to(pipe, &self.incoming));
+        if !self.has_outgoing() {
+            self.outgoing = Vec::new();
+            charge.set_outgoing(0);
+        }
+        self.incoming
+            .drain(..write_to(pipe, &self.incoming, charge));
         if !self.has_incoming() {
+            self.incoming = Vec::new();
             pipe.raise(self.end);
         }
     }
@@ -67,11 +74,5 @@ impl Overflow {
 
     pub fn has_outgoing(&self) -> bool {
         !self.outgoing.is_empty()
-    }
-}
-
-impl Drop for Overflow {
-    fn drop(&mut self) {
-        TOTAL.fetch_sub(self.charged, Relaxed);
     }
 }

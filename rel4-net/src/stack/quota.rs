@@ -3,8 +3,9 @@
 //! One process can have [`MAX_SOCKETS`], and the stack's pool is a quarter larger. A process gets more only while
 //! it has under four times what is free, so each greedy one leaves a fifth of what it found. Its first few
 //! sockets can also come from a reserve. A limit that the user sets replaces all this, and is for all
-//! processes together.
+//! processes together. The [allowance](super::allowance) takes its memory from the reserve.
 
+use super::allowance::{Allowance, MOST_SOCKETS};
 use crate::MAX_SOCKETS;
 use alloc::collections::BTreeMap;
 
@@ -16,6 +17,7 @@ const POOL: usize = MAX_SOCKETS + MAX_SOCKETS / SHARE;
 
 /// The most sockets that a stack ever has.
 pub const CAPACITY: usize = POOL + RESERVE;
+const _: () = assert!(MOST_SOCKETS < RESERVE);
 
 /// The one account of all processes that have no connection to the stack left.
 pub const DEPARTED: u64 = u64::MAX;
@@ -24,11 +26,15 @@ pub struct Quota {
     limit: Option<usize>,
     held: BTreeMap<u64, usize>,
     total: usize,
+    pub allowance: Allowance,
 }
 
 impl Quota {
     pub fn new(limit: Option<usize>) -> Self {
+        let allowance = Allowance::new();
+        allowance.set_unused(CAPACITY);
         Self {
+            allowance,
             limit,
             held: BTreeMap::new(),
             total: 0,
@@ -58,12 +64,14 @@ impl Quota {
             return total < limit;
         }
         let is_fair = held < SHARE * POOL.saturating_sub(total);
-        held < MAX_SOCKETS && (is_fair || held < MINIMUM && total < CAPACITY)
+        let has_reserve = total + self.allowance.sockets() < CAPACITY;
+        held < MAX_SOCKETS && (is_fair || held < MINIMUM && has_reserve)
     }
 
     pub fn charge(&mut self, process: u64) {
         *self.held.entry(process).or_default() += 1;
         self.total += 1;
+        self.allowance.set_unused(CAPACITY - self.total);
     }
 
     pub fn refund(&mut self, process: u64) {
@@ -72,5 +80,6 @@ impl Quota {
             left => self.held.insert(process, left),
         };
         self.total -= 1;
+        self.allowance.set_unused(CAPACITY - self.total);
     }
 }

@@ -1,5 +1,6 @@
 //! A TCP connection: moving bytes between its pipe and smoltcp, and saying how it ended.
 
+use super::allowance::Charge;
 use super::liveness::{Liveness, Verdict};
 use super::overflow::{Overflow, write_to};
 use super::packet::{Flow, Packet};
@@ -7,18 +8,17 @@ use super::wire::{SingleSocket, Wire};
 use super::{Key, NEVER};
 use crate::options::Options;
 use crate::protocol::Flags;
-use crate::window::Pipe;
+use crate::window::{CAPACITY, Pipe};
 use alloc::boxed::Box;
 use alloc::vec;
 use smoltcp::socket::tcp::{CongestionControl, RecvError, Socket, SocketBuffer, State};
 use smoltcp::time::{Duration, Instant};
 use smoltcp::wire::TcpSeqNumber;
 
-/// In each direction, beside the pipe.
-pub const BUFFER_BYTES: usize = 16 << 10;
+/// In each direction. With the pipe, it makes the 18,400 bytes that programs can count on.
+pub const BUFFER_BYTES: usize = 18_400 - CAPACITY;
 /// The same, for a stream that is made while the stack has few sockets. It needs no window scaling.
-const LARGE_BUFFER_BYTES: usize = 63 << 10;
-const FEW_SOCKETS: usize = 32;
+pub const LARGE_BUFFER_BYTES: usize = 63 << 10;
 /// smoltcp clears a socket after 10 s in `TIME-WAIT`, unread bytes and all. One that has some is
 /// polled only for this long, which is enough to acknowledge the peer's last segment.
 const SAFE_TIME_WAIT: Duration = Duration::from_secs(5);
@@ -65,13 +65,9 @@ pub struct Stream {
     overflow: Option<Box<Overflow>>,
 }
 
-/// For a new stream beside so many `sockets`. One within the host has no delay to cover, and its larger
-/// window would only crowd the loopback queue.
-pub fn buffer_bytes(flow: Flow, sockets: usize) -> usize {
-    match sockets < FEW_SOCKETS && !flow.is_internal() {
-        true => LARGE_BUFFER_BYTES,
-        false => BUFFER_BYTES,
-    }
+/// What a stream with buffers of this size takes beyond a plain one's memory.
+pub fn extra_bytes(buffer_bytes: usize) -> usize {
+    2 * buffer_bytes.saturating_sub(BUFFER_BYTES)
 }
 
 /// A socket that has taken in a peer's first segment, whose answer depends on the wire's seed.
@@ -134,6 +130,10 @@ impl Stream {
         Some(Self::new(tcp, flow, timeout, wire.now()))
     }
 
+    pub fn buffer_bytes(&mut self) -> usize {
+        self.tcp.get().send_capacity()
+    }
+
     /// Whether both directions have ended, well or not.
     pub fn is_over(&self) -> bool {
         matches!(self.state, State::Closed | State::TimeWait)
@@ -188,7 +188,13 @@ impl Stream {
     }
 
     /// Does what can be done, given the flags that the application has `requested`. Returns when to come again.
-    pub fn serve(&mut self, pipe: &Pipe, requested: Flags, wire: &mut Wire) -> Instant {
+    pub fn serve(
+        &mut self,
+        pipe: &Pipe,
+        requested: Flags,
+        charge: &mut Charge,
+        wire: &mut Wire,
+    ) -> Instant {
         let now = wire.now();
         if pipe.peer_options() != self.options {
             self.configure(pipe.peer_options(), now);
@@ -197,7 +203,7 @@ impl Stream {
         let was_idle = self.tcp.get().send_queue() == 0;
         let (may_send, may_receive) = match self.overflow {
             None => (true, true),
-            Some(_) => self.drain_overflow(pipe),
+            Some(_) => self.drain_overflow(pipe, charge),
         };
         let tcp = self.tcp.get();
         // Twice at most, since smoltcp's buffers wrap.
@@ -210,7 +216,10 @@ impl Stream {
             if !(may_receive && tcp.can_recv()) {
                 break;
             }
-            _ = tcp.recv(|bytes| (write_to(pipe, bytes), ()));
+            _ = tcp.recv(|bytes| (write_to(pipe, bytes, charge), ()));
+        }
+        if charge.covers_incoming() && may_receive && pipe.unread() <= CAPACITY {
+            charge.release_incoming();
         }
         let has_resumed = was_idle && tcp.send_queue() != 0;
         if has_resumed {
@@ -245,19 +254,21 @@ impl Stream {
         }
     }
 
-    /// Takes from its pipe what a move would leave behind. `None` if the stack has no room for that.
-    pub fn prepare_move(&mut self, pipe: &Pipe) -> Option<()> {
+    /// Takes from its pipe what a move would leave behind. `None` if its process has no room for that.
+    pub fn prepare_move(&mut self, pipe: &Pipe, charge: &mut Charge) -> Option<()> {
         if self.is_over() {
             pipe.skip(pipe.readable());
         }
-        self.overflow.get_or_insert_default().take_excess(pipe)
+        self.overflow
+            .get_or_insert_default()
+            .take_excess(pipe, charge)
     }
 
     /// Returns whether the pipe's bytes are next: on the way out, and on the way in.
     #[cold]
-    fn drain_overflow(&mut self, pipe: &Pipe) -> (bool, bool) {
+    fn drain_overflow(&mut self, pipe: &Pipe, charge: &mut Charge) -> (bool, bool) {
         let is_drained = self.overflow.as_mut().map_or((true, true), |overflow| {
-            overflow.drain(pipe, self.tcp.get());
+            overflow.drain(pipe, self.tcp.get(), charge);
             (!overflow.has_outgoing(), !overflow.has_incoming())
         });
         if is_drained == (true, true) {

@@ -1,9 +1,10 @@
 //! The sockets: who has each, and which one a packet is for.
 
+use super::allowance::Charge;
 use super::datagrams::Datagrams;
 use super::packet::Flow;
 use super::quota::{DEPARTED, Quota};
-use super::stream::Stream;
+use super::stream::{BUFFER_BYTES, LARGE_BUFFER_BYTES, Stream, extra_bytes};
 use super::{Key, NEVER};
 use crate::MAX_SOCKETS;
 use crate::ids::{Id, Ids};
@@ -20,6 +21,8 @@ use smoltcp::time::{Duration, Instant};
 /// A handshake that has taken this long is suspected of being abandoned. It is less than the second
 /// after which a peer that got no answer tries again.
 pub const STALE: Duration = Duration::from_millis(500);
+/// Below this many sockets, a new stream may get large buffers.
+const FEW_SOCKETS: usize = 32;
 
 pub struct Listener {
     pub local: SocketAddr,
@@ -60,6 +63,7 @@ pub struct Socket {
     pub owner: Option<Owner>,
     /// The one whose quota it counts against.
     pub process: u64,
+    pub charge: Charge,
     pub pipe: Pipe,
     pub kind: Kind,
     /// The application's flags as seen so far, and those that the stack has set on its behalf.
@@ -191,8 +195,16 @@ impl Table {
         self.sockets.get_mut(key).map(Box::as_mut)
     }
 
-    pub fn len(&self) -> usize {
-        self.sockets.len()
+    /// For a new stream. One within the host has no delay to cover, and its larger window would only
+    /// crowd the loopback queue.
+    pub fn buffer_bytes(&self, flow: Flow) -> usize {
+        let is_large = self.sockets.len() < FEW_SOCKETS
+            && !flow.is_internal()
+            && (self.quota.allowance.buffers).has_room_for(extra_bytes(LARGE_BUFFER_BYTES));
+        match is_large {
+            true => LARGE_BUFFER_BYTES,
+            false => BUFFER_BYTES,
+        }
     }
 
     pub fn iter(&mut self) -> impl Iterator<Item = (Key, &mut Socket)> {
@@ -231,6 +243,9 @@ impl Table {
         }
         for (key, socket) in (self.sockets.iter_mut()).filter(|(_, of)| of.process == process) {
             socket.process = DEPARTED;
+            socket
+                .charge
+                .move_to(self.quota.allowance.account(DEPARTED));
             self.quota.refund(process);
             self.quota.charge(DEPARTED);
             self.departed.push_back(key);
@@ -268,7 +283,7 @@ impl Table {
     }
 
     /// Adds a socket of an attached application, for whose process there is room.
-    pub fn add(&mut self, owner: Owner, kind: Kind, options: Options) -> (Key, &mut Socket) {
+    pub fn add(&mut self, owner: Owner, mut kind: Kind, options: Options) -> (Key, &mut Socket) {
         let application = self.applications.get_mut(&owner).expect("it is attached");
         let key = self.sockets.vacant_key();
         match &kind {
@@ -278,11 +293,16 @@ impl Table {
             Kind::Stream(stream) => _ = self.flows.insert(stream.flow, key),
             Kind::Datagrams(of) => _ = self.udp_ports.insert(of.local.port(), key),
         }
+        let buffers = match &mut kind {
+            Kind::Stream(stream) => extra_bytes(stream.buffer_bytes()),
+            _ => 0,
+        };
         let id = application.place(key);
         self.quota.charge(application.process);
         self.sockets.insert(Box::new(Socket {
             owner: Some(owner),
             process: application.process,
+            charge: self.quota.allowance.charge(application.process, buffers),
             pipe: Pipe::open(&application.window, id, Flags::empty(), options),
             kind,
             latched: Flags::empty(),
@@ -294,13 +314,13 @@ impl Table {
 
     /// Moves a socket to a private window. Its last owner can then neither read nor change it.
     pub fn withdraw(&mut self, key: Key) -> Result<(), OpenError> {
-        if let Socket {
-            pipe,
-            kind: Kind::Stream(stream),
-            ..
-        } = &mut *self.sockets[key]
-        {
-            stream.prepare_move(pipe).ok_or(OpenError::TooMuchUnsent)?;
+        while self.sockets[key].prepare_move().is_none() {
+            // The streams of departed processes give way to a process that has less than they have.
+            let mut held = |process| self.quota.allowance.account(process).held();
+            let mut departed = self.departed.iter().copied();
+            let oldest = departed.find(|&of| self.sockets[of].charge.bytes() != 0);
+            let oldest = oldest.filter(|_| held(DEPARTED) > held(self.sockets[key].process));
+            self.remove(oldest.ok_or(OpenError::TooMuchUnsent)?);
         }
         self.vacate(key);
         self.sockets[key].move_to(&Window::private(), 0, None);
@@ -312,12 +332,17 @@ impl Table {
         let process = self.process(owner)?;
         let last = self.sockets[key].process;
         if last != process {
+            let account = self.quota.allowance.account(process);
+            if !self.sockets[key].charge.can_move_to(&account) {
+                return Err(OpenError::OutOfSockets);
+            }
             // First, since the move adds nothing to the total.
             self.quota.refund(last);
             let room = self.make_room_sparing(Some(key), process, now);
             self.quota.charge(if room.is_ok() { process } else { last });
             room?;
             self.sockets[key].process = process;
+            self.sockets[key].charge.move_to(account);
             self.departed.retain(|&of| of != key);
         }
         self.vacate(key);
@@ -373,6 +398,13 @@ impl Table {
 }
 
 impl Socket {
+    fn prepare_move(&mut self) -> Option<()> {
+        match &mut self.kind {
+            Kind::Stream(stream) => stream.prepare_move(&self.pipe, &mut self.charge),
+            _ => Some(()),
+        }
+    }
+
     fn move_to(&mut self, window: &Arc<Window>, id: Id, owner: Option<Owner>) {
         self.pipe = self.pipe.moved(window, id, self.latched & Flags::FINISHED);
         (self.owner, self.reported) = (owner, 0);

@@ -99,6 +99,21 @@ impl Worker for Echo {
         }
         sockets.leak().len()
     }
+
+    async fn stall(&self, stream: DetachedStream, length: usize) -> DetachedStream {
+        let stream = stream.attach(&self.0).await.unwrap();
+        worker::write_stalled(&stream, &alloc::vec![0; length]).await;
+        stream.detach().await.unwrap()
+    }
+
+    async fn longest_read(&self, stream: DetachedStream) -> usize {
+        let stream = stream.attach(&self.0).await.unwrap();
+        let (mut bytes, mut longest) = (alloc::vec![0; 16 << 10], 0);
+        while let count @ 1.. = stream.read(&mut bytes).await.unwrap() {
+            longest = count.max(longest);
+        }
+        longest
+    }
 }
 
 /// It fails unless it gets one connection at least.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub const CHANGES: &str = "net-changes";
 pub const WINDOW_BYTES: usize = 2 << 20;
 /// The size of a socket's part of each half of a window.
-pub const END_BYTES: usize = 2048;
+pub const END_BYTES: usize = 1536;
 /// Where the flags are in that part, and the one that closes the socket.
 pub const FLAGS: usize = 16;
 pub const CLOSED: u8 = 2;

@@ -1,6 +1,7 @@
 //! The service of a `net-peer` that works for a test.
 
-use rel4_net::{DetachedStream, SharedListener};
+use rel4::time::{Duration, sleep};
+use rel4_net::{DetachedStream, SharedListener, TcpStream};
 
 #[rel4::service]
 pub trait Worker {
@@ -10,4 +11,16 @@ pub trait Worker {
     async fn accept(&self, listener: SharedListener) -> DetachedStream;
     /// Connects to the stack that often, and takes all the sockets that it can. Returns how many.
     async fn take_all(&self, networks: usize) -> usize;
+    /// Writes `length` bytes to the stream without waiting for its peer, and hands it back.
+    async fn stall(&self, stream: DetachedStream, length: usize) -> DetachedStream;
+    /// Reads the stream to its end, and returns the most bytes that one read gave.
+    async fn longest_read(&self, stream: DetachedStream) -> usize;
+}
+
+/// Fills the pipe to its last byte, whereas a write that waits goes on only once the pipe is empty.
+pub async fn write_stalled(stream: &TcpStream, mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        bytes = &bytes[stream.try_write(bytes).unwrap_or(0)..];
+        sleep(Duration::from_millis(1)).await;
+    }
 }

@@ -6,7 +6,7 @@ use crate::protocol::{Announcement, Endpoints, Flags};
 use crate::stack::Key;
 use crate::stack::cookies::{self, Cookie};
 use crate::stack::packet::{Flow, Packet};
-use crate::stack::stream::{Origin, Stream, buffer_bytes, half_open};
+use crate::stack::stream::{Origin, Stream, half_open};
 use crate::stack::table::{Kind, STALE};
 use crate::stack::wire::SingleSocket;
 use alloc::vec::Vec;
@@ -55,7 +55,7 @@ impl Engine {
             best = best.min(self.admission(listener)?);
             if best == Admission::Socket {
                 self.wire.reseed();
-                let bytes = buffer_bytes(flow, self.table.len());
+                let bytes = self.table.buffer_bytes(flow);
                 let tcp = half_open(flow, packet.bytes, bytes, &mut self.wire);
                 return self.add_handshake(listener, flow, tcp).map(drop);
             }

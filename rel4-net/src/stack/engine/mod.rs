@@ -149,10 +149,12 @@ impl Engine {
             }
         }
         // A peer may keep them for ever, and must not keep their applications' windows.
-        // The next sweep tries again for those that the stack has no room for.
-        overdue
-            .into_iter()
-            .for_each(|key| _ = self.table.withdraw(key));
+        for key in overdue {
+            // One may have given way to an earlier one.
+            if self.table.get(key).is_some() && self.table.withdraw(key).is_err() {
+                self.abandon(key);
+            }
+        }
     }
 
     /// Resets the detached streams that have waited too long, and returns when the next will have.
@@ -197,7 +199,7 @@ impl Engine {
             Kind::Listener(_) if is_closed => return self.close_listener(key),
             Kind::Listener(_) => {}
             Kind::Stream(stream) => {
-                socket.due = stream.serve(pipe, requested, &mut self.wire);
+                socket.due = stream.serve(pipe, requested, &mut socket.charge, &mut self.wire);
                 is_done = is_closed && stream.is_closed() && socket.due == NEVER;
                 ends_handshake = stream.handshake().is_some() && !pipe.flags().is_empty();
             }

@@ -10,7 +10,7 @@ use crate::stack::datagrams::Datagrams;
 use crate::stack::dhcp::Dhcp;
 use crate::stack::packet::Flow;
 use crate::stack::slaac::Slaac;
-use crate::stack::stream::{Stream, buffer_bytes};
+use crate::stack::stream::Stream;
 use crate::stack::table::{Application, Expendable, Kind, Listener};
 use crate::window::Window;
 use crate::{Impairment, Status};
@@ -190,7 +190,7 @@ impl Engine {
             |engine: &Self, port| port == peer.port() || engine.table.listeners.contains_key(&port);
         let local = self.bind(SocketAddr::new(source, 0), is_taken).ok()?;
         let flow = Flow::new(local, peer);
-        let bytes = buffer_bytes(flow, self.table.len());
+        let bytes = self.table.buffer_bytes(flow);
         Stream::connect(flow, bytes, self.timeout, &mut self.wire)
     }
 

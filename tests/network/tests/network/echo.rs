@@ -39,7 +39,7 @@ fn serves_every_kind_of_client(guest: &mut Guest) {
 }
 
 fn bulk_transfers(server: Address) {
-    let streams = [1 << 20, 100_000, 2016, 1, 0].map(|length| (open_echo(server), length));
+    let streams = [1 << 20, 100_000, 1504, 1, 0].map(|length| (open_echo(server), length));
     thread::scope(|scope| {
         for (stream, length) in &streams {
             scope.spawn(|| transfer(stream, &noise(*length, *length)));

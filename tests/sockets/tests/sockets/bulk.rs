@@ -1,17 +1,19 @@
 //! Streams that outgrow their pipes, and borrow a window's large rings.
 
-use crate::{Host, builder, pattern, receive, send};
+use crate::{Host, PATIENCE, builder, pattern, receive, send, worker};
 use alloc::vec::Vec;
 use futures_util::future::{try_join, try_join_all};
+use rel4::task::JoinHandle;
 use rel4::time::{Duration, sleep, timeout};
-use rel4_net::{Error, Network, Result, TcpStream};
+use rel4_net::{DetachedStream, Error, Network, Result, TcpStream};
 
-const SMALL: usize = 2016;
+const SMALL: usize = 1504;
+const BUFFER: usize = 18_400 - SMALL;
 const LARGE: usize = 32 << 10;
 const RINGS: usize = 8;
 /// What a stream with a large ring takes at least while its peer does not read. The two buffers and the
 /// peer's pipe never hold all of it.
-const STALLED: usize = 2 * (16 << 10) + SMALL + LARGE;
+const STALLED: usize = 2 * BUFFER + SMALL + LARGE;
 
 /// Offers more than any ring holds of the test stream from `position`, and returns how much was taken.
 fn offer(stream: &TcpStream, position: usize) -> Result<usize> {
@@ -20,13 +22,7 @@ fn offer(stream: &TcpStream, position: usize) -> Result<usize> {
 
 /// Writes the test stream from `position` up to [`STALLED`].
 async fn stall(stream: &TcpStream, position: usize) {
-    let bytes = Vec::from_iter((position..STALLED).map(pattern));
-    let mut rest = &bytes[..];
-    // A write that waits goes on only once the pipe is empty.
-    while !rest.is_empty() {
-        rest = &rest[stream.try_write(rest).unwrap_or(0)..];
-        sleep(Duration::from_millis(1)).await;
-    }
+    worker::write_stalled(stream, &Vec::from_iter((position..STALLED).map(pattern))).await;
 }
 
 #[rel4::test]
@@ -101,25 +97,63 @@ async fn the_end_of_a_detached_stream_follows_the_bytes_of_its_large_ring() -> R
     Ok(())
 }
 
-#[rel4::test]
-async fn a_detach_waits_while_the_stack_has_no_room_for_its_unsent_bytes() -> Result<()> {
-    let host = Host::start(builder()).await?;
-    let other = Network::connect().await?;
+/// A stream on its way, and its peer.
+type Moving<T> = (T, TcpStream);
+
+/// Detaches stalled streams until one has to wait, and returns the others and that one.
+async fn use_up_allowance(
+    host: &Host,
+) -> Result<(
+    Vec<Moving<DetachedStream>>,
+    Moving<JoinHandle<Result<DetachedStream>>>,
+)> {
     let mut moved = Vec::new();
-    let (detaching, far) = loop {
+    loop {
         assert!(moved.len() < 100, "the stack keeps any amount");
         let (near, far) = host.pair().await?;
         stall(&near, 0).await;
-        let mut detaching = rel4::spawn(near.detach());
-        let detached = match moved.len() * LARGE < 2 << 20 {
-            true => Ok((&mut detaching).await),
-            false => timeout(Duration::from_millis(200), &mut detaching).await,
-        };
-        match detached {
-            Ok(detached) => moved.push((detached.unwrap()?, far)),
-            Err(_) => break (detaching, far),
+        let detaching = rel4::spawn(near.detach());
+        // The stack answers calls in order.
+        for _ in 0..4 {
+            host.network.status().await?;
         }
-    };
+        if !detaching.is_finished() {
+            assert!(moved.len() * LARGE >= 1 << 20);
+            return Ok((moved, (detaching, far)));
+        }
+        moved.push((detaching.await.unwrap()?, far));
+    }
+}
+
+#[rel4::test]
+async fn a_process_that_has_used_up_its_allowance_holds_up_only_itself() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let other = Network::connect().await?;
+    let (mut moved, (detaching, far)) = use_up_allowance(&host).await?;
+
+    // The stack cannot take over this one's bytes, and its peer must not keep the window.
+    let (dropped, left) = host.pair().await?;
+    dropped.set_timeout(Duration::from_secs(1))?;
+    stall(&dropped, 0).await;
+    drop(dropped);
+
+    let (_child, worker) = worker("worker").await?;
+    let (near, _far) = host.pair().await?;
+    let stalled = timeout(PATIENCE, worker.stall(near.detach().await?, STALLED)).await;
+    let _stalled = stalled.expect("another process's detach does not wait")?;
+    let (near, read) = host.pair().await?;
+    send(&near, 0..15_000).await?;
+    near.shutdown();
+    sleep(Duration::from_millis(20)).await;
+    assert!(worker.longest_read(read.detach().await?).await? > SMALL);
+
+    let reset = timeout(PATIENCE, async {
+        while left.try_write(b"") != Err(Error::Reset) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    });
+    reset.await.expect("the overdue stream is reset");
+
     let finish = async {
         detaching.await.unwrap()?.attach(&other).await?.shutdown();
         Ok(())

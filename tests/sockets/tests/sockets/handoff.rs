@@ -1,13 +1,13 @@
 //! Streams and listeners that go to other threads and processes.
 
-use crate::{Host, builder, pattern, ping, receive, send, worker};
+use crate::{Host, builder, local, pattern, ping, receive, send, worker};
 use alloc::vec::Vec;
 use futures_util::FutureExt;
 use futures_util::future::{join, try_join};
 use rel4::sync::{mpsc, oneshot};
 use rel4::time::Duration;
 use rel4::{Env, thread};
-use rel4_net::{DetachedStream, Error, Network, Result, TcpStream};
+use rel4_net::{DetachedStream, Error, Network, Result, TcpListener, TcpStream, UdpSocket};
 
 fn is_unknown<T>(result: Result<T>) -> bool {
     matches!(result, Err(Error::System(rel4::Error::NotFound(_))))
@@ -111,6 +111,28 @@ async fn a_detached_stream_that_nobody_takes_is_reset() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_connection_that_is_passed_on_to_its_own_place_keeps_its_bytes() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let network = Network::connect().await?;
+    // The connection gets this one's place, which is still the first free one when it is passed on.
+    let placeholder = UdpSocket::bind(&network, 0).await?;
+    let first = TcpListener::bind(&network, 80).await?;
+    let second = first.share().await?.attach(&network).await?;
+    drop(placeholder);
+    host.wait_for_sockets(3).await?;
+    let near = TcpStream::connect(&host.network, local(80)).await?;
+    send(&near, 0..5000).await?;
+    near.shutdown();
+    drop(first);
+    let (far, peer) = second.accept_addr().await?;
+    assert_eq!(
+        (peer, receive(&far, 0).await),
+        (near.local_addr(), Ok(5000))
+    );
+    Ok(())
+}
+
+#[rel4::test]
 async fn threads_on_every_core_share_a_listener() -> Result<()> {
     const THREADS: u8 = 3;
     const EACH: usize = 4;
@@ -119,7 +141,7 @@ async fn threads_on_every_core_share_a_listener() -> Result<()> {
         listener,
         stack: _stack,
     } = Host::start(builder()).await?;
-    let (shared, address) = (listener.share().await?, crate::local(listener.port()));
+    let (shared, address) = (listener.share().await?, local(listener.port()));
     let (ready, mut attached) = mpsc::channel(1);
     let mut threads = Vec::new();
     for number in 0..THREADS {

@@ -82,6 +82,22 @@ async fn the_stack_has_memory_for_all_its_sockets() -> Result<()> {
     Ok(())
 }
 
+/// Programs have set their own budgets by these.
+#[rel4::test]
+async fn the_stack_takes_32_mib_and_a_window_2() -> Result<()> {
+    let free = || rel4::memory::usage().free_memory;
+    let before = free();
+    let _stack = builder().start().await?;
+    // The stack's image and slots come on top.
+    assert!(before - free() < 36 << 20, "{}", before - free());
+    let _first = Network::connect().await?;
+    let before = free();
+    let _second = Network::connect().await?;
+    // Its channels come on top, and the heap may grow by a step.
+    assert!(before - free() < 5 << 19, "{}", before - free());
+    Ok(())
+}
+
 #[rel4::test]
 async fn dropped_accepts_lose_no_connection_and_no_memory() -> Result<()> {
     let host = Host::start(builder()).await?;

@@ -8,7 +8,7 @@ use rel4::ipc::{Client, Message, SharedMemory};
 use rel4::process::{self, Child};
 use rel4::time::{Duration, sleep};
 use rel4::{Error::InvalidInput, Error::Unanswered, memory};
-use rel4_net::{Error, Network, Result, SERVICE, TcpListener, TcpStream, stack};
+use rel4_net::{Error, MAX_SOCKETS, Network, Result, SERVICE, TcpListener, TcpStream, stack};
 
 /// Starts `net-peer`, and accepts its connection.
 async fn meet(host: &Host, role: &str) -> Result<(Child, TcpStream)> {
@@ -60,8 +60,9 @@ async fn an_application_cannot_touch_the_sockets_of_another() -> Result<()> {
     let control = ControlClient::connect(SERVICE).await?;
     let memory = SharedMemory::new(WINDOW_BYTES).await?;
     let window = memory.map().await?;
-    let mut ends = (0..WINDOW_BYTES).step_by(END_BYTES);
-    ends.try_for_each(|end| window.write(end, &[0xff; 64]))?;
+    for half in [0, WINDOW_BYTES / 2] {
+        (0..MAX_SOCKETS).try_for_each(|id| window.write(half + id * END_BYTES, &[0xff; 64]))?;
+    }
     let DataPath::Channel { owner, .. } = control.attach(memory).await?? else {
         panic!("the stack is a blocking one");
     };

@@ -119,13 +119,14 @@ async fn a_sender_that_never_pauses_holds_up_no_other_within_the_host() -> Resul
         local: local(10).into(),
     };
     let start = control.open(open).await?.unwrap().id * END_BYTES;
-    // With 6 bytes each, a whole number of datagrams fills the pipe.
+    // With 10 bytes each, a whole number of datagrams fills the pipe.
     let to = ADDRESS.to_ipv6_mapped().octets();
-    let (port_length_refusal, payload) = ([sink.port(), 6, 0].map(u16::to_ne_bytes), [0; 6]);
+    let (port_length_refusal, payload) = ([sink.port(), 10, 0].map(u16::to_ne_bytes), [0; 10]);
     let datagram = [&to, port_length_refusal.as_flattened(), &payload].concat();
     let count = (END_BYTES - PIPE_START) / datagram.len();
     window.write(start + PIPE_START, &datagram.repeat(count))?;
-    window.write(start, &(usize::MAX / 2).to_ne_bytes())?;
+    // The highest byte would name a large ring.
+    window.write(start, &(usize::MAX >> 8).to_ne_bytes())?;
     // The stack looks at the pipe when something arrives for it.
     other.send_to(b"", local(10)).await?;
     receive(&sink).await?;
