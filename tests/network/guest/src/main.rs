@@ -3,8 +3,9 @@
 //! - `s`, an address, a port and a payload: sends the payload there from the server's own socket.
 //! - `a` and the same: sends it from a new socket, and answers with the sender and payload of the reply.
 //! - `w`: answers with the address and port that it came from.
-//! - `f`: answers, and keeps the stack from running for a while. Then answers with the frames that it took
-//!   in before each of some calls to it returned.
+//! - `f` and a round's number: sends that back. The first time, it then keeps the stack from running, for twice
+//!   as long as in the round before, and counts the frames that it takes in before each of some calls returns.
+//! - `c` and a round's number: answers with that, and the last counts.
 //! - `i`: ignores it.
 //! - Any other is sent back.
 #![no_std]
@@ -20,6 +21,7 @@ use rel4_net::{MAX_DATAGRAM, Network, Result, UdpSocket, stack};
 use rel4_sys::tool::bundle::GUEST_PORT;
 
 const ABOVE_THE_STACK: u8 = 200;
+const FIRST_STALL: Duration = Duration::from_millis(300);
 
 #[rel4::main]
 async fn main(_env: rel4::Env) -> Result<()> {
@@ -28,6 +30,7 @@ async fn main(_env: rel4::Env) -> Result<()> {
     let server = Rc::new(UdpSocket::bind(&network, GUEST_PORT).await?);
     rel4::println!("listening");
     let mut bytes = [0; MAX_DATAGRAM];
+    let (mut last_round, mut counts) = (None, Vec::new());
     loop {
         let (length, client) = server.recv_from(&mut bytes).await?;
         match bytes[..length] {
@@ -52,22 +55,29 @@ async fn main(_env: rel4::Env) -> Result<()> {
             }
             [b'w'] => server.send_to(&encode(client, &[]), client).await?,
             [b'i'] => {}
-            [b'f'] => {
-                server.send_to(b"", client).await?;
-                let thread = rel4::thread::Builder::new().priority(ABOVE_THE_STACK);
-                let counts = thread.spawn(count_frames_after_a_stall).await?.await?;
-                server.send_to(&counts, client).await?;
+            [b'f', round] => {
+                server.send_to(&[b'f', round], client).await?;
+                if last_round < Some(round) {
+                    last_round = Some(round);
+                    let thread = rel4::thread::Builder::new().priority(ABOVE_THE_STACK);
+                    let count = move || count_frames_after_a_stall(FIRST_STALL * (1 << round));
+                    counts = thread.spawn(count).await?.await?;
+                }
+            }
+            [b'c', round] => {
+                let answer = [&[b'c', round], &counts[..]].concat();
+                server.send_to(&answer, client).await?;
             }
             ref other => server.send_to(other, client).await?,
         }
     }
 }
 
-async fn count_frames_after_a_stall() -> Result<Vec<u8>> {
+async fn count_frames_after_a_stall(stall: Duration) -> Result<Vec<u8>> {
     let network = Network::connect().await?;
     let mut last = network.status().await?.received;
     let start = Instant::now();
-    while start.elapsed() < Duration::from_millis(300) {}
+    while start.elapsed() < stall {}
     let mut counts = Vec::new();
     for _ in 0..100 {
         let received = network.status().await?.received;

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::time::Duration;
 
 use rel4_network_tests::{Guest, PATIENCE, free_address};
 
@@ -120,25 +121,42 @@ fn replies_go_on_after_a_flood_and_a_kill_frees_the_port() {
     });
 }
 
+/// Repeats a request, which a flood may crowd out, until an answer starts with it. Returns the rest of that.
+fn ask_until_answered(guest: &Guest, request: &[u8]) -> Vec<u8> {
+    let (client, mut bytes, mut length) = (socket(), [0; 2048], 0);
+    client
+        .set_read_timeout(Some(Duration::from_millis(100)))
+        .unwrap();
+    crate::client::eventually("the guest answers", || {
+        client.send_to(request, guest.address.0).unwrap();
+        length = client.recv(&mut bytes).unwrap_or(0);
+        bytes[..length].starts_with(request)
+    });
+    bytes[request.len()..length].into()
+}
+
 #[test]
 fn the_stack_answers_calls_during_a_flood_from_the_device() {
     const FLOOD: u64 = 3000;
-    let guest = boot("udp-peer", &[], &[]);
-    let (flooder, client) = (socket(), socket());
-    // QEMU queues the frames while the stack cannot run. A slow host gets too few there in time.
-    crate::client::eventually("a flood builds up", || {
-        ask(&client, &guest, b"f");
+    const DEVICE_QUEUE: u64 = 256;
+    // On one core the caller preempts the stack, so the host cannot let the stack run on without it.
+    let guest = boot("udp-peer", &[("cores", "1")], &[]);
+    let flooder = socket();
+    // QEMU queues the frames while the stack cannot run. A slow host needs a later round's longer stall.
+    let has_built_up = (0..6).any(|round| {
+        ask_until_answered(&guest, &[b'f', round]);
         for sent in 0..FLOOD {
             // The guest ignores these. The pauses keep the host's buffers from dropping them.
             flooder.send_to(b"i", guest.address.0).unwrap();
             if sent % 50 == 0 {
-                std::thread::sleep(std::time::Duration::from_millis(1));
+                std::thread::sleep(Duration::from_millis(1));
             }
         }
-        let (counts, _) = receive(&client);
+        let counts = ask_until_answered(&guest, &[b'c', round]);
         let counts = counts.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let most = counts.clone().max().unwrap();
         assert!(most <= 512, "a call waited for {most} frames");
-        counts.sum::<u64>() >= FLOOD / 2
+        counts.sum::<u64>() >= DEVICE_QUEUE
     });
+    assert!(has_built_up, "the flood never filled the device's queue");
 }
