@@ -1,4 +1,4 @@
-//! The `linux` experiment: `examples/tcp-server` against Linux's echo servers, on the same QEMU and
+//! The `linux` experiment: `examples/tcp-server` against Linux's echo servers, on the same machine and
 //! under the same load. The boots of the three alternate.
 
 mod guest;
@@ -43,7 +43,9 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
             anyhow::Ok(())
         };
         for _ in 0..repeats {
-            let mut ours = Guest::start(&system, &[("cores", &cores.to_string())], &[])?;
+            // The board that Linux boots on.
+            let settings = [("cores", &*cores.to_string()), ("machine", "plic")];
+            let mut ours = Guest::start(&system, &settings, &[])?;
             let sampled = sample(Mode::Async, ours.address);
             // A guest that has crashed is the better explanation.
             ours.check().and(sampled)?;
