@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use futures_util::FutureExt;
 use futures_util::future::{join, try_join};
 use rel4::sync::{mpsc, oneshot};
-use rel4::time::Duration;
+use rel4::time::{Duration, sleep};
 use rel4::{Env, thread};
 use rel4_net::{DetachedStream, Error, Network, Result, TcpListener, TcpStream, UdpSocket};
 
@@ -121,14 +121,14 @@ async fn a_connection_that_is_passed_on_to_its_own_place_keeps_its_bytes() -> Re
     drop(placeholder);
     host.wait_for_sockets(3).await?;
     let near = TcpStream::connect(&host.network, local(80)).await?;
-    send(&near, 0..5000).await?;
+    // All must be in the pipe before the move, since a later write would publish its position again.
+    send(&near, 0..500).await?;
     near.shutdown();
+    near.flush().await?;
+    sleep(Duration::from_millis(20)).await;
     drop(first);
     let (far, peer) = second.accept_addr().await?;
-    assert_eq!(
-        (peer, receive(&far, 0).await),
-        (near.local_addr(), Ok(5000))
-    );
+    assert_eq!((peer, receive(&far, 0).await), (near.local_addr(), Ok(500)));
     Ok(())
 }
 
