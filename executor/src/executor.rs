@@ -190,7 +190,11 @@ impl<P: Platform> Executor<P> {
                 self.shared.forget_running();
                 observer.poll_begins(task.addr().get(), own.info().location);
                 self.shared.set_running(task.as_ptr());
+                // With no polls left the task is not polled again in place, which the observer would miss.
+                let end = self.shared.turn_end.replace(self.shared.polls.get());
                 task::run(task);
+                // Zero means that the poll has ended the turn.
+                (self.shared.turn_end).update(|now| if now == 0 { 0 } else { end });
                 self.shared.forget_running();
                 observer.poll_ends(own.info().label);
             }

@@ -44,8 +44,10 @@ fn a_yield_lets_in_a_task_that_was_spawned_after_an_earlier_wake_in_that_poll() 
     let (runtime, log) = (Runtime::new(), Log::default());
     let (own, others) = (log.clone(), log.clone());
     spawn(async move {
-        poll_fn(|task| Poll::Ready(task.waker().clone()))
+        // Unlike a `Waker`, this one queues the running task at once.
+        poll_fn(|task| Poll::Ready(executor().running_waker(task.waker(), &"")))
             .await
+            .unwrap()
             .wake();
         spawn(async move { others.push('b') });
         yield_now().await;
@@ -97,6 +99,31 @@ fn an_observer_may_wake_the_task_that_it_is_told_of() {
     assert!(!runtime.run_turn());
     assert!(task.is_finished());
     assert_eq!(runtime.polls(), 2);
+}
+
+#[test]
+fn an_observer_is_told_of_each_poll_of_a_task_that_wakes_itself() {
+    struct Logging(Log<char>);
+
+    impl Observer for Logging {
+        fn poll_begins(&self, _: usize, _: &Location) {
+            self.0.push('(');
+        }
+
+        fn poll_ends(&self, _: Option<&str>) {
+            self.0.push(')');
+        }
+
+        fn turn_ends(&self) {
+            self.0.push('.');
+        }
+    }
+
+    let (runtime, log) = (Runtime::new(), Log::default());
+    runtime.observe(Box::new(Logging(log.clone())));
+    spawn(suspend(2));
+    assert!(!runtime.run_turn());
+    assert_eq!(String::from_iter(log.take()), "()()().");
 }
 
 /// Suspends `times` times, through `wake_again`.
