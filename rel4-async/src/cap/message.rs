@@ -209,6 +209,10 @@ impl Message {
         unsafe {
             match reactor::try_current() {
                 Some(reactor) => self.receive_beside(reactor, number, cptr),
+                // After a signal, the capability that went out must not pass for one that came in.
+                None if self.incoming.is_some() => {
+                    self.exchange_marked(number, cptr, NOT_RECEIVED).first
+                }
                 None => self.exchange(number, cptr),
             }
         }

@@ -5,7 +5,7 @@ use crate::support::{pause, poll_once};
 use core::pin::pin;
 use rel4::cap::{Endpoint, Notification};
 use rel4::ipc::{Client, Server};
-use rel4::memory::allocate;
+use rel4::memory::{Slot, allocate};
 use rel4::sel4::Message;
 use rel4::{Result, thread};
 
@@ -54,4 +54,25 @@ async fn recv_blocking_passes_a_wake_up_on() -> Result<()> {
 #[rel4::test]
 async fn reply_recv_blocking_passes_a_wake_up_on() -> Result<()> {
     connects_after(|endpoint, message| _ = endpoint.reply_recv_blocking(message)).await
+}
+
+#[rel4::test]
+async fn a_signal_brings_no_capability_to_a_thread_without_a_runtime() -> Result<()> {
+    let (endpoint, bound) = (
+        allocate::<Endpoint>().await?,
+        allocate::<Notification>().await?,
+    );
+    let slot = Slot::new()?;
+    let (endpoint, bound, path) = (*endpoint, *bound, slot.path());
+    let receiver = thread::Builder::new().spawn_blocking(move || {
+        thread::tcb().tcb_bind_notification_blocking(bound)?;
+        bound.signal();
+        let mut message = Message::new();
+        message.attach_capability(endpoint);
+        message.receive_capability_in(path);
+        endpoint.reply_recv_blocking(&mut message);
+        Ok::<_, rel4::Error>(message.received_capability())
+    });
+    assert!(!receiver.await?.await?);
+    Ok(())
 }
