@@ -3,8 +3,17 @@
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result};
+
+/// A recording is written when its machine is dropped, where no error can be returned.
+static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+
+/// Whether any could not be written.
+pub fn has_failed() -> bool {
+    HAS_FAILED.load(Relaxed)
+}
 
 pub struct Recording(Box<dyn FnOnce() + Send>);
 
@@ -22,7 +31,10 @@ impl Recording {
             let (mut out, path) = (BufWriter::new(file), path.display());
             match write(&mut out).and_then(|summary| Ok(out.flush().map(|()| summary)?)) {
                 Ok(summary) => eprintln!("Wrote the {what} {path}: {summary}"),
-                Err(error) => eprintln!("error: cannot write the {what} {path}: {error:#}"),
+                Err(error) => {
+                    eprintln!("error: cannot write the {what} {path}: {error:#}");
+                    HAS_FAILED.store(true, Relaxed);
+                }
             }
         })))
     }

@@ -25,7 +25,7 @@ use crate::settings::{Overrides, Settings};
 use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
 use crate::workspace::Workspace;
-use crate::{c_library, disk, doctor, libtest, qemu, scaffold, shell_word, unit_tests};
+use crate::{c_library, disk, doctor, libtest, qemu, recording, scaffold, shell_word, unit_tests};
 use arguments::{Cli, Program, ToolCommand, Watch};
 
 pub use arguments::{Command, Project};
@@ -76,10 +76,14 @@ pub fn main() -> ExitCode {
 
 /// Runs a command that returns its exit status, and reports its error.
 pub fn exit_with(command: impl FnOnce() -> Result<u8>) -> ExitCode {
-    ExitCode::from(command().unwrap_or_else(|error| {
-        errors::report(&error);
-        ERROR_STATUS
-    }))
+    ExitCode::from(match command() {
+        Ok(0) if recording::has_failed() => ERROR_STATUS,
+        Ok(status) => status,
+        Err(error) => {
+            errors::report(&error);
+            ERROR_STATUS
+        }
+    })
 }
 
 impl Project {

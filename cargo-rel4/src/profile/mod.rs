@@ -77,7 +77,7 @@ fn fold(
             }
             Sample::Unknown => "[firmware or unknown code]".into(),
             Sample::Stack(index, addresses) => {
-                let mut stack = programs[*index].0.clone();
+                let mut stack = frame_name(&programs[*index].0);
                 for &address in addresses.iter().rev() {
                     let describe = || calls_at(&symbols[*index].describe(address));
                     stack += names.entry((index, address)).or_insert_with(describe);
@@ -102,5 +102,21 @@ fn calls_at(frames: &[Frame]) -> String {
         file.map_or(name.clone(), |file| format!("{name} ({})", file.display()))
     });
     let names = [function.name.clone()].into_iter().chain(inlined);
-    String::from_iter(names.map(|name| format!(";{}", name.replace(';', ","))))
+    String::from_iter(names.map(|name| format!(";{}", frame_name(&name))))
+}
+
+/// In folded stacks `;` ends a name, a line break ends the stack, and `# ` begins a comment.
+fn frame_name(name: &str) -> String {
+    let name = name.replace(';', ",").replace(char::is_control, " ");
+    name.trim_start().replace("# ", "#_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_frame_of_one_stack() {
+        assert_eq!(frame_name(" # a;b\nc"), "#_a,b c");
+    }
 }

@@ -6,7 +6,7 @@ use rel4_sys::MAX_CORES;
 use rel4_sys::tool::bundle::Uintr;
 
 use super::values::{
-    choice, disk, forwards, mebibytes, number, output, path, port, ports, seconds,
+    choice, disk, forwards, mebibytes, number, output, path, port, ports, profile, seconds,
 };
 use super::{ABIS, Board, Settings};
 
@@ -174,7 +174,7 @@ pub const KEYS: &[Key] = &[
         name: "profile",
         help: "Write a flame graph of all processes and the kernel, as SVG",
         kind: Kind::Value(FILE, |settings, text| {
-            output(text).map(|file| settings.profile = Some(file))
+            profile(text).map(|file| settings.profile = Some(file))
         }),
     },
     Key {

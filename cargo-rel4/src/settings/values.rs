@@ -63,6 +63,15 @@ pub fn output(text: &str) -> Result<PathBuf> {
     path(if is_for_switch { "" } else { text })
 }
 
+/// Cargo has a flag of this name too, for the names of its build profiles.
+pub fn profile(text: &str) -> Result<PathBuf> {
+    ensure!(
+        !["dev", "release", "test", "bench"].contains(&text),
+        "expected a file for the flame graph, such as graph.svg; the tool builds for release, unless it gets --debug"
+    );
+    output(text)
+}
+
 pub fn disk(text: &str) -> Result<PathBuf> {
     output(text).map_err(|error| anyhow!("{error}, such as data.img; the switch is `scratch-disk`"))
 }

@@ -58,6 +58,14 @@ fn a_profile_that_cannot_be_made_is_refused_before_the_run() {
     let (outcome, _) = record("--profile", "graph.svg", "--gdb");
     outcome.refuses(&["`profile` and `gdb`"]);
     run(cargo("rel4 run").env("REL4_TRACE", "true")).refuses(&["the path of a file"]);
+    run(&mut cargo("rel4 run --profile dev")).refuses(&["flame graph", "--debug"]);
+}
+
+#[test]
+fn a_profile_that_cannot_be_written_fails_the_run() {
+    let outcome = run(&mut cargo("rel4 run --profile /dev/full -- busy"));
+    outcome.exits(2);
+    assert!(outcome.stderr.contains("cannot write the profile"));
 }
 
 mod slow {
