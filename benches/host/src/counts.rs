@@ -70,10 +70,10 @@ pub fn check(workspace: &Workspace) -> Result<()> {
         }
     }
     let compiler = Command::new("rustc").arg("--version").output()?.stdout;
-    if !compiler.starts_with(format!("rustc {COMPILER}.").as_bytes()) {
-        println!("Not compared: the manual's counts are those of Rust {COMPILER}.");
-        return Ok(());
-    }
+    ensure!(
+        compiler.starts_with(format!("rustc {COMPILER}.").as_bytes()),
+        "the manual's counts are those of Rust {COMPILER}; .ci/counts installs it and compares them"
+    );
     ensure!(
         risen.is_empty(),
         "these take over {TOLERANCE}% more instructions than {PAGE} says: {}",
