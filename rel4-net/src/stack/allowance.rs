@@ -148,10 +148,13 @@ impl Charge {
         fits
     }
 
-    /// Whether another process has room for it.
-    pub fn can_move_to(&self, account: &Account) -> bool {
-        // The move frees as many bytes as it needs.
-        self.bytes() == 0 || account.held() <= account.free()
+    /// How many more bytes must be free before another process has room for it.
+    pub fn shortfall_in(&self, account: &Account) -> usize {
+        match self.bytes() {
+            0 => 0,
+            // The move frees as many bytes as it needs.
+            _ => account.held().saturating_sub(account.free()),
+        }
     }
 
     pub fn move_to(&mut self, account: Arc<Account>) {

@@ -14,6 +14,7 @@ use crate::window::{Pipe, Window};
 use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::net::SocketAddr;
 use slab::Slab;
 use smoltcp::time::{Duration, Instant};
@@ -315,11 +316,14 @@ impl Table {
     /// Moves a socket to a private window. Its last owner can then neither read nor change it.
     pub fn withdraw(&mut self, key: Key) -> Result<(), OpenError> {
         while self.sockets[key].prepare_move().is_none() {
-            // The streams of departed processes give way to a process that has less than they have.
+            // The streams of departed processes give way to a process that has less than they have, and
+            // to one of their own that was left later.
+            let process = self.sockets[key].process;
             let mut held = |process| self.quota.allowance.account(process).held();
-            let mut departed = self.departed.iter().copied();
-            let oldest = departed.find(|&of| self.sockets[of].charge.bytes() != 0);
-            let oldest = oldest.filter(|_| held(DEPARTED) > held(self.sockets[key].process));
+            let gives_way = process == DEPARTED || held(DEPARTED) > held(process);
+            let mut earlier = self.departed.iter().copied().take_while(|&of| of != key);
+            let oldest = earlier.find(|&of| self.sockets[of].charge.bytes() != 0);
+            let oldest = oldest.filter(|_| gives_way);
             self.remove(oldest.ok_or(OpenError::TooMuchUnsent)?);
         }
         self.vacate(key);
@@ -332,16 +336,14 @@ impl Table {
         let process = self.process(owner)?;
         let last = self.sockets[key].process;
         if last != process {
-            let account = self.quota.allowance.account(process);
-            if !self.sockets[key].charge.can_move_to(&account) {
-                return Err(OpenError::OutOfSockets);
-            }
+            self.make_room_for_charge(key, process, now)?;
             // First, since the move adds nothing to the total.
             self.quota.refund(last);
             let room = self.make_room_sparing(Some(key), process, now);
             self.quota.charge(if room.is_ok() { process } else { last });
             room?;
             self.sockets[key].process = process;
+            let account = self.quota.allowance.account(process);
             self.sockets[key].charge.move_to(account);
             self.departed.retain(|&of| of != key);
         }
@@ -349,6 +351,33 @@ impl Table {
         let application = self.applications.get_mut(&owner).expect("it is attached");
         let id = application.place(key);
         self.sockets[key].move_to(&application.window, id, Some(owner));
+        Ok(())
+    }
+
+    /// Removes the process's overdue streams, and then those of departed processes, until it can take over the
+    /// socket's charge. It removes none if all of them would not be enough.
+    fn make_room_for_charge(
+        &mut self,
+        key: Key,
+        process: u64,
+        now: Instant,
+    ) -> Result<(), OpenError> {
+        let account = self.quota.allowance.account(process);
+        let mut shortfall = self.sockets[key].charge.shortfall_in(&account);
+        let overdue = self.sockets.iter().filter(|(_, socket)| {
+            socket.process == process && socket.expendable(now) == Some(Expendable::Overdue)
+        });
+        // Its own bytes count twice: it then holds less, and more is free.
+        let overdue = overdue.map(|(of, socket)| (of, 2 * socket.charge.bytes()));
+        let departed = (self.departed.iter()).map(|&of| (of, self.sockets[of].charge.bytes()));
+        let mut candidates = (overdue.chain(departed)).filter(|&(of, gain)| of != key && gain != 0);
+        let mut chosen = Vec::new();
+        while shortfall != 0 {
+            let (of, gain) = candidates.next().ok_or(OpenError::OutOfSockets)?;
+            shortfall = shortfall.saturating_sub(gain);
+            chosen.push(of);
+        }
+        chosen.into_iter().for_each(|of| self.remove(of));
         Ok(())
     }
 

@@ -19,7 +19,7 @@ mod worker;
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::net::{Ipv4Addr, SocketAddrV4};
 use core::pin::pin;
 use futures_util::future::{select, try_join};
@@ -60,7 +60,7 @@ async fn main(env: Env) -> Result<()> {
     }
     let network = Network::connect().await?;
     if role == "work" {
-        match WorkerServer::serve(argument, Echo(network)).await? {}
+        match WorkerServer::serve(argument, Echo(network, RefCell::default())).await? {}
     }
     if role == "hoard" {
         return hoard(&network, argument.parse().unwrap()).await;
@@ -75,7 +75,8 @@ async fn main(env: Env) -> Result<()> {
     Ok(())
 }
 
-struct Echo(Network);
+/// With the streams that it keeps.
+struct Echo(Network, RefCell<Vec<TcpStream>>);
 
 impl Worker for Echo {
     async fn serve(&self, stream: DetachedStream) -> bool {
@@ -113,6 +114,26 @@ impl Worker for Echo {
             longest = count.max(longest);
         }
         longest
+    }
+
+    async fn keep(&self, stream: DetachedStream) -> bool {
+        match stream.attach(&self.0).await {
+            Err(Error::OutOfSockets) => return false,
+            stream => self.1.borrow_mut().push(stream.unwrap()),
+        }
+        true
+    }
+
+    async fn write_and_keep(&self, stream: DetachedStream, length: usize) {
+        let stream = stream.attach(&self.0).await.unwrap();
+        worker::write_stalled(&stream, &Vec::from_iter((0..length).map(worker::pattern))).await;
+        self.1.borrow_mut().push(stream);
+    }
+
+    async fn drop_kept(&self) {
+        for stream in self.1.take() {
+            stream.set_timeout(Duration::from_secs(1)).unwrap();
+        }
     }
 }
 

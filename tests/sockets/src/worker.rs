@@ -15,6 +15,17 @@ pub trait Worker {
     async fn stall(&self, stream: DetachedStream, length: usize) -> DetachedStream;
     /// Reads the stream to its end, and returns the most bytes that one read gave.
     async fn longest_read(&self, stream: DetachedStream) -> usize;
+    /// Keeps the stream open, if it can attach it.
+    async fn keep(&self, stream: DetachedStream) -> bool;
+    /// Writes `length` bytes of the test stream without waiting for its peer, and keeps it open.
+    async fn write_and_keep(&self, stream: DetachedStream, length: usize);
+    /// Drops the streams that it keeps, which are overdue a second later.
+    async fn drop_kept(&self);
+}
+
+/// The byte at a position of the test stream.
+pub fn pattern(position: usize) -> u8 {
+    (position ^ position >> 8 ^ position >> 15) as u8
 }
 
 /// Fills the pipe to its last byte, whereas a write that waits goes on only once the pipe is empty.

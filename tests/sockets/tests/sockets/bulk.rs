@@ -7,13 +7,13 @@ use rel4::task::JoinHandle;
 use rel4::time::{Duration, sleep, timeout};
 use rel4_net::{DetachedStream, Error, Network, Result, TcpStream};
 
-const SMALL: usize = 1504;
+pub const SMALL: usize = 1504;
 const BUFFER: usize = 18_400 - SMALL;
 const LARGE: usize = 32 << 10;
 const RINGS: usize = 8;
 /// What a stream with a large ring takes at least while its peer does not read. The two buffers and the
 /// peer's pipe never hold all of it.
-const STALLED: usize = 2 * BUFFER + SMALL + LARGE;
+pub const STALLED: usize = 2 * BUFFER + SMALL + LARGE;
 
 /// Offers more than any ring holds of the test stream from `position`, and returns how much was taken.
 fn offer(stream: &TcpStream, position: usize) -> Result<usize> {
@@ -21,7 +21,7 @@ fn offer(stream: &TcpStream, position: usize) -> Result<usize> {
 }
 
 /// Writes the test stream from `position` up to [`STALLED`].
-async fn stall(stream: &TcpStream, position: usize) {
+pub async fn stall(stream: &TcpStream, position: usize) {
     worker::write_stalled(stream, &Vec::from_iter((position..STALLED).map(pattern))).await;
 }
 

@@ -4,6 +4,7 @@
 
 extern crate alloc;
 
+mod allowance;
 mod blocking;
 mod budget;
 mod bulk;
@@ -33,6 +34,7 @@ use rel4::Env;
 use rel4::process::Child;
 use rel4::time::{Duration, sleep};
 use rel4_net::{Network, Result, TcpListener, TcpStream, stack};
+use worker::pattern;
 
 const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 /// How long a test waits for what a faulty stack would never do.
@@ -101,11 +103,6 @@ fn is_invalid<T>(result: Result<T>) -> bool {
         result,
         Err(rel4_net::Error::System(rel4::Error::InvalidInput(_)))
     )
-}
-
-/// The byte at a position of the test stream.
-fn pattern(position: usize) -> u8 {
-    (position ^ position >> 8 ^ position >> 15) as u8
 }
 
 /// Writes that part of the test stream.
