@@ -3,7 +3,7 @@
 //! - `s`, an address, a port and a payload: sends the payload there from the server's own socket.
 //! - `a` and the same: sends it from a new socket, and answers with the sender and payload of the reply.
 //! - `w`: answers with the address and port that it came from.
-//! - `f` and a round's number: sends that back. The first time, it then keeps the stack from running, for twice
+//! - `f` and a round's number: sends that back. The first time, it at once keeps the stack from running, for twice
 //!   as long as in the round before, and counts the frames that it takes in before each of some calls returns.
 //! - `c` and a round's number: answers with that, and the last counts.
 //! - `i`: ignores it.
@@ -56,12 +56,13 @@ async fn main(_env: rel4::Env) -> Result<()> {
             [b'w'] => server.send_to(&encode(client, &[]), client).await?,
             [b'i'] => {}
             [b'f', round] => {
-                server.send_to(&[b'f', round], client).await?;
                 if last_round < Some(round) {
                     last_round = Some(round);
                     let thread = rel4::thread::Builder::new().priority(ABOVE_THE_STACK);
-                    let count = move || count_frames_after_a_stall(FIRST_STALL * (1 << round));
+                    let count = move || count_frames_after_a_stall(round, client);
                     counts = thread.spawn(count).await?.await?;
+                } else {
+                    server.send_to(&[b'f', round], client).await?;
                 }
             }
             [b'c', round] => {
@@ -73,11 +74,19 @@ async fn main(_env: rel4::Env) -> Result<()> {
     }
 }
 
-async fn count_frames_after_a_stall(stall: Duration) -> Result<Vec<u8>> {
+async fn count_frames_after_a_stall(round: u8, client: SocketAddrV4) -> Result<Vec<u8>> {
     let network = Network::connect().await?;
-    let mut last = network.status().await?.received;
+    let socket = UdpSocket::bind(&network, 0).await?;
+    // The answer starts the flood, so the stall must follow as soon as the stack has sent it.
+    let mut status = network.status().await?;
+    let sent = status.sent;
+    socket.send_to(&[b'f', round], client).await?;
+    while status.sent == sent {
+        status = network.status().await?;
+    }
+    let mut last = status.received;
     let start = Instant::now();
-    while start.elapsed() < stall {}
+    while start.elapsed() < FIRST_STALL * (1 << round) {}
     let mut counts = Vec::new();
     for _ in 0..100 {
         let received = network.status().await?.received;

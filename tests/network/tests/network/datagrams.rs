@@ -138,14 +138,18 @@ fn ask_until_answered(guest: &Guest, request: &[u8]) -> Vec<u8> {
 #[test]
 fn the_stack_answers_calls_during_a_flood_from_the_device() {
     const FLOOD: u64 = 3000;
-    const DEVICE_QUEUE: u64 = 256;
+    const MOST_FRAMES: u64 = 512;
+    // A poll that takes in fewer frames has emptied the queue.
+    const FULL_POLL: u64 = 64;
     // On one core the caller preempts the stack, so the host cannot let the stack run on without it.
     let guest = boot("udp-peer", &[("cores", "1")], &[]);
     let flooder = socket();
-    // QEMU queues the frames while the stack cannot run. A slow host needs a later round's longer stall.
+    // The guest learns the gateway's address now, so that no later answer waits for that.
+    ask_until_answered(&guest, b"e");
+    // QEMU queues the frames while the stack cannot run. A slow host needs a later, longer round.
     let has_built_up = (0..6).any(|round| {
         ask_until_answered(&guest, &[b'f', round]);
-        for sent in 0..FLOOD {
+        for sent in 0..FLOOD * (1 + u64::from(round)) {
             // The guest ignores these. The pauses keep the host's buffers from dropping them.
             flooder.send_to(b"i", guest.address.0).unwrap();
             if sent % 50 == 0 {
@@ -153,10 +157,12 @@ fn the_stack_answers_calls_during_a_flood_from_the_device() {
             }
         }
         let counts = ask_until_answered(&guest, &[b'c', round]);
-        let counts = counts.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        let most = counts.clone().max().unwrap();
-        assert!(most <= 512, "a call waited for {most} frames");
-        counts.sum::<u64>() >= DEVICE_QUEUE
+        let counts = Vec::from_iter(counts.as_chunks().0.iter().copied().map(u64::from_le_bytes));
+        let most = *counts.iter().max().unwrap();
+        assert!(most <= MOST_FRAMES, "a call waited for {most} frames");
+        // A round counts only if a stack that took in its whole backlog at once would have failed it.
+        let mut backlogs = counts.split(|&count| count < FULL_POLL);
+        backlogs.any(|backlog| backlog.iter().sum::<u64>() > MOST_FRAMES)
     });
-    assert!(has_built_up, "the flood never filled the device's queue");
+    assert!(has_built_up, "the flood never built up a backlog");
 }
