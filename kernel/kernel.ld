@@ -11,9 +11,11 @@ SECTIONS {
     .text : AT(LOAD_ADDRESS) {
         rel4_kernel_start = .;
         KEEP(*(.text.entry))
+        /* The first page: the fast paths of IPC and of Sleep, which switch address space. */
         *(.text.rel4_handle_trap)
-        /* The order within a line is the compiler's, and `schedule` must fit in the first page. */
+        *(.text.*17handle_sleep_fast* .text.*27handle_sleep_with_deadlines*)
         *(.text.*21switch_extended_state*)
+        . = ALIGN(4096);
         *(.text.*4trap8schedule*)
         *(.text.*15check_and_enter* .text.*13unload_thread* .text.*16handle_interrupt*)
         *(.text.*7syscall5other* .text.*7syscall5sleep* .text.*9scheduler5sleep*)
