@@ -3,9 +3,11 @@
 
 use crate::base::{facts, identity};
 use crate::channel::{Channels, Progress};
+use crate::reactor;
 use crate::syscall::direct;
 use alloc::format;
 use core::cell::RefCell;
+use core::fmt::Display;
 use core::panic::Location;
 use rel4_executor::Observer;
 use rel4_sys::extension::FEATURE_TRACE;
@@ -20,7 +22,7 @@ pub fn is_on() -> bool {
 }
 
 /// Gives a thread of this process the name by which the trace shows it.
-pub fn name_thread(name: &str, tcb: usize) {
+pub fn name_thread(name: impl Display, tcb: usize) {
     if !is_on() {
         return;
     }
@@ -69,8 +71,12 @@ impl Tracer {
 impl Observer for Tracer {
     fn poll_begins(&self, task: usize, spawned: &Location) {
         let time = trap::ticks();
-        let mut event = Event::new(Kind::PollBegins, time, spawned.file().as_bytes());
-        (event.id, event.value) = (task as u64, spawned.line().into());
+        let (text, line) = match reactor::is_main_task(spawned) {
+            true => ("main task", 0),
+            false => (spawned.file(), spawned.line()),
+        };
+        let mut event = Event::new(Kind::PollBegins, time, text.as_bytes());
+        (event.id, event.value) = (task as u64, line.into());
         self.record(event);
         self.record_messages(time);
     }

@@ -6,6 +6,7 @@ use crate::base::{clock, context, task};
 use alloc::rc::Rc;
 use core::cell::Cell;
 use core::num::NonZeroUsize;
+use core::panic::Location;
 use core::time::Duration;
 use rel4_executor::Priority;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
@@ -23,6 +24,11 @@ struct EventLoop<O, S> {
     sources: (O, S),
     next_check: Cell<u64>,
     on_stall: fn(&Reactor, &(O, S)),
+}
+
+/// Whether a task that was spawned there is the one that [`run`] makes of `main`.
+pub fn is_main_task(spawned: &Location) -> bool {
+    spawned.file() == file!()
 }
 
 /// Runs the loop on the calling thread until the future of `main` is done, and then drops the other

@@ -9,7 +9,7 @@ mod source;
 pub mod vectors;
 mod waker;
 
-pub use event_loop::run;
+pub use event_loop::{is_main_task, run};
 pub use lone_peer::{LonePeer, Peers};
 pub use source::Source;
 pub use waker::ThreadWaker;

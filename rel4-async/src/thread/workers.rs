@@ -8,12 +8,15 @@ use crate::memory::{self, Typed};
 use crate::reactor::{self, vectors};
 use crate::runtime::register_buffer;
 use crate::syscall::{Actions, MAX_WORKERS, Owner, Queue};
-use crate::{Error, Result};
+use crate::{Error, Result, trace};
 use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::any::Any;
 
 /// Lets `count` more kernel workers carry out this thread's [`page_map`](crate::cap::Frame::page_map)
 /// and [`page_unmap`](crate::cap::Frame::page_unmap) calls, each with a syscall buffer of its own. Under the
-/// default [policy](crate::syscall::Policy), a worker with 64 requests or more goes to an idle core. They last as long as the thread, and each takes about 130 KiB.
+/// default [policy](crate::syscall::Policy), a worker with 64 requests or more goes to an idle core.
+/// They last as long as the thread, and each takes about 130 KiB.
 ///
 /// From then on, such calls on *different* frame capabilities may take effect in any order among
 /// themselves. So await the unmap of an address before mapping another frame there. Every other
@@ -21,18 +24,31 @@ use alloc::boxed::Box;
 ///
 /// # Errors
 /// `InvalidInput` if the thread would have more than 7, and `OutOf` if memory or slots are short.
-/// Workers that were added by then stay.
+/// None is added then.
 ///
 /// # Panics
 /// On a thread without a runtime.
 pub async fn add_syscall_workers(count: usize) -> Result<()> {
     reactor::current();
     let queue = Queue::current();
-    if count > MAX_WORKERS - queue.map_or(0, Queue::worker_count) {
-        return Err(TOO_MANY);
+    let check_room = || {
+        let room = MAX_WORKERS - queue.map_or(0, Queue::worker_count);
+        (count <= room).then_some(()).ok_or(TOO_MANY)
+    };
+    check_room()?;
+    let Some(queue) = queue else {
+        return Ok(());
+    };
+    let mut workers = Vec::new();
+    for _ in 0..count {
+        workers.push(make_worker().await?);
     }
-    for queue in queue.into_iter().cycle().take(count) {
-        add_worker(queue).await?;
+    // Another task may have added some meanwhile.
+    check_room()?;
+    for (worker, owner, resources) in workers {
+        let (name, number) = (&thread::current().name, queue.worker_count() + 1);
+        trace::name_thread(format_args!("{name} worker {number}"), owner.tcb);
+        queue.add_worker(worker, owner, resources);
     }
     Ok(())
 }
@@ -40,7 +56,8 @@ pub async fn add_syscall_workers(count: usize) -> Result<()> {
 const TOO_MANY: Error = Error::InvalidInput("a thread has at most 7 syscall workers");
 const _: () = assert!(MAX_WORKERS == 7, "the message and the documentation say so");
 
-async fn add_worker(queue: &'static Queue) -> Result<()> {
+/// Its queue, and what must outlive that.
+async fn make_worker() -> Result<(Queue, Owner, Box<dyn Any>)> {
     let (own, tcb) = (thread::current(), memory::allocate_for_sdk::<Tcb>().await?);
     // SAFETY: the thread never runs.
     unsafe { tcb.tcb_set_space(spaces(process::faults())) }.await?;
@@ -59,7 +76,5 @@ async fn add_worker(queue: &'static Queue) -> Result<()> {
         tcb: tcb.cptr(),
         notification: notification.cptr(),
     };
-    // Another task may have added the last one meanwhile.
-    let is_added = queue.add_worker(worker, owner, Box::new((tcb, notification, buffer)));
-    is_added.then_some(()).ok_or(TOO_MANY)
+    Ok((worker, owner, Box::new((tcb, notification, buffer))))
 }

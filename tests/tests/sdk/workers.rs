@@ -139,6 +139,17 @@ async fn more_than_seven_are_refused_at_once(env: Env) -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_refused_call_adds_no_worker(env: Env) -> Result<()> {
+    require!(env.has_extensions(), "stock seL4 has no ring");
+    let main = || async {
+        let (many, one) = join(add_syscall_workers(7), add_syscall_workers(1)).await;
+        assert!(many.is_err() && one.is_ok(), "{many:?}, {one:?}");
+        add_syscall_workers(6).await
+    };
+    leaks_nothing(async || Builder::new().spawn(main).await?.await).await
+}
+
+#[rel4::test]
 async fn the_kernel_runs_only_the_buffer_of_a_stopped_thread(env: Env) -> Result<()> {
     require!(env.has_extensions(), "stock seL4 has no ring");
     let run = |cptr| trap::run_worker(cptr, SleepFlags::RUN, 0);

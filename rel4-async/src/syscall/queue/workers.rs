@@ -35,20 +35,17 @@ pub(super) struct Worker {
 }
 
 impl Queue {
-    /// Adds a worker, or returns false if there are [`MAX_WORKERS`]. `resources` are dropped when the
+    /// Adds a worker, while there are fewer than [`MAX_WORKERS`]. `resources` are dropped when the
     /// thread's runtime stops.
-    pub fn add_worker(&self, mut queue: Self, owner: Owner, resources: Box<dyn Any>) -> bool {
+    pub fn add_worker(&self, mut queue: Self, owner: Owner, resources: Box<dyn Any>) {
         // A frame's worker depends on their number.
         self.settle();
-        let Some(place) = self.workers.get(self.worker_count()) else {
-            return false;
-        };
+        let place = &self.workers[self.worker_count()];
         queue.owner = Some(owner);
         queue.policy.set(self.policy());
         let resources = Some(resources).into();
         place.get_or_init(|| Box::new(Worker { queue, resources }));
         self.worker_count.update(|count| count + 1);
-        true
     }
 
     #[inline(always)]
