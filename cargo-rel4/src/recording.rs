@@ -1,7 +1,7 @@
 //! A file about a run, such as a profile, that is written once QEMU has ended.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -18,18 +18,20 @@ pub fn has_failed() -> bool {
 pub struct Recording(Box<dyn FnOnce() + Send>);
 
 impl Recording {
-    /// Creates the file now, so that a bad path costs no run. `write` returns a summary for the user.
+    /// Opens the file now, so that a bad path costs no run. What it holds stays until `write` has
+    /// succeeded. That returns a summary for the user.
     pub fn new(
         what: &'static str,
         path: &Path,
         write: impl FnOnce(&mut dyn Write) -> Result<String> + Send + 'static,
     ) -> Result<Self> {
         let path = path.to_owned();
-        let file = File::create(&path)
+        let file = (File::options().create(true).append(true).open(&path))
             .with_context(|| format!("cannot create the {what} {}", path.display()))?;
         Ok(Self(Box::new(move || {
-            let (mut out, path) = (BufWriter::new(file), path.display());
-            match write(&mut out).and_then(|summary| Ok(out.flush().map(|()| summary)?)) {
+            let (mut contents, path) = (Vec::new(), path.display());
+            let summary = write(&mut contents);
+            match summary.and_then(|summary| replace(file, &contents).map(|()| summary)) {
                 Ok(summary) => eprintln!("Wrote the {what} {path}: {summary}"),
                 Err(error) => {
                     eprintln!("error: cannot write the {what} {path}: {error:#}");
@@ -42,4 +44,12 @@ impl Recording {
     pub fn finish(self) {
         (self.0)();
     }
+}
+
+fn replace(mut file: File, contents: &[u8]) -> Result<()> {
+    // A pipe or a device has no length.
+    if file.metadata()?.is_file() {
+        file.set_len(0)?;
+    }
+    Ok(file.write_all(contents)?)
 }

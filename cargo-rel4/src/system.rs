@@ -162,10 +162,12 @@ impl System {
         let memory_mib = settings.memory_mib;
         let room = (memory_mib << 20).saturating_sub(needed);
         let kernel = self.kernel.flat(room).with_context(|| {
+            let kernel = self.kernel.extent();
+            let cause = settings.trace.as_ref().map_or("", |_| " with the trace");
             format!(
-                "{} does not fit in {memory_mib}M of memory: it needs over {}M, so raise `memory`",
+                "{} does not fit in {memory_mib}M of memory: it needs over {}M{cause}, so raise `memory`",
                 self.root.path.display(),
-                needed >> 20
+                (needed + (kernel.end - kernel.start)) >> 20
             )
         })?;
         Ok([&kernel, header.as_bytes(), &root_task].concat())

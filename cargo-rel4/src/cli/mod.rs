@@ -255,6 +255,9 @@ fn write_image(
         })?,
         None => program.build(workspace)?,
     };
+    if settings.profile.is_some() || settings.trace.is_some() {
+        eprintln!("warning: an image records no `profile` or `trace`: use `run` for those");
+    }
     // Nobody would end the machine after the program had given up.
     settings.timeout = Some(Duration::ZERO);
     let job = Job {

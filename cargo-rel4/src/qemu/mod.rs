@@ -37,6 +37,10 @@ pub fn check_board(settings: &Settings) -> Result<()> {
         !(settings.gdb && settings.profile.is_some()),
         "`profile` and `gdb` both need QEMU's one debugger interface"
     );
+    ensure!(
+        settings.profile.is_none() || settings.profile != settings.trace,
+        "`profile` and `trace` name the same file"
+    );
     if settings.board == Board::SifiveU {
         ensure!(
             settings.cores <= 4,
