@@ -79,7 +79,7 @@ pub fn resume(k: &impl Smp, thread: Ref<Thread>) {
 #[inline(always)]
 pub fn request(k: &impl Smp, time: u64, owner: Ref<Thread>, label: impl FnOnce() -> usize) {
     if IS_ON {
-        let mut event = Event::new(Kind::Request, time, &[]);
+        let mut event = Event::new(Kind::Request, time, &owner.name.get());
         (event.value, event.label) = (now() - time, common_label(label()));
         record(k, Some(owner), event);
     }

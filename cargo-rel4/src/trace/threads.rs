@@ -48,7 +48,11 @@ pub fn identify(events: &[Event]) -> (Vec<Thread>, Vec<Option<usize>>) {
         };
         let (index, name) =
             (living.entry(event.thread)).or_insert_with(|| (add(&mut threads), [0; _]));
-        if event.kind == Kind::Resume as u16 && event.text != *name {
+        let has_name = matches!(
+            Kind::from_raw(event.kind),
+            Some(Kind::Resume | Kind::Request)
+        );
+        if has_name && event.text != *name {
             // A process's first thread names itself, and no thread of the SDK is renamed.
             if threads[*index].process.is_some() {
                 *index = add(&mut threads);

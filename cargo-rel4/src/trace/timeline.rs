@@ -1,6 +1,6 @@
 //! Pairs events into the bars of a timeline: a track for each core, and one for each thread.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
 
 use rel4_sys::label::Label;
@@ -40,7 +40,7 @@ struct Timeline<'a> {
     threads: Vec<Thread>,
     open: BTreeMap<Place, Open>,
     /// The calls whose bars have begun: the side, the channel and the token.
-    calls: HashSet<(&'static str, u64, u64)>,
+    calls: BTreeSet<(&'static str, u64, u64)>,
     /// A number for each call whose sending was kept, by its channel and token. Perfetto drops
     /// an arrow that has another kind of name, or no beginning.
     arrows: HashMap<(u64, u64), usize>,
@@ -55,7 +55,7 @@ pub fn write(events: &[Event], ticks_per_second: u64, out: &mut dyn Write) -> io
         ticks_per_second,
         threads,
         open: BTreeMap::new(),
-        calls: HashSet::new(),
+        calls: BTreeSet::new(),
         arrows: sent.map(|event| (event.id, event.value)).zip(1..).collect(),
     };
     timeline.name_tracks(events.iter().map(|event| event.core).max().unwrap_or(0))?;
@@ -80,6 +80,7 @@ fn place_in_tick(kind: Kind) -> u64 {
         Kind::PollBegins => 10,
         Kind::CallReceived | Kind::ReplyReceived => 20,
         Kind::CallSent | Kind::ReplySent => 30,
+        Kind::ClientClosed | Kind::ServerClosed => 35,
         Kind::PollEnds => 40,
         Kind::Request => 60,
         _ => 50,
@@ -96,6 +97,25 @@ fn syscall_name(event: &Event) -> String {
         Some(syscall) => format!("{syscall:?}"),
         None => format!("syscall {}", event.id as isize),
     }
+}
+
+fn task_name(event: &Event) -> String {
+    let (file, line) = (text(event), event.value);
+    match file.split_once('/') {
+        _ if line == 0 => file,
+        // The event has only the end of a long path.
+        Some((_, rest)) if file.len() == event.text.len() => format!("…/{rest}:{line}"),
+        _ => format!("{file}:{line}"),
+    }
+}
+
+/// The beginning or the end of one side of a call.
+fn call_mark(phase: &str, side: &str, event: &Event, token: u64) -> Value {
+    let (name, id) = (
+        format!("{side} {}", text(event)),
+        format!("{}:{token:x}", event.id),
+    );
+    json!({"ph": phase, "cat": side, "name": name, "id2": {"local": id}})
 }
 
 impl Timeline<'_> {
@@ -207,8 +227,7 @@ impl Timeline<'_> {
                 (self.out).slice(self.track(core), (time, end), "request", &name, details)
             }
             (Kind::PollBegins, Some(thread)) => {
-                let name = format!("{}:{}", text(event), event.value);
-                self.begin(Place::Poll(thread), time, "task", name)?;
+                self.begin(Place::Poll(thread), time, "task", task_name(event))?;
                 self.note(Place::Poll(thread), "task", format!("{:#x}", event.id));
                 Ok(())
             }
@@ -218,8 +237,28 @@ impl Timeline<'_> {
                 }
                 self.close(Place::Poll(thread), time)
             }
+            (Kind::ClientClosed, Some(thread)) => self.end_calls("call", event, time, thread),
+            (Kind::ServerClosed, Some(thread)) => self.end_calls("serve", event, time, thread),
             (_, Some(thread)) => self.add_message(kind, event, time, Place::Poll(thread)),
         }
+    }
+
+    /// Ends the bars of the calls that a closed channel leaves unanswered.
+    fn end_calls(
+        &mut self,
+        side: &'static str,
+        event: &Event,
+        time: u64,
+        thread: usize,
+    ) -> io::Result<()> {
+        let track = self.track(Place::Poll(thread));
+        let of_channel = (side, event.id, 0)..=(side, event.id, u64::MAX);
+        for (_, _, token) in self.calls.extract_if(of_channel, |_| true) {
+            let mut mark = call_mark("e", side, event, token);
+            mark["args"] = json!({"ended by": "the closing of the channel"});
+            self.out.add(track, time, mark)?;
+        }
+        Ok(())
     }
 
     /// Each side of a call gets a bar, and arrows lead from poll to poll.
@@ -232,27 +271,27 @@ impl Timeline<'_> {
             Kind::ReplyReceived => ("call", false, "f"),
             _ => return Ok(()),
         };
-        let (key, id) = (
-            (side, event.id, event.value),
-            format!("{}:{:x}", event.id, event.value),
-        );
-        let name = format!("{side} {}", text(event));
-        let mut bar = if begins {
+        let key = (side, event.id, event.value);
+        let mut mark = call_mark(if begins { "b" } else { "e" }, side, event, event.value);
+        if begins {
             self.calls.insert(key);
-            json!({"ph": "b", "args": {"label": event.label, "channel": event.id}})
-        } else if self.calls.remove(&key) {
-            json!({"ph": "e"})
-        } else {
+            mark["args"] = json!({"label": event.label, "channel": event.id});
+        } else if !self.calls.remove(&key) {
             return Ok(());
+        }
+        let poll_start = self.open.get(&poll).map_or(time, |open| open.start + 1);
+        // A request is noticed after the poll that took it, which may have done all the work.
+        let time = if kind == Kind::CallReceived {
+            poll_start
+        } else {
+            time
         };
-        (bar["cat"], bar["name"], bar["id2"]) = (side.into(), name.into(), json!({"local": id}));
-        self.out.add(track, time, bar)?;
+        self.out.add(track, time, mark)?;
         let Some(number) = self.arrows.get(&(event.id, event.value)) else {
             return Ok(());
         };
         let arrow = json!({"ph": arrow, "cat": "message", "name": "call", "id": number, "bp": "e"});
         // Perfetto ties an arrow to the bar that began last, which later on may be a syscall in the poll.
-        let time = self.open.get(&poll).map_or(time, |open| open.start + 1);
-        self.out.add(track, time, arrow)
+        self.out.add(track, poll_start, arrow)
     }
 }

@@ -62,6 +62,22 @@ fn a_profile_that_cannot_be_made_is_refused_before_the_run() {
 }
 
 #[test]
+fn an_earlier_profile_stays_until_there_is_a_new_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, earlier) = (
+        folder.path().join("stacks.folded"),
+        "earlier\n".repeat(100_000),
+    );
+    fs::write(&file, &earlier).unwrap();
+    let profile = |rest: &[&str]| run(cargo("rel4 run --profile").arg(&file).args(rest));
+    profile(&["--trace", file.to_str().unwrap()]).refuses(&["name the same file"]);
+    profile(&["--qemu-arg", "-nonsense"]).exits(2);
+    assert!(fs::read_to_string(&file).unwrap() == earlier);
+    profile(&["--", "busy"]).exits(0);
+    assert!(!fs::read_to_string(&file).unwrap().contains("earlier"));
+}
+
+#[test]
 fn a_profile_that_cannot_be_written_fails_the_run() {
     let outcome = run(&mut cargo("rel4 run --profile /dev/full -- busy"));
     outcome.exits(2);
@@ -95,13 +111,35 @@ mod slow {
     }
 
     /// Perfetto drops an arrow whose name is no number.
-    fn assert_arrows(events: &[Value], calls: usize) {
+    fn assert_arrows(events: &[Value], calls: usize, unanswered: usize) {
         let mut arrows = HashMap::<_, String>::new();
         for step in events.iter().filter(|event| event["cat"] == "message") {
             let steps = arrows.entry(step["id"].as_u64().unwrap()).or_default();
             steps.push_str(step["ph"].as_str().unwrap());
         }
-        assert_eq!(Vec::from_iter(arrows.into_values()), vec!["sttf"; calls]);
+        assert_eq!(arrows.len(), calls);
+        let complete = arrows.values().filter(|steps| *steps == "sttf");
+        assert_eq!(complete.count(), calls - unanswered);
+    }
+
+    /// Each `double` yields once, in the poll that took the request.
+    fn assert_serving_covers_the_work(events: &[Value]) {
+        let times = |phase: &str, category: &str, name: &str| {
+            let is_it = |event: &&Value| {
+                event["ph"] == phase && event["cat"] == category && event["name"] == name
+            };
+            Vec::from_iter((events.iter().filter(is_it)).map(|event| event["ts"].as_f64().unwrap()))
+        };
+        let [begins, ends] = ["b", "e"].map(|phase| times(phase, "serve", "serve doubler"));
+        for (call, work) in times("X", "syscall", "Yield").iter().enumerate() {
+            assert!((begins[call]..ends[call]).contains(work), "call {call}");
+        }
+    }
+
+    #[test]
+    fn too_little_memory_for_a_trace_is_named() {
+        let (outcome, _) = record("--trace", "trace.json", "--memory 32M");
+        outcome.refuses(&["does not fit in 32M", "with the trace"]);
     }
 
     #[test]
@@ -118,10 +156,12 @@ mod slow {
             events.iter().filter(is_it).count()
         };
         for (phase, side) in [("b", "call"), ("e", "call"), ("b", "serve"), ("e", "serve")] {
-            assert_eq!(count(phase, side, "doubler"), 25, "{phase} of {side}");
+            assert_eq!(count(phase, side, "doubler"), 26, "{phase} of {side}");
         }
         assert!(count("X", "task", "src/busy.rs:") >= 25);
-        assert_eq!(count("X", "syscall", "Yield"), 7);
+        assert!(count("X", "task", "main task") >= 25);
+        assert_eq!(count("X", "syscall", "Yield"), 25);
+        assert!((events.iter()).any(|event| event["args"]["for"] == "app: main worker 1"));
         assert!(count("X", "request", "PageMap") >= 25);
         assert!(count("X", "thread", "helper: worker") >= 1);
         assert!(
@@ -130,6 +170,7 @@ mod slow {
                 .any(|event| event["args"]["waits for"] == "a reply")
         );
         assert_nested(events);
-        assert_arrows(events, count("b", "call", ""));
+        assert_arrows(events, count("b", "call", ""), 1);
+        assert_serving_covers_the_work(events);
     }
 }

@@ -96,8 +96,8 @@ pub struct Channel {
     pub id: u64,
     /// The sum of both rings' positions when the set last looked for idle channels.
     last_positions: Cell<usize>,
-    /// How many entries had been popped and pushed when a trace last looked.
-    pub(super) traced: Cell<(usize, usize)>,
+    /// How many entries had been popped and pushed when a trace last looked, and whether it had closed.
+    pub(super) traced: Cell<(usize, usize, bool)>,
     doorbells: [Doorbell; 2],
     this: Weak<Self>,
     pub(super) link: Box<dyn Link>,

@@ -2,7 +2,7 @@
 
 use super::{Dump, registry};
 use crate::base::{identity, thread};
-use crate::reactor::{Reactor, Source};
+use crate::reactor::{Reactor, Source, is_main_task};
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
@@ -42,10 +42,8 @@ pub fn report(reactor: &Reactor, sources: &impl Source) {
 fn describe(task: TaskInfo) -> Option<String> {
     let folder = file!().trim_end_matches("report/stall.rs");
     let name = match (task.location.file().starts_with(folder), task.priority) {
-        (true, Priority::DEFAULT) if task.location.file().contains("/service/") => {
-            "the server of a client that was passed on".into()
-        }
-        (true, Priority::DEFAULT) => "the main task".into(),
+        _ if is_main_task(task.location) => "the main task".into(),
+        (true, Priority::DEFAULT) => "the server of a client that was passed on".into(),
         (true, _) if !task.ready => return None,
         _ => format!("the task from {}", task.location),
     };

@@ -36,8 +36,10 @@ crate::numbered! {
         /// The core has nothing to do.
         Idle = 5,
         /// The kernel took `value` ticks for a request with `label` from the thread's syscall buffer.
+        /// `text` is the thread's name.
         Request = 6,
         /// A poll of the task `id` began. That was spawned in the file `text`, on the line `value`.
+        /// If that is 0, `text` is the task's name.
         PollBegins = 16,
         /// That poll ended, and the task waits for `text`.
         PollEnds = 17,
@@ -50,6 +52,10 @@ crate::numbered! {
         ReplySent = 20,
         /// The client took that.
         ReplyReceived = 21,
+        /// The client's end of the channel `id` closed, so its calls have failed.
+        ClientClosed = 22,
+        /// The server's end closed, so it sends no more replies.
+        ServerClosed = 23,
     }
 }
 
