@@ -336,12 +336,16 @@ impl Table {
         let process = self.process(owner)?;
         let last = self.sockets[key].process;
         if last != process {
-            self.make_room_for_charge(key, process, now)?;
+            // No stream gives way for its bytes unless there is room for the socket too.
+            self.in_way_of_charge(key, process, now)?;
             // First, since the move adds nothing to the total.
             self.quota.refund(last);
             let room = self.make_room_sparing(Some(key), process, now);
             self.quota.charge(if room.is_ok() { process } else { last });
             room?;
+            for other in self.in_way_of_charge(key, process, now)? {
+                self.remove(other);
+            }
             self.sockets[key].process = process;
             let account = self.quota.allowance.account(process);
             self.sockets[key].charge.move_to(account);
@@ -354,14 +358,14 @@ impl Table {
         Ok(())
     }
 
-    /// Removes the process's overdue streams, and then those of departed processes, until it can take over the
-    /// socket's charge. It removes none if all of them would not be enough.
-    fn make_room_for_charge(
+    /// The streams that must go before the process can take over the socket's charge: its overdue ones, and then
+    /// those of departed processes. Detached ones stay, since the process may be about to attach them.
+    fn in_way_of_charge(
         &mut self,
         key: Key,
         process: u64,
         now: Instant,
-    ) -> Result<(), OpenError> {
+    ) -> Result<Vec<Key>, OpenError> {
         let account = self.quota.allowance.account(process);
         let mut shortfall = self.sockets[key].charge.shortfall_in(&account);
         let overdue = self.sockets.iter().filter(|(_, socket)| {
@@ -370,15 +374,16 @@ impl Table {
         // Its own bytes count twice: it then holds less, and more is free.
         let overdue = overdue.map(|(of, socket)| (of, 2 * socket.charge.bytes()));
         let departed = (self.departed.iter()).map(|&of| (of, self.sockets[of].charge.bytes()));
-        let mut candidates = (overdue.chain(departed)).filter(|&(of, gain)| of != key && gain != 0);
+        let is_detached = |key| self.detached.values().any(|&(of, _)| of == key);
+        let mut candidates = (overdue.chain(departed))
+            .filter(|&(of, gain)| of != key && gain != 0 && !is_detached(of));
         let mut chosen = Vec::new();
         while shortfall != 0 {
             let (of, gain) = candidates.next().ok_or(OpenError::OutOfSockets)?;
             shortfall = shortfall.saturating_sub(gain);
             chosen.push(of);
         }
-        chosen.into_iter().for_each(|of| self.remove(of));
-        Ok(())
+        Ok(chosen)
     }
 
     fn vacate(&mut self, key: Key) {

@@ -78,6 +78,14 @@ async fn main(env: Env) -> Result<()> {
 /// With the streams that it keeps.
 struct Echo(Network, RefCell<Vec<TcpStream>>);
 
+impl Echo {
+    async fn attach_and_write(&self, stream: DetachedStream, length: usize) -> TcpStream {
+        let stream = stream.attach(&self.0).await.unwrap();
+        worker::write_stalled(&stream, &Vec::from_iter((0..length).map(worker::pattern))).await;
+        stream
+    }
+}
+
 impl Worker for Echo {
     async fn serve(&self, stream: DetachedStream) -> bool {
         let stream = stream.attach(&self.0).await;
@@ -102,8 +110,7 @@ impl Worker for Echo {
     }
 
     async fn stall(&self, stream: DetachedStream, length: usize) -> DetachedStream {
-        let stream = stream.attach(&self.0).await.unwrap();
-        worker::write_stalled(&stream, &alloc::vec![0; length]).await;
+        let stream = self.attach_and_write(stream, length).await;
         stream.detach().await.unwrap()
     }
 
@@ -125,8 +132,7 @@ impl Worker for Echo {
     }
 
     async fn write_and_keep(&self, stream: DetachedStream, length: usize) {
-        let stream = stream.attach(&self.0).await.unwrap();
-        worker::write_stalled(&stream, &Vec::from_iter((0..length).map(worker::pattern))).await;
+        let stream = self.attach_and_write(stream, length).await;
         self.1.borrow_mut().push(stream);
     }
 

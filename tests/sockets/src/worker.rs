@@ -11,7 +11,7 @@ pub trait Worker {
     async fn accept(&self, listener: SharedListener) -> DetachedStream;
     /// Connects to the stack that often, and takes all the sockets that it can. Returns how many.
     async fn take_all(&self, networks: usize) -> usize;
-    /// Writes `length` bytes to the stream without waiting for its peer, and hands it back.
+    /// Writes `length` bytes of the test stream without waiting for its peer, and hands it back.
     async fn stall(&self, stream: DetachedStream, length: usize) -> DetachedStream;
     /// Reads the stream to its end, and returns the most bytes that one read gave.
     async fn longest_read(&self, stream: DetachedStream) -> usize;

@@ -7,7 +7,7 @@ use crate::{Host, builder, receive, send, worker};
 use alloc::vec::Vec;
 use rel4::process::Child;
 use rel4::time::Duration;
-use rel4_net::{DetachedStream, Error, Result, TcpStream};
+use rel4_net::{DetachedStream, Error, Result, TcpStream, UdpSocket};
 
 /// Hands the worker stalled streams until it has `most` or is refused one. Returns the peers of those it has.
 async fn fill(host: &Host, worker: &WorkerClient, most: usize) -> Result<Vec<TcpStream>> {
@@ -133,5 +133,44 @@ async fn the_streams_of_ended_processes_give_way_to_one_that_is_attached() -> Re
     assert!((1..left.len()).contains(&count_lost(&left).await));
     taker.drop_kept().await?;
     assert_eq!(count_lost(&kept).await, 0);
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_stream_that_waits_to_be_attached_does_not_give_way_to_another() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let ((_child, taker), other) = (worker("a").await?, worker("b").await?);
+    let (unread, _its_peer) = with_unread_bytes(&host).await?;
+    let _kept = fill(&host, &taker, 42).await?;
+    let (near, far) = host.pair().await?;
+    let waiting = other.1.stall(near.detach().await?, STALLED).await?;
+    let _left = fill_share(&host, &other.1).await?;
+    assert!(!taker.keep(copy(&unread)).await?);
+
+    end(&host, other).await?;
+    assert!(taker.keep(unread).await?);
+    drop(waiting.attach(&host.network).await?);
+    assert_eq!(receive(&far, 0).await, Ok(STALLED));
+    Ok(())
+}
+
+#[rel4::test]
+async fn no_stream_gives_way_to_one_whose_process_can_have_no_more_sockets() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let ((_child, taker), other) = (worker("a").await?, worker("b").await?);
+    let (unread, _its_peer) = with_unread_bytes(&host).await?;
+    let _kept = fill(&host, &taker, 42).await?;
+    let left = fill_share(&host, &other.1).await?;
+    assert!(!taker.keep(copy(&unread)).await?);
+    taker.take_all(1).await?;
+    // These keep the taker over its share, whatever the other process leaves.
+    let mut sockets = Vec::new();
+    for _ in 0..left.len() + 8 {
+        sockets.push(UdpSocket::bind(&host.network, 0).await?);
+    }
+
+    end(&host, other).await?;
+    assert!(!taker.keep(unread).await?);
+    assert_eq!(count_lost(&left).await, 0);
     Ok(())
 }
