@@ -71,6 +71,7 @@ fn an_earlier_profile_stays_until_there_is_a_new_one() {
     fs::write(&file, &earlier).unwrap();
     let profile = |rest: &[&str]| run(cargo("rel4 run --profile").arg(&file).args(rest));
     profile(&["--trace", file.to_str().unwrap()]).refuses(&["name the same file"]);
+    run(&mut cargo("rel4 run --profile out --trace ./out")).refuses(&["name the same file"]);
     profile(&["--qemu-arg", "-nonsense"]).exits(2);
     assert!(fs::read_to_string(&file).unwrap() == earlier);
     profile(&["--", "busy"]).exits(0);

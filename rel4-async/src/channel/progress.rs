@@ -39,7 +39,9 @@ impl Channel {
         };
         (first_taken..popped).for_each(|at| report(taken, self.incoming.entry(at)));
         (first_queued..pushed).for_each(|at| report(queued, self.outgoing.entry(at)));
-        if self.is_closed() && !was_closed {
+        // A message may still be taken or queued after the closing, and its call must end too.
+        let has_messages = (first_taken, first_queued) != (popped, pushed);
+        if self.is_closed() && (!was_closed || has_messages) {
             visit(progress(closed, 0, 0));
         }
     }
