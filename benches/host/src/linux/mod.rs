@@ -15,6 +15,8 @@ use crate::{bulk, load::Load, tcp};
 use guest::Linux;
 
 const CONNECTIONS: [usize; 2] = [1, 32];
+/// On 4 cores, Linux echoes at a fifth of its speed for about a second after it boots.
+const WARM_UP: Duration = Duration::from_millis(1500);
 const SERVERS: [(Mode, &str); 2] = [
     (Mode::LinuxEpoll, "epoll"),
     (Mode::LinuxIoUring, "io_uring"),
@@ -32,6 +34,7 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
     for cores in crate::CORES {
         let mut sample = |mode, server: Address| {
             let key = |connections| Key::new(Bench::Linux, cores, mode, connections);
+            bulk::measure(server, WARM_UP)?;
             samples.add(bulk::key(key(1)), false, bulk::measure(server, length)?);
             let mut load = Load::new(server)?;
             for connections in CONNECTIONS {
