@@ -19,7 +19,7 @@ use crate::qemu::ports::Ports;
 use crate::qemu::{Attached, Chardevs, Drive};
 use crate::settings::{Board, Settings};
 use crate::system::{Job, System};
-use crate::{disk, input, profile, qemu, shell_word, trace};
+use crate::{disk, input, profile, qemu, recording, shell_word, trace};
 
 /// The longest that an SDK program gets, past its time limit, to say what its tasks wait on.
 const STALL_REPORT_TIME: Duration = Duration::from_secs(15);
@@ -118,6 +118,9 @@ impl<'a> Machine<'a> {
             file,
             snapshot: false,
         });
+        if let (Some(profile), Some(trace)) = (&settings.profile, &settings.trace) {
+            recording::check_distinct(profile, trace)?;
+        }
         let mut recordings = Vec::new();
         if let Some(path) = &settings.profile {
             let socket = chardevs.add(qemu::PROFILER)?;

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// A recording is written when its machine is dropped, where no error can be returned.
 static HAS_FAILED: AtomicBool = AtomicBool::new(false);
@@ -26,8 +27,7 @@ impl Recording {
         write: impl FnOnce(&mut dyn Write) -> Result<String> + Send + 'static,
     ) -> Result<Self> {
         let path = path.to_owned();
-        let file = (File::options().create(true).append(true).open(&path))
-            .with_context(|| format!("cannot create the {what} {}", path.display()))?;
+        let file = open(what, &path)?;
         Ok(Self(Box::new(move || {
             let (mut contents, path) = (Vec::new(), path.display());
             let summary = write(&mut contents);
@@ -44,6 +44,24 @@ impl Recording {
     pub fn finish(self) {
         (self.0)();
     }
+}
+
+/// Fails if the two paths lead to one file, in which the second recording would replace the first.
+pub fn check_distinct(profile: &Path, trace: &Path) -> Result<()> {
+    let identity = |what, path| {
+        let metadata = open(what, path)?.metadata()?;
+        anyhow::Ok((metadata.dev(), metadata.ino()))
+    };
+    ensure!(
+        identity("profile", profile)? != identity("trace", trace)?,
+        "`profile` and `trace` name the same file"
+    );
+    Ok(())
+}
+
+fn open(what: &str, path: &Path) -> Result<File> {
+    (File::options().create(true).append(true).open(path))
+        .with_context(|| format!("cannot create the {what} {}", path.display()))
 }
 
 fn replace(mut file: File, contents: &[u8]) -> Result<()> {

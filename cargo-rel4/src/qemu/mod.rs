@@ -9,7 +9,7 @@ pub mod relay;
 mod udp;
 
 use std::io::ErrorKind;
-use std::path::{self, Path};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -37,12 +37,6 @@ pub fn check_board(settings: &Settings) -> Result<()> {
         !(settings.gdb && settings.profile.is_some()),
         "`profile` and `gdb` both need QEMU's one debugger interface"
     );
-    if let (Some(profile), Some(trace)) = (&settings.profile, &settings.trace) {
-        ensure!(
-            path::absolute(profile)? != path::absolute(trace)?,
-            "`profile` and `trace` name the same file"
-        );
-    }
     if settings.board == Board::SifiveU {
         ensure!(
             settings.cores <= 4,

@@ -70,8 +70,6 @@ fn an_earlier_profile_stays_until_there_is_a_new_one() {
     );
     fs::write(&file, &earlier).unwrap();
     let profile = |rest: &[&str]| run(cargo("rel4 run --profile").arg(&file).args(rest));
-    profile(&["--trace", file.to_str().unwrap()]).refuses(&["name the same file"]);
-    run(&mut cargo("rel4 run --profile out --trace ./out")).refuses(&["name the same file"]);
     profile(&["--qemu-arg", "-nonsense"]).exits(2);
     assert!(fs::read_to_string(&file).unwrap() == earlier);
     profile(&["--", "busy"]).exits(0);
@@ -135,6 +133,17 @@ mod slow {
         for (call, work) in times("X", "syscall", "Yield").iter().enumerate() {
             assert!((begins[call]..ends[call]).contains(work), "call {call}");
         }
+    }
+
+    #[test]
+    fn a_profile_and_a_trace_cannot_share_a_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let [file, link] = ["out", "link"].map(|name| folder.path().join(name));
+        fs::write(&file, "earlier").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        let mut command = cargo("rel4 run --profile");
+        run(command.arg(&file).arg("--trace").arg(link)).refuses(&["name the same file"]);
+        assert_eq!(fs::read_to_string(file).unwrap(), "earlier");
     }
 
     #[test]
