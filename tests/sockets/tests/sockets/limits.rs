@@ -88,8 +88,9 @@ async fn the_stack_takes_32_mib_and_a_window_2() -> Result<()> {
     let free = || rel4::memory::usage().free_memory;
     let before = free();
     let _stack = builder().start().await?;
-    // The stack's image and slots come on top.
-    assert!(before - free() < 36 << 20, "{}", before - free());
+    // The stack's image and slots come on top, and an unoptimised image is 2 MiB larger.
+    let most = if cfg!(debug_assertions) { 38 } else { 36 } << 20;
+    assert!(before - free() < most, "{}", before - free());
     let _first = Network::connect().await?;
     let before = free();
     let _second = Network::connect().await?;
