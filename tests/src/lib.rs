@@ -11,6 +11,13 @@ pub mod stress;
 pub mod trees;
 pub mod workshop;
 
+/// Lets every other task and thread of this core run.
+pub async fn pause() {
+    rel4::time::sleep(rel4::time::Duration::from_millis(2)).await;
+    // The host may have held the core for all of that time.
+    rel4::thread::yield_now();
+}
+
 /// Ends the test as skipped unless `$condition` holds.
 #[macro_export]
 macro_rules! require {

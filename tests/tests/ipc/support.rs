@@ -9,6 +9,7 @@ use rel4::process::{Builder, Child};
 use rel4::time::{Duration, sleep};
 use rel4::{Env, Result};
 use rel4_tests::ipc::ECHO;
+pub use rel4_tests::pause;
 use rel4_tests::workshop::{WORKSHOP, WorkshopClient};
 
 /// The peer in this role, on another core if there is one.
@@ -59,11 +60,6 @@ pub async fn ask(client: &Client, label: u32, words: &[usize]) -> Result<Vec<usi
     let mut message = message(label, words);
     client.call(&mut message).await?;
     Ok(message.words().to_vec())
-}
-
-/// Lets every other task and thread of this core run.
-pub async fn pause() {
-    sleep(Duration::from_millis(2)).await;
 }
 
 /// What is free once closed channels have been released, which takes several exchanges with the broker.

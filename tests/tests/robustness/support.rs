@@ -7,8 +7,8 @@ use rel4::cap::{Notification, Rights};
 use rel4::memory::{self, Owned, Slot, Usage};
 use rel4::process::{Builder, ExitStatus};
 use rel4::syscall::{Policy, set_policy};
-use rel4::time::{Duration, sleep};
 use rel4::{Env, KernelError, Result, thread};
+pub use rel4_tests::pause;
 
 /// The label of a plain message that went to no capability.
 pub const INVALID_CAPABILITY: usize = KernelError::InvalidCapability { capability: 0 }.encode().0;
@@ -31,11 +31,6 @@ pub fn peer(role: &str) -> Builder {
 pub async fn succeeds(peer: Builder) -> Result<()> {
     assert_eq!(peer.start().await?.wait().await, ExitStatus::Exited(0));
     Ok(())
-}
-
-/// Lets every other task and thread of this core run.
-pub async fn pause() {
-    sleep(Duration::from_millis(2)).await;
 }
 
 /// Waits until `condition` holds. If it never does, the test runs out of time.

@@ -9,16 +9,12 @@ mod files;
 mod nesting;
 mod pagers;
 
-use rel4::time::{Duration, sleep};
 use rel4::{Result, memory};
+use rel4_tests::pause;
 
 /// With a heap that never has to grow, so that free memory changes only as the tests expect.
 #[rel4::main(heap = 8 << 20)]
 async fn main() {}
-
-async fn pause() {
-    sleep(Duration::from_millis(2)).await;
-}
 
 /// Runs `scenario` twice, since the first run may make page tables, which stay. If the second keeps
 /// anything, the test runs out of time.
