@@ -11,11 +11,10 @@ pub mod stress;
 pub mod trees;
 pub mod workshop;
 
-/// Lets every other task and thread of this core run.
+/// Gives the other tasks and threads of this core time to run. The host may hold the core for all of it, so a
+/// test that depends on another thread's step must also yield, or wait for that step.
 pub async fn pause() {
     rel4::time::sleep(rel4::time::Duration::from_millis(2)).await;
-    // The host may have held the core for all of that time.
-    rel4::thread::yield_now();
 }
 
 /// Ends the test as skipped unless `$condition` holds.

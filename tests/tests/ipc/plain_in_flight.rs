@@ -246,6 +246,8 @@ async fn a_revoked_server_learns_of_it_with_the_next_message() -> Result<()> {
         let granted = Slot::mint(*endpoint, Rights::all(), 1).await?;
         let mut server = Server::new(granted.get().expect("it was just minted")).await?;
         pause().await;
+        // On stock seL4 the server's helper thread must be receiving by now.
+        rel4::thread::yield_now();
         // SAFETY: the only copy is the server's, which survives this.
         unsafe { granted.path().cnode_revoke_blocking() }?;
         endpoint.send(&Message::from_words(&[1])?).await?;

@@ -65,6 +65,7 @@ async fn a_signal_outlasts_its_notification() -> Result<()> {
         notification.signal();
         // On stock seL4 the helper must run.
         pause().await;
+        thread::yield_now();
         drop(notification);
         pause().await;
         assert_eq!(signals.wait().await, 0);

@@ -94,6 +94,7 @@ async fn a_child_that_keeps_connecting_to_itself_can_be_killed() -> Result<()> {
     until(|| ready.take()).await;
     for _ in 0..20 {
         pause().await;
+        thread::yield_now();
     }
     assert_eq!(child.kill().await, ExitStatus::Killed);
     Ok(())

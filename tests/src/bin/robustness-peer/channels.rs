@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use futures_util::future::try_join_all;
 use rel4::ipc::{Client, Message, Options, Server};
-use rel4::{Error, Result};
+use rel4::{Error, Resource, Result};
 
 pub async fn echo(capacity: usize, buffer_bytes: usize) -> Result<()> {
     let options = Options::new().capacity(capacity).buffer_bytes(buffer_bytes);
@@ -53,7 +53,11 @@ pub async fn keep_connecting() -> Result<()> {
     let _server = Server::listen_with("own", Options::new().capacity(2).buffer_bytes(4096))?;
     let connect = async |_| loop {
         for _ in 0..4 {
-            Client::connect("own").await?;
+            match Client::connect("own").await {
+                // Given enough time, it reaches its quota.
+                Ok(_) | Err(Error::OutOf(Resource::Channels)) => {}
+                Err(error) => return Err(error),
+            }
         }
         crate::signal_ready()?;
     };
