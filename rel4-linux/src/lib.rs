@@ -1,0 +1,2 @@
+//! Runs unmodified Linux programs.
+#![no_std]
