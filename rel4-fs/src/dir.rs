@@ -1,9 +1,10 @@
 //! A directory, and the operations on paths within it.
 
 use crate::connection::Handle;
-use crate::error::fail;
-use crate::protocol::{Attribute, FilesClient, MAX_TRANSFER, check_path};
-use crate::{Error, File, Metadata, OpenOptions, Permissions, ReadDir, Result, Space};
+use crate::error::passed;
+use crate::protocol::{FilesClient, MAX_TRANSFER, check_path};
+use crate::{Attributes, Error, File, Metadata, Node, OpenOptions, Permissions};
+use crate::{ReadDir, Result, SERVICE, Space};
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec;
@@ -17,13 +18,10 @@ use alloc::vec::Vec;
 ///
 /// A `Dir`, and all that is opened through it, stays on the thread that connected.
 #[derive(Clone, Debug)]
-pub struct Dir(Rc<Handle>);
+pub struct Dir(pub(crate) Rc<Handle>);
 
 async fn checked(path: &impl AsRef<[u8]>) -> Result<&[u8]> {
-    match check_path(path.as_ref()) {
-        Err(error) => fail(error).await,
-        path => path,
-    }
+    passed(check_path(path.as_ref())).await
 }
 
 fn text(bytes: Vec<u8>) -> Result<String> {
@@ -34,7 +32,12 @@ impl Dir {
     /// Connects to the file server, and opens the directory that this process
     /// [has been given](crate::server::Builder::directory). It waits until a server listens.
     pub async fn connect() -> Result<Self> {
-        let top = Handle::connect().await?;
+        Self::connect_to(SERVICE).await
+    }
+
+    /// Like [`connect`](Self::connect), for the file server of this [name](crate::server::Builder::name).
+    pub async fn connect_to(name: &str) -> Result<Self> {
+        let top = Handle::connect(name).await?;
         top.calls().open_top(top.id).await??;
         Ok(Self(Rc::new(top)))
     }
@@ -45,6 +48,13 @@ impl Dir {
 
     pub(crate) fn id(&self) -> u64 {
         self.0.id
+    }
+
+    /// This directory as a node, and its metadata.
+    pub async fn node(&self) -> Result<(Node, Metadata)> {
+        let new = self.0.another();
+        let answer = self.calls().open_node(new.id, self.id()).await?;
+        Node::opened(new, answer)
     }
 
     /// Opens a directory within this one. No path leads out of the new one either.
@@ -140,9 +150,12 @@ impl Dir {
         path: impl AsRef<[u8]>,
         permissions: Permissions,
     ) -> Result<()> {
-        let (path, attribute) = (checked(&path).await?, Attribute::Permissions(permissions));
+        let (path, attributes) = (
+            checked(&path).await?,
+            Attributes::of_permissions(permissions),
+        );
         self.calls()
-            .set_attribute_at(self.id(), path, attribute)
+            .set_attributes_at(self.id(), path, attributes)
             .await?
     }
 

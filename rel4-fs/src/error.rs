@@ -72,6 +72,14 @@ pub(crate) async fn fail<T>(error: Error) -> Result<T> {
     Err(error)
 }
 
+/// The outcome of a check, whose error is given as by [`fail`].
+pub(crate) async fn passed<T>(checked: Result<T>) -> Result<T> {
+    match checked {
+        Err(error) => fail(error).await,
+        value => value,
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

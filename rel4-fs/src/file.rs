@@ -2,8 +2,8 @@
 
 use crate::connection::Handle;
 use crate::error::fail;
-use crate::protocol::{Attribute, MAX_TRANSFER};
-use crate::{Error, Metadata, Permissions, Result, SeekFrom};
+use crate::protocol::MAX_TRANSFER;
+use crate::{Attributes, Error, Metadata, Permissions, Result, SeekFrom};
 use alloc::vec::Vec;
 use rel4::time::SystemTime;
 
@@ -25,39 +25,9 @@ impl File {
         }
     }
 
-    async fn fetch(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
-        let mut bytes = self
-            .handle
-            .calls()
-            .read(self.handle.id, offset, length)
-            .await??;
-        bytes.truncate(length);
-        Ok(bytes)
-    }
-
-    /// Returns how many bytes it wrote, and the offset after them.
-    async fn store(&self, bytes: &[u8], offset: u64) -> Result<(usize, u64)> {
-        let bytes = &bytes[..bytes.len().min(MAX_TRANSFER)];
-        let end = self
-            .handle
-            .calls()
-            .write(self.handle.id, offset, bytes)
-            .await??;
-        Ok((bytes.len(), end))
-    }
-
     /// Reads from `offset`, and returns the count. The buffer is full unless the file ends first.
     pub async fn read_at(&self, buffer: &mut [u8], offset: u64) -> Result<usize> {
-        let mut count = 0;
-        loop {
-            let wanted = MAX_TRANSFER.min(buffer.len() - count);
-            let bytes = self.fetch(offset + count as u64, wanted).await?;
-            buffer[count..][..bytes.len()].copy_from_slice(&bytes);
-            count += bytes.len();
-            if bytes.len() < wanted || count == buffer.len() {
-                return Ok(count);
-            }
-        }
+        self.handle.read_at(buffer, offset).await
     }
 
     /// Fills the buffer from `offset`, or gives [`Error::UnexpectedEof`].
@@ -70,14 +40,8 @@ impl File {
 
     /// Writes all the bytes at `offset`, or at the end of a file that appends. A gap before them reads as
     /// zeros. After an error, a first part may have been written.
-    pub async fn write_all_at(&self, mut bytes: &[u8], mut offset: u64) -> Result<()> {
-        loop {
-            let (count, end) = self.store(bytes, offset).await?;
-            (bytes, offset) = (&bytes[count..], end);
-            if bytes.is_empty() {
-                return Ok(());
-            }
-        }
+    pub async fn write_all_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.handle.write_all_at(bytes, offset).await
     }
 
     /// Reads from the position, and returns the count. The buffer is full unless the file ends first.
@@ -98,7 +62,7 @@ impl File {
     pub async fn read_to_end(&mut self, bytes: &mut Vec<u8>) -> Result<usize> {
         let before = bytes.len();
         loop {
-            let part = self.fetch(self.position, MAX_TRANSFER).await?;
+            let part = self.handle.fetch(self.position, MAX_TRANSFER).await?;
             let is_last = part.len() < MAX_TRANSFER;
             // Room for all of a long file at once, since doubling would take up to three times as much.
             if !is_last && bytes.len() == before {
@@ -117,7 +81,7 @@ impl File {
     /// Writes up to 124 KiB at the position, and returns the count. In a file that appends they go to
     /// the end, in one piece.
     pub async fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        let (count, end) = self.store(bytes, self.position).await?;
+        let (count, end) = self.handle.store(bytes, self.position).await?;
         self.position = end;
         Ok(count)
     }
@@ -149,30 +113,28 @@ impl File {
 
     /// Shortens the file, or lengthens it with zeros. The position stays.
     pub async fn set_len(&self, length: u64) -> Result<()> {
-        self.handle.calls().set_len(self.handle.id, length).await?
+        self.handle.set_len(length).await
     }
 
     /// The file's metadata.
     pub async fn metadata(&self) -> Result<Metadata> {
-        self.handle.calls().metadata(self.handle.id).await?
+        self.handle.metadata().await
     }
 
     /// Sets its permission bits.
     pub async fn set_permissions(&self, permissions: Permissions) -> Result<()> {
-        let attribute = Attribute::Permissions(permissions);
         self.handle
-            .calls()
-            .set_attribute(self.handle.id, attribute)
-            .await?
+            .set_attributes(Attributes::of_permissions(permissions))
+            .await
     }
 
     /// Sets the time of its last change.
     pub async fn set_modified(&self, time: SystemTime) -> Result<()> {
-        let attribute = Attribute::Modified(time);
-        self.handle
-            .calls()
-            .set_attribute(self.handle.id, attribute)
-            .await?
+        let attributes = Attributes {
+            modified: Some(time),
+            ..Attributes::default()
+        };
+        self.handle.set_attributes(attributes).await
     }
 
     /// Waits until every finished change to the file system is on the disk: this file's contents, its

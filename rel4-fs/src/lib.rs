@@ -1,7 +1,7 @@
-//! Files on an ext4 disk or in RAM, served by a [`server`] in a process of its own.
+//! Files on an ext4 disk or in RAM, served by a [`server`] in a process or on a thread of its own.
 //!
 //! The API follows `tokio::fs`, with its functions as methods of a [`Dir`]. No path leads out of that
-//! directory.
+//! directory. A system that follows paths itself uses [`Node`]s.
 //!
 //! ```no_run
 //! use rel4_fs::{Dir, block, server};
@@ -26,10 +26,12 @@ extern crate alloc;
 
 pub mod block;
 mod connection;
+mod contents;
 mod dir;
 mod error;
 mod file;
 mod metadata;
+mod node;
 mod options;
 mod protocol;
 mod read_dir;
@@ -40,7 +42,8 @@ pub use dir::Dir;
 pub use embedded_io_async::SeekFrom;
 pub use error::{Error, Result};
 pub use file::File;
-pub use metadata::{FileType, Metadata, Permissions, Space};
+pub use metadata::{Attributes, FileType, Metadata, Permissions, Space};
+pub use node::{NewNode, Node};
 pub use options::OpenOptions;
 pub use protocol::SERVICE;
 pub use read_dir::{DirEntry, ReadDir};

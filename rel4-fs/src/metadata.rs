@@ -14,7 +14,7 @@ pub enum FileType {
     Dir,
     /// A symbolic link.
     Symlink,
-    /// A device, FIFO or socket that another system has put on the disk. It cannot be opened.
+    /// A device, FIFO or socket which [`Metadata::mode`] tells apart. It cannot be opened.
     Other,
 }
 
@@ -35,7 +35,40 @@ impl FileType {
     }
 }
 
-/// A file's Unix permission bits. There are no users, so the only effect is that a
+/// The kind of a file, as the `S_IFMT` bits of a Unix mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ModeType(u8);
+
+impl ModeType {
+    const SHIFT: u32 = 12;
+    pub const UNKNOWN: Self = Self(0);
+    pub const FIFO: Self = Self(0o01);
+    pub const CHAR_DEVICE: Self = Self(0o02);
+    pub const DIR: Self = Self(0o04);
+    pub const BLOCK_DEVICE: Self = Self(0o06);
+    pub const FILE: Self = Self(0o10);
+    pub const SYMLINK: Self = Self(0o12);
+    pub const SOCKET: Self = Self(0o14);
+
+    pub fn of_mode(mode: u32) -> Self {
+        Self((mode >> Self::SHIFT & 0o17) as u8)
+    }
+
+    pub fn bits(self) -> u32 {
+        u32::from(self.0) << Self::SHIFT
+    }
+
+    pub fn file_type(self) -> FileType {
+        match self {
+            Self::FILE => FileType::File,
+            Self::DIR => FileType::Dir,
+            Self::SYMLINK => FileType::Symlink,
+            _ => FileType::Other,
+        }
+    }
+}
+
+/// A file's Unix permission bits. The server knows no users, so the only effect is that a
 /// [read-only](Self::readonly) file cannot be opened for writing.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Permissions(u16);
@@ -87,12 +120,18 @@ impl Permissions {
 /// What was known about a file when it was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metadata {
-    pub(crate) kind: FileType,
+    pub(crate) mode_type: ModeType,
     pub(crate) length: u64,
+    pub(crate) blocks: u64,
     pub(crate) number: u64,
     pub(crate) links: u16,
     pub(crate) permissions: Permissions,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    pub(crate) rdev: u32,
+    pub(crate) accessed: SystemTime,
     pub(crate) modified: SystemTime,
+    pub(crate) changed: SystemTime,
     pub(crate) created: SystemTime,
 }
 
@@ -100,22 +139,22 @@ pub struct Metadata {
 impl Metadata {
     /// Its kind.
     pub fn file_type(&self) -> FileType {
-        self.kind
+        self.mode_type.file_type()
     }
 
     /// Whether it is a regular file.
     pub fn is_file(&self) -> bool {
-        self.kind.is_file()
+        self.file_type().is_file()
     }
 
     /// Whether it is a directory.
     pub fn is_dir(&self) -> bool {
-        self.kind.is_dir()
+        self.file_type().is_dir()
     }
 
     /// Whether it is a symbolic link.
     pub fn is_symlink(&self) -> bool {
-        self.kind.is_symlink()
+        self.file_type().is_symlink()
     }
 
     /// Its length in bytes.
@@ -138,6 +177,41 @@ impl Metadata {
         self.permissions
     }
 
+    /// Its Unix mode: the `S_IFMT` bits of its kind, and its permission bits.
+    pub fn mode(&self) -> u32 {
+        self.mode_type.bits() | self.permissions.mode()
+    }
+
+    /// Its owner.
+    pub fn uid(&self) -> u32 {
+        self.uid
+    }
+
+    /// Its group.
+    pub fn gid(&self) -> u32 {
+        self.gid
+    }
+
+    /// A device's number, as in Linux's `st_rdev`. It is 0 for other files.
+    pub fn rdev(&self) -> u64 {
+        self.rdev.into()
+    }
+
+    /// The room that it takes, in blocks of 512 bytes.
+    pub fn blocks(&self) -> u64 {
+        self.blocks
+    }
+
+    /// Its time of access, which reading its contents does not change. On ext4 it is a whole second.
+    pub fn accessed(&self) -> SystemTime {
+        self.accessed
+    }
+
+    /// When its contents or its metadata last changed. On ext4 it is a whole second.
+    pub fn changed(&self) -> SystemTime {
+        self.changed
+    }
+
     /// When its contents last changed. On ext4 it is a whole second.
     pub fn modified(&self) -> SystemTime {
         self.modified
@@ -149,12 +223,41 @@ impl Metadata {
     }
 }
 
-/// The size of a file system, in bytes.
+/// A change to a file's metadata. What is `None` stays as it is.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attributes {
+    /// Its permission bits.
+    pub permissions: Option<Permissions>,
+    /// Its owner.
+    pub uid: Option<u32>,
+    /// Its group.
+    pub gid: Option<u32>,
+    /// Its time of access.
+    pub accessed: Option<SystemTime>,
+    /// When its contents last changed.
+    pub modified: Option<SystemTime>,
+}
+
+impl Attributes {
+    pub(crate) fn of_permissions(permissions: Permissions) -> Self {
+        Self {
+            permissions: Some(permissions),
+            ..Self::default()
+        }
+    }
+}
+
+/// The size of a file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Space {
-    /// All of it, with its own structures.
+    /// All its bytes, with its own structures.
     pub total: u64,
-    /// What is free.
+    /// The bytes that are free.
     pub available: u64,
+    /// How many files it can have, which is its number of inodes.
+    pub files: u64,
+    /// How many more files it can have.
+    pub available_files: u64,
 }

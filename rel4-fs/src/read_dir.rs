@@ -60,7 +60,17 @@ impl DirEntry {
 
     /// The kind of the file. A symbolic link is not followed.
     pub fn file_type(&self) -> FileType {
-        self.entry.kind
+        self.entry.mode_type.file_type()
+    }
+
+    /// The kind of the file, as the `S_IFMT` bits of its [mode](Metadata::mode).
+    pub fn mode_type(&self) -> u32 {
+        self.entry.mode_type.bits()
+    }
+
+    /// The file's inode number.
+    pub fn ino(&self) -> u64 {
+        self.entry.number
     }
 
     /// The file's metadata. A symbolic link is not followed.

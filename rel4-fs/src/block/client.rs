@@ -1,6 +1,6 @@
 //! The file server's end of the protocol.
 
-use super::protocol::{DEPTH, DiskClient, Geometry, MAX_TRANSFER, SERVICE};
+use super::protocol::{DEPTH, DiskClient, Geometry, MAX_TRANSFER};
 use crate::{Error, Result};
 use alloc::vec::Vec;
 use core::cell::RefCell;
@@ -11,11 +11,11 @@ use rel4::time::{Duration, timeout};
 /// How long a driver may take to start listening.
 const START: Duration = Duration::from_secs(10);
 
-/// Connects to the driver.
-pub async fn connect() -> Result<DiskClient> {
+/// Connects to the driver of this name.
+pub async fn connect(name: &str) -> Result<DiskClient> {
     let missing =
         rel4::Error::NotFound("driver for the disk: start one with `rel4_fs::block::Builder`");
-    Ok((timeout(START, DiskClient::connect(SERVICE)).await).map_err(|_| missing)??)
+    Ok((timeout(START, DiskClient::connect(name)).await).map_err(|_| missing)??)
 }
 
 /// The disk. Its futures must not be dropped, since the driver would go on using their part of the window.
@@ -42,8 +42,8 @@ impl Drop for Part<'_> {
 }
 
 impl Client {
-    pub async fn attach() -> Result<Self> {
-        let calls = connect().await?;
+    pub async fn attach(driver: &str) -> Result<Self> {
+        let calls = connect(driver).await?;
         let window = SharedMemory::new(DEPTH * MAX_TRANSFER).await?;
         calls.attach(window.clone()).await??;
         Ok(Self {

@@ -7,11 +7,12 @@ use crate::{Error, Result};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::cell::RefCell;
+use core::convert::Infallible;
 use core::pin::pin;
 use futures_util::future::{Either, select};
 use rel4::device::DmaBuffer;
 use rel4::device::virtio::{self, Interrupt, Queue, Transport};
-use rel4::sync::{Notify, Permit, Semaphore, oneshot};
+use rel4::sync::{Mutex, Notify, Permit, Semaphore, oneshot};
 
 const FEATURE_READ_ONLY: u64 = 1 << 5;
 /// Without it, the device has no cache that would need a flush.
@@ -20,10 +21,10 @@ const FEATURE_FLUSH: u64 = 1 << 9;
 const READ: u32 = 0;
 const WRITE: u32 = 1;
 const FLUSH: u32 = 4;
-const STATUS_OK: u8 = 0;
+pub const STATUS_OK: u8 = 0;
 
 /// A request has its type, 4 reserved bytes and a sector, then its data, and last a byte of status.
-const HEADER: usize = 16;
+pub const HEADER: usize = 16;
 /// A multiple of 16, so that all data is aligned.
 const BUFFER_BYTES: usize = HEADER + MAX_TRANSFER + 16;
 const QUEUE_SIZE: usize = (2 * DEPTH).next_power_of_two();
@@ -46,6 +47,8 @@ pub struct Device {
     added: Notify,
     has_cache: bool,
     pub geometry: Geometry,
+    /// Held by the disk's user.
+    pub in_use: Mutex<()>,
 }
 
 impl Device {
@@ -63,6 +66,7 @@ impl Device {
             places: Semaphore::new(DEPTH),
             in_flight: RefCell::default(),
             added: Notify::new(),
+            in_use: Mutex::new(()),
             has_cache: features & FEATURE_FLUSH != 0,
             geometry: Geometry {
                 bytes: (high << 32 | low).saturating_mul(SECTOR as u64),
@@ -88,8 +92,8 @@ impl Device {
         }
     }
 
-    /// Tells the device of new requests, and hands out the finished ones. It returns only with an error.
-    pub async fn complete_requests(&self, mut interrupt: Interrupt) -> Result<()> {
+    /// Tells the device of new requests, and hands out the finished ones.
+    pub async fn complete_requests(&self, mut interrupt: Interrupt) -> Result<Infallible> {
         loop {
             if self.collect()
                 && let Either::Left((waited, _)) =

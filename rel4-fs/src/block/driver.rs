@@ -7,14 +7,11 @@ use alloc::rc::Rc;
 use core::cell::RefCell;
 use core::ops::Range;
 use rel4::ipc::{Caller, SharedMapping, SharedMemory};
-use rel4::sync::{Mutex, MutexGuard};
+use rel4::sync::MutexGuard;
 use rel4::time::{Duration, timeout};
 
 /// How long `attach` waits to hear that the last user, which may just have died, is gone.
 const TAKE_OVER: Duration = Duration::from_secs(5);
-
-/// Held by the disk's user.
-static IN_USE: Mutex<()> = Mutex::new(());
 
 struct User {
     caller: Caller,
@@ -58,7 +55,7 @@ impl Disk for Driver {
     }
 
     async fn attach(&self, caller: Caller, window: SharedMemory) -> Result<()> {
-        let turn = timeout(TAKE_OVER, IN_USE.lock()).await;
+        let turn = timeout(TAKE_OVER, self.device.in_use.lock()).await;
         let _turn = turn.map_err(|_| Error::invalid("another file server has the disk"))?;
         // A write of the last user must not land after the new one has read or written that block.
         self.device.drain().await;

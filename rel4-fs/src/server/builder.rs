@@ -1,9 +1,10 @@
-//! Starting the file server's process.
+//! Starting the file server.
 
 use super::settings::{Directory, Medium, Settings};
-use crate::error::fail;
+use crate::error::passed;
 use crate::protocol::{FilesClient, check_path};
-use crate::{Error, Result, SERVICE, block, start};
+use crate::start::Launch;
+use crate::{Error, Result, SERVICE, block};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::RangeInclusive;
@@ -43,11 +44,11 @@ fn reported(status: ExitStatus) -> Error {
     error.copied().unwrap_or(Error::Disconnected)
 }
 
-/// Settings for the file server's process. By default it serves the disk.
+/// Settings for the file server. By default it serves the disk.
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
-    process: process::Builder,
+    launch: Launch,
     settings: Settings,
 }
 
@@ -55,11 +56,12 @@ impl Builder {
     /// For the packed program of this name, whose `main` calls [`run`](super::run).
     pub fn new(program: &str) -> Self {
         Self {
-            process: process::Builder::new(program),
+            launch: Launch::new(program, SERVICE),
             settings: Settings {
                 medium: Medium::Disk {
                     cache: DEFAULT_CACHE,
                 },
+                driver: block::protocol::SERVICE.into(),
                 directories: Vec::new(),
             },
         }
@@ -67,7 +69,27 @@ impl Builder {
 
     /// Its core; 0 by default.
     pub fn core(mut self, core: usize) -> Self {
-        self.process = self.process.core(core);
+        self.launch.core = core;
+        self
+    }
+
+    /// Its seL4 priority. By default a process has the [usual one](process::Builder::priority), and a thread
+    /// its starter's.
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.launch.priority = Some(priority);
+        self
+    }
+
+    /// The name that it listens under, for [`Dir::connect_to`](crate::Dir::connect_to); [`SERVICE`] by
+    /// default. Each server needs its own.
+    pub fn name(mut self, name: &str) -> Self {
+        self.launch.name = name.into();
+        self
+    }
+
+    /// The [name](block::Builder::name) of its disk's driver; `disk` by default.
+    pub fn driver(mut self, name: &str) -> Self {
+        self.settings.driver = name.into();
         self
     }
 
@@ -128,27 +150,43 @@ impl Builder {
         }
     }
 
-    /// Starts the process, which ends when the result is dropped, and waits until it serves. For the disk,
-    /// start its [driver](block::Builder) first. Only one file server can run at a time.
-    pub async fn start(self) -> Result<Child> {
-        if let Err(error) = self.check() {
-            return fail(error).await;
+    async fn prepare(&self) -> Result<()> {
+        passed(self.check()).await?;
+        if let Medium::Disk { .. } = self.settings.medium {
+            // Here, so that the caller learns of a missing driver.
+            block::client::connect(&self.settings.driver).await?;
         }
+        Ok(())
+    }
+
+    fn configure(&self, process: process::Builder) -> process::Builder {
         let (process, contents) = match self.settings.medium {
-            Medium::Ram { bytes } => (self.process, bytes),
-            Medium::Disk { cache } => {
-                // Here, so that the caller learns of a missing driver.
-                block::client::connect().await?;
-                (
-                    self.process.uses(block::protocol::SERVICE),
-                    cache + DISK_MEMORY,
-                )
-            }
+            Medium::Ram { bytes } => (process, bytes),
+            Medium::Disk { cache } => (process.uses(&self.settings.driver), cache + DISK_MEMORY),
         };
         // A quarter more, for what the heap and the maps of the blocks take.
         let process = process.memory(BASE_MEMORY + contents + contents / 4);
         let arguments = self.settings.to_arguments();
-        let process = arguments.iter().fold(process, process::Builder::arg);
-        start::serving(process, SERVICE, FilesClient::connect(SERVICE), reported).await
+        arguments.iter().fold(process, process::Builder::arg)
+    }
+
+    /// Starts the process, which ends when the result is dropped, and waits until it serves. For a disk,
+    /// start its [driver](block::Builder) first.
+    pub async fn start(self) -> Result<Child> {
+        self.prepare().await?;
+        let connecting = FilesClient::connect(&self.launch.name);
+        let configure = |process| self.configure(process);
+        self.launch.process(configure, connecting, reported).await
+    }
+
+    /// Like [`start`](Self::start), but the server runs on a thread of this process, for good, and takes its
+    /// memory from this process's heap. The program is not used, and need not be packed.
+    pub async fn start_thread(self) -> Result<()> {
+        self.prepare().await?;
+        let Self { launch, settings } = self;
+        let serve = async move |name: String| super::start(&name, &settings).await;
+        launch
+            .thread(serve, FilesClient::connect(&launch.name))
+            .await
     }
 }

@@ -7,7 +7,7 @@ use core::cell::RefCell;
 use rel4::ipc::Caller;
 
 /// For all processes together. One may open more only while it has fewer than are free.
-const MAX_OPEN: usize = 8192;
+const MAX_OPEN: usize = 10_240;
 
 const NOT_OPEN: Error = Error::invalid("the file is not open");
 
@@ -18,6 +18,8 @@ pub struct Open<Node> {
     /// For a directory, whether anything within it may be changed.
     pub can_write: bool,
     pub appends: bool,
+    /// Whether a client's `Node` has it. It can then write just if its directory can.
+    pub is_node: bool,
 }
 
 struct Process {

@@ -5,12 +5,11 @@
 
 use super::large_calls::LargeCalls;
 use super::store::{Name, Store};
-use crate::protocol::check_path;
+use crate::protocol::{MAX_NAME, check_path};
 use crate::{Error, FileType, Result};
 use alloc::borrow::Cow;
 use alloc::vec::Vec;
 
-const MAX_NAME: usize = 255;
 const MAX_LINKS: usize = 40;
 /// For the rest of a path with a link's target put in, and for the names that lead to where it has got.
 const MAX_EXPANDED: usize = 8192;
@@ -100,7 +99,7 @@ pub async fn resolve<S: Store>(
         rel4::task::consume_budget().await;
         let dir = walked.last().unwrap_or(top);
         let node = store.lookup((dir, name)).await?;
-        let kind = node.as_ref().map(|node| store.metadata(node).kind);
+        let kind = node.as_ref().map(|node| store.metadata(node).file_type());
         let is_last = after.iter().all(|&byte| byte == b'/');
         if let (Some(link), Some(FileType::Symlink), true) = (&node, kind, follow || !is_last) {
             links += 1;

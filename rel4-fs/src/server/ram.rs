@@ -1,8 +1,10 @@
 //! A file system in the server's heap.
 
-use super::store::{Name, New, Store, check_kind, end_of, pieces};
-use crate::protocol::{Attribute, Entry, Listing, MAX_ENTRIES};
-use crate::{Error, FileType, Metadata, Permissions, Result, Space};
+use super::store::{Name, Store, check_kind, end_of, pieces};
+use crate::block::protocol::SECTOR;
+use crate::metadata::ModeType;
+use crate::protocol::{Entry, Listing, MAX_ENTRIES, New};
+use crate::{Attributes, Error, Metadata, Result, Space};
 use alloc::collections::BTreeMap;
 use alloc::rc::{Rc, Weak};
 use alloc::vec;
@@ -80,6 +82,8 @@ impl Inode {
 
     fn touch(&mut self) {
         self.metadata.modified = SystemTime::now();
+        self.metadata.changed = self.metadata.modified;
+        self.metadata.blocks = (self.pages.len() * PAGE / SECTOR) as u64;
     }
 
     fn check_free(&self, name: &[u8]) -> Result<()> {
@@ -107,19 +111,22 @@ fn attach((dir, name): Name<'_, Node>, node: &Node) {
     parent.entries.insert(name.into(), node.clone());
     parent.touch();
     child.metadata.links += 1;
+    child.metadata.changed = parent.metadata.changed;
     child.parent = Rc::downgrade(dir);
 }
 
 fn detach((dir, name): Name<'_, Node>) {
     let mut parent = dir.borrow_mut();
     if let Some(node) = parent.entries.remove(name) {
-        node.borrow_mut().metadata.links -= 1;
         parent.touch();
+        let child = &mut node.borrow_mut().metadata;
+        child.links -= 1;
+        child.changed = parent.metadata.changed;
     }
 }
 
 fn check_removable(node: &Node, is_dir: bool) -> Result<()> {
-    check_kind(node.borrow().metadata.kind, is_dir)?;
+    check_kind(node.borrow().metadata.file_type(), is_dir)?;
     match node.borrow().entries.is_empty() {
         true => Ok(()),
         false => Err(Error::DirectoryNotEmpty),
@@ -133,16 +140,22 @@ pub struct Ram {
     last_number: Cell<u64>,
 }
 
-fn new_node(kind: FileType, number: u64, budget: &Rc<Budget>) -> Node {
+fn new_node(new: &New, number: u64, budget: &Rc<Budget>) -> Node {
     let now = SystemTime::now();
     Rc::new(RefCell::new(Inode {
         metadata: Metadata {
-            kind,
+            mode_type: new.mode_type,
             length: 0,
+            blocks: 0,
             number,
             links: 0,
-            permissions: Permissions::default_for(kind),
+            permissions: new.permissions,
+            uid: new.uid,
+            gid: new.gid,
+            rdev: new.rdev,
+            accessed: now,
             modified: now,
+            changed: now,
             created: now,
         },
         pages: BTreeMap::new(),
@@ -155,7 +168,7 @@ fn new_node(kind: FileType, number: u64, budget: &Rc<Budget>) -> Node {
 impl Ram {
     pub fn new(bytes: usize) -> Self {
         let budget = Rc::new(Budget(Cell::new(bytes)));
-        let root = new_node(FileType::Dir, 1, &budget);
+        let root = new_node(&New::plain(ModeType::DIR), 1, &budget);
         root.borrow_mut().metadata.links = 1;
         Self {
             root,
@@ -181,12 +194,14 @@ impl Store for Ram {
         node.borrow().metadata
     }
 
-    async fn set_attribute(&self, node: &Node, attribute: Attribute) -> Result<()> {
+    async fn set_attributes(&self, node: &Node, attributes: Attributes) -> Result<()> {
         let metadata = &mut node.borrow_mut().metadata;
-        match attribute {
-            Attribute::Permissions(permissions) => metadata.permissions = permissions,
-            Attribute::Modified(time) => metadata.modified = time,
-        }
+        metadata.permissions = attributes.permissions.unwrap_or(metadata.permissions);
+        metadata.uid = attributes.uid.unwrap_or(metadata.uid);
+        metadata.gid = attributes.gid.unwrap_or(metadata.gid);
+        metadata.accessed = attributes.accessed.unwrap_or(metadata.accessed);
+        metadata.modified = attributes.modified.unwrap_or(metadata.modified);
+        metadata.changed = SystemTime::now();
         Ok(())
     }
 
@@ -202,7 +217,8 @@ impl Store for Ram {
             .range::<[u8], _>((Bound::Excluded(cursor), Bound::Unbounded));
         let entries = Vec::from_iter(rest.take(MAX_ENTRIES).map(|(name, node)| Entry {
             name: name.clone(),
-            kind: self.metadata(node).kind,
+            number: self.metadata(node).number,
+            mode_type: self.metadata(node).mode_type,
         }));
         let next = entries.get(MAX_ENTRIES - 1).map(|last| last.name.clone());
         Ok(Listing { entries, next })
@@ -212,9 +228,9 @@ impl Store for Ram {
         name.0.borrow().check_free(name.1)?;
         self.budget.take(NODE_BYTES)?;
         self.last_number.update(|number| number + 1);
-        let node = new_node(new.kind(), self.last_number.get(), &self.budget);
-        if let New::Symlink { target } = new {
-            node.borrow_mut().write(0, &target)?;
+        let node = new_node(&new, self.last_number.get(), &self.budget);
+        if new.mode_type == ModeType::SYMLINK {
+            node.borrow_mut().write(0, &new.target)?;
         }
         self.budget.take(NAME_BYTES)?;
         attach(name, &node);
@@ -286,6 +302,8 @@ impl Store for Ram {
         Ok(Space {
             total: self.bytes as u64,
             available: self.budget.0.get() as u64,
+            files: (self.bytes / (NODE_BYTES + NAME_BYTES)) as u64,
+            available_files: (self.budget.0.get() / (NODE_BYTES + NAME_BYTES)) as u64,
         })
     }
 

@@ -4,9 +4,10 @@ use super::handles::{Handles, Open};
 use super::large_calls::LargeCalls;
 use super::path::{Place, resolve};
 use super::settings::Directory;
-use super::store::{New, Store, end_of};
-use crate::protocol::{Attribute, Files, Listing, MAX_TRANSFER, check_path};
-use crate::{Error, FileType, Metadata, OpenOptions, Result, Space};
+use super::store::{Store, end_of};
+use crate::metadata::ModeType;
+use crate::protocol::{Files, Listing, MAX_TRANSFER, New, check_name};
+use crate::{Attributes, Error, FileType, Metadata, OpenOptions, Result, Space};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::cell::Cell;
@@ -29,6 +30,7 @@ fn open_dir<Node>(node: Node, can_write: bool) -> Open<Node> {
         can_read: false,
         can_write,
         appends: false,
+        is_node: false,
     }
 }
 
@@ -43,7 +45,11 @@ async fn make_top<S: Store>(store: &S, path: &str) -> Result<S::Node> {
         dir = match place.node {
             Some(node) if store.metadata(&node).is_dir() => node,
             Some(_) => return Err(Error::NotADirectory),
-            None => store.create(place.name()?, New::Dir).await?,
+            None => {
+                store
+                    .create(place.name()?, New::plain(ModeType::DIR))
+                    .await?
+            }
         };
     }
     Ok(dir)
@@ -78,7 +84,7 @@ impl<S: Store> Service<S> {
     }
 
     fn kind(&self, node: &S::Node) -> FileType {
-        self.store.metadata(node).kind
+        self.store.metadata(node).file_type()
     }
 
     fn get(&self, caller: Caller, id: u64) -> Result<Open<S::Node>> {
@@ -104,8 +110,38 @@ impl<S: Store> Service<S> {
         };
         match self.kind(&open.node) {
             FileType::File if is_allowed => Ok(open),
+            FileType::File if open.is_node => Err(Error::ReadOnlyFilesystem),
             FileType::File => Err(Error::PermissionDenied),
-            _ => Err(Error::IsADirectory),
+            FileType::Dir => Err(Error::IsADirectory),
+            _ => Err(Error::invalid("the file is not a regular one")),
+        }
+    }
+
+    /// Opens what `finding` gives within `dir` as the node `new`.
+    async fn add_node(
+        &self,
+        caller: Caller,
+        new: u64,
+        dir: &Open<S::Node>,
+        finding: impl Future<Output = Result<S::Node>>,
+    ) -> Result<Metadata> {
+        let opening = async {
+            Ok(Open {
+                node: finding.await?,
+                can_read: true,
+                can_write: dir.can_write,
+                appends: false,
+                is_node: true,
+            })
+        };
+        self.handles.add(caller, new, opening).await?;
+        Ok(self.store.metadata(&self.handles.get(caller, new)?.node))
+    }
+
+    async fn target_of(&self, link: &S::Node) -> Result<Vec<u8>> {
+        match self.kind(link) {
+            FileType::Symlink => self.store.read_link(link).await,
+            _ => Err(Error::invalid("the file is not a symbolic link")),
         }
     }
 
@@ -146,7 +182,9 @@ impl<S: Store> Service<S> {
     }
 
     async fn create(&self, place: &Place<S::Node>, new: New) -> Result<S::Node> {
-        self.store.create(place.free_name(new.kind())?, new).await
+        self.store
+            .create(place.free_name(new.mode_type.file_type())?, new)
+            .await
     }
 
     async fn open_file(
@@ -164,14 +202,14 @@ impl<S: Store> Service<S> {
             if !options.create_new && (place.node.is_some() || !options.creates()) {
                 break place.node.ok_or(Error::NotFound)?;
             }
-            match self.create(&place, New::File).await {
+            match self.create(&place, New::plain(ModeType::FILE)).await {
                 // Another call has made it meanwhile.
                 Err(Error::AlreadyExists) if !options.create_new => {}
                 outcome => return outcome,
             }
         };
         let metadata = self.store.metadata(&node);
-        match metadata.kind {
+        match metadata.file_type() {
             FileType::File if options.writes() && metadata.permissions.readonly() => {
                 Err(Error::PermissionDenied)
             }
@@ -226,6 +264,7 @@ impl<S: Store> Files for Service<S> {
                 can_read: options.read,
                 can_write: options.writes(),
                 appends: options.append,
+                is_node: false,
             })
         };
         self.handles.add(caller, new, opening).await
@@ -248,17 +287,17 @@ impl<S: Store> Files for Service<S> {
         Ok(self.store.metadata(&node))
     }
 
-    async fn set_attribute_at(
+    async fn set_attributes_at(
         &self,
         caller: Caller,
         dir: u64,
         path: &[u8],
-        attribute: Attribute,
+        attributes: Attributes,
     ) -> Result<()> {
         let node = self
             .find(caller, &self.dir(caller, dir, true)?, path, true)
             .await?;
-        self.store.set_attribute(&node, attribute).await
+        self.store.set_attributes(&node, attributes).await
     }
 
     async fn canonicalize(&self, caller: Caller, dir: u64, path: &[u8]) -> Result<Vec<u8>> {
@@ -273,23 +312,25 @@ impl<S: Store> Files for Service<S> {
         let node = self
             .find(caller, &self.dir(caller, dir, false)?, path, false)
             .await?;
-        match self.kind(&node) {
-            FileType::Symlink => self.store.read_link(&node).await,
-            _ => Err(Error::invalid("the file is not a symbolic link")),
-        }
+        self.target_of(&node).await
     }
 
     async fn create_dir(&self, caller: Caller, dir: u64, path: &[u8]) -> Result<()> {
         let place = self.place(caller, dir, path).await?;
-        self.create(&place, New::Dir).await.map(drop)
+        self.create(&place, New::plain(ModeType::DIR))
+            .await
+            .map(drop)
     }
 
     async fn symlink(&self, caller: Caller, dir: u64, target: &[u8], path: &[u8]) -> Result<()> {
-        if check_path(target)?.is_empty() {
-            return Err(Error::NotFound);
+        let new = New {
+            target: target.into(),
+            ..New::plain(ModeType::SYMLINK)
         }
-        let (place, target) = (self.place(caller, dir, path).await?, target.into());
-        self.create(&place, New::Symlink { target }).await.map(drop)
+        .checked()?;
+        self.create(&self.place(caller, dir, path).await?, new)
+            .await
+            .map(drop)
     }
 
     async fn hard_link(&self, caller: Caller, dir: u64, from: &[u8], to: &[u8]) -> Result<()> {
@@ -356,7 +397,7 @@ impl<S: Store> Files for Service<S> {
         Ok(self.store.metadata(&self.get(caller, id)?.node))
     }
 
-    async fn set_attribute(&self, caller: Caller, id: u64, attribute: Attribute) -> Result<()> {
+    async fn set_attributes(&self, caller: Caller, id: u64, attributes: Attributes) -> Result<()> {
         // As on Unix, the file need not be open for writing.
         match self
             .tops
@@ -365,11 +406,80 @@ impl<S: Store> Files for Service<S> {
         {
             true => {
                 self.store
-                    .set_attribute(&self.get(caller, id)?.node, attribute)
+                    .set_attributes(&self.get(caller, id)?.node, attributes)
                     .await
             }
             false => Err(Error::ReadOnlyFilesystem),
         }
+    }
+
+    async fn open_node(&self, caller: Caller, new: u64, dir: u64) -> Result<Metadata> {
+        let dir = self.dir(caller, dir, false)?;
+        self.add_node(caller, new, &dir, async { Ok(dir.node.clone()) })
+            .await
+    }
+
+    async fn lookup_node(
+        &self,
+        caller: Caller,
+        new: u64,
+        dir: u64,
+        name: &[u8],
+    ) -> Result<Metadata> {
+        let (dir, name) = (self.dir(caller, dir, false)?, check_name(name)?);
+        let finding = async {
+            self.store
+                .lookup((&dir.node, name))
+                .await?
+                .ok_or(Error::NotFound)
+        };
+        self.add_node(caller, new, &dir, finding).await
+    }
+
+    async fn create_node(
+        &self,
+        caller: Caller,
+        new: u64,
+        dir: u64,
+        name: &[u8],
+        what: New,
+    ) -> Result<Metadata> {
+        let (dir, name) = (self.dir(caller, dir, true)?, check_name(name)?);
+        let what = what.checked()?;
+        let making = async { self.store.create((&dir.node, name), what).await };
+        self.add_node(caller, new, &dir, making).await
+    }
+
+    async fn link_node(&self, caller: Caller, dir: u64, name: &[u8], node: u64) -> Result<()> {
+        let (dir, node) = (self.dir(caller, dir, true)?, self.get(caller, node)?.node);
+        match self.kind(&node) {
+            FileType::Dir => Err(Error::IsADirectory),
+            _ => self.store.link((&dir.node, check_name(name)?), &node).await,
+        }
+    }
+
+    async fn remove_node(&self, caller: Caller, dir: u64, name: &[u8], is_dir: bool) -> Result<()> {
+        let (dir, name) = (self.dir(caller, dir, true)?, check_name(name)?);
+        self.store.remove((&dir.node, name), is_dir).await
+    }
+
+    async fn rename_node(
+        &self,
+        caller: Caller,
+        dir: u64,
+        name: &[u8],
+        to: u64,
+        to_name: &[u8],
+    ) -> Result<()> {
+        let (from, name) = (self.dir(caller, dir, true)?, check_name(name)?);
+        let (to, to_name) = (self.dir(caller, to, true)?, check_name(to_name)?);
+        self.store
+            .rename((&from.node, name), (&to.node, to_name))
+            .await
+    }
+
+    async fn read_link_node(&self, caller: Caller, link: u64) -> Result<Vec<u8>> {
+        self.target_of(&self.get(caller, link)?.node).await
     }
 
     async fn sync(&self, caller: Caller, id: u64) -> Result<()> {

@@ -22,21 +22,28 @@ pub struct Directory {
 #[derive(Clone)]
 pub struct Settings {
     pub medium: Medium,
+    /// The name of the disk's driver.
+    pub driver: String,
     pub directories: Vec<Directory>,
 }
 
 impl Settings {
+    /// Those that follow the server's name.
     pub fn to_arguments(&self) -> Vec<String> {
-        let mut arguments = vec![match self.medium {
-            Medium::Disk { cache } => format!("disk {cache}"),
-            Medium::Ram { bytes } => format!("ram {bytes}"),
-        }];
+        let mut arguments = vec![
+            self.driver.clone(),
+            match self.medium {
+                Medium::Disk { cache } => format!("disk {cache}"),
+                Medium::Ram { bytes } => format!("ram {bytes}"),
+            },
+        ];
         let word = |own: &Directory| format!("{} {} {}", own.badge, own.is_writable, own.path);
         arguments.extend(self.directories.iter().map(word));
         arguments
     }
 
-    pub fn from_arguments(arguments: &[&str]) -> Result<Self> {
+    /// Also returns the server's name.
+    pub fn from_arguments<'a>(arguments: &[&'a str]) -> Result<(&'a str, Self)> {
         let directory = |argument: &&str| {
             let mut words = argument.splitn(3, ' ');
             Some(Directory {
@@ -46,8 +53,8 @@ impl Settings {
             })
         };
         let parse = || {
-            let (first, rest) = arguments.split_first()?;
-            let medium = match first.split_once(' ')? {
+            let (&[name, driver, medium], rest) = arguments.split_first_chunk()?;
+            let medium = match medium.split_once(' ')? {
                 ("disk", cache) => Medium::Disk {
                     cache: cache.parse().ok()?,
                 },
@@ -57,10 +64,14 @@ impl Settings {
                 _ => return None,
             };
             let directories = rest.iter().map(directory).collect::<Option<_>>()?;
-            Some(Self {
-                medium,
-                directories,
-            })
+            Some((
+                name,
+                Self {
+                    medium,
+                    driver: driver.into(),
+                    directories,
+                },
+            ))
         };
         parse().ok_or(Error::invalid(
             "the file server is started with `rel4_fs::server::Builder`",

@@ -1,29 +1,12 @@
 //! What the server needs from a file system.
 
-use crate::protocol::{Attribute, Listing};
-use crate::{Error, FileType, Metadata, Result, Space};
+use crate::protocol::{Listing, New};
+use crate::{Attributes, Error, FileType, Metadata, Result, Space};
 use alloc::vec::Vec;
 use core::ops::Range;
 
 /// The longest file that ext4 can have, with blocks of 4 KiB.
 pub const MAX_FILE_BYTES: u64 = (u32::MAX as u64) << 12;
-
-/// What to make.
-pub enum New {
-    File,
-    Dir,
-    Symlink { target: Vec<u8> },
-}
-
-impl New {
-    pub fn kind(&self) -> FileType {
-        match self {
-            Self::File => FileType::File,
-            Self::Dir => FileType::Dir,
-            Self::Symlink { .. } => FileType::Symlink,
-        }
-    }
-}
 
 /// A name in a directory. It is a valid one, and neither `.` nor `..`.
 pub type Name<'a, Node> = (&'a Node, &'a [u8]);
@@ -37,7 +20,7 @@ pub trait Store: 'static {
     fn root(&self) -> Self::Node;
     fn is_read_only(&self) -> bool;
     fn metadata(&self, node: &Self::Node) -> Metadata;
-    async fn set_attribute(&self, node: &Self::Node, attribute: Attribute) -> Result<()>;
+    async fn set_attributes(&self, node: &Self::Node, attributes: Attributes) -> Result<()>;
 
     async fn lookup(&self, name: Name<'_, Self::Node>) -> Result<Option<Self::Node>>;
     async fn list(&self, dir: &Self::Node, cursor: &[u8]) -> Result<Listing>;

@@ -93,7 +93,7 @@ pub async fn hoard() -> Result<()> {
             Err(error) => break error,
         }
     };
-    assert_eq!((refusal, files.len()), (Error::TooManyOpenFiles, 4094));
+    assert_eq!((refusal, files.len()), (Error::TooManyOpenFiles, 5118));
     dirs[0].create_dir("full").await?;
     core::future::pending().await
 }

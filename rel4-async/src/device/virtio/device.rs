@@ -27,7 +27,7 @@ pub struct Device {
 pub async fn find(kind: u32) -> Result<Device> {
     let all = find_all(kind).await?;
     let is_missing = all.is_empty();
-    let idle = all.into_iter().find(|device| device.status().is_empty());
+    let idle = all.into_iter().find(|device| !device.is_in_use());
     let error = || match is_missing {
         true => missing(kind),
         false => Error::InvalidInput(explain::with_details(
@@ -82,6 +82,11 @@ impl Device {
     /// The name under which the interrupt of the device `name` is granted.
     pub(crate) fn irq_grant(name: &str) -> String {
         format!("{name}.irq")
+    }
+
+    /// Whether a driver has set it up. Dropping a [`Transport`](super::Transport) of it would reset it.
+    pub fn is_in_use(&self) -> bool {
+        !self.status().is_empty()
     }
 
     /// Its interrupt source, for a driver that does not use [`Interrupt`](super::Interrupt).

@@ -59,8 +59,8 @@ pub struct Disk {
 
 impl Disk {
     /// Attaches to the driver for good. The cache's blocks have the size of the file system's.
-    pub async fn open(cache_bytes: usize) -> Result<&'static Self> {
-        let client = Client::attach().await?;
+    pub async fn open(driver: &str, cache_bytes: usize) -> Result<&'static Self> {
+        let client = Client::attach(driver).await?;
         if client.geometry.bytes < SUPERBLOCK_OFFSET + SUPERBLOCK_SIZE as u64 {
             return Err(Error::Damaged);
         }

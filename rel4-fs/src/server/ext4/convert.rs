@@ -1,12 +1,13 @@
 //! Between the types of `rsext4` and ours.
 
 use super::features;
-use crate::{Error, FileType, Metadata, Permissions, Result};
+use crate::metadata::ModeType;
+use crate::{Error, Metadata, Permissions, Result};
 use alloc::vec::Vec;
 use rel4::time::{Duration, SystemTime, UNIX_EPOCH};
 use rsext4::{
-    DirectoryCursor, DirectoryEntryType, ErrorContext, Ext4Error, Ext4ErrorKind, Ext4Timestamp,
-    InodeInfo,
+    DeviceNumber, DirectoryCursor, DirectoryEntryType, ErrorContext, Ext4Error, Ext4ErrorKind,
+    Ext4Result, Ext4Timestamp, InodeInfo,
 };
 
 /// The server checks what clients send, so what `rsext4` finds invalid comes from the disk.
@@ -46,24 +47,43 @@ pub fn error(error: Ext4Error) -> Error {
     }
 }
 
-pub fn file_type(kind: DirectoryEntryType) -> FileType {
+pub fn mode_type(kind: DirectoryEntryType) -> ModeType {
     match kind {
-        DirectoryEntryType::RegularFile => FileType::File,
-        DirectoryEntryType::Directory => FileType::Dir,
-        DirectoryEntryType::Symlink => FileType::Symlink,
-        _ => FileType::Other,
+        DirectoryEntryType::RegularFile => ModeType::FILE,
+        DirectoryEntryType::Directory => ModeType::DIR,
+        DirectoryEntryType::Symlink => ModeType::SYMLINK,
+        DirectoryEntryType::CharacterDevice => ModeType::CHAR_DEVICE,
+        DirectoryEntryType::BlockDevice => ModeType::BLOCK_DEVICE,
+        DirectoryEntryType::Fifo => ModeType::FIFO,
+        DirectoryEntryType::Socket => ModeType::SOCKET,
+        DirectoryEntryType::Unknown => ModeType::UNKNOWN,
     }
+}
+
+/// Linux has the low 8 bits of the minor number, then the 12 of the major one, and then the other 12.
+fn rdev(device: DeviceNumber) -> u32 {
+    device.minor() & 0xff | device.major() << 8 | device.minor() >> 8 << 20
+}
+
+pub fn device_number(rdev: u32) -> Ext4Result<DeviceNumber> {
+    DeviceNumber::new(rdev >> 8 & 0xfff, rdev & 0xff | rdev >> 20 << 8)
 }
 
 pub fn metadata(info: &InodeInfo) -> Metadata {
     let time = |seconds: u32| UNIX_EPOCH + Duration::from_secs(seconds.into());
     Metadata {
-        kind: file_type(info.file_type()),
+        mode_type: mode_type(info.file_type()),
         length: info.size,
+        blocks: info.blocks,
         number: info.number.raw().into(),
         links: info.links,
         permissions: Permissions::from_mode(info.mode.into()),
+        uid: info.uid,
+        gid: info.gid,
+        rdev: info.device_number.map_or(0, rdev),
+        accessed: time(info.atime),
         modified: time(info.mtime),
+        changed: time(info.ctime),
         created: time(info.btime),
     }
 }

@@ -4,9 +4,10 @@ use super::inodes::{Node, Table};
 use super::reading::{Layout, extent_at};
 use super::volume::{Mounted, Volume};
 use super::{convert, removed};
-use crate::protocol::{Attribute, Entry, Listing, MAX_ENTRIES};
-use crate::server::store::{Name, New, check_kind, end_of};
-use crate::{Error, Metadata, Permissions, Result, Space};
+use crate::metadata::ModeType;
+use crate::protocol::{Entry, Listing, MAX_ENTRIES, New};
+use crate::server::store::{Name, check_kind, end_of};
+use crate::{Attributes, Error, Metadata, Permissions, Result, Space};
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -16,10 +17,7 @@ use rsext4::{
 use rsext4::{
     Ext4ErrorKind, Ext4Result, FilePermissions, InodeMetadataUpdate, InodeNumber, MutationContext,
 };
-use rsext4::{RenameOptions, RenameOutcome, UnlinkOutcome};
-
-/// Files belong to the user and the group 0.
-const OWNER: MutationContext = MutationContext::new(0, 0, 0, 0);
+use rsext4::{RenameOptions, RenameOutcome, SpecialInodeKind, UnlinkOutcome};
 
 const MAX_CACHED_TARGET: usize = 256;
 
@@ -114,7 +112,8 @@ impl Job<'_> {
             };
             entries.push(Entry {
                 name: entry.name,
-                kind: convert::file_type(kind),
+                number: entry.inode.raw().into(),
+                mode_type: convert::mode_type(kind),
             });
         }
         Ok(Listing { entries, next })
@@ -124,19 +123,27 @@ impl Job<'_> {
         check_not_removed(dir)?;
         self.volume.check_not_full()?;
         let (parent, own) = (dir.number, file_name(name)?);
-        let mode = permission_bits(Permissions::default_for(new.kind()))?;
-        match &new {
-            // A target and a zero byte fill one block at most.
-            New::Symlink { target } if target.len() >= self.volume.block_bytes() => {
-                return Err(Error::InvalidFilename);
-            }
-            New::Symlink { .. } | New::Dir => self.volume.commit_freed_blocks()?,
-            New::File => {}
+        let mode = permission_bits(new.permissions)?;
+        // A target and a zero byte fill one block at most.
+        if new.target.len() >= self.volume.block_bytes() {
+            return Err(Error::InvalidFilename);
         }
-        let create = |ext4: &mut Mounted| match new {
-            New::File => ext4.create_regular_file(OWNER, parent, own, mode),
-            New::Dir => ext4.create_directory(OWNER, parent, own, mode),
-            New::Symlink { target } => ext4.create_symlink(OWNER, parent, own, &target),
+        if matches!(new.mode_type, ModeType::SYMLINK | ModeType::DIR) {
+            self.volume.commit_freed_blocks()?;
+        }
+        let owner = MutationContext::new(new.uid, new.gid, 0, 0);
+        let create = |ext4: &mut Mounted| {
+            let device = convert::device_number(new.rdev)?;
+            let special = match new.mode_type {
+                ModeType::FILE => return ext4.create_regular_file(owner, parent, own, mode),
+                ModeType::DIR => return ext4.create_directory(owner, parent, own, mode),
+                ModeType::SYMLINK => return ext4.create_symlink(owner, parent, own, &new.target),
+                ModeType::CHAR_DEVICE => SpecialInodeKind::CharacterDevice(device),
+                ModeType::BLOCK_DEVICE => SpecialInodeKind::BlockDevice(device),
+                ModeType::FIFO => SpecialInodeKind::Fifo,
+                _ => SpecialInodeKind::Socket,
+            };
+            ext4.create_special_inode(owner, parent, own, mode, special)
         };
         let node = (self.table).node(&self.volume.add_name(parent, create, |info| info.blocks)?);
         self.table.record([(dir, name, Some(node.clone()))]);
@@ -164,7 +171,7 @@ impl Job<'_> {
             self.lookup((dir, name))?.ok_or(Error::NotFound)?,
             file_name(name)?,
         );
-        check_kind(node.metadata().kind, is_dir)?;
+        check_kind(node.metadata().file_type(), is_dir)?;
         self.take_name((dir, name), node, |volume| {
             volume.change(|ext4| match is_dir {
                 true => ext4.remove_empty_directory(dir.number, own),
@@ -200,6 +207,8 @@ impl Job<'_> {
         });
         if outcome.requires_reap() {
             self.table.forget_inode(&node);
+        } else {
+            self.refresh(&node)?;
         }
         self.volume.free(outcome)
     }
@@ -214,14 +223,15 @@ impl Job<'_> {
         match self.lookup(to)? {
             Some(replaced) if Arc::ptr_eq(&replaced, &node) => return Ok(()),
             Some(replaced) => {
-                check_kind(replaced.metadata().kind, node.metadata().is_dir())?;
+                check_kind(replaced.metadata().file_type(), node.metadata().is_dir())?;
                 self.take_name(to, replaced, |volume| {
                     volume.change(rename)?.replaced.ok_or(Error::Damaged)
                 })?;
             }
             None => self.rename_to_new(to.0.number, new, rename)?,
         }
-        (self.table).record([(from.0, from.1, None), (to.0, to.1, Some(node))]);
+        (self.table).record([(from.0, from.1, None), (to.0, to.1, Some(node.clone()))]);
+        self.refresh(&node)?;
         self.refresh(from.0)?;
         self.refresh(to.0)
     }
@@ -253,7 +263,7 @@ impl Job<'_> {
         self.volume.commit()?;
         let mode = permission_bits(Permissions::from_mode(0))?;
         let split = |ext4: &mut Mounted| {
-            ext4.create_regular_file(OWNER, dir, name, mode)?;
+            ext4.create_regular_file(MutationContext::new(0, 0, 0, 0), dir, name, mode)?;
             let removed = ext4.unlink(dir, name)?;
             ext4.reap_unlinked_inode(removed.inode)
         };
@@ -271,18 +281,32 @@ impl Job<'_> {
         Ok(target)
     }
 
-    pub fn set_attribute(&mut self, node: &Node, attribute: Attribute) -> Result<()> {
+    pub fn set_attributes(&mut self, node: &Node, attributes: Attributes) -> Result<()> {
         if node.is_freed() {
             return Err(Error::NotFound);
         }
-        let mut update = InodeMetadataUpdate::default();
-        match attribute {
-            Attribute::Permissions(permissions) => {
-                update.permissions = Some(permission_bits(permissions)?)
+        let (before, Attributes { uid, gid, .. }) = (node.metadata(), attributes);
+        let permissions = permission_bits(attributes.permissions.unwrap_or(before.permissions))?;
+        let only_permissions = InodeMetadataUpdate {
+            permissions: Some(permissions),
+            ..InodeMetadataUpdate::default()
+        };
+        let update = InodeMetadataUpdate {
+            owner: uid
+                .or(gid)
+                .map(|_| (uid.unwrap_or(before.uid), gid.unwrap_or(before.gid))),
+            atime: attributes.accessed.map(convert::timestamp).transpose()?,
+            mtime: attributes.modified.map(convert::timestamp).transpose()?,
+            ..only_permissions
+        };
+        self.volume.change(|ext4| {
+            let after = ext4.update_inode_metadata(node.number, update)?;
+            // With a new owner, `rsext4` clears the set-user-ID and set-group-ID bits.
+            if convert::metadata(&after).permissions.mode() != permissions.bits().into() {
+                ext4.update_inode_metadata(node.number, only_permissions)?;
             }
-            Attribute::Modified(time) => update.mtime = Some(convert::timestamp(time)?),
-        }
-        (self.volume).change(|ext4| ext4.update_inode_metadata(node.number, update))?;
+            Ok(())
+        })?;
         self.refresh(node)
     }
 
@@ -327,6 +351,8 @@ impl Job<'_> {
         Ok(Space {
             total: counts.total_blocks * counts.block_size,
             available: self.volume.available_blocks()? * counts.block_size,
+            files: counts.total_inodes.into(),
+            available_files: counts.free_inodes.into(),
         })
     }
 }

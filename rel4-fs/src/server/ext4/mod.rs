@@ -18,9 +18,9 @@ mod volume;
 mod worker;
 
 use super::disk::{Blocking, Disk};
-use super::store::{Name, New, Store};
-use crate::protocol::{Attribute, Listing};
-use crate::{Metadata, Result, Space};
+use super::store::{Name, Store};
+use crate::protocol::{Listing, New};
+use crate::{Attributes, Metadata, Result, Space};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use commits::Commits;
@@ -109,9 +109,9 @@ impl Store for &'static Ext4 {
         node.metadata()
     }
 
-    async fn set_attribute(&self, node: &Node, attribute: Attribute) -> Result<()> {
+    async fn set_attributes(&self, node: &Node, attributes: Attributes) -> Result<()> {
         let node = node.clone();
-        self.change(move |job| job.set_attribute(&node, attribute))
+        self.change(move |job| job.set_attributes(&node, attributes))
             .await
     }
 
