@@ -14,7 +14,7 @@ use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
 use core::net::{IpAddr, SocketAddr};
 use core::pin::pin;
-use core::task::{Poll, Waker};
+use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
@@ -50,6 +50,14 @@ impl Drop for Attachment {
 
 /// The tasks that wait on a socket, each under the ticket of its wait.
 type Waiters = RefCell<Vec<(u64, Waker)>>;
+
+/// One of the two waits of a socket that need no future. Each has a ticket that no future gets.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u64)]
+pub enum Interest {
+    Read = u64::MAX - 1,
+    Write,
+}
 
 struct Shared {
     /// The channel to [`CHANGES`].
@@ -195,8 +203,14 @@ impl Shared {
     }
 
     fn wake(&self, id: Id) {
-        while let Some((_, waker)) = self.waiters[id].borrow_mut().pop() {
+        // Taken out, since a waker that is not a task's may poll the socket at once.
+        let mut woken = self.waiters[id].take();
+        while let Some((_, waker)) = woken.pop() {
             waker.wake();
+        }
+        let mut waiters = self.waiters[id].borrow_mut();
+        if waiters.is_empty() {
+            *waiters = woken;
         }
     }
 }
@@ -234,8 +248,14 @@ impl Socket {
         self.network.0.timeout
     }
 
+    /// Drops the wakers that [`poll`](Self::poll) has left, before another socket gets this one's place.
+    fn forget_waiters(&self) {
+        drop(self.network.0.shared.waiters[self.pipe.id()].take());
+    }
+
     pub async fn detach(mut self) -> Result<Token> {
         self.is_detached = true;
+        self.forget_waiters();
         // In a task, so that the call is made even if this future is dropped.
         let detaching = rel4::spawn(async move {
             let detach = || self.network.0.control.detach(self.pipe.id());
@@ -270,6 +290,34 @@ impl Socket {
         };
         self.note_change();
         outcome
+    }
+
+    /// Looks at the pipe once, whatever the task's budget. Ready or not, the next event wakes `context`, in
+    /// place of the last one with this interest.
+    pub fn poll<T>(
+        &self,
+        interest: Interest,
+        context: &Context<'_>,
+        look: impl FnOnce(&Pipe) -> Poll<Result<T>>,
+    ) -> Poll<Result<T>> {
+        let shared = &*self.network.0.shared;
+        if shared.stack_is_gone.get() {
+            return Poll::Ready(Err(rel4::Error::Disconnected.into()));
+        }
+        let outcome = look(&self.pipe);
+        if interest == Interest::Write && outcome.is_pending() && self.pipe.await_reading() {
+            self.note_change();
+        }
+        let mut waiters = shared.waiters[self.pipe.id()].borrow_mut();
+        match waiters.iter_mut().find(|(of, _)| *of == interest as u64) {
+            Some((_, waker)) => waker.clone_from(context.waker()),
+            None => waiters.push((interest as u64, context.waker().clone())),
+        }
+        outcome
+    }
+
+    pub fn pipe(&self) -> &Pipe {
+        &self.pipe
     }
 
     pub fn note_change(&self) {
@@ -334,6 +382,7 @@ impl Socket {
 impl Drop for Socket {
     fn drop(&mut self) {
         if !self.is_detached {
+            self.forget_waiters();
             self.raise(Flags::CLOSED);
         }
     }

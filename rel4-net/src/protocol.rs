@@ -118,6 +118,7 @@ pub enum Open {
     Datagrams { local: SocketAddr },
     Detached(Token),
     Shared(Token),
+    StreamFrom { local: SocketAddr, peer: SocketAddr },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! TCP sockets for tasks.
 
 use crate::error::fail;
-use crate::network::{Network, Socket};
-use crate::protocol::{Flags, MAX_BACKLOG, Open};
+use crate::network::{Interest, Network, Socket};
+use crate::protocol::{Endpoints, Flags, MAX_BACKLOG, Open};
+use crate::window::Pipe;
 use crate::{Error, Result, address, socket};
 use core::net::{SocketAddr, SocketAddrV4};
+use core::task::{Context, Poll};
 use core::time::Duration;
 use embedded_io_async::{ErrorType, Read, Write};
 use rel4::task::consume_budget;
@@ -56,9 +58,19 @@ impl TcpListener {
 
     /// Waits for a connection, and returns it with its peer's address of either version.
     pub async fn accept_addr(&self) -> Result<(TcpStream, SocketAddr)> {
-        let (pipe, endpoints) = self.0.complete(socket::accept).await?;
+        Ok(self.adopt(self.0.complete(socket::accept).await?))
+    }
+
+    /// Accepts a connection if one waits. It wakes `context` as [`TcpStream::poll_read_ready`] does.
+    pub fn poll_accept(&self, context: &mut Context<'_>) -> Poll<Result<(TcpStream, SocketAddr)>> {
+        let accepted = core::task::ready!(self.0.poll(Interest::Read, context, socket::accept));
+        self.0.note_change();
+        Poll::Ready(accepted.map(|accepted| self.adopt(accepted)))
+    }
+
+    fn adopt(&self, (pipe, endpoints): (Pipe, Endpoints)) -> (TcpStream, SocketAddr) {
         let (local, peer) = (endpoints.local.into(), endpoints.peer.into());
-        Ok((TcpStream(self.0.network.adopt(pipe, local, peer)), peer))
+        (TcpStream(self.0.network.adopt(pipe, local, peer)), peer)
     }
 
     /// Sets the [`ttl`](TcpStream::set_ttl) that new connections start with.
@@ -87,7 +99,21 @@ impl TcpStream {
 
     /// Connects to an address of either version.
     pub async fn connect_addr(network: &Network, peer: impl Into<SocketAddr>) -> Result<Self> {
-        let socket = network.open(Open::Stream { peer: peer.into() }).await?;
+        Self::open(network, Open::Stream { peer: peer.into() }).await
+    }
+
+    /// Connects from `local`, whose address may be unspecified and whose port may be 0. It fails with
+    /// [`Error::PortInUse`] if a listener has the port, or a connection has both ends.
+    pub async fn connect_from(
+        network: &Network,
+        local: SocketAddr,
+        peer: SocketAddr,
+    ) -> Result<Self> {
+        Self::open(network, Open::StreamFrom { local, peer }).await
+    }
+
+    async fn open(network: &Network, open: Open) -> Result<Self> {
+        let socket = network.open(open).await?;
         socket.complete(socket::connected).await?;
         Ok(Self(socket))
     }
@@ -120,6 +146,35 @@ impl TcpStream {
     /// Like [`read`](Self::read), but fails with [`Error::WouldBlock`] where that would wait.
     pub fn try_read(&self, bytes: &mut [u8]) -> Result<usize> {
         self.0.attempt(|pipe| socket::read(pipe, bytes))
+    }
+
+    /// Like [`peek`](Self::peek), but fails with [`Error::WouldBlock`] where that would wait.
+    pub fn try_peek(&self, bytes: &mut [u8]) -> Result<usize> {
+        self.0.attempt(|pipe| socket::peek(pipe, bytes))
+    }
+
+    /// How many bytes a read would give now. The stack may hold more.
+    pub fn unread(&self) -> usize {
+        self.0.pipe().readable()
+    }
+
+    /// Whether no bytes follow the [unread](Self::unread) ones, since the peer has sent its last or the
+    /// connection has failed.
+    pub fn peer_has_finished(&self) -> bool {
+        self.0.pipe().peer_flags().contains(Flags::ENDED)
+    }
+
+    /// Whether a read would not wait. It never yields for the task's budget, and needs no task.
+    ///
+    /// Ready or not, the socket's next event of any kind wakes `context`, once. Only the waker of the latest
+    /// call is kept.
+    pub fn poll_read_ready(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.0.poll(Interest::Read, context, socket::readable)
+    }
+
+    /// Like [`poll_read_ready`](Self::poll_read_ready), for a write and with a waker of its own.
+    pub fn poll_write_ready(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.0.poll(Interest::Write, context, socket::writable)
     }
 
     /// Waits until a write would not wait.

@@ -1,17 +1,21 @@
 //! UDP sockets for tasks.
 
 use crate::error::fail;
-use crate::network::{Network, Socket};
+use crate::network::{Interest, Network, Socket};
 use crate::protocol::{MAX_DATAGRAM, Open, Record};
 use crate::socket::ready_if;
 use crate::window::Pipe;
 use crate::{Error, Result, address};
 use core::cell::Cell;
 use core::net::{SocketAddr, SocketAddrV4};
-use core::task::{Poll, ready};
+use core::task::{Context, Poll, ready};
 
 /// IPv6's header is longer than IPv4's by this much.
 const IPV6_EXTRA: usize = 20;
+
+fn has_room(pipe: &Pipe) -> Poll<Result<()>> {
+    ready_if(pipe.room() >= Record::BYTES + MAX_DATAGRAM)
+}
 
 /// A UDP socket. Datagrams that arrive while its buffers are full are dropped.
 pub struct UdpSocket {
@@ -102,8 +106,13 @@ impl UdpSocket {
 
     /// Waits until there is room for a datagram of any size.
     pub async fn writable(&self) -> Result<()> {
-        let has_room = |pipe: &Pipe| ready_if(pipe.room() >= Record::BYTES + MAX_DATAGRAM);
         self.socket.complete_output(has_room).await
+    }
+
+    /// Whether there is room for a datagram of any size. It wakes `context` as
+    /// [`TcpStream::poll_write_ready`](crate::TcpStream::poll_write_ready) does.
+    pub fn poll_write_ready(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.socket.poll(Interest::Write, context, has_room)
     }
 
     /// Like [`send_to_addr`](Self::send_to_addr), but fails with [`Error::WouldBlock`] where that would wait.
@@ -152,11 +161,12 @@ impl UdpSocket {
 
     /// Like [`recv_from_addr`](Self::recv_from_addr), but the whole datagram stays to be received.
     pub async fn peek_from(&self, bytes: &mut [u8]) -> Result<(usize, SocketAddr)> {
-        let peek = |pipe: &Pipe| {
-            let record = ready!(self.next_datagram(pipe))?;
-            Poll::Ready(Ok((pipe.peek_datagram(record, bytes), record.peer())))
-        };
-        self.socket.complete(peek).await
+        self.socket.complete(|pipe| self.copy(pipe, bytes)).await
+    }
+
+    /// Like [`peek_from`](Self::peek_from), but fails with [`Error::WouldBlock`] where that would wait.
+    pub fn try_peek_from(&self, bytes: &mut [u8]) -> Result<(usize, SocketAddr)> {
+        self.socket.attempt(|pipe| self.copy(pipe, bytes))
     }
 
     /// Like [`recv`](Self::recv), but the whole datagram stays to be received.
@@ -166,8 +176,14 @@ impl UdpSocket {
 
     /// Waits until a receive would not wait.
     pub async fn readable(&self) -> Result<()> {
-        let has_record = |pipe: &Pipe| self.next_record(pipe).map(|_| Ok(()));
-        self.socket.complete(has_record).await
+        self.socket.complete(|pipe| self.has_record(pipe)).await
+    }
+
+    /// Whether a receive would not wait. It wakes `context` as
+    /// [`TcpStream::poll_read_ready`](crate::TcpStream::poll_read_ready) does.
+    pub fn poll_read_ready(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        self.socket
+            .poll(Interest::Read, context, |pipe| self.has_record(pipe))
     }
 
     /// Like [`recv_from_addr`](Self::recv_from_addr), but fails with [`Error::WouldBlock`] where that
@@ -186,6 +202,15 @@ impl UdpSocket {
         let count = pipe.peek_datagram(record, bytes);
         pipe.skip_datagram(record);
         Poll::Ready(Ok((count, record.peer())))
+    }
+
+    fn copy(&self, pipe: &Pipe, bytes: &mut [u8]) -> Poll<Result<(usize, SocketAddr)>> {
+        let record = ready!(self.next_datagram(pipe))?;
+        Poll::Ready(Ok((pipe.peek_datagram(record, bytes), record.peer())))
+    }
+
+    fn has_record(&self, pipe: &Pipe) -> Poll<Result<()>> {
+        self.next_record(pipe).map(|_| Ok(()))
     }
 
     fn next_datagram(&self, pipe: &Pipe) -> Poll<Result<Record>> {

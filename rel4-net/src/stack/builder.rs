@@ -1,16 +1,21 @@
-//! Starting the stack's process, and the settings that it gets as its arguments.
+//! Starting the stack, and the settings that its process gets as its arguments.
 
 use crate::address::is_unicast;
-use crate::protocol::CHANGES;
+use crate::protocol::{CHANGES, ControlClient};
 use crate::{Error, MAX_SOCKETS, Result, SERVICE};
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::pin::pin;
 use core::str::FromStr;
+use futures_util::future::{Either, select};
 use rel4::device::virtio;
+use rel4::ipc::Server;
 use rel4::process::{self, Child};
 use rel4::task::consume_budget;
+use rel4::thread;
 use rel4::time::Duration;
 use smoltcp::wire::{Ipv4Cidr, Ipv6Cidr};
 
@@ -20,12 +25,13 @@ pub const DEVICE: &str = "network";
 /// Enough for the buffers of every socket and of the device.
 const MEMORY: usize = 32 << 20;
 
-/// Settings for the stack's process.
+/// Settings for the stack.
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
     program: String,
     core: usize,
+    priority: Option<u8>,
     arguments: Vec<String>,
 }
 
@@ -35,6 +41,7 @@ impl Builder {
         Self {
             program: program.into(),
             core: 0,
+            priority: None,
             arguments: Vec::new(),
         }
     }
@@ -47,6 +54,15 @@ impl Builder {
     /// Its core; 0 by default.
     pub fn core(self, core: usize) -> Self {
         Self { core, ..self }
+    }
+
+    /// Its seL4 priority. By default a process has the [usual one](process::Builder::priority), and a thread
+    /// its starter's.
+    pub fn priority(self, priority: u8) -> Self {
+        Self {
+            priority: Some(priority),
+            ..self
+        }
     }
 
     /// A static address and the length of its network's prefix. By default it asks DHCP.
@@ -98,12 +114,11 @@ impl Builder {
         self.set("impairment", true)
     }
 
-    /// Finds the device and starts the process, which ends when the result is dropped. Only the
-    /// root may, and only one stack can run at a time.
-    pub async fn start(self) -> Result<Child> {
+    /// Checks the settings, and finds the device.
+    async fn prepare(&self) -> Result<(Settings, virtio::Device)> {
         // It may fail at once.
         consume_budget().await;
-        Settings::from_arguments(&self.arguments)?;
+        let settings = Settings::from_arguments(&self.arguments)?;
         let device = virtio::find(virtio::NETWORK)
             .await
             .map_err(|error| match error {
@@ -112,6 +127,41 @@ impl Builder {
                 }
                 error => error,
             })?;
+        Ok((settings, device))
+    }
+
+    /// Runs the stack on a thread of this process, for good, and waits until it serves, which is once it has
+    /// an address. The program is not used, and need not be packed. Only the root may, and only one stack can
+    /// run at a time.
+    pub async fn start_thread(self) -> Result<()> {
+        let (settings, device) = self.prepare().await?;
+        // The thread would fail too, but the wait for it would then reach the other stack.
+        drop(Server::listen(SERVICE)?);
+        let thread = thread::Builder::new().name(SERVICE).core(self.core);
+        let thread = self
+            .priority
+            .into_iter()
+            .fold(thread, thread::Builder::priority);
+        let main = async move || {
+            let outcome = Box::pin(super::serve(device, settings)).await;
+            outcome
+                .inspect_err(|error| log::error!(target: "rel4", "the network stack ends: {error}"))
+        };
+        match select(
+            thread.spawn(main).await?,
+            pin!(ControlClient::connect(SERVICE)),
+        )
+        .await
+        {
+            Either::Left((ended, _)) => ended,
+            Either::Right((connected, _)) => Ok(connected.map(drop)?),
+        }
+    }
+
+    /// Finds the device and starts the process, which ends when the result is dropped. Only the
+    /// root may, and only one stack can run at a time.
+    pub async fn start(self) -> Result<Child> {
+        let (_, device) = self.prepare().await?;
         let process = process::Builder::new(&self.program)
             .core(self.core)
             .memory(MEMORY)
@@ -120,6 +170,10 @@ impl Builder {
             // To pass the permission on to its applications.
             .uses(CHANGES)
             .grant_virtio(DEVICE, &device);
+        let process = self
+            .priority
+            .into_iter()
+            .fold(process, process::Builder::priority);
         let process = self.arguments.iter().fold(process, process::Builder::arg);
         Ok(process.start().await?)
     }

@@ -1,4 +1,4 @@
-//! The stack's process: it owns the virtio-net device, runs smoltcp, and serves applications.
+//! The stack: a process or a thread that owns the virtio-net device, runs smoltcp, and serves applications.
 //!
 //! The root starts it with a [`Builder`]. Its program is a `main` that calls [`run`], such as this
 //! package's `net-stack`.
@@ -35,6 +35,7 @@ use crate::Result;
 use builder::{DEVICE, Settings};
 use engine::Engine;
 use rel4::Env;
+use rel4::device::virtio;
 use rel4::task::consume_budget;
 use rel4::time::{Duration, Instant, sleep};
 
@@ -46,13 +47,13 @@ pub async fn run(env: Env) -> Result<()> {
     // It may fail at once.
     consume_budget().await;
     let settings = Settings::from_arguments(env.args())?;
+    let device = env.granted_virtio(DEVICE).await?;
     // In a closure, so that unoptimised code has no room for that future in this frame too.
-    let start = || alloc::boxed::Box::pin(serve(env, settings));
+    let start = || alloc::boxed::Box::pin(serve(device, settings));
     start().await
 }
 
-async fn serve(env: Env, settings: Settings) -> Result<()> {
-    let device = env.granted_virtio(DEVICE).await?;
+async fn serve(device: virtio::Device, settings: Settings) -> Result<()> {
     let irq = device.irq_handler();
     let nic = nic::Nic::new(device).await?;
     let mut engine = Engine::new(nic, &settings);

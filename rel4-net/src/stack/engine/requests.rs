@@ -1,7 +1,7 @@
 //! What applications ask for.
 
 use super::Engine;
-use crate::address::canonical;
+use crate::address::{can_reach, canonical};
 use crate::ids::{Id, Ids};
 use crate::options::Options;
 use crate::protocol::{Flags, MAX_BACKLOG, Open, OpenError, Opened, Owner, Token, until};
@@ -16,7 +16,7 @@ use crate::window::Window;
 use crate::{Impairment, Status};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::net::{IpAddr, SocketAddr};
+use core::net::{IpAddr, Ipv6Addr, SocketAddr};
 use rel4::ipc::Caller;
 
 /// The ephemeral ports are those that have these bits: from 49152 on.
@@ -127,13 +127,8 @@ impl Engine {
                     local,
                 )
             }
-            Open::Stream { peer } => {
-                let stream = self
-                    .connect(canonical(peer))
-                    .ok_or(OpenError::Unaddressable)?;
-                let flow = stream.flow;
-                (Kind::Stream(stream), flow.local(), flow.peer())
-            }
+            Open::Stream { peer } => self.connect((Ipv6Addr::UNSPECIFIED, 0).into(), peer)?,
+            Open::StreamFrom { local, peer } => self.connect(local, peer)?,
             Open::Datagrams { local } => {
                 let is_taken = |engine: &Self, port| engine.table.udp_ports.contains_key(&port);
                 let local = self.bind(local, is_taken)?;
@@ -181,17 +176,47 @@ impl Engine {
         Ok(SocketAddr::new(address, port))
     }
 
-    fn connect(&mut self, peer: SocketAddr) -> Option<Stream> {
+    /// The address that a connection to `peer` comes from, if the socket that is bound to `bound` can make one.
+    fn source(&self, bound: IpAddr, peer: IpAddr) -> Option<IpAddr> {
         let addresses = self.wire.addresses();
-        addresses.next_hop(peer.ip())?;
-        let source = (addresses.source_for(peer.ip())).filter(|_| addresses.is_host(peer.ip()))?;
+        addresses
+            .next_hop(peer)
+            .filter(|_| addresses.is_host(peer))?;
+        if bound.is_unspecified() {
+            return addresses
+                .source_for(peer)
+                .filter(|_| can_reach(bound, peer));
+        }
+        let stays_within = !bound.is_loopback() || addresses.has(peer);
+        (can_reach(bound, peer) && stays_within).then_some(bound)
+    }
+
+    /// Returns the stream with its two addresses.
+    fn connect(
+        &mut self,
+        local: SocketAddr,
+        peer: SocketAddr,
+    ) -> Result<(Kind, SocketAddr, SocketAddr), OpenError> {
+        let (local, peer) = (canonical(local), canonical(peer));
+        let source = self
+            .source(local.ip(), peer.ip())
+            .ok_or(OpenError::Unaddressable)?;
         // With the peer's port, a connection to this host would meet itself.
-        let is_taken =
-            |engine: &Self, port| port == peer.port() || engine.table.listeners.contains_key(&port);
-        let local = self.bind(SocketAddr::new(source, 0), is_taken).ok()?;
-        let flow = Flow::new(local, peer);
+        let is_to_itself = |port| port == peer.port() && (local.port() == 0 || source == peer.ip());
+        let is_taken = |engine: &Self, port| {
+            let flow = Flow::new(SocketAddr::new(source, port), peer);
+            is_to_itself(port)
+                || engine.table.listeners.contains_key(&port)
+                || engine.table.flows.contains_key(&flow)
+        };
+        let flow = Flow::new(
+            self.bind(SocketAddr::new(source, local.port()), is_taken)?,
+            peer,
+        );
         let bytes = self.table.buffer_bytes(flow);
-        Stream::connect(flow, bytes, self.timeout, &mut self.wire)
+        let stream = Stream::connect(flow, bytes, self.timeout, &mut self.wire);
+        let stream = stream.ok_or(OpenError::Unaddressable)?;
+        Ok((Kind::Stream(stream), flow.local(), flow.peer()))
     }
 
     pub fn detach(&mut self, owner: Owner, id: Id) -> Result<Token, OpenError> {
