@@ -18,6 +18,11 @@ if [[ ${1:-} == test ]]; then
   "$root/.ci/install-programs" curl e2fsck redis-cli >&2 || true
 fi
 
+# The tool makes an image of a folder that is the root for Linux programs.
+if [[ ${1:-} == linux || ${1:-} == run && " $* " == *" linux "* ]]; then
+  "$root/.ci/install-programs" mke2fs >&2 || true
+fi
+
 # Link-time optimisation would compile the SDK again for each program of the suite, on one core.
 if [[ ${1:-} == test && -z ${CARGO_PROFILE_RELEASE_LTO:-} ]]; then
   export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=4

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use cargo_metadata::Artifact;
-use toml_edit::{DocumentMut, value};
 
 use crate::source::Source;
 use crate::workspace::{Workspace, artifacts, cargo};
@@ -53,7 +52,7 @@ pub fn write(directory: &Path, output: &Path) -> Result<()> {
 
     let folder = tempfile::tempdir().context("cannot make a folder to build in")?;
     let manifest = folder.path().join("Cargo.toml");
-    fs::write(&manifest, manifest_for(source)?)?;
+    fs::write(&manifest, source.manifest(MANIFEST, PACKAGE)?)?;
     fs::write(
         folder.path().join("lib.rs"),
         "#![no_std]\nuse rel4_c as _;\n",
@@ -82,16 +81,6 @@ pub fn write(directory: &Path, output: &Path) -> Result<()> {
         eprintln!("Wrote {}.", path.display());
     }
     Ok(())
-}
-
-fn manifest_for(source: Source) -> Result<String> {
-    let (dependency, patches) = source.pinned().dependency(PACKAGE)?;
-    let mut manifest: DocumentMut = MANIFEST.parse()?;
-    manifest["dependencies"][PACKAGE] = value(dependency);
-    for (name, patch) in patches {
-        manifest["patch"]["crates-io"][&name] = value(patch);
-    }
-    Ok(manifest.to_string())
 }
 
 /// The library and the header.

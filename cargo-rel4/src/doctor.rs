@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::disk::e2fsprogs;
 use crate::settings::Overrides;
 use crate::workspace::{Workspace, is_for_guest, uses_sdk};
 use crate::{TARGET, qemu, unit_tests};
@@ -33,6 +34,10 @@ pub fn run(directory: &Path, flags: &Overrides) -> bool {
         None => println!(
             "optional debugger: `--gdb` needs a GDB that knows RISC-V, such as gdb-multiarch"
         ),
+    }
+    match e2fsprogs::find("mke2fs") {
+        Ok(_) => println!("ok       Linux roots: mke2fs"),
+        Err(error) => println!("optional Linux roots: {error}"),
     }
     findings.iter().all(|(_, finding)| finding.is_ok())
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
@@ -14,12 +15,15 @@ use tempfile::NamedTempFile;
 
 use crate::console::{Console, Piece};
 use crate::crash::Dumps;
-use crate::process::Process;
+use crate::disk::root::Root;
+use crate::process::{Arrival, Belongings, Process};
 use crate::qemu::ports::Ports;
-use crate::qemu::{Attached, Chardevs, Drive};
+use crate::qemu::{Attached, Chardevs, Drive, Role, Writes};
 use crate::settings::{Board, Settings};
+use crate::streams::Streams;
 use crate::system::{Job, System};
-use crate::{disk, input, profile, qemu, recording, shell_word, trace};
+use crate::terminal::Terminal;
+use crate::{disk, input, output, profile, qemu, recording, shell_word, trace};
 
 /// The longest that an SDK program gets, past its time limit, to say what its tasks wait on.
 const STALL_REPORT_TIME: Duration = Duration::from_secs(15);
@@ -35,6 +39,13 @@ pub enum Event {
     Test(String),
     /// The boot is over.
     Ended(Ending),
+}
+
+/// An event, or what only `--until` needs to know.
+pub(crate) enum Progress {
+    Event(Event),
+    /// These bytes have gone to the file of the stream with this index.
+    Written(usize, Vec<u8>),
 }
 
 /// How a boot ended.
@@ -62,7 +73,10 @@ pub struct Machine<'a> {
     ports: Ports,
     process: Process,
     console: Console,
-    events: VecDeque<Event>,
+    events: VecDeque<Progress>,
+    /// Whether the guest's streams go to files, and not into events.
+    has_output_files: bool,
+    terminal: Option<Arc<Terminal>>,
     dumps: Dumps,
     time_limit: Option<Duration>,
     /// When the boot or the current test began.
@@ -88,6 +102,20 @@ impl<'a> Machine<'a> {
         job: Job,
         source: Option<OwnedFd>,
     ) -> Result<Self> {
+        let streams = Streams {
+            input: source,
+            ..Streams::default()
+        };
+        Self::start_with_streams(system, settings, job, streams)
+    }
+
+    /// Boots `system`, with these files for `rel4_console`. It closes them soon after QEMU has ended.
+    pub fn start_with_streams(
+        system: &'a System,
+        settings: &Settings,
+        job: Job,
+        streams: Streams,
+    ) -> Result<Self> {
         qemu::check_board(settings)?;
         // Without the extensions the console takes a byte at a time, so pieces would be garbled.
         let decode_dumps = !settings.stock_abi;
@@ -100,9 +128,16 @@ impl<'a> Machine<'a> {
         )?;
         let mut chardevs = Chardevs::default();
         let ports = Ports::open(settings, &mut chardevs)?;
-        if system.reads_input() && settings.board != Board::SifiveU {
-            input::serve(chardevs.add(qemu::INPUT)?, source);
+        let root = Root::for_run(settings, system.root_cache.as_deref())?;
+        let has_virtio = settings.board != Board::SifiveU;
+        let terminal = streams.terminal()?.filter(|_| system.writes_output());
+        // The guest finds the output's device by its place beside the input's.
+        if has_virtio && (system.reads_input() || system.writes_output()) {
+            input::serve(chardevs.add(qemu::INPUT)?, streams.input, terminal.clone());
         }
+        let output_socket = (has_virtio && system.writes_output()).then(output::socket_pair);
+        let output_socket =
+            (output_socket.transpose()?).map(|pair| chardevs.add_pair(qemu::OUTPUT, pair));
         let mut file =
             NamedTempFile::with_prefix("rel4-image-").context("cannot create a temporary file")?;
         file.write_all(&image)
@@ -111,12 +146,13 @@ impl<'a> Machine<'a> {
         let scratch = scratch.transpose()?;
         let lasting = settings.lasting_disk().map(|path| {
             let path = disk::prepare(path, settings.disk_mib)?;
-            disk::check_unused(&path).map(|()| path)
+            disk::check_unused(&path, "choose another with `--disk`").map(|()| path)
         });
         let lasting = lasting.transpose()?;
         let drive = (scratch.as_deref().or(lasting.as_deref())).map(|file| Drive {
             file,
-            snapshot: false,
+            role: Role::Disk,
+            writes: Writes::Kept,
         });
         if let (Some(profile), Some(trace)) = (&settings.profile, &settings.trace) {
             recording::check_distinct(profile, trace)?;
@@ -133,6 +169,7 @@ impl<'a> Machine<'a> {
             ram: ram.as_deref(),
             tcp: &ports.tcp,
             drive,
+            linux_root: root.as_ref().map(Root::drive),
             chardevs: &chardevs,
         };
         let mut command = qemu::command(system, settings, file.path(), &attached)?;
@@ -143,12 +180,35 @@ impl<'a> Machine<'a> {
                 .chain(ram)
                 .chain([file.into_temp_path()]),
         );
-        let process = Process::spawn(command, files, chardevs.into_sockets(), recordings).or_else(
-            |error| {
-                qemu::check_version(&settings.qemu)?;
-                Err(error).context("cannot start QEMU")
-            },
-        )?;
+        let mut descriptors = chardevs.into_sockets();
+        descriptors.extend(root.and_then(|root| root.file));
+        let belongings = Belongings {
+            descriptors,
+            files,
+            recordings,
+            terminal: terminal.clone(),
+        };
+        let process = Process::spawn(command, belongings).or_else(|error| {
+            qemu::check_version(&settings.qemu)?;
+            Err(error).context("cannot start QEMU")
+        })?;
+        let has_output_files = streams.output.is_some();
+        if let Some(guest) = output_socket {
+            let (sender, wants_copy) = (
+                process.sender.clone(),
+                streams.is_watched || !has_output_files,
+            );
+            let server = output::Server {
+                guest,
+                files: streams.output,
+                terminal: terminal.clone(),
+            };
+            server.start(move |stream, bytes| {
+                if let Some(sender) = sender.upgrade().filter(|_| wants_copy) {
+                    _ = sender.send(Arrival::Stream(stream, bytes.into()));
+                }
+            });
+        }
         if settings.gdb {
             explain_debugging(system, settings.gdb_port);
         }
@@ -159,6 +219,8 @@ impl<'a> Machine<'a> {
             process,
             console: Console::default(),
             events: VecDeque::new(),
+            has_output_files,
+            terminal,
             dumps: Dumps::default(),
             time_limit: job.time_limit(settings),
             started: Instant::now(),
@@ -173,16 +235,24 @@ impl<'a> Machine<'a> {
         self.process.id()
     }
 
+    /// The terminal that the guest may make raw.
+    pub(crate) fn terminal(&self) -> Option<Arc<Terminal>> {
+        self.terminal.clone()
+    }
+
     /// Ends QEMU at once with SIGKILL, which is a power cut to the guest, and waits until it has
     /// released the disk and the ports. Returns the output that no event has delivered yet.
     pub fn kill(&mut self) -> Vec<u8> {
         self.process.kill();
         self.ports = Ports::default();
-        while let Ok((bytes, arrival)) = self.process.output.recv() {
-            self.receive(&bytes, arrival);
+        while let Ok(arrival) = self.process.output.recv() {
+            match arrival {
+                Arrival::Stdout(bytes, time) => self.receive(&bytes, time),
+                Arrival::Stream(stream, bytes) => self.receive_written(stream, bytes),
+            }
         }
         let outputs = self.events.drain(..).filter_map(|event| match event {
-            Event::Output(bytes) => Some(bytes),
+            Progress::Event(Event::Output(bytes)) => Some(bytes),
             _ => None,
         });
         outputs.flatten().collect()
@@ -199,6 +269,13 @@ impl<'a> Machine<'a> {
 
     /// Waits for the next event, but no longer than `patience`.
     pub fn next_event_within(&mut self, patience: Duration) -> Result<Option<Event>> {
+        Ok(match self.progress_within(patience)? {
+            Some(Progress::Event(event)) => Some(event),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn progress_within(&mut self, patience: Duration) -> Result<Option<Progress>> {
         let give_up = Instant::now() + patience;
         while self.events.is_empty() {
             let deadline = self.deadline();
@@ -221,7 +298,12 @@ impl<'a> Machine<'a> {
                 (_, Some((deadline, limit))) if now >= deadline => {
                     self.end(Ending::TimedOut(limit))
                 }
-                (Ok((bytes, arrival)), _) => {
+                (Ok(Arrival::Stream(stream, bytes)), _) => {
+                    // The console's bytes may be waiting behind these.
+                    self.receive_written(stream, bytes);
+                    continue;
+                }
+                (Ok(Arrival::Stdout(bytes, arrival)), _) => {
                     read_up_to = arrival;
                     self.receive(&bytes, arrival);
                 }
@@ -232,48 +314,6 @@ impl<'a> Machine<'a> {
             self.show(overdue);
         }
         Ok(self.events.pop_front())
-    }
-
-    /// Copies the output to `out` until the boot ends, or returns `None` once `until` has appeared.
-    pub(crate) fn relay(
-        &mut self,
-        out: &mut dyn Write,
-        until: Option<&str>,
-    ) -> Result<Option<Ending>> {
-        let mut recent = Vec::<u8>::new();
-        loop {
-            match self.next_event()? {
-                Event::Ended(ending) => return Ok(Some(ending)),
-                Event::Test(_) => {}
-                Event::Output(bytes) => {
-                    out.write_all(&bytes)?;
-                    out.flush()?;
-                    let Some(text) = until.map(str::as_bytes) else {
-                        continue;
-                    };
-                    recent.drain(..recent.len().saturating_sub(text.len()));
-                    recent.extend(&bytes);
-                    if recent.windows(text.len()).any(|window| window == text) {
-                        self.finish_line(out, bytes)?;
-                        return Ok(None);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Copies the rest of the line that `last` leaves open, if the guest prints it soon.
-    fn finish_line(&mut self, out: &mut dyn Write, mut last: Vec<u8>) -> Result<()> {
-        let give_up = Instant::now() + Duration::from_millis(200);
-        while !last.ends_with(b"\n") {
-            let patience = give_up.checked_duration_since(Instant::now());
-            last = match patience.map(|patience| self.next_event_within(patience)) {
-                Some(Ok(Some(Event::Output(bytes)))) => bytes,
-                _ => b"\n".into(),
-            };
-            out.write_all(&last)?;
-        }
-        Ok(out.flush()?)
     }
 
     /// When to give up on the guest, and the limit that it has then passed.
@@ -314,9 +354,21 @@ impl<'a> Machine<'a> {
         }
     }
 
+    fn receive_written(&mut self, stream: usize, bytes: Vec<u8>) {
+        match self.has_output_files {
+            true => self.events.push_back(Progress::Written(stream, bytes)),
+            false => self.show(bytes),
+        }
+    }
+
+    fn push(&mut self, event: Event) {
+        self.events.push_back(Progress::Event(event));
+    }
+
     fn show(&mut self, output: impl Into<Vec<u8>>) {
         let output = Some(output.into()).filter(|bytes| !bytes.is_empty());
-        self.events.extend(output.map(Event::Output));
+        self.events
+            .extend(output.map(Event::Output).map(Progress::Event));
     }
 
     fn interpret(&mut self, line: String, arrival: Instant) {
@@ -340,10 +392,10 @@ impl<'a> Machine<'a> {
             Some(Report::TimeUp) => self.time_is_up = true,
             Some(Report::Started(_)) => {
                 self.started = Instant::now();
-                self.events.push_back(Event::Test(line));
+                self.push(Event::Test(line));
             }
             Some(Report::Test { .. } | Report::Passed | Report::Skipped(_)) => {
-                self.events.push_back(Event::Test(line));
+                self.push(Event::Test(line));
             }
             None => {}
         }
@@ -353,11 +405,14 @@ impl<'a> Machine<'a> {
         let (rest, unfinished) = (self.console.finish(), self.dumps.finish_all(self.system));
         self.show(rest);
         self.show(unfinished);
-        self.events.push_back(Event::Ended(ending));
+        self.push(Event::Ended(ending));
     }
 
     fn exit_status(&mut self) -> Result<u8> {
         let (status, errors) = self.process.wait()?;
+        self.terminal
+            .as_deref()
+            .inspect(|terminal| terminal.release());
         // QEMU exits with status 0 when someone asks it to terminate.
         let by_guest = self.last_output.is_some() && !errors.contains("terminating on signal");
         if let Some(code) = status.code().filter(|_| by_guest) {

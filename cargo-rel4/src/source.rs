@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cargo_metadata::Package;
 use percent_encoding::percent_decode_str;
-use toml_edit::{DocumentMut, InlineTable};
+use toml_edit::{DocumentMut, InlineTable, value};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -49,6 +49,17 @@ impl Source {
             package.version
         );
         Ok(source)
+    }
+
+    /// `template`, with `package` from this source as a dependency.
+    pub fn manifest(self, template: &str, package: &str) -> Result<String> {
+        let (dependency, patches) = self.pinned().dependency(package)?;
+        let mut manifest: DocumentMut = template.parse()?;
+        manifest["dependencies"][package] = value(dependency);
+        for (name, patch) in patches {
+            manifest["patch"]["crates-io"][&name] = value(patch);
+        }
+        Ok(manifest.to_string())
     }
 
     /// The same, naming its commit, for a workspace whose lock file does not.

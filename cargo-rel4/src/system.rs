@@ -1,13 +1,13 @@
 //! Everything that one boot loads, and the image that holds it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rel4_sys::label::Abi;
 use rel4_sys::tool::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
 use rel4_sys::tool::image::{IMAGE_MAGIC, ImageHeader};
-use rel4_sys::tool::input;
+use rel4_sys::tool::{input, output};
 use zerocopy::IntoBytes;
 
 use crate::executable::Executable;
@@ -49,6 +49,8 @@ pub struct System {
     pub(crate) root: Executable,
     pub(crate) name: String,
     pub(crate) children: Vec<(String, Executable)>,
+    /// Where the images of large folders are kept, for the setting `linux-root`.
+    pub(crate) root_cache: Option<PathBuf>,
 }
 
 impl System {
@@ -108,6 +110,7 @@ impl System {
             root,
             name: name.into(),
             children: Vec::new(),
+            root_cache: None,
         })
     }
 
@@ -126,6 +129,11 @@ impl System {
     /// Whether the root program can open the console's input.
     pub(crate) fn reads_input(&self) -> bool {
         self.root.section(input::SECTION).is_some()
+    }
+
+    /// Whether the root program can open the console's output.
+    pub(crate) fn writes_output(&self) -> bool {
+        self.root.section(output::SECTION).is_some()
     }
 
     /// The file of the program that goes by this name.

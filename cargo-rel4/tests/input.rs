@@ -2,16 +2,14 @@
 
 mod common;
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread;
 
-use common::{Outcome, Running, TOOL, command, run, tool};
-use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use rustix::termios::tcgetattr;
+use common::terminal::Terminal;
+use common::{Outcome, Running, run, tool};
 
 fn peer(task: &str) -> Command {
     let mut tool = tool();
@@ -107,66 +105,14 @@ fn input_that_cannot_be_read_is_an_error_and_not_an_end() {
     assert!(outcome.stderr.contains("Is a directory"), "{outcome:?}");
 }
 
-/// A script of `sh` on a pseudo-terminal of its own, in which `peer TASK` runs the peer.
-struct Terminal {
-    shell: Running,
-    master: File,
-    settings: String,
-    /// What it has shown after the last text that was expected.
-    shown: String,
-}
-
-impl Terminal {
-    fn start(script: &str) -> Self {
-        let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC);
-        let master = File::from(master.unwrap());
-        grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
-        let name = ptsname(&master, []).unwrap().into_string().unwrap();
-        let mut options = fs::OpenOptions::new();
-        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, nix::libc::O_NOCTTY);
-        let slave = options.read(true).write(true).open(name).unwrap();
-        let slave = || slave.try_clone().unwrap();
-        let settings = format!("{:?}", tcgetattr(&master).unwrap());
-
-        let script = script.replace("peer", r#""$0" run console-peer --timeout=120 --"#);
-        let mut shell = command("setsid", Path::new(env!("CARGO_MANIFEST_DIR")));
-        shell.args(["--ctty", "sh", "-c", &script, TOOL]);
-        shell.stdin(slave()).stdout(slave()).stderr(slave());
-        Self {
-            shell: Running(shell.spawn().unwrap()),
-            master,
-            settings,
-            shown: String::new(),
-        }
-    }
-
-    /// Types the keys, and returns what is shown before `text`.
-    #[track_caller]
-    fn expect(&mut self, keys: &str, text: &str) -> String {
-        self.master.write_all(keys.as_bytes()).unwrap();
-        loop {
-            if let Some((before, after)) = self.shown.clone().split_once(text) {
-                self.shown = after.into();
-                return before.into();
-            }
-            let mut bytes = [0; 1024];
-            let count = self.master.read(&mut bytes).unwrap_or(0);
-            assert!(count > 0, "{text:?} is not in {:?}", self.shown);
-            self.shown += &String::from_utf8_lossy(&bytes[..count]);
-        }
-    }
-
-    fn finish(mut self) -> std::process::ExitStatus {
-        let status = self.shell.0.wait().unwrap();
-        let settings = format!("{:?}", tcgetattr(&self.master).unwrap());
-        assert_eq!(settings, self.settings);
-        status
-    }
+/// Runs a script in which `peer TASK` runs the peer.
+fn on_terminal(script: &str) -> Terminal {
+    Terminal::start(&script.replace("peer", r#""$0" run console-peer --timeout=120 --"#))
 }
 
 #[test]
 fn a_terminal_echoes_and_edits_lines_and_ctrl_d_ends_the_input() {
-    let mut terminal = Terminal::start("exec peer lines");
+    let mut terminal = on_terminal("exec peer lines");
     terminal.expect("", "ready\r\n");
     terminal.expect("hellp", "hellp");
     terminal.expect("\x7fo\r", r#"line "hello\n""#);
@@ -177,7 +123,7 @@ fn a_terminal_echoes_and_edits_lines_and_ctrl_d_ends_the_input() {
 
 #[test]
 fn ctrl_c_ends_a_run_that_waits_for_input() {
-    let mut terminal = Terminal::start("exec peer lines");
+    let mut terminal = on_terminal("exec peer lines");
     terminal.expect("", "ready\r\n");
     terminal.expect("\x03", "^C");
     assert_eq!(terminal.finish().signal(), Some(nix::libc::SIGINT));
@@ -189,7 +135,7 @@ fn a_background_job_runs_on_and_reads_once_it_is_in_the_foreground() {
     let go = folder.path().join("go");
     let wait = format!("for _ in $(seq 1200); do [ -e {go:?} ] || sleep 0.1; done");
     let script = format!("set -m; peer ticks & {wait}; read -r own; echo \"shell: $own\"; fg");
-    let mut terminal = Terminal::start(&script);
+    let mut terminal = on_terminal(&script);
     terminal.expect("", "ready\r\n");
     // The line is there to be read, and the job must neither take it nor stop.
     terminal.expect("first\r", "first");

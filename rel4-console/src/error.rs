@@ -7,7 +7,7 @@ use embedded_io_async::ErrorKind;
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
-/// Why input could not be read. It converts to [`rel4::Error`], so `?` works in a `main` that returns that.
+/// Why a read or a write failed. It converts to [`rel4::Error`], so `?` works in a `main` that returns that.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
@@ -17,6 +17,10 @@ pub enum Error {
     LineTooLong,
     /// The tool cannot read its standard input, and has printed why.
     Unreadable,
+    /// The reader of the tool's output has gone, as at the end of a pipe.
+    Closed,
+    /// The tool cannot write its output or set its terminal, and has printed why.
+    Unwritable,
     /// An error of the SDK.
     System(rel4::Error),
 }
@@ -27,6 +31,8 @@ impl Error {
             Self::NotUtf8(_) => Ok("a line of the input is not UTF-8"),
             Self::LineTooLong => Ok("a line of the input is longer than 1 MiB"),
             Self::Unreadable => Ok("the tool cannot read its standard input"),
+            Self::Closed => Ok("the reader of the tool's output has gone"),
+            Self::Unwritable => Ok("the tool cannot write its output"),
             Self::System(error) => Err(*error),
         }
     }
@@ -59,7 +65,8 @@ impl embedded_io_async::Error for Error {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::NotUtf8(_) | Self::LineTooLong => ErrorKind::InvalidData,
-            Self::Unreadable | Self::System(_) => ErrorKind::Other,
+            Self::Closed => ErrorKind::BrokenPipe,
+            Self::Unreadable | Self::Unwritable | Self::System(_) => ErrorKind::Other,
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Console input: what is typed at the terminal that runs the program, or piped to it.
+//! Console input: what is typed at the terminal that runs the program, or piped to it. And output
+//! of any bytes, for which `println!` will not do.
 //!
 //! ```no_run
 //! # async fn example() -> rel4::Result<()> {
@@ -13,6 +14,7 @@
 //! ```
 //!
 //! A thread of the root drives a virtio-console device, and serves the input under [`SERVICE`].
+//! [`Output`] drives a second one, so a read that waits never holds up a write.
 #![no_std]
 
 extern crate alloc;
@@ -20,11 +22,13 @@ extern crate alloc;
 mod driver;
 mod error;
 mod input;
+mod output;
 mod protocol;
 mod server;
 
 pub use error::{Error, Result};
 pub use input::Input;
+pub use output::{Output, Stream, Terminal};
 
 /// The name that a child needs permission for: `.uses(rel4_console::SERVICE)`.
 pub const SERVICE: &str = "console-input";

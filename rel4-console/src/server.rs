@@ -1,12 +1,13 @@
 //! The root's thread that owns the device. It goes on while the root's other threads block.
 
 use crate::SERVICE;
-use crate::driver::Driver;
+use crate::driver::{Driver, Port, READ_BYTES};
 use crate::protocol::{Amount, Console, ConsoleServer, Ending, MAX_TAKE, Taken};
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use rel4::sync::{Mutex, oneshot};
 use rel4::{Error, Result, thread};
+use rel4_sys::tool::input::{Reply, Request};
 
 static IS_RUNNING: Mutex<bool> = Mutex::new(false);
 
@@ -35,9 +36,25 @@ async fn claim_device() -> Result<Option<Driver>> {
     if *is_running {
         return Ok(None);
     }
-    let driver = Driver::open().await?;
+    let driver = Driver::open(Port::input()).await?;
     *is_running = true;
     Ok(Some(driver))
+}
+
+/// Has the tool read its input once. If the future is dropped, the next call gets that reply.
+async fn read(driver: &mut Driver) -> Result<Result<Vec<u8>, Ending>> {
+    if !driver.is_asking() {
+        let request = Request {
+            command: Request::READ,
+            argument: (READ_BYTES as u32).into(),
+        };
+        driver.ask(request, &[]).await?;
+    }
+    Ok(match driver.reply().await? {
+        (Reply::END, _) => Err(Ending::End),
+        (Reply::FAILED, _) => Err(Ending::Unreadable),
+        (_, bytes) => Ok(bytes),
+    })
 }
 
 struct Server {
@@ -79,7 +96,7 @@ impl Console for Server {
     async fn wait(&self) -> Result<()> {
         let mut driver = self.driver.lock().await;
         if self.taken.get() == self.bytes.borrow().len() && self.ending.get().is_none() {
-            match driver.read().await? {
+            match read(&mut driver).await? {
                 Ok(bytes) => {
                     self.bytes.replace(bytes);
                     self.taken.set(0);

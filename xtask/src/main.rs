@@ -1,5 +1,6 @@
 //! The commands behind `./x`: the tool's, and this repository's suite and soak.
 
+mod linux;
 mod soak;
 mod suite;
 
@@ -45,7 +46,9 @@ fn main() -> ExitCode {
         let directory = project.directory()?;
         let workspace = || Workspace::open(&directory);
         let passed = match command {
-            Command::Tool(command) => return cli::execute(command, directory),
+            Command::Tool(command) => {
+                return cli::execute(linux::expand(command, &directory)?, directory);
+            }
             Command::Test { options, overrides } => {
                 suite::run(&workspace()?, options, &overrides.over_environment()?)?
             }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 
+use crate::linux;
 use crate::settings::Overrides;
 use crate::suite::Selection;
 use crate::workspace::Features;
@@ -89,6 +90,21 @@ pub enum Command {
         /// Arguments for a program that was built with the SDK
         #[arg(last = true)]
         arguments: Vec<String>,
+    },
+    /// Run a Linux program, and exit with its status
+    Linux {
+        /// Its root: a folder, which stays unchanged, or an ext4 image, which keeps what is written
+        #[arg(allow_hyphen_values = true)]
+        root: PathBuf,
+        #[command(flatten)]
+        options: linux::Options,
+        #[command(flatten)]
+        watch: Watch,
+        #[command(flatten)]
+        overrides: Overrides,
+        /// The program, then its arguments
+        #[arg(last = true, required = true, value_name = "PROGRAM")]
+        command: Vec<String>,
     },
     /// Write a bootable image of a program or of a root task's ELF file, and print its QEMU command
     Image {

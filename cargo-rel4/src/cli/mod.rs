@@ -5,9 +5,8 @@ mod errors;
 
 use std::env;
 use std::fs;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::iter;
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
@@ -18,14 +17,19 @@ use clap::Parser;
 use rel4_sys::label::Abi;
 use rel4_sys::tool::report::PANIC_STATUS;
 
+use crate::disk::root::Root;
 use crate::executable::Executable;
 use crate::machine::{Ending, Machine};
-use crate::qemu::{Attached, Chardevs, Drive};
+use crate::qemu::{Attached, Chardevs, Drive, Role, Writes};
 use crate::settings::{Overrides, Settings};
+use crate::streams::{Diagnostics, Streams};
 use crate::suite::{Extent, Suite};
 use crate::system::{Job, System};
+use crate::watch::relay;
 use crate::workspace::Workspace;
-use crate::{c_library, disk, doctor, libtest, qemu, recording, scaffold, shell_word, unit_tests};
+use crate::{
+    c_library, disk, doctor, libtest, linux, qemu, recording, scaffold, shell_word, unit_tests,
+};
 use arguments::{Cli, Program, ToolCommand, Watch};
 
 pub use arguments::{Command, Project};
@@ -132,6 +136,28 @@ pub fn execute(command: Command, directory: PathBuf) -> Result<u8> {
             let (system, settings) = system_from_file(&file, &overrides, kernel)?;
             run(&system, &settings, &arguments, &watch)
         }
+        Command::Linux {
+            root,
+            mut options,
+            watch,
+            overrides,
+            command,
+        } => {
+            ensure!(
+                !overrides.sets("linux-root"),
+                "`linux` takes its root as an argument, without --linux-root"
+            );
+            let settings = linux::settings(&root, &overrides.over_environment()?);
+            qemu::check_board(&settings)?;
+            disk::root::check(&settings)?;
+            if let Ok(kind) = env::var("TERM")
+                && io::stdin().is_terminal()
+            {
+                options.env.insert(0, format!("TERM={kind}"));
+            }
+            let arguments = options.arguments(&settings, &command);
+            run(&linux::build(&settings)?, &settings, &arguments, &watch)
+        }
         Command::Image {
             program,
             root_task,
@@ -199,9 +225,16 @@ fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch
         // Somebody is there to end it.
         settings.timeout.get_or_insert(Duration::ZERO);
     }
-    let input = io::stdin().as_fd().try_clone_to_owned()?;
-    let mut machine = Machine::start_with_input(system, &settings, job, Some(input))?;
-    let Some(ending) = machine.relay(&mut io::stdout(), until)? else {
+    let streams = Streams {
+        is_watched: until.is_some(),
+        ..Streams::inherited()?
+    };
+    let mut machine = Machine::start_with_streams(system, &settings, job, streams)?;
+    let console: &mut dyn Write = match system.writes_output() {
+        true => &mut Diagnostics::new(machine.terminal())?,
+        false => &mut io::stdout(),
+    };
+    let Some(ending) = relay(&mut machine, console, until)? else {
         return Ok(0);
     };
     drop(machine);
@@ -287,12 +320,18 @@ fn write_image(
     let file = (file.map(|file| disk::prepare(&file, settings.disk_mib))).transpose()?;
     let drive = file.as_deref().map(|file| Drive {
         file,
-        snapshot: settings.scratch_disk,
+        role: Role::Disk,
+        writes: match settings.scratch_disk {
+            true => Writes::Discarded,
+            false => Writes::Kept,
+        },
     });
+    let root = Root::for_image(&settings, &path.with_added_extension("root"))?;
     let attached = Attached {
         ram: None,
         tcp: &settings.forwards,
         drive,
+        linux_root: root.as_ref().map(Root::drive),
         chardevs: &Chardevs::default(),
     };
     let command = qemu::command(&system, &settings, &path, &attached)?;
@@ -301,6 +340,11 @@ fn write_image(
     if system.reads_input() {
         eprintln!(
             "warning: the program reads input, which it can get only under `run` or `cargo run`"
+        );
+    }
+    if system.writes_output() {
+        eprintln!(
+            "warning: the program uses `Output`, which works only under `run` or `cargo run`"
         );
     }
     eprintln!("Wrote {}. Boot it with:", path.display());

@@ -11,7 +11,7 @@ use rsext4::{
     MkfsOptions, SectorId,
 };
 
-const BLOCK_SIZE: u32 = 4096;
+pub const BLOCK_SIZE: u32 = 4096;
 /// The size of a block group.
 const GROUP_MIB: u64 = 128;
 /// Every group has as many inodes as the last has room for, so a smaller last group stays unused.

@@ -1,6 +1,9 @@
 //! Disk images on the host. A missing one is created, and an existing file is only ever read.
 
+pub mod e2fsprogs;
 mod format;
+pub mod root;
+mod tree;
 
 use std::fs::{self, File, Permissions};
 use std::io::ErrorKind;
@@ -29,7 +32,8 @@ pub fn prepare(path: &Path, size_mib: u64) -> Result<PathBuf> {
     if (path.symlink_metadata()).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         create(&path, size_mib).with_context(|| format!("cannot create the disk {name}"))?;
     }
-    check(&path).with_context(|| format!("cannot use {name} as the disk"))?;
+    let cure = "name a file that does not exist, to have one created";
+    check(&path, cure).with_context(|| format!("cannot use {name} as the disk"))?;
     Ok(path)
 }
 
@@ -44,13 +48,13 @@ pub fn scratch(size_mib: u64) -> Result<TempPath> {
 }
 
 /// Fails if another QEMU has the image open. QEMU's own lock decides a race, with a worse message.
-pub fn check_unused(path: &Path) -> Result<()> {
+pub fn check_unused(path: &Path, cure: &str) -> Result<()> {
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     let give_up = Instant::now() + RELEASE_TIME;
     while let Ok(Some(_)) = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)) {
         ensure!(
             Instant::now() < give_up,
-            "the disk {} is in use by another run: end that, or choose another with `--disk`",
+            "the disk {} is in use by another run: end that, or {cure}",
             path.display()
         );
         thread::sleep(Duration::from_millis(10));
@@ -77,22 +81,21 @@ fn create(path: &Path, size_mib: u64) -> Result<()> {
     }
 }
 
-fn check(path: &Path) -> Result<()> {
-    const CURE: &str = "name a file that does not exist, to have one created";
+fn check(path: &Path, cure: &str) -> Result<()> {
     let metadata = match (path.metadata(), fs::read_link(path)) {
         (Err(error), Ok(target)) if error.kind() == ErrorKind::NotFound => {
             bail!("it is a link to {}, which is missing", target.display())
         }
         (metadata, _) => metadata?,
     };
-    ensure!(!metadata.is_dir(), "it is a folder: {CURE}");
-    ensure!(metadata.is_file(), "it is not a regular file: {CURE}");
-    ensure!(metadata.len() > 0, "it is empty, not an ext4 image: {CURE}");
+    ensure!(!metadata.is_dir(), "it is a folder: {cure}");
+    ensure!(metadata.is_file(), "it is not a regular file: {cure}");
+    ensure!(metadata.len() > 0, "it is empty, not an ext4 image: {cure}");
     let mut superblock = [0; 1024];
     match File::open(path)?.read_exact_at(&mut superblock, 1024) {
         Ok(()) if is_ext4(&superblock) => {}
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => return Err(error.into()),
-        _ => bail!("it is not an ext4 image: {CURE}"),
+        _ => bail!("it is not an ext4 image: {cure}"),
     }
     // The superuser could open it all the same.
     ensure!(!metadata.permissions().readonly(), "it is read-only");

@@ -11,26 +11,48 @@ use super::option_list;
 pub struct Drive<'a> {
     /// Absolute, so that QEMU cannot read its start as a protocol.
     pub file: &'a Path,
-    /// Whether QEMU keeps the writes apart from the file, and discards them at its end.
-    pub snapshot: bool,
+    pub role: Role,
+    pub writes: Writes,
+}
+
+/// The setting that a drive is for. The guest tells it by the device's serial number.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Disk,
+    LinuxRoot,
+}
+
+#[derive(Clone, Copy)]
+pub enum Writes {
+    Kept,
+    /// They go to the file, but a flush does not reach the host's disk.
+    Unflushed,
+    /// QEMU keeps them apart from the file, and discards them at its end.
+    Discarded,
 }
 
 impl Drive<'_> {
     pub fn arguments(self) -> Result<[String; 4]> {
         let not_text = || format!("the path of the disk {} is not UTF-8", self.file.display());
         let file = self.file.to_str().with_context(not_text)?;
-        let file = format!("file.filename={file}");
-        let mut drive = vec!["if=none", "id=rel4-disk", "format=raw", "file.driver=file"];
-        drive.extend([&file, "cache=writeback", "auto-read-only=off"]);
+        let name = match self.role {
+            Role::Disk => "rel4-disk",
+            Role::LinuxRoot => "rel4-root",
+        };
+        let (id, file) = (format!("id={name}"), format!("file.filename={file}"));
+        let mut drive = vec!["if=none", &id, "format=raw", "file.driver=file", &file];
+        drive.push(match self.writes {
+            Writes::Kept | Writes::Discarded => "cache=writeback",
+            Writes::Unflushed => "cache=unsafe",
+        });
         // By default QEMU pauses the machine when the host's disk is full.
-        drive.push("werror=report");
-        drive.extend(self.snapshot.then_some("snapshot=on"));
-        let device = "virtio-blk-device,drive=rel4-disk,serial=rel4-disk";
+        drive.extend(["auto-read-only=off", "werror=report"]);
+        drive.extend(matches!(self.writes, Writes::Discarded).then_some("snapshot=on"));
         Ok([
             "-drive".into(),
             option_list(drive),
             "-device".into(),
-            device.into(),
+            format!("virtio-blk-device,drive={name},serial={name}"),
         ])
     }
 }

@@ -17,10 +17,13 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::settings::{Board, Forward, Settings};
 use crate::system::System;
 pub use chardevs::Chardevs;
-pub use disk::Drive;
+pub use disk::{Drive, Role, Writes};
 
 /// The ID of the character device that carries the console's input.
 pub const INPUT: &str = "rel4-input";
+
+/// The ID of the one that carries the standard output and error.
+pub const OUTPUT: &str = "rel4-output";
 
 /// The ID of the one through which the profiler reaches QEMU's debugger interface.
 pub const PROFILER: &str = "rel4-profiler";
@@ -47,7 +50,7 @@ pub fn check_board(settings: &Settings) -> Result<()> {
             "the machine sifive_u has no virtio-net device"
         );
         ensure!(
-            !settings.has_disk(),
+            !settings.has_disk() && settings.linux_root.is_none(),
             "the machine sifive_u has no virtio-blk device, so it cannot have a disk"
         );
         ensure!(
@@ -63,6 +66,7 @@ pub struct Attached<'a> {
     /// The TCP ports that QEMU itself is to forward.
     pub tcp: &'a [Forward],
     pub drive: Option<Drive<'a>>,
+    pub linux_root: Option<Drive<'a>>,
     pub chardevs: &'a Chardevs,
     /// A file to keep the machine's RAM in, for reading after the run.
     pub ram: Option<&'a Path>,
@@ -125,7 +129,8 @@ pub fn command(
         let network = network::arguments(settings, attached)?;
         add(&Vec::from_iter(network.iter().map(String::as_str)));
     }
-    if let Some(drive) = attached.drive {
+    // In this order, a guest that takes the first disk gets that of the setting `disk`.
+    for drive in attached.drive.iter().chain(&attached.linux_root) {
         add(&drive.arguments()?.each_ref().map(String::as_str));
     }
     if settings.board != Board::SifiveU {
@@ -133,9 +138,12 @@ pub fn command(
         add(&["-device", "virtio-rng-device,bus=virtio-mmio-bus.0"]);
         add(&["-global", "virtio-mmio.force-legacy=false"]);
     }
-    if attached.chardevs.has(INPUT) {
-        add(&["-device", "virtio-serial-device,bus=virtio-mmio-bus.1"]);
-        add(&["-device", &format!("virtconsole,chardev={INPUT}")]);
+    for (slot, id) in [(1, INPUT), (2, OUTPUT)] {
+        if attached.chardevs.has(id) {
+            let device = format!("virtio-serial-device,id={id},bus=virtio-mmio-bus.{slot}");
+            add(&["-device", &device]);
+            add(&["-device", &format!("virtconsole,bus={id}.0,chardev={id}")]);
+        }
     }
     if let Some(file) = attached.ram {
         let file = file

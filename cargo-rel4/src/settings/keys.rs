@@ -1,6 +1,6 @@
 //! The one table that gives each setting its flag, its variable and its metadata key.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Arg, ArgAction};
 use rel4_sys::MAX_CORES;
 use rel4_sys::tool::bundle::Uintr;
@@ -27,6 +27,8 @@ pub enum Kind {
 
 /// The name of a value that is a path.
 pub const FILE: &str = "FILE";
+/// The same for one that may be a folder.
+pub const PATH: &str = "PATH";
 
 /// The two settings that choose the disk. That of the stronger source holds.
 pub const DISK: &str = "disk";
@@ -112,6 +114,15 @@ pub const KEYS: &[Key] = &[
         help: "The size of an image that is created, such as 64M or 2G [default: 256M]",
         kind: Kind::Value("SIZE", |settings, text| {
             mebibytes(text, 1024).map(|size| settings.disk_mib = size)
+        }),
+    },
+    Key {
+        name: "linux-root",
+        help: "Attach this ext4 image, or a copy of this folder, as the root for Linux programs",
+        kind: Kind::Value(PATH, |settings, text| {
+            ensure!(!text.is_empty(), "expected a folder or an ext4 image");
+            settings.linux_root = Some(text.into());
+            Ok(())
         }),
     },
     Key {

@@ -66,6 +66,7 @@ pub struct Settings {
     pub disk: Option<PathBuf>,
     pub scratch_disk: bool,
     pub disk_mib: u64,
+    pub linux_root: Option<PathBuf>,
     /// `None` is the default limit, and zero is no limit.
     pub timeout: Option<Duration>,
     pub gdb: bool,
@@ -98,6 +99,7 @@ impl Default for Settings {
             disk: None,
             scratch_disk: false,
             disk_mib: 256,
+            linux_root: None,
             timeout: None,
             gdb: false,
             gdb_port: 1234,

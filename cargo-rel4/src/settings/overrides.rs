@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
 
 use super::Settings;
-use super::keys::{CREATED_FILES, DISK, FILE, KEYS, Key, Kind, SCRATCH_DISK};
+use super::keys::{CREATED_FILES, DISK, FILE, KEYS, Key, Kind, PATH, SCRATCH_DISK};
 use crate::{shell_word, suggestion};
 
 /// Checked values for some of the settings, from one source or more. Later ones win, and
@@ -56,14 +56,16 @@ impl Overrides {
 
     /// Makes their paths independent of the current folder, by starting them at `folder`. A bare
     /// name that is no file there stays as it is, since QEMU or the PATH may know it, unless the
-    /// tool is to create it.
+    /// tool is to create or read it.
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         let files = self.0.iter_mut();
-        let files = files.filter(|(key, _)| matches!(key.kind, Kind::Value(FILE, _)));
+        let files = files.filter(|(key, _)| matches!(key.kind, Kind::Value(FILE | PATH, _)));
         for (key, items) in files {
             let text = &mut items[0];
             let path = folder.join(&*text);
-            if CREATED_FILES.contains(&key.name) || text.contains('/') || path.is_file() {
+            let is_for_tool =
+                CREATED_FILES.contains(&key.name) || matches!(key.kind, Kind::Value(PATH, _));
+            if is_for_tool || text.contains('/') || path.is_file() {
                 *text = path.to_string_lossy().into();
             }
         }

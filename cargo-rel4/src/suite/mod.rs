@@ -16,7 +16,7 @@ use crate::machine::{Ending, Machine};
 use crate::settings::{Overrides, Settings};
 use crate::system::Job;
 use crate::workspace::{self, Binary, Workspace, is_for_guest};
-use crate::{libtest, suggestion, unit_tests};
+use crate::{libtest, suggestion, unit_tests, watch};
 
 /// A part's flag: absent, bare, or with a name.
 type Choice = Option<Option<String>>;
@@ -89,7 +89,8 @@ fn examples(workspace: &Workspace) -> Result<Vec<Binary<'_>>> {
     let mut examples = Vec::new();
     for binary in packages.filter_map(workspace::main_program) {
         let settings = binary.settings(&Overrides::default())?;
-        if !settings.has_network() && settings.lasting_disk().is_none() {
+        let has_image = settings.lasting_disk().is_some() || settings.linux_root.is_some();
+        if !settings.has_network() && !has_image {
             examples.push(binary);
         }
     }
@@ -233,7 +234,7 @@ impl<'a> Suite<'a> {
         }
         ensure!(!binary.is_test(), "it has no `#[rel4::test]` function");
         let mut machine = Machine::start(&system, settings, Job::default())?;
-        match machine.relay(&mut io::stdout(), None)? {
+        match watch::relay(&mut machine, &mut io::stdout(), None)? {
             Some(Ending::Exited(0)) | None => Ok(()),
             Some(ending) => bail!("the program {ending}"),
         }

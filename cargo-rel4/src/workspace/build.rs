@@ -52,6 +52,7 @@ impl Workspace {
         let children = self.children(binary)?;
         let kernel = self.kernel(settings)?;
         let mut system = System::new(&kernel, settings.abi, binary.name(), root)?;
+        system.root_cache = Some(self.target_directory().join("rel4/linux-roots"));
         self.build(&children, &[binary], profile)?;
         for child in children {
             system.add_child(child.name(), &self.executable(child, profile)?)?;
@@ -124,7 +125,9 @@ impl Workspace {
 
     /// A Cargo command that runs in this workspace.
     pub(crate) fn cargo(&self) -> Command {
-        cargo(&self.directory)
+        let mut command = cargo(&self.directory);
+        command.envs(self.is_quiet.then_some(("CARGO_TERM_QUIET", "true")));
+        command
     }
 }
 

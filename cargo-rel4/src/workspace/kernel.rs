@@ -5,7 +5,6 @@
 //! lock file and registries, and so needs nothing that the project has not fetched.
 
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +12,8 @@ use cargo_metadata::Package;
 use rel4_sys::label::Abi;
 use toml_edit::{Array, DocumentMut, value};
 
-use super::Workspace;
 use super::build::executables;
+use super::{Workspace, write_generated};
 use crate::settings::{Settings, abi_name};
 use crate::{SDK_PACKAGE, TARGET};
 
@@ -86,8 +85,7 @@ impl Workspace {
         Ok(file)
     }
 
-    /// Returns its manifest. The folder is named after its contents and appears whole, since several
-    /// runs may want it at once.
+    /// Returns its manifest.
     fn kernel_workspace(&self, features: &[&str]) -> Result<PathBuf> {
         let manifest = self.kernel_manifest(features)?;
         let lock_file = fs::read_to_string(self.root().join("Cargo.lock"));
@@ -97,25 +95,8 @@ impl Workspace {
             ("Cargo.lock", lock_file),
             ("lib.rs", String::new()),
         ];
-        let mut hasher = DefaultHasher::new();
-        files.hash(&mut hasher);
         let parent = self.target_directory().join("rel4/kernel-builds");
-        let folder = parent.join(format!("{:016x}", hasher.finish()));
-        let create = || {
-            fs::create_dir_all(&parent)?;
-            let draft = tempfile::tempdir_in(&parent)?;
-            for (name, text) in &files {
-                fs::write(draft.path().join(name), text)?;
-            }
-            fs::rename(draft.path(), &folder)
-        };
-        if !folder.exists()
-            && let Err(error) = create()
-            && !folder.exists()
-        {
-            return Err(error).with_context(|| format!("cannot write {}", folder.display()));
-        }
-        Ok(folder.join("Cargo.toml"))
+        Ok(write_generated(&parent, &files)?.join("Cargo.toml"))
     }
 
     fn kernel_manifest(&self, features: &[&str]) -> Result<String> {

@@ -3,6 +3,7 @@
 mod build;
 mod features;
 mod fingerprint;
+mod generated;
 mod kernel;
 
 use std::cell::{OnceCell, RefCell};
@@ -19,6 +20,7 @@ use crate::{SDK_PACKAGE, TARGET, suggestion};
 
 pub use build::{artifacts, cargo, profile};
 pub use features::Features;
+pub use generated::write_generated;
 
 /// A binary, example or test of a workspace member.
 #[derive(Clone, Copy)]
@@ -75,6 +77,7 @@ pub struct Workspace {
     directory: PathBuf,
     metadata: cargo_metadata::Metadata,
     features: Features,
+    is_quiet: bool,
     dependencies: OnceCell<Vec<Package>>,
     /// The kernel's executables by profile.
     kernels: RefCell<HashMap<String, PathBuf>>,
@@ -92,6 +95,7 @@ impl Workspace {
             directory,
             metadata,
             features: Features::default(),
+            is_quiet: false,
             dependencies: OnceCell::new(),
             kernels: RefCell::default(),
             built: RefCell::default(),
@@ -101,6 +105,14 @@ impl Workspace {
     /// Has it build with these features.
     pub(crate) fn with_features(self, features: Features) -> Self {
         Self { features, ..self }
+    }
+
+    /// Has Cargo show no progress, even on a terminal.
+    pub(crate) fn quiet(self) -> Self {
+        Self {
+            is_quiet: true,
+            ..self
+        }
     }
 
     /// Has it build children with the features that Cargo has given their parent, which is `file`.
@@ -171,6 +183,14 @@ impl Workspace {
             Some(member) if self.root().join("Cargo.lock").exists() => Some(member),
             member => member.or(self.dependencies()?.iter().find(is_named)),
         })
+    }
+
+    /// The program of this name in a member or a dependency.
+    pub(crate) fn binary_of(&self, package: &str, name: &str) -> Result<Binary<'_>> {
+        let found = self.package_named(package)?.map(std::slice::from_ref);
+        let mut binaries = binaries_of(found.unwrap_or_default());
+        (binaries.find(|binary| binary.target.is_bin() && binary.name() == name))
+            .with_context(|| format!("the SDK's source has no `{name}` in a package {package}"))
     }
 
     /// The innermost package around the directory that was opened.

@@ -1,6 +1,7 @@
 //! Running the tool as a user would, and judging what it printed.
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod terminal;
 pub mod tree;
 
 use std::env;

@@ -13,7 +13,7 @@ pub const SECTION: &str = "rel4_input";
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Request {
-    /// The only one so far is [`Self::READ`].
+    /// [`Self::READ`], or on the other device one of [`output`](super::output).
     pub command: U32,
     /// For a read, the most bytes to send. It is not 0.
     pub argument: U32,
@@ -34,4 +34,14 @@ impl Reply {
     pub const END: Self = Self(U32::ZERO);
     /// The tool could not carry the request out, and has printed why.
     pub const FAILED: Self = Self(U32::MAX_VALUE);
+    /// The reader of the output has gone.
+    pub const CLOSED: Self = Self(U32::new(u32::MAX - 1));
+
+    /// The number of bytes that follow.
+    pub fn length(self) -> usize {
+        match self {
+            Self::FAILED | Self::CLOSED => 0,
+            Self(length) => length.get() as usize,
+        }
+    }
 }
