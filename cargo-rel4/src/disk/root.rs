@@ -162,3 +162,34 @@ fn remove_oldest(cache: &Path) {
         _ = fs::remove_file(entry.path());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_folders_image_is_kept_until_the_folder_changes() {
+        let [folder, cache] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let large = File::create(folder.path().join("large")).unwrap();
+        large.set_len(CACHE_FROM_BYTES).unwrap();
+        let settings = Settings {
+            linux_root: Some(folder.path().into()),
+            ..Settings::default()
+        };
+        let open = |cache| Root::for_run(&settings, Some(cache)).unwrap().unwrap();
+        let image = || {
+            let path = open(cache.path()).path;
+            (path.metadata().unwrap().ino(), path)
+        };
+        let mut last = image();
+        assert_eq!(image(), last);
+        for name in 0..CACHED_IMAGES {
+            File::create(folder.path().join(name.to_string())).unwrap();
+            assert_ne!(std::mem::replace(&mut last, image()).1, last.1);
+        }
+        assert_eq!(fs::read_dir(&cache).unwrap().count(), CACHED_IMAGES);
+
+        let inside = folder.path().join("target");
+        assert!(open(&inside).file.is_some() && !inside.exists());
+    }
+}
