@@ -15,7 +15,7 @@ fi
 
 # The clients and checkers that tests on the host run.
 if [[ ${1:-} == test ]]; then
-  "$root/.ci/install-programs" curl e2fsck redis-cli >&2 || true
+  "$root/.ci/install-programs" curl e2fsck redis-cli qemu-riscv64 riscv64-linux-gnu-gcc >&2 || true
 fi
 
 # The tool makes an image of a folder that is the root for Linux programs.
