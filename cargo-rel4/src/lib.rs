@@ -38,6 +38,7 @@ mod workspace;
 
 pub use disk::prepare as prepare_disk;
 pub use machine::{Ending, Event, Machine};
+pub use qemu::{Drive, Role, Writes, ports::Ports};
 pub use settings::{Board, Forward, Overrides, Settings};
 pub use streams::Streams;
 pub use system::{Job, System};

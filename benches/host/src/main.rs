@@ -16,12 +16,12 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cargo_rel4::Workspace;
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use row::Bench;
+use row::{Bench, Row};
 
 /// Every timed experiment runs on these numbers of cores.
 const CORES: [usize; 2] = [1, 4];
@@ -44,6 +44,8 @@ struct Options {
     /// Write the plots to this folder [default: target/bench]
     #[arg(long, value_name = "FOLDER")]
     plots: Option<PathBuf>,
+    #[command(flatten)]
+    linux: linux::Selection,
 }
 
 fn main() -> ExitCode {
@@ -57,6 +59,10 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<()> {
+    ensure!(
+        options.linux.is_empty() || options.bench == Some(Bench::Linux),
+        "`--part` and `--case` are for `./x bench linux`"
+    );
     let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref())?;
     if options.check {
         return counts::check(&workspace);
@@ -71,24 +77,36 @@ fn run(options: Options) -> Result<()> {
     }
 
     let mut all = Vec::new();
-    for bench in options.bench.map_or(Bench::ALL.into(), |bench| vec![bench]) {
-        let rows = match bench {
-            Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
-            Bench::Tcp => tcp::measure(&workspace, options.quick)?,
-            Bench::Linux => linux::measure(&workspace, options.quick)?,
-            Bench::Files => files::measure(&workspace, options.quick)?,
-            Bench::Switch | Bench::Irq => kernel::measure(&workspace, bench)?,
-        };
-        table::print(bench, &rows);
-        for path in plot::write(&plots, bench, &rows)? {
-            println!("Wrote {}", path.display());
-        }
+    let mut keep = |rows: Vec<Row>| {
         all.extend(rows);
         if let Some(path) = &options.json {
             fs::write(path, serde_json::to_string_pretty(&all)? + "\n")
                 .with_context(|| cannot_write(path))?;
         }
+        anyhow::Ok(())
+    };
+    for bench in options.bench.map_or(Bench::ALL.into(), |bench| vec![bench]) {
+        let rows = match bench {
+            Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
+            Bench::Tcp => tcp::measure(&workspace, options.quick)?,
+            Bench::Files => files::measure(&workspace, options.quick)?,
+            Bench::Switch | Bench::Irq => kernel::measure(&workspace, bench)?,
+            // Its parts have tables of their own, and no plots.
+            Bench::Linux => {
+                for part in options.linux.parts()? {
+                    keep(linux::run(&workspace, part, &options.linux, options.quick)?)?;
+                }
+                continue;
+            }
+        };
+        table::print(bench, &rows);
+        for path in plot::write(&plots, bench, &rows)? {
+            println!("Wrote {}", path.display());
+        }
+        keep(rows)?;
     }
+    let failures = all.iter().filter(|row| row.has_failed()).count();
+    ensure!(failures == 0, "{failures} of the measurements failed");
     Ok(())
 }
 

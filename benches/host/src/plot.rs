@@ -34,7 +34,6 @@ pub fn write(folder: &Path, bench: Bench, rows: &[Row]) -> Result<Vec<PathBuf>> 
             && row.key.words.is_none_or(|words| words == 1)
             && row.key.workload.is_none()
             && row.key.block_bytes.is_none()
-            && row.key.bench != Bench::Linux
             && !row.key.is_in_sweep()
             && row.key.concurrency <= MOST_IN_FLIGHT
     };

@@ -15,7 +15,7 @@ pub enum Bench {
     Ipc,
     /// Requests from the host to an echo server
     Tcp,
-    /// The same server against Linux's, with Debian's kernel, which it fetches
+    /// That server, syscalls and whole programs against Debian's kernel, which it fetches
     Linux,
     /// Reads and writes of a file on the disk
     Files,
@@ -77,6 +77,10 @@ pub enum Mode {
     EndpointClient,
     LinuxEpoll,
     LinuxIoUring,
+    /// A Linux program on Linux, and on our Linux server with these two values of `services`.
+    Linux,
+    Inside,
+    Separate,
 }
 
 impl Mode {
@@ -89,6 +93,9 @@ impl Mode {
             Self::AsyncAia => "async-aia",
             Self::LinuxEpoll => "linux-epoll",
             Self::LinuxIoUring => "linux-io_uring",
+            Self::Linux => "linux",
+            Self::Inside => "inside",
+            Self::Separate => "separate",
             Self::Workers => "workers",
             Self::Processes => "processes",
             Self::Service => "service",
@@ -115,6 +122,8 @@ impl From<Mode> for &str {
 pub struct Key {
     pub bench: Bench,
     pub cores: usize,
+    /// What runs both on Linux and on our Linux server.
+    pub case: Option<&'static str>,
     pub words: Option<usize>,
     /// Microseconds for each request.
     pub server_work: Option<u64>,
@@ -134,6 +143,7 @@ impl Key {
         Self {
             bench,
             cores,
+            case: None,
             words: None,
             server_work: None,
             workload: None,
@@ -174,6 +184,11 @@ pub struct Row {
 }
 
 impl Row {
+    /// Whether it is of a case that could not be measured.
+    pub fn has_failed(&self) -> bool {
+        self.key.case.is_some() && self.figures == Figures::default()
+    }
+
     /// Whether it is of the default backend, so that the `async` row among `rows` has the same samples.
     pub fn repeats_async(&self, rows: &[Self]) -> bool {
         let key = Key {
@@ -219,7 +234,7 @@ impl Row {
 }
 
 /// The samples of an experiment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Samples(BTreeMap<Key, Vec<Figures>>);
 
 impl Samples {

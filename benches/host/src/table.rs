@@ -81,21 +81,37 @@ pub fn print(bench: Bench, rows: &[Row]) {
         let mut group = group.to_vec();
         group.retain(|row| !row.repeats_async(rows));
         group.sort_by_key(|row| row.key.mode);
-        let mut lines = vec![String::new(); group.len() + 1];
-        for (index, (title, cell)) in COLUMNS.iter().enumerate() {
+        let mut lines = vec![Vec::new(); group.len() + 1];
+        for (title, cell) in COLUMNS {
             let cells = Vec::from_iter(group.iter().map(|row| cell(row, rows)));
-            let Some(widest) = cells.iter().flatten().map(String::len).max() else {
+            if cells.iter().all(Option::is_none) {
                 continue;
-            };
-            let width = widest.max(title.len());
-            let cells = cells.iter().map(|cell| cell.as_deref().unwrap_or("-"));
-            for (line, cell) in lines.iter_mut().zip([*title].into_iter().chain(cells)) {
-                line.push_str(&match index {
-                    0 => format!("{cell:width$}"),
-                    _ => format!("  {cell:>width$}"),
-                });
+            }
+            let cells = cells.into_iter().map(|cell| cell.unwrap_or("-".into()));
+            for (line, cell) in lines
+                .iter_mut()
+                .zip([title.to_string()].into_iter().chain(cells))
+            {
+                line.push(cell);
             }
         }
-        println!("{}", lines.join("\n"));
+        println!("{}", align(&lines));
     }
+}
+
+/// Lays lines of cells out in columns, the first to the left and the others to the right.
+pub fn align(lines: &[Vec<String>]) -> String {
+    let pad = |(index, cell): (usize, &String)| {
+        let widths = lines.iter().map(|line| line[index].chars().count());
+        let width = widths.max().unwrap_or(0);
+        match index {
+            0 => format!("{cell:width$}"),
+            _ => format!("  {cell:>width$}"),
+        }
+    };
+    let text = |line: &Vec<String>| {
+        let text = String::from_iter(line.iter().enumerate().map(pad));
+        text.trim_end().to_owned()
+    };
+    Vec::from_iter(lines.iter().map(text)).join("\n")
 }

@@ -8,6 +8,7 @@ use super::option_list;
 
 /// A disk image, and what becomes of the guest's writes.
 #[derive(Clone, Copy)]
+#[expect(missing_docs)]
 pub struct Drive<'a> {
     /// Absolute, so that QEMU cannot read its start as a protocol.
     pub file: &'a Path,
@@ -17,13 +18,16 @@ pub struct Drive<'a> {
 
 /// The setting that a drive is for. The guest tells it by the device's serial number.
 #[derive(Clone, Copy)]
+#[expect(missing_docs)]
 pub enum Role {
     Disk,
     LinuxRoot,
 }
 
+/// What becomes of the guest's writes.
 #[derive(Clone, Copy)]
 pub enum Writes {
+    /// They go to the file, and a flush reaches the host's disk.
     Kept,
     /// They go to the file, but a flush does not reach the host's disk.
     Unflushed,
@@ -32,6 +36,7 @@ pub enum Writes {
 }
 
 impl Drive<'_> {
+    /// QEMU's arguments for it.
     pub fn arguments(self) -> Result<[String; 4]> {
         let not_text = || format!("the path of the disk {} is not UTF-8", self.file.display());
         let file = self.file.to_str().with_context(not_text)?;

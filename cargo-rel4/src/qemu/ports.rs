@@ -18,6 +18,7 @@ use crate::settings::{Forward, Settings};
 /// The system lowers it to its own limit.
 const BACKLOG: i32 = i32::MAX;
 
+/// The forwarded ports of one machine.
 #[derive(Default)]
 pub struct Ports {
     /// The TCP ports for QEMU to forward: the user's, or those behind the proxies.
@@ -30,8 +31,7 @@ pub struct Ports {
 
 impl Ports {
     /// Fails if a port is taken, as QEMU's own error does not give the cause.
-    pub fn open(settings: &Settings, chardevs: &mut Chardevs) -> Result<Self> {
-        let listen = |port, flag| name_error(port, flag, TcpListener::bind(address(port)));
+    pub(crate) fn open(settings: &Settings, chardevs: &mut Chardevs) -> Result<Self> {
         // These stay bound until all are known, so that no two are the same.
         let mut reserved = Vec::new();
         if settings.gdb {
@@ -48,19 +48,31 @@ impl Ports {
             ports.udp = Some(Carrier::start(udp, &settings.host_ports, chardevs)?);
         }
         for (forward, listener) in listeners {
-            if sockets::can_be_copied() {
-                ports.tcp.push(forward);
-                ports.pending.push(forward.host);
-                continue;
-            }
-            let inner = listen(0, "--port")?;
-            let host = inner.local_addr()?.port();
-            reserved.push(inner);
-            rustix::net::listen(&listener, BACKLOG)?;
-            ports.proxies.push(Proxy::start(listener, host)?);
-            ports.tcp.push(Forward { host, ..forward });
+            reserved.extend(ports.add(forward, listener)?);
         }
         Ok(ports)
+    }
+
+    /// One TCP port, for a QEMU that the caller starts.
+    pub fn tcp(forward: Forward) -> Result<Self> {
+        let mut ports = Self::default();
+        ports.add(forward, listen(forward.host, "--port")?)?;
+        Ok(ports)
+    }
+
+    /// If it needs a proxy, it returns the socket that reserves the port behind that.
+    fn add(&mut self, forward: Forward, listener: TcpListener) -> Result<Option<TcpListener>> {
+        if sockets::can_be_copied() {
+            self.tcp.push(forward);
+            self.pending.push(forward.host);
+            return Ok(None);
+        }
+        let inner = listen(0, "--port")?;
+        let host = inner.local_addr()?.port();
+        rustix::net::listen(&listener, BACKLOG)?;
+        self.proxies.push(Proxy::start(listener, host)?);
+        self.tcp.push(Forward { host, ..forward });
+        Ok(Some(inner))
     }
 
     /// Raises the backlog of the ports that QEMU has opened so far, which is all once it `has_booted`.
@@ -87,6 +99,10 @@ impl Ports {
         self.pending = pending;
         Ok(())
     }
+}
+
+fn listen(port: u16, flag: &str) -> Result<TcpListener> {
+    name_error(port, flag, TcpListener::bind(address(port)))
 }
 
 fn address(port: u16) -> (Ipv4Addr, u16) {

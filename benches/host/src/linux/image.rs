@@ -1,4 +1,4 @@
-//! What Linux boots from: Debian's kernel, and an initramfs with the echo servers and the network's modules.
+//! What Linux boots from: Debian's kernel, and an initramfs with some of its modules.
 
 use std::fs::{self, File};
 use std::io::Cursor;
@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use cargo_rel4::{TARGET, Workspace};
+use cargo_rel4::Workspace;
 use cpio::NewcBuilder;
 
 /// In the order in which they are loaded.
-pub const MODULES: [&str; 4] = [
+pub const NETWORK_MODULES: [&str; 4] = [
     "drivers/virtio/virtio_mmio",
     "net/core/failover",
     "drivers/net/net_failover",
@@ -20,14 +20,12 @@ pub const MODULES: [&str; 4] = [
 pub struct Image {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    /// The modules' paths in the initramfs. Sorting them keeps their order.
+    pub modules: Vec<String>,
 }
 
-/// Its path in the initramfs.
-pub fn module_file(module: &str) -> String {
-    format!("/{}.ko", module.replace('/', "-"))
-}
-
-fn output(command: &mut Command) -> Result<Vec<u8>> {
+/// Runs a program of the host, and returns its standard output.
+pub fn output(command: &mut Command) -> Result<Vec<u8>> {
     let name = command.get_program().to_owned();
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.with_context(|| format!("cannot run {}", name.display()))?;
@@ -35,49 +33,46 @@ fn output(command: &mut Command) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-/// Fetches the kernel, unless the target folder has it.
-pub fn prepare(workspace: &Workspace) -> Result<Image> {
-    let (root, target) = (workspace.root(), workspace.target_directory());
-    let folder = target.join("linux");
+/// Makes an initramfs of `modules` and of `files`, each a name and the path of its contents. It
+/// fetches the kernel, unless the target folder has it.
+pub fn prepare(workspace: &Workspace, modules: &[&str], files: &[(&str, &Path)]) -> Result<Image> {
+    let folder = workspace.target_directory().join("linux");
     if !folder.exists() {
         eprintln!("Fetching Debian 13's kernel for RISC-V");
-        let mut unpack = Command::new(root.join(".ci/unpack-debian"));
+        let mut unpack = Command::new(workspace.root().join(".ci/unpack-debian"));
         output(
             unpack
                 .arg(&folder)
                 .args(["trixie", "riscv64", "linux-image-riscv64/"]),
         )?;
     }
-    let modules = fs::read_dir(folder.join("usr/lib/modules"))?.next();
-    let modules = modules.context("Debian's kernel has no modules")??;
+    let release = fs::read_dir(folder.join("usr/lib/modules"))?.next();
+    let release = release.context("Debian's kernel has no modules")??;
+    let mut image = Image {
+        kernel: folder.join(format!("boot/vmlinux-{}", release.file_name().display())),
+        initramfs: folder.join("initramfs.cpio"),
+        modules: Vec::new(),
+    };
 
-    let build = [
-        "build",
-        "--release",
-        "--package",
-        "rel4-bench-linux",
-        "--target",
-        TARGET,
-    ];
-    output(Command::new("cargo").current_dir(root).args(build))?;
-    let init = fs::read(Path::new(&target).join(TARGET).join("release/linux-echo"))?;
-    let mut files = vec![("/init".into(), init)];
-    for module in MODULES {
-        let packed = modules.path().join(format!("kernel/{module}.ko.xz"));
-        files.push((
-            module_file(module),
+    const EXECUTABLE_FILE: u32 = 0o100_755;
+    let entry = |name: &str, bytes| {
+        let header = NewcBuilder::new(name).mode(EXECUTABLE_FILE);
+        (header, Cursor::new(bytes))
+    };
+    let mut entries = Vec::new();
+    for (name, path) in files {
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        entries.push(entry(name, bytes));
+    }
+    for (index, module) in modules.iter().enumerate() {
+        let packed = release.path().join(format!("kernel/{module}.ko.xz"));
+        let name = format!("{index:02}-{}.ko", module.replace('/', "-"));
+        entries.push(entry(
+            &name,
             output(Command::new("xz").arg("-dc").arg(packed))?,
         ));
+        image.modules.push(format!("/{name}"));
     }
-    const EXECUTABLE_FILE: u32 = 0o100_755;
-    let entries = files.into_iter().map(|(name, bytes)| {
-        (
-            NewcBuilder::new(&name[1..]).mode(EXECUTABLE_FILE),
-            Cursor::new(bytes),
-        )
-    });
-    let initramfs = folder.join("initramfs.cpio");
-    cpio::write_cpio(entries, File::create(&initramfs)?)?;
-    let kernel = folder.join(format!("boot/vmlinux-{}", modules.file_name().display()));
-    Ok(Image { kernel, initramfs })
+    cpio::write_cpio(entries.into_iter(), File::create(&image.initramfs)?)?;
+    Ok(image)
 }

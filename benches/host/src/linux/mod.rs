@@ -1,63 +1,116 @@
-//! The `linux` experiment: `examples/tcp-server` against Linux's echo servers, on the same machine and
-//! under the same load. The boots of the three alternate.
+//! The `linux` experiment: Debian's kernel and ours on the same machine, in parts that can run alone.
 
-mod guest;
+mod boot;
+mod clients;
+mod comparison;
+mod echo;
 mod image;
+mod programs;
+mod root;
+mod syscalls;
 
-use std::time::Duration;
-
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cargo_rel4::Workspace;
-use rel4_network_tests::{Address, Guest};
+use clap::{Args, ValueEnum};
 
-use crate::row::{Bench, Key, Mode, Row, Samples};
-use crate::{bulk, load::Load, tcp};
-use guest::Linux;
+use crate::row::{Bench, Row};
 
-const CONNECTIONS: [usize; 2] = [1, 32];
-/// On 4 cores, Linux echoes at a fifth of its speed for about a second after it boots.
-const WARM_UP: Duration = Duration::from_millis(1500);
-const SERVERS: [(Mode, &str); 2] = [
-    (Mode::LinuxEpoll, "epoll"),
-    (Mode::LinuxIoUring, "io_uring"),
-];
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Part {
+    /// `examples/tcp-server` against echo servers for Linux
+    Echo,
+    /// Instructions for Linux's operations, on Linux and on our Linux server
+    Syscalls,
+    /// The times of Debian's programs, on Linux and on our Linux server
+    Programs,
+}
 
-pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
-    let (repeats, millis) = if quick { (3, 300) } else { (7, 600) };
-    let length = Duration::from_millis(millis);
-    let (image, system) = (image::prepare(workspace)?, tcp::system(workspace)?);
-    let progress = crate::progress(
-        Bench::Linux,
-        crate::CORES.len() * repeats * (1 + SERVERS.len()),
-    );
-    let mut samples = Samples::default();
-    for cores in crate::CORES {
-        let mut sample = |mode, server: Address| {
-            let key = |connections| Key::new(Bench::Linux, cores, mode, connections);
-            bulk::measure(server, WARM_UP)?;
-            samples.add(bulk::key(key(1)), false, bulk::measure(server, length)?);
-            let mut load = Load::new(server)?;
-            for connections in CONNECTIONS {
-                load.grow_to(connections)?;
-                load.run(length / 4)?;
-                samples.add(key(connections), false, load.run(length)?.figures());
-            }
-            progress.inc(1);
-            anyhow::Ok(())
-        };
-        for _ in 0..repeats {
-            // The board that Linux boots on.
-            let settings = [("cores", &*cores.to_string()), ("machine", "plic")];
-            let mut ours = Guest::start(&system, &settings, &[])?;
-            let sampled = sample(Mode::Async, ours.address);
-            // A guest that has crashed is the better explanation.
-            ours.check().and(sampled)?;
-            drop(ours);
-            for (mode, server) in SERVERS {
-                sample(mode, Linux::start(&image, cores, server)?.address)?;
-            }
+/// What of the experiment is to run.
+#[derive(Args)]
+pub struct Selection {
+    /// With `linux`: only this part; can be repeated
+    #[arg(long = "part", value_name = "PART")]
+    parts: Vec<Part>,
+    /// With `linux`: only this row of the parts `syscalls` and `programs`; can be repeated
+    #[arg(long = "case", value_name = "NAME")]
+    cases: Vec<String>,
+}
+
+impl Part {
+    fn cases(self) -> Vec<&'static str> {
+        match self {
+            Self::Echo => Vec::new(),
+            Self::Syscalls => syscalls::CASES.iter().map(|(name, _)| *name).collect(),
+            Self::Programs => programs::CASES.iter().map(|case| case.name).collect(),
         }
     }
-    progress.finish_and_clear();
-    Ok(samples.into_rows())
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty() && self.cases.is_empty()
+    }
+
+    /// The parts that have something to run. It fails if a case is in none of them.
+    pub fn parts(&self) -> Result<Vec<Part>> {
+        let mut parts = Part::value_variants().to_vec();
+        parts.retain(|part| self.parts.is_empty() || self.parts.contains(part));
+        let known = Vec::from_iter(parts.iter().flat_map(|part| part.cases()));
+        for case in &self.cases {
+            ensure!(!known.is_empty(), "the part `echo` takes no `--case`");
+            ensure!(
+                known.contains(&&**case),
+                "there is no case `{case}`: expected one of: {}",
+                known.join(", ")
+            );
+        }
+        parts.retain(|part| self.cases.is_empty() || part.cases().iter().any(|own| self.has(own)));
+        Ok(parts)
+    }
+
+    fn has(&self, case: &str) -> bool {
+        self.cases.is_empty() || self.cases.iter().any(|own| own == case)
+    }
+}
+
+/// Measures one part, and prints its tables.
+pub fn run(
+    workspace: &Workspace,
+    part: Part,
+    selection: &Selection,
+    quick: bool,
+) -> Result<Vec<Row>> {
+    let comparison = match part {
+        Part::Echo => {
+            let rows = echo::measure(workspace, quick)?;
+            crate::table::print(Bench::Linux, &rows);
+            return Ok(rows);
+        }
+        Part::Syscalls => syscalls::measure(workspace, selection)?,
+        Part::Programs => programs::measure(workspace, selection, quick)?,
+    };
+    print!("{comparison}");
+    Ok(comparison.rows())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(parts: &[Part], cases: &[&str]) -> Result<Vec<Part>, String> {
+        let selection = Selection {
+            parts: parts.into(),
+            cases: cases.iter().map(ToString::to_string).collect(),
+        };
+        selection.parts().map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn cases_choose_their_parts_and_must_be_in_a_chosen_one() {
+        assert_eq!(parts(&[], &[]).unwrap(), Part::value_variants());
+        assert_eq!(parts(&[], &["futex"]).unwrap(), [Part::Syscalls]);
+        let error = parts(&[Part::Programs], &["futex"]).unwrap_err();
+        assert!(error.starts_with("there is no case `futex`"), "{error}");
+        assert!(parts(&[Part::Echo], &["lua"]).is_err());
+    }
 }
