@@ -172,8 +172,8 @@ impl Job<'_> {
             file_name(name)?,
         );
         check_kind(node.metadata().file_type(), is_dir)?;
-        self.take_name((dir, name), node, |volume| {
-            volume.change(|ext4| match is_dir {
+        self.take_name((dir, name), node, |volume, file| {
+            volume.take_name(file, |ext4| match is_dir {
                 true => ext4.remove_empty_directory(dir.number, own),
                 false => ext4.unlink(dir.number, own),
             })
@@ -188,7 +188,7 @@ impl Job<'_> {
         &mut self,
         name: Name<'_, Node>,
         node: Node,
-        operation: impl FnOnce(&mut Volume) -> Result<UnlinkOutcome>,
+        operation: impl FnOnce(&mut Volume, InodeNumber) -> Result<UnlinkOutcome>,
     ) -> Result<()> {
         // First, so that the main thread cannot find the file after its users have been counted.
         self.table.forget_name(name);
@@ -197,7 +197,7 @@ impl Job<'_> {
         if is_kept {
             removed::keep(self.volume, node.number)?;
         }
-        let outcome = operation(self.volume).inspect_err(|_| {
+        let outcome = operation(self.volume, node.number).inspect_err(|_| {
             // After an error here too, the next mount does it.
             _ = is_kept.then(|| removed::release(self.volume, node.number));
         })?;
@@ -224,8 +224,11 @@ impl Job<'_> {
             Some(replaced) if Arc::ptr_eq(&replaced, &node) => return Ok(()),
             Some(replaced) => {
                 check_kind(replaced.metadata().file_type(), node.metadata().is_dir())?;
-                self.take_name(to, replaced, |volume| {
-                    volume.change(rename)?.replaced.ok_or(Error::Damaged)
+                self.take_name(to, replaced, |volume, file| {
+                    volume
+                        .take_name(file, rename)?
+                        .replaced
+                        .ok_or(Error::Damaged)
                 })?;
             }
             None => self.rename_to_new(to.0.number, new, rename)?,

@@ -33,8 +33,9 @@ pub fn keep(volume: &mut Volume, file: InodeNumber) -> Result<()> {
 
 pub fn release(volume: &mut Volume, file: InodeNumber) -> Result<()> {
     let name = name_of(file);
-    let removed =
-        volume.change(|ext4| ext4.unlink(ext4.root_inode(), FileName::new(name.as_bytes())?))?;
+    let removed = volume.take_name(file, |ext4| {
+        ext4.unlink(ext4.root_inode(), FileName::new(name.as_bytes())?)
+    })?;
     volume.free(removed)
 }
 

@@ -9,7 +9,9 @@ use core::mem;
 use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use rsext4::{BlockIo, Ext4Result, FileExtent, FileExtentTarget, InodeNumber, UnlinkOutcome};
-use rsext4::{MountOptions, MountServices, MountedServices, NoopObserver};
+use rsext4::{
+    DeviceNumber, InodeMetadataUpdate, MountOptions, MountServices, MountedServices, NoopObserver,
+};
 
 // With that feature `rsext4` holds data back, which reads from our cache would not see.
 #[cfg(target_os = "none")]
@@ -149,6 +151,32 @@ impl Volume {
             }
             None => Ok(()),
         }
+    }
+
+    /// Runs an operation that takes a name from `file`.
+    ///
+    /// With a device's last name, `rsext4` 0.9 takes its number for that of a block to free. So that is
+    /// cleared first.
+    pub fn take_name<R>(
+        &mut self,
+        file: InodeNumber,
+        operation: impl FnOnce(&mut Mounted) -> Ext4Result<R>,
+    ) -> Result<R> {
+        let set_number = |ext4: &mut Mounted, number| {
+            let update = InodeMetadataUpdate {
+                device_number: Some(number),
+                ..InodeMetadataUpdate::default()
+            };
+            ext4.update_inode_metadata(file, update)
+        };
+        self.change(|ext4| {
+            let info = ext4.inode(file)?;
+            let Some(number) = info.device_number.filter(|_| info.links == 1) else {
+                return operation(ext4);
+            };
+            set_number(ext4, DeviceNumber::ZERO)?;
+            operation(ext4).inspect_err(|_| _ = set_number(ext4, number))
+        })
     }
 
     /// Frees a file if the last change has removed its last name.
