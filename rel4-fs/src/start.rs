@@ -33,8 +33,8 @@ impl Launch {
         Ok(Server::listen(&self.name).map(drop)?)
     }
 
-    /// Starts the process, with the name as its first argument, and waits until `connecting` has reached it.
-    /// If it ends first, `explain` gives the error.
+    /// Starts the process, and waits until `connecting` has reached it. If it ends first, `explain` gives
+    /// the error.
     pub async fn process<Client>(
         &self,
         configure: impl FnOnce(process::Builder) -> process::Builder,
@@ -47,9 +47,7 @@ impl Launch {
             .priority
             .into_iter()
             .fold(process, process::Builder::priority);
-        let mut child = configure(process.serves(&self.name).arg(&self.name))
-            .start()
-            .await?;
+        let mut child = configure(process.serves(&self.name)).start().await?;
         match select(pin!(child.wait()), pin!(connecting)).await {
             Either::Left((status, _)) => return Err(explain(status)),
             Either::Right((connected, _)) => drop(connected?),

@@ -12,6 +12,7 @@ mod serial;
 use crate::start::Launch;
 use crate::{Error, Result};
 use alloc::boxed::Box;
+use alloc::format;
 use alloc::string::String;
 use core::convert::Infallible;
 use core::pin::pin;
@@ -24,6 +25,8 @@ use rel4::sync::Mutex;
 
 /// The name of the driver's grant.
 const DEVICE: &str = "disk";
+/// The start of the argument that has its name.
+const NAME_ARGUMENT: &str = "name=";
 const MEMORY: usize = 16 << 20;
 
 /// A device looks free from when it is chosen until its driver has set it up, so drivers start in turn.
@@ -84,7 +87,9 @@ impl Builder {
     pub async fn start(self) -> Result<Child> {
         let _turn = STARTING.lock().await;
         let device = self.find().await?;
-        let configure = |own: process::Builder| own.memory(MEMORY).grant_virtio(DEVICE, &device);
+        let name = format!("{NAME_ARGUMENT}{}", self.launch.name);
+        let configure =
+            |own: process::Builder| own.memory(MEMORY).arg(&name).grant_virtio(DEVICE, &device);
         let connecting = DiskClient::connect(&self.launch.name);
         (self
             .launch
@@ -105,7 +110,11 @@ impl Builder {
 
 /// Runs the driver, in a process that a [`Builder`] has started. It returns only with an error.
 pub async fn run(env: Env) -> Result<()> {
-    let name = env.args().first().unwrap_or(&SERVICE);
+    let name = (env
+        .args()
+        .iter()
+        .find_map(|own| own.strip_prefix(NAME_ARGUMENT)))
+    .unwrap_or(SERVICE);
     match serve(&env.granted_virtio(DEVICE).await?, name).await? {}
 }
 

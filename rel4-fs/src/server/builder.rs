@@ -166,7 +166,7 @@ impl Builder {
         };
         // A quarter more, for what the heap and the maps of the blocks take.
         let process = process.memory(BASE_MEMORY + contents + contents / 4);
-        let arguments = self.settings.to_arguments();
+        let arguments = self.settings.to_arguments(&self.launch.name);
         arguments.iter().fold(process, process::Builder::arg)
     }
 

@@ -28,9 +28,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Those that follow the server's name.
-    pub fn to_arguments(&self) -> Vec<String> {
+    pub fn to_arguments(&self, name: &str) -> Vec<String> {
         let mut arguments = vec![
+            name.into(),
             self.driver.clone(),
             match self.medium {
                 Medium::Disk { cache } => format!("disk {cache}"),
