@@ -8,7 +8,7 @@ use rel4::cap::Notification;
 use rel4::device::DmaBuffer;
 use rel4::device::virtio::{Interrupt, Queue, Transport};
 use rel4::sel4::AsyncNotification;
-use rel4_fs::{Dir, Error, OpenOptions, Permissions, ReadDir, Result};
+use rel4_fs::{Attributes, Dir, Error, NewNode, OpenOptions, Permissions, ReadDir, Result};
 
 /// Its directory is `/home/one`, beside `/secret`.
 pub async fn confined() -> Result<()> {
@@ -61,7 +61,20 @@ pub async fn confined() -> Result<()> {
 pub async fn read_only() -> Result<()> {
     let dir = Dir::connect().await?;
     let (inner, note) = (dir.open_dir("a").await?, dir.open("note").await?);
+    let (top, _) = dir.node().await?;
+    let (node, _) = top.lookup(b"note").await?.unwrap();
+    let new = NewNode {
+        mode: 0o100_644,
+        ..NewNode::default()
+    };
     let changes = [
+        top.create(b"new", new).await.map(drop),
+        top.link(b"new", &node).await,
+        top.remove(b"note", false).await,
+        top.rename(b"note", &top, b"new").await,
+        node.write_all_at(b"x", 0).await,
+        node.set_len(0).await,
+        node.set_attributes(Attributes::default()).await,
         dir.write("new", "x").await,
         dir.open_with("note", OpenOptions::new().append(true))
             .await

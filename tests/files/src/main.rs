@@ -6,7 +6,9 @@ extern crate alloc;
 
 mod child;
 mod pattern;
+mod special;
 mod survey;
+mod two_disks;
 mod workload;
 
 use rel4::{Env, println};
@@ -23,6 +25,7 @@ async fn main(env: Env) -> Result<()> {
         "stall" => return child::stall().await,
         "pausing-driver" => return child::pausing_driver(env).await,
         "entropy-driver" => return child::entropy_driver(env).await,
+        "two-disks" => return two_disks::run(env).await,
         _ => {}
     }
     let _driver = block::Builder::new("block-driver").start().await?;

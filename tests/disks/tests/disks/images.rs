@@ -126,6 +126,50 @@ fn a_feature_that_is_not_supported_is_refused_and_nothing_is_changed() {
     }
 }
 
+#[test]
+fn two_disks_are_served_at_once_and_keep_special_files_owners_and_times() {
+    let (first, second) = (Disk::formatted(32), Disk::formatted(32));
+    let drive = format!(
+        "if=none,id=second,format=raw,file={}",
+        option(&second.image)
+    );
+    let device = "virtio-blk-device,drive=second,serial=second";
+    let settings = cargo_rel4::Settings {
+        cores: 2,
+        qemu_arguments: ["-drive", &drive, "-device", device].map(Into::into).into(),
+        ..first.attached()
+    };
+    run_well(&settings, &["two-disks"]);
+    let ask = |disk: &Disk, request: &str| {
+        succeed(e2fsprogs("debugfs").args(["-R", request]).arg(&disk.image))
+    };
+    assert_sound(&first.image);
+    assert_has(&ask(&first, "cat own"), &["the first disk"]);
+    assert_sound(&second.image);
+    let files = [
+        (
+            "block",
+            "Type: block special    Mode:  0660",
+            "number: 291:284280",
+        ),
+        (
+            "char",
+            "Type: character special    Mode:  0666",
+            "number: 01:03",
+        ),
+        ("dir", "Type: directory    Mode:  03770", "Links: 2"),
+        ("fifo", "Type: FIFO    Mode:  0600", "Links: 1"),
+        ("file", "Type: regular    Mode:  06755", "Links: 1"),
+        ("link", "Type: symlink    Mode:  0777", "\"../target\""),
+        ("socket", "Type: socket    Mode:  0700", "Links: 1"),
+    ];
+    for (name, mode, detail) in files {
+        let stat = ask(&second, &format!("stat {name}"));
+        assert_has(&stat, &[mode, detail, "User: 100000   Group: 70001"]);
+        assert_has(&stat, &["atime: 0x00001000", "mtime: 0x00002000"]);
+    }
+}
+
 mod slow {
     use super::*;
 

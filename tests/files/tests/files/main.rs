@@ -7,10 +7,13 @@ extern crate alloc;
 mod contents;
 mod failures;
 mod names;
+mod nodes;
 #[path = "../../src/pattern.rs"]
 mod pattern;
 mod processes;
 mod random;
+#[path = "../../src/special.rs"]
+mod special;
 mod virtio;
 
 use alloc::string::String;

@@ -16,9 +16,11 @@ mod ipv6;
 mod lan;
 mod leases;
 mod limits;
+mod loopback;
 mod nal;
 mod neighbours;
 mod options;
+mod polling;
 mod processes;
 #[path = "../../src/protocol.rs"]
 mod protocol;
