@@ -22,8 +22,8 @@ const _: () = assert!(
 
 /// The journal is emptied after this much has been written to it.
 const CHECKPOINT_BYTES: usize = 4 << 20;
-/// Bounds a transaction, which waits in memory, where the journal is large.
-const CHANGES_PER_COMMIT: usize = 1024;
+/// Bounds a transaction, which waits in memory, and which `rsext4` copies at each change.
+const CHANGES_PER_COMMIT: usize = 128;
 
 /// Kept free for trees of extents, and for the names that removing or renaming a file on a full disk needs.
 const RESERVED_BLOCKS: u64 = 64;
