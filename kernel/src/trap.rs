@@ -79,6 +79,9 @@ fn begin_syscall(guard: Guard<Kernel>, entered: u64) -> ! {
         schedule(guard);
     };
     trace::syscall(&*guard, entered, thread);
+    if thread.is_foreign.get() {
+        raise_syscall(guard, thread);
+    }
     thread.context.step();
     match syscall::begin(&guard, thread) {
         Path::Fast(Fast::Done(hand_over)) => finish_hand_over(guard, hand_over),
@@ -180,8 +183,18 @@ fn handle_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
         leave(guard);
     }
     thread.context.rewind();
+    raise_syscall(guard, thread)
+}
+
+/// Reports the syscall of the current thread, whose pc is at the `ecall`, as a fault.
+#[inline(never)]
+fn raise_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
     let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
-    raise(guard, thread, Fault::UnknownSyscall { pc, number })
+    let fault = Fault::UnknownSyscall { pc, number };
+    match fastpath::raise(&*guard, thread, fault) {
+        Some(hand_over) => finish_hand_over(guard, hand_over),
+        None => raise(guard, thread, fault),
+    }
 }
 
 #[inline(always)]

@@ -59,6 +59,10 @@ const NUMBERS: &[(Label, Option<usize>, usize)] = &[
     (OperationReply, Some(0x108), 0x108),
     (OperationReplyRecv, Some(0x109), 0x109),
     (OperationCancel, Some(0x10a), 0x10a),
+    (TcbSetForeign, Some(0x10b), 0x10b),
+    (TcbReadContext, Some(0x10c), 0x10c),
+    (TcbWriteContext, Some(0x10d), 0x10d),
+    (TcbSyncInstructions, Some(0x10e), 0x10e),
     (ConsoleWrite, Some(0x1ff), 0x1ff),
 ];
 

@@ -6,6 +6,7 @@
 mod asid;
 mod buffer;
 mod cnode;
+mod foreign;
 mod irq;
 mod operation;
 mod paging;

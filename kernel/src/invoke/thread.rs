@@ -1,8 +1,8 @@
 //! The invocations of a thread.
 
 use super::{
-    DONE, Failure, ILLEGAL, Invocation, Outcome, Reply, buffer, invalid_argument, registers,
-    require, require_range,
+    DONE, Failure, ILLEGAL, Invocation, Outcome, Reply, buffer, foreign, invalid_argument,
+    registers, require, require_range,
 };
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
@@ -64,6 +64,10 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Threa
             require(thread.is_attached(), ILLEGAL)?;
             threads::detach(k, thread);
         }
+        Label::TcbSetForeign => foreign::set(k, call, thread)?,
+        Label::TcbReadContext => foreign::read_context(k, call, thread)?,
+        Label::TcbWriteContext => foreign::write_context(k, call, thread)?,
+        Label::TcbSyncInstructions => foreign::sync_instructions(k, thread),
         _ => return Err(ILLEGAL),
     }
     DONE

@@ -8,7 +8,7 @@ use super::endpoint::grant_reply;
 use super::fault;
 use super::operation::Bound;
 use super::party::Party;
-use super::transfer::{copy_message, store_report};
+use super::transfer::{copy_message, store_report_of};
 use crate::object::cap::{Cap, CapRights};
 use crate::object::operation::Operation;
 use crate::object::queue::WaitQueue;
@@ -169,7 +169,7 @@ pub fn raise(k: &impl Scheduling, thread: Ref<Thread>, fault: Fault) -> Option<H
     ) -> Option<HandOver> {
         let hand_over = take_receiver(k, thread, handler, state)?;
         fault::record(thread, fault);
-        handler.set_received(badge, store_report(thread, handler));
+        handler.set_received(badge, store_report_of(fault, thread, handler));
         handler.end_wait(k);
         Some(hand_over)
     }

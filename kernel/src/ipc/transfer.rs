@@ -134,6 +134,16 @@ fn receive_slot(receiver: Ref<Thread>, buffer: &SharedIpcBuffer) -> Option<Ref<S
 #[inline(never)]
 pub(super) fn store_report(thread: Ref<Thread>, handler: impl Party) -> MessageInfo {
     let fault = thread.fault.get().expect("the thread has faulted");
+    store_report_of(fault, thread, handler)
+}
+
+/// The same where the fault is known, so that only its own words are stored.
+#[inline(always)]
+pub(super) fn store_report_of(
+    fault: fault::Fault,
+    thread: Ref<Thread>,
+    handler: impl Party,
+) -> MessageInfo {
     let (info, mut words) = fault::report(fault, thread.context.fault_registers().map(Cell::get));
     // Its registers may have been written while it waited.
     words[0] = thread.context.pc();

@@ -162,6 +162,8 @@ pub struct Thread {
     /// Ticks used of the current time slice.
     pub ticks: Cell<u8>,
     pub fpu_disabled: Cell<bool>,
+    /// Whether every `ecall` is a fault, whatever its number.
+    pub is_foreign: Cell<bool>,
     /// The core whose floating-point registers this thread last loaded.
     pub fpu_core: Cell<Option<u8>>,
     /// The interrupt file of a thread that is attached.

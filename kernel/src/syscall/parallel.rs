@@ -23,6 +23,7 @@ pub fn in_parallel(shared: &Shared<Kernel>) -> Option<Ref<Thread>> {
     let k = unsafe { shared.state() };
     require(k.options().fastpath && !k.scheduler().must_reschedule())?;
     let thread = k.scheduler().current()?;
+    require(!thread.is_foreign.get())?;
     let hand_over = hand_over(k, thread)?;
     thread.context.step();
     k.count(Counter::Syscall, 1);

@@ -1,5 +1,6 @@
 //! What our kernel adds to seL4: syscall buffers, operations, user interrupts, the Sleep call and counters.
 
+pub mod foreign;
 pub mod operation;
 pub mod ring;
 pub mod syscall_buffer;
@@ -8,8 +9,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The oldest version of the extensions that the kernel serves. Programs for it expect this very number.
 pub const EXTENSION_VERSION: usize = 1;
-/// The version that this crate describes. Version 2 adds [operations](operation), and 3 RunWorker.
-pub const LATEST_VERSION: usize = 3;
+/// The version that this crate describes. Version 2 adds [operations](operation), 3 RunWorker, and 4
+/// [foreign threads](foreign).
+pub const LATEST_VERSION: usize = 4;
 /// The feature bit that says guest interrupt files are usable.
 pub const FEATURE_GUEST_FILES: usize = 1;
 /// The feature bit that says the kernel keeps a [trace](crate::tool::trace).

@@ -107,6 +107,14 @@ crate::numbered! {
         OperationReplyRecv = 0x109,
         /// Extension: end an operation that waits.
         OperationCancel = 0x10a,
+        /// Extension: make every `ecall` of a thread a fault.
+        TcbSetForeign = 0x10b,
+        /// Extension: copy all of a thread's registers to the caller's IPC buffer.
+        TcbReadContext = 0x10c,
+        /// Extension: set all of a thread's registers from the caller's IPC buffer.
+        TcbWriteContext = 0x10d,
+        /// Extension: make a thread's core fetch the code that has been written.
+        TcbSyncInstructions = 0x10e,
         /// Extension: print bytes. Valid in a syscall buffer only.
         ConsoleWrite = 0x1ff,
     }

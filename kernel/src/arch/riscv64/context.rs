@@ -1,6 +1,8 @@
 //! A thread's saved registers.
 
 use core::cell::Cell;
+use rel4_sys::extension::foreign::CONTEXT_WORDS;
+use rel4_sys::extension::ring::Word;
 use rel4_sys::fault::FAULT_REGISTERS;
 use rel4_sys::message::{CONTEXT_REGISTERS, MessageInfo, REGISTER_WORDS};
 
@@ -16,6 +18,9 @@ const A7: usize = 17;
 
 /// The size of `ecall` and of `wfi`.
 const TRAP_INSTRUCTION_SIZE: usize = 4;
+
+/// The rounding mode and the exception flags.
+const FLOAT_STATUS_BITS: usize = 0xff;
 
 /// The integer registers, as the trap vector saves them.
 #[derive(Default)]
@@ -102,6 +107,30 @@ impl Context {
             PC => self.jump(value),
             register => self.set(register, value),
         }
+    }
+
+    /// Stores these registers and the floating-point ones, in the order of ReadContext.
+    pub fn export(&self, float: &FloatContext, words: &[Word]) {
+        let words = &words[..CONTEXT_WORDS];
+        for index in 0..32 {
+            words[index].set(self.get(index));
+            words[32 + index].set(float.registers[index].get() as usize);
+        }
+        words[64].set(float.status.get());
+    }
+
+    /// Loads what [`export`](Self::export) stores. Returns whether a floating-point register has changed.
+    pub fn import(&self, float: &FloatContext, words: &[Word]) -> bool {
+        let words = &words[..CONTEXT_WORDS];
+        let status = words[64].get() & FLOAT_STATUS_BITS;
+        let mut changes = (float.status.replace(status) ^ status) as u64;
+        for index in 0..32 {
+            self.set(index, words[index].get());
+            let value = words[32 + index].get() as u64;
+            changes |= float.registers[index].replace(value) ^ value;
+        }
+        self.jump(self.pc());
+        changes != 0
     }
 
     /// Makes the thread go on at `pc`, however its trap ends.
