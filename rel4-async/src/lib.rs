@@ -76,6 +76,8 @@ mod embassy_time;
 
 pub mod sel4;
 
+pub mod foreign;
+
 mod loader;
 
 mod broker;

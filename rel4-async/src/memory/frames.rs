@@ -139,7 +139,7 @@ impl Frames {
     }
 
     #[inline]
-    fn slots(&self) -> impl Iterator<Item = usize> {
+    pub fn slots(&self) -> impl Iterator<Item = usize> {
         self.runs.iter().flat_map(Objects::slots)
     }
 

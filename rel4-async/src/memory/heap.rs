@@ -117,6 +117,12 @@ fn allocate_more(layout: Layout, zeroed: bool) -> Result<*mut u8> {
     }
 }
 
+/// [`Stats::heap_bytes`](crate::Stats::heap_bytes), without a kernel entry.
+#[inline]
+pub fn thread_heap_bytes() -> i64 {
+    context().heap_bytes.get()
+}
+
 /// Counts a new block, or keeps the reason for the panic that usually follows a failure.
 #[inline]
 fn counted(block: Result<*mut u8>, bytes: usize) -> *mut u8 {

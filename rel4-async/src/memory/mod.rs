@@ -27,12 +27,13 @@ mod untyped;
 
 pub use crate::cap::leaf_tables::SDK_BASE;
 pub use address_space::{AddressSpace, Protection};
+pub use heap::thread_heap_bytes;
 pub use mapping::{Mapping, Unmapped, map, map_range};
 pub use object::{Owned, allocate, allocate_cnode, allocate_large_frame, allocate_untyped};
 pub use page::Page;
 pub use rel4_sys::PAGE_SIZE;
 pub use slot::Slot;
-pub use store::{Usage, usage};
+pub use store::{Usage, free_memory, usage};
 pub use tables::map_tables;
 
 pub(crate) use address_space::{Contents, RootTable, SpaceOwner};

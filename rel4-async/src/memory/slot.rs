@@ -83,6 +83,14 @@ impl Slot {
         (syscall::kind_of(slot) == T::KIND).then(|| unsafe { T::from_handle(handle) })
     }
 
+    /// Undoes [`leak`](Self::leak).
+    ///
+    /// # Safety
+    /// `slot` came from there, and is given back once.
+    pub(crate) unsafe fn from_leaked(slot: usize) -> Self {
+        Self(slot)
+    }
+
     /// Keeps the slot for good, and returns its address.
     pub fn leak(self) -> usize {
         core::mem::ManuallyDrop::new(self).0

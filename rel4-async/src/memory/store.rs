@@ -176,6 +176,11 @@ pub fn usage() -> Usage {
     })
 }
 
+/// The free bytes of [`usage`], without any syscall. What is still being freed does not count.
+pub fn free_memory() -> usize {
+    with(|tree| tree.free_bytes())
+}
+
 /// What the program could still take.
 #[derive(Clone, Copy)]
 pub struct Spare {

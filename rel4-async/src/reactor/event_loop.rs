@@ -1,7 +1,7 @@
 //! The loop itself.
 
 use super::lone_peer::take_turns;
-use super::{Peers, REACTOR, Reactor, Source, vectors};
+use super::{Listener, Peers, REACTOR, Reactor, Source, vectors};
 use crate::base::{clock, context, task};
 use alloc::rc::Rc;
 use core::cell::Cell;
@@ -128,6 +128,10 @@ impl<O: Source, S: Peers> EventLoop<O, S> {
             if reactor.main_is_done.get() {
                 return;
             }
+            if let Some(listener) = reactor.listener.get() {
+                self.listen_and_dispatch(listener);
+                continue;
+            }
             reactor.needs_attention.set(!sources.0.is_dormant());
             self.wait_and_dispatch(sources, busy);
         }
@@ -142,6 +146,34 @@ impl<O: Source, S: Peers> EventLoop<O, S> {
         let pending = self.reactor.receiver.take();
         self.dispatch(sources, pending);
         pending
+    }
+
+    /// Like [`wait_and_dispatch`](Self::wait_and_dispatch), with the listener's receive for a sleep.
+    #[inline(never)]
+    fn listen_and_dispatch(&self, listener: &dyn Listener) {
+        let (reactor, sources) = (&self.reactor, &self.sources);
+        let mut sleep = Sleep {
+            signal: None,
+            requests: SleepFlags::empty(),
+            deadline: NO_DEADLINE,
+        };
+        let is_idle = !reactor.executor.has_work()
+            && !reactor.receiver.has_pending()
+            && sources.prepare_sleep(&mut sleep);
+        if is_idle && sleep.requests.is_empty() && reactor.executor.prepare_sleep() {
+            reactor.sleeps.update(|sleeps| sleeps + 1);
+            reactor.send_hand_over();
+            (reactor.receiver).record(listener.receive(reactor.executor.next_deadline()));
+            reactor.executor.end_sleep();
+            sources.end_sleep();
+        } else {
+            if !sleep.requests.is_empty() {
+                reactor.receiver.submit(SleepFlags::RUN);
+            }
+            reactor.send_hand_over_if_due();
+            reactor.receiver.record(listener.try_receive());
+        }
+        self.dispatch(sources, reactor.receiver.take());
     }
 
     #[inline(never)]

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod event_loop;
+mod listener;
 mod lone_peer;
 mod polling;
 mod source;
@@ -10,6 +11,7 @@ pub mod vectors;
 mod waker;
 
 pub use event_loop::{is_main_task, run};
+pub use listener::Listener;
 pub use lone_peer::{LonePeer, Peers};
 pub use source::Source;
 pub use waker::ThreadWaker;
@@ -56,6 +58,7 @@ pub struct Reactor {
     needs_attention: Cell<bool>,
     main_is_done: Cell<bool>,
     blocking_hook: Cell<Option<fn()>>,
+    listener: Cell<Option<&'static dyn Listener>>,
 }
 
 #[inline]
@@ -93,6 +96,7 @@ impl Reactor {
             needs_attention: Cell::new(true),
             main_is_done: Cell::new(false),
             blocking_hook: Cell::new(None),
+            listener: Cell::new(None),
         }
     }
 

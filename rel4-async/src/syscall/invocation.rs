@@ -55,6 +55,15 @@ impl<const CAPS: usize, const WORDS: usize> Invocation<CAPS, WORDS> {
         unsafe { direct::invoke(self.cptr, self.info(), &self.caps, &self.words) }
     }
 
+    /// Carries it out by the thread's next trap or sleep, and ignores its outcome.
+    #[inline(always)]
+    pub fn queue(&self) {
+        match Queue::active() {
+            Some(queue) => queue.push(self, Action::Nothing),
+            None => _ = self.trap(),
+        }
+    }
+
     /// Carries it out with nobody waiting, and then runs `release`. This is how `Drop` frees.
     pub fn detach(&self, release: Release) {
         match Queue::active() {
