@@ -1,0 +1,6 @@
+//! What every other part builds on.
+
+pub mod budget;
+pub mod clock;
+pub mod credentials;
+pub mod wait;

@@ -1,0 +1,192 @@
+//! The task of one Linux thread: it takes an event, serves it, and lets the thread go on.
+
+use super::{faults, strace};
+use crate::abi::*;
+use crate::process::frame::{A0, ECALL_BYTES, PC};
+use crate::process::table::table;
+use crate::process::task::Task;
+use crate::streams::pty;
+use crate::syscalls;
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use core::future::poll_fn;
+use core::pin::pin;
+use core::task::Poll;
+use rel4::foreign::{Event, Registers, Syscall};
+
+pub fn spawn<const TRACES: bool>(task: Rc<Task>) {
+    rel4::spawn(async move {
+        let (table, mut serving) = (table(), pin!(serve::<TRACES>(&task)));
+        poll_fn(|own| {
+            task.waker.get_or_init(|| own.waker().clone());
+            table.current.set(task.token);
+            serving.as_mut().poll(own)
+        })
+        .await;
+    });
+}
+
+fn word_of(result: Result) -> usize {
+    result.unwrap_or_else(|error| (error.0 as usize).wrapping_neg())
+}
+
+fn is_interruption(result: Result) -> bool {
+    matches!(result, Err(RESTART | ALWAYS_RESTART | INTERRUPTED))
+}
+
+#[inline]
+fn needs_attention(task: &Task) -> bool {
+    task.is_interrupted() || task.process.is_stopped.get()
+}
+
+async fn serve<const TRACES: bool>(task: &Rc<Task>) {
+    // That of the syscall in which the thread waits.
+    let mut result = None;
+    loop {
+        if task.user.has_late_writes() && Box::pin(task.user.catch_up()).await.is_err() {
+            result = result.map(|_| Err(EFAULT));
+        }
+        if task.user.take_new_code() {
+            sync_instructions(task);
+        }
+        let is_interrupted = result.is_some_and(is_interruption);
+        if !is_interrupted && let Some(mask) = task.saved_mask.take() {
+            task.set_mask(mask);
+        }
+        if is_interrupted || needs_attention(task) || task.registers.borrow().is_some() {
+            if Box::pin(deliver_signals::<TRACES>(task, result))
+                .await
+                .is_none()
+            {
+                break;
+            }
+        } else if let Some(result) = result {
+            task.thread.finish_syscall(word_of(result));
+        } else {
+            task.thread.resume();
+        }
+
+        let event = poll_fn(|own| match task.thread.poll_event(own) {
+            _ if needs_attention(task) => Poll::Ready(None),
+            event => event.map(Some),
+        });
+        result = None;
+        match event.await {
+            Some(Event::Syscall(syscall)) => {
+                result = Some(run_syscall::<TRACES>(task, &syscall).await)
+            }
+            Some(Event::Memory { address, access }) => faults::memory(task, address, access).await,
+            Some(Event::Exception { cause, pc }) => faults::exception(task, cause, pc),
+            // It repeats an event that it has had meanwhile.
+            _ => task.thread.stop(),
+        }
+        task.events.update(|events| events.wrapping_add(1));
+    }
+    Box::pin(finish::<TRACES>(task)).await;
+}
+
+#[inline(always)]
+async fn run_syscall<const TRACES: bool>(task: &Rc<Task>, syscall: &Syscall) -> Result {
+    let described = if TRACES {
+        Some(Box::pin(strace::describe(task, syscall)).await)
+    } else {
+        None
+    };
+    let result = loop {
+        match syscalls::call(task, syscall).await {
+            Some(Err(PAGE_NEEDED)) => {
+                if let Err(error) = Box::pin(task.user.catch_up()).await {
+                    break Err(error);
+                }
+            }
+            Some(result) => break result,
+            None => break strace::report_missing(task, syscall.number),
+        }
+    };
+    described.inspect(|call| strace::report(task, call, result));
+    result
+}
+
+/// Has each core that runs a thread of the process fetch its new code.
+#[cold]
+fn sync_instructions(task: &Task) {
+    let mut done = 0;
+    for other in task.process.tasks.borrow().iter() {
+        let core = 1 << other.thread.core();
+        if done & core == 0 {
+            other.thread.sync_instructions();
+        }
+        done |= core;
+    }
+}
+
+fn finish_in(registers: &mut Registers, result: Result) {
+    registers.integer[A0] = word_of(result);
+    registers.integer[PC] = registers.integer[PC].wrapping_add(ECALL_BYTES);
+}
+
+/// Lets the thread go on, in the handlers of the signals that it can take. `None` if it is to end.
+async fn deliver_signals<const TRACES: bool>(
+    task: &Rc<Task>,
+    result: Option<Result>,
+) -> Option<()> {
+    if task.is_killed.get() {
+        return None;
+    }
+    let replaced = task.registers.take();
+    // The pc stays at an interrupted syscall unless a handler says otherwise.
+    let mut interruption = result.filter(|&result| is_interruption(result));
+    let mut registers = replaced.unwrap_or_else(|| task.thread.registers());
+    if let (None, None, Some(result)) = (replaced, interruption, result) {
+        finish_in(&mut registers, result);
+    }
+    loop {
+        task.wait_while_stopped().await;
+        if task.is_killed.get() {
+            return None;
+        }
+        let Some(info) = task.take_signal(!task.mask.get()) else {
+            match task.saved_mask.take() {
+                Some(mask) => task.set_mask(mask),
+                None => break,
+            }
+            continue;
+        };
+        if task.process.act_without_handler(info.signal) {
+            continue;
+        }
+        if TRACES {
+            strace::report_signal(task, info.signal);
+        }
+        let action = task.process.action(info.signal);
+        match interruption.take() {
+            None | Some(Err(ALWAYS_RESTART)) => {}
+            Some(Err(RESTART)) if action.flags & u64::from(SA_RESTART) != 0 => {}
+            Some(_) => finish_in(&mut registers, Err(EINTR)),
+        }
+        let entered = task.enter_handler(&mut registers, &info, action);
+        if entered.is_err() || (task.user.has_late_writes() && task.user.catch_up().await.is_err())
+        {
+            if info.signal == SIGSEGV {
+                task.process.set_action(SIGSEGV, SigAction::default());
+            }
+            task.force(SIGSEGV, SI_KERNEL, 0);
+        }
+    }
+    task.thread.resume_with(&registers);
+    Some(())
+}
+
+async fn finish<const TRACES: bool>(task: &Rc<Task>) {
+    task.thread.stop();
+    task.leave_memory().await;
+    let process = &task.process;
+    let ends_session = process.tasks.borrow().len() == 1 && process.session.get() == process.id;
+    pty::of_process(process)
+        .filter(|_| ends_session)
+        .inspect(|terminal| terminal.release());
+    task.remove();
+    if TRACES {
+        strace::report_end(task);
+    }
+}

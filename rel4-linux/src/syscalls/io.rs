@@ -1,0 +1,512 @@
+//! Reading, writing, seeking and syncing.
+
+use super::Caller;
+use crate::abi::*;
+use crate::base::clock;
+use crate::file::{File, Kind, READABLE, Stream, WRITABLE, regular};
+use crate::fs::inode::{Content, Inode};
+use crate::fs::{mounts, writeback};
+use crate::memory::buffers::Buffers;
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+use zerocopy::IntoBytes;
+
+/// How a read or a write of a stream goes on.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    pub is_write: bool,
+    pub may_wait: bool,
+    /// Whether it goes on until the buffers are used up.
+    pub is_whole: bool,
+    /// Whether `EPIPE` comes with SIGPIPE.
+    pub signals: bool,
+}
+
+/// Repeats `attempt` for as long as the manner asks, and returns the count of bytes.
+pub async fn transfer(
+    task: Caller<'_>,
+    stream: &dyn Stream,
+    manner: Manner,
+    buffers: &mut Buffers<'_>,
+    mut attempt: impl FnMut(&mut Buffers) -> Result<()>,
+) -> Result {
+    let mut waiting = None;
+    loop {
+        let before = buffers.done();
+        let step = match attempt(buffers) {
+            Ok(()) if !manner.is_whole || buffers.left() == 0 || buffers.done() == before => {
+                return Ok(buffers.done());
+            }
+            Ok(()) | Err(PAGE_NEEDED) => {
+                rel4::task::consume_budget().await;
+                (buffers.catch_up().await).and(ensure(!task.is_killed.get(), RESTART))
+            }
+            Err(EAGAIN)
+                if manner.may_wait
+                    && let Some(queue) = stream.queue() =>
+            {
+                let events = if manner.is_write { WRITABLE } else { READABLE };
+                let (_, deadline) = waiting.get_or_insert_with(|| {
+                    (
+                        task.watch(queue, events),
+                        stream.time_limit(manner.is_write).map(clock::after),
+                    )
+                });
+                match task.wait(*deadline).await {
+                    Err(ETIMEDOUT) => return buffers.count_or(stream.timed_out()),
+                    Err(RESTART) if deadline.is_some() => Err(INTERRUPTED),
+                    outcome => outcome,
+                }
+            }
+            Err(EPIPE) if manner.signals => {
+                task.raise(SIGPIPE);
+                Err(EPIPE)
+            }
+            error => error,
+        };
+        if step.is_err() {
+            return buffers.count_or(step);
+        }
+    }
+}
+
+fn manner(file: &File, is_write: bool, is_whole: bool) -> Manner {
+    Manner {
+        is_write,
+        may_wait: !file.has_flag(O_NONBLOCK),
+        is_whole,
+        signals: is_write,
+    }
+}
+
+fn read_text(
+    task: Caller,
+    file: &File,
+    text: &RefCell<Option<Vec<u8>>>,
+    position: &Cell<u64>,
+    buffers: &mut Buffers,
+) -> Result {
+    if let (Content::Generated(generator), true) = (
+        &file.inode.content,
+        position.get() == 0 || text.borrow().is_none(),
+    ) {
+        text.replace(Some(generator.read(task.process.id)?.text));
+    }
+    let text = text.borrow();
+    let outcome = buffers.put(
+        text.as_ref()
+            .and_then(|text| text.get(position.get() as usize..))
+            .unwrap_or_default(),
+    );
+    position.update(|position| position + buffers.done() as u64);
+    buffers.count_or(outcome)
+}
+
+/// At `offset`, or else at the file's position.
+pub async fn read_file(
+    task: Caller<'_>,
+    file: &File,
+    mut buffers: Buffers<'_>,
+    offset: Option<u64>,
+) -> Result {
+    ensure(file.can_read(), EBADF)?;
+    let own = Cell::new(offset.unwrap_or(0));
+    let position = offset.map_or(&file.position, |_| &own);
+    match &file.kind {
+        Kind::Regular => {
+            let outcome = regular::read(&file.inode, position, &mut buffers).await;
+            buffers.count_or(outcome)
+        }
+        Kind::Stream(stream) if offset.is_none() || stream.is_endless() => {
+            let manner = manner(file, false, stream.is_endless());
+            transfer(task, &**stream, manner, &mut buffers, |buffers| {
+                stream.read(buffers)
+            })
+            .await
+        }
+        Kind::Stream(_) => Err(ESPIPE),
+        Kind::Text(text) => read_text(task, file, text, position, &mut buffers),
+        Kind::Directory(_) | Kind::Path => Err(EISDIR),
+    }
+}
+
+/// Checks that a file may grow to `size`.
+pub fn check_size_limit(task: Caller, size: u64) -> Result<()> {
+    ensure(size <= task.process.limit(RLIMIT_FSIZE) as u64, EFBIG)
+        .inspect_err(|_| task.raise(SIGXFSZ))
+}
+
+async fn write_file(
+    task: Caller<'_>,
+    file: &File,
+    mut buffers: Buffers<'_>,
+    offset: Option<u64>,
+) -> Result {
+    ensure(file.can_write(), EBADF)?;
+    let own = Cell::new(offset.unwrap_or(0));
+    let position = offset.map_or(&file.position, |_| &own);
+    match &file.kind {
+        Kind::Regular if buffers.left() == 0 => Ok(0),
+        Kind::Regular => {
+            let (inode, appends) = (&file.inode, file.has_flag(O_APPEND));
+            let start = if appends {
+                inode.size.get()
+            } else {
+                position.get()
+            };
+            check_size_limit(task, start.saturating_add(1))?;
+            buffers.limit(task.process.limit(RLIMIT_FSIZE) - start as usize);
+            if inode.mode.get() & (S_ISUID | S_ISGID) != 0 {
+                Box::pin(super::attributes::drop_privileges(task, inode)).await?;
+            }
+            let outcome = regular::write(inode, position, appends, &mut buffers).await;
+            if file.has_flag(O_DSYNC) {
+                Box::pin(inode.sync()).await?;
+            }
+            buffers.count_or(outcome)
+        }
+        Kind::Stream(stream) if offset.is_none() || stream.is_endless() => {
+            transfer(
+                task,
+                &**stream,
+                manner(file, true, true),
+                &mut buffers,
+                |buffers| stream.write(buffers),
+            )
+            .await
+        }
+        Kind::Stream(_) => Err(ESPIPE),
+        _ => Err(EINVAL),
+    }
+}
+
+fn offset_of(offset: i64) -> Result<Option<u64>> {
+    u64::try_from(offset).map(Some).map_err(|_| EINVAL)
+}
+
+pub async fn read(task: Caller<'_>, number: usize, address: usize, length: usize) -> Result {
+    read_file(
+        task,
+        &*task.file(number)?,
+        task.buffer(address, length),
+        None,
+    )
+    .await
+}
+
+pub async fn write(task: Caller<'_>, number: usize, address: usize, length: usize) -> Result {
+    write_file(
+        task,
+        &*task.file(number)?,
+        task.buffer(address, length),
+        None,
+    )
+    .await
+}
+
+pub async fn pread(
+    task: Caller<'_>,
+    number: usize,
+    address: usize,
+    length: usize,
+    offset: i64,
+) -> Result {
+    read_file(
+        task,
+        &*task.file(number)?,
+        task.buffer(address, length),
+        offset_of(offset)?,
+    )
+    .await
+}
+
+pub async fn pwrite(
+    task: Caller<'_>,
+    number: usize,
+    address: usize,
+    length: usize,
+    offset: i64,
+) -> Result {
+    write_file(
+        task,
+        &*task.file(number)?,
+        task.buffer(address, length),
+        offset_of(offset)?,
+    )
+    .await
+}
+
+pub async fn readv(task: Caller<'_>, number: usize, parts: usize, count: usize) -> Result {
+    read_file(
+        task,
+        &*task.file(number)?,
+        task.buffers(parts, count)?,
+        None,
+    )
+    .await
+}
+
+pub async fn writev(task: Caller<'_>, number: usize, parts: usize, count: usize) -> Result {
+    write_file(
+        task,
+        &*task.file(number)?,
+        task.buffers(parts, count)?,
+        None,
+    )
+    .await
+}
+
+pub async fn preadv(
+    task: Caller<'_>,
+    number: usize,
+    parts: usize,
+    count: usize,
+    offset: i64,
+) -> Result {
+    read_file(
+        task,
+        &*task.file(number)?,
+        task.buffers(parts, count)?,
+        offset_of(offset)?,
+    )
+    .await
+}
+
+pub async fn pwritev(
+    task: Caller<'_>,
+    number: usize,
+    parts: usize,
+    count: usize,
+    offset: i64,
+) -> Result {
+    write_file(
+        task,
+        &*task.file(number)?,
+        task.buffers(parts, count)?,
+        offset_of(offset)?,
+    )
+    .await
+}
+
+pub async fn preadv2(
+    task: Caller<'_>,
+    number: usize,
+    parts: usize,
+    count: usize,
+    offset: i64,
+    _: usize,
+    flags: u32,
+) -> Result {
+    ensure(flags == 0, EOPNOTSUPP)?;
+    let offset = if offset == -1 {
+        None
+    } else {
+        offset_of(offset)?
+    };
+    read_file(
+        task,
+        &*task.file(number)?,
+        task.buffers(parts, count)?,
+        offset,
+    )
+    .await
+}
+
+pub async fn pwritev2(
+    task: Caller<'_>,
+    number: usize,
+    parts: usize,
+    count: usize,
+    offset: i64,
+    _: usize,
+    flags: u32,
+) -> Result {
+    ensure(flags == 0, EOPNOTSUPP)?;
+    let offset = if offset == -1 {
+        None
+    } else {
+        offset_of(offset)?
+    };
+    write_file(
+        task,
+        &*task.file(number)?,
+        task.buffers(parts, count)?,
+        offset,
+    )
+    .await
+}
+
+pub fn lseek(task: Caller, number: usize, offset: i64, whence: u32) -> Result {
+    let file = task.file(number)?;
+    if let Some(stream) = file.stream() {
+        return ensure(stream.is_endless(), ESPIPE).map(|()| 0);
+    }
+    let size = file.inode.size.get() as i64;
+    let position = match whence {
+        SEEK_SET => Some(offset),
+        SEEK_CUR => offset.checked_add(file.position.get() as i64),
+        SEEK_END => offset.checked_add(size),
+        // A file system may say that all of a file is data.
+        SEEK_DATA | SEEK_HOLE if !(0..size).contains(&offset) => return Err(ENXIO),
+        SEEK_DATA => Some(offset),
+        SEEK_HOLE => Some(size),
+        _ => None,
+    };
+    file.position
+        .set(position.filter(|&position| position >= 0).ok_or(EINVAL)? as u64);
+    Ok(file.position.get() as usize)
+}
+
+/// One side of a copy: a file, and the address of its offset or 0.
+struct Side(Rc<File>, usize);
+
+async fn copy(task: Caller<'_>, from: Side, to: Side, count: usize) -> Result {
+    const STEP: usize = 64 << 10;
+    ensure(from.0.can_read() && to.0.can_write(), EBADF)?;
+    ensure(
+        matches!(from.0.kind, Kind::Regular) && !to.0.has_flag(O_APPEND),
+        EINVAL,
+    )?;
+    let given = |side: &Side| (task.user.read_optional(side.1)?).map_or(Ok(None), offset_of);
+    let (source, target) = (given(&from)?, given(&to)?);
+    let start = source.unwrap_or(from.0.position.get());
+    let (mut done, count) = (0, count.min(MAX_TRANSFER));
+    let outcome = async {
+        while done < count && !task.is_killed.get() {
+            let mut bytes =
+                regular::read_at(&from.0.inode, start + done as u64, STEP.min(count - done))
+                    .await?;
+            let (length, offset) = (bytes.len(), target.map(|target| target + done as u64));
+            let written = write_file(task, &to.0, Buffers::in_server(&mut bytes), offset).await?;
+            done += written;
+            if written < length || length == 0 {
+                break;
+            }
+            rel4::task::consume_budget().await;
+        }
+        Ok(())
+    };
+    outcome
+        .await
+        .or_else(|error: Errno| ensure(done != 0, error))?;
+    match source {
+        Some(_) => task.user.write(from.1, &(start + done as u64))?,
+        None => from.0.position.set(start + done as u64),
+    }
+    task.user
+        .write_optional(to.1, &(target.unwrap_or(0) + done as u64))?;
+    Ok(done)
+}
+
+pub async fn sendfile(
+    task: Caller<'_>,
+    to: usize,
+    from: usize,
+    offset: usize,
+    count: usize,
+) -> Result {
+    copy(
+        task,
+        Side(task.file(from)?, offset),
+        Side(task.file(to)?, 0),
+        count,
+    )
+    .await
+}
+
+pub async fn copy_file_range(
+    task: Caller<'_>,
+    from: usize,
+    from_offset: usize,
+    to: usize,
+    to_offset: usize,
+    count: usize,
+    flags: u32,
+) -> Result {
+    let (from, to) = (task.file(from)?, task.file(to)?);
+    ensure(flags == 0 && matches!(to.kind, Kind::Regular), EINVAL)?;
+    ensure(!to.has_flag(O_APPEND), EBADF)?;
+    // A copy within a file could read what it has written.
+    ensure(!Rc::ptr_eq(&from.inode, &to.inode), EINVAL)?;
+    copy(task, Side(from, from_offset), Side(to, to_offset), count).await
+}
+
+pub async fn getdents(task: Caller<'_>, number: usize, address: usize, room: u32) -> Result {
+    const HEADER: usize = 19;
+    let file = task.file(number)?;
+    let Kind::Directory(listing) = &file.kind else {
+        return Err(ENOTDIR);
+    };
+    if file.position.get() == 0 || listing.borrow().is_empty() {
+        ensure(task.may_add_records(), ENOMEM)?;
+        listing.replace(file.inode.list().await?);
+    }
+    let (mut bytes, mut position) = (Vec::new(), file.position.get());
+    for entry in listing.borrow().iter().skip(position as usize) {
+        let (start, length) = (
+            bytes.len(),
+            (HEADER + entry.name.len() + 1).next_multiple_of(8),
+        );
+        if start + length > (room as usize).min(1 << 18) {
+            ensure(start != 0, EINVAL)?;
+            break;
+        }
+        position += 1;
+        bytes.extend([entry.number, position].as_bytes());
+        bytes.extend((length as u16).as_bytes());
+        bytes.push((entry.mode >> 12) as u8);
+        bytes.extend(&*entry.name);
+        bytes.resize(start + length, 0);
+    }
+    task.user.write_bytes(address, &bytes)?;
+    file.position.set(position);
+    Ok(bytes.len())
+}
+
+pub async fn fsync(task: Caller<'_>, number: usize) -> Result<()> {
+    let file = task.file(number)?;
+    ensure(file.stream().is_none(), EINVAL)?;
+    file.inode.sync().await
+}
+
+async fn sync_volumes(roots: &[Rc<Inode>]) -> Result<()> {
+    let error = writeback::flush_all(true).await;
+    for disk in roots.iter().filter_map(|root| root.volume.disk.as_ref()) {
+        disk.dir.sync_all().await?;
+    }
+    error.map_or(Ok(()), Err)
+}
+
+pub async fn syncfs(task: Caller<'_>, number: usize) -> Result<()> {
+    sync_volumes(core::slice::from_ref(&task.file(number)?.inode)).await
+}
+
+pub async fn sync(_: Caller<'_>) -> Result<()> {
+    sync_volumes(&mounts::roots()).await.or(Ok(()))
+}
+
+pub async fn sync_file_range(task: Caller<'_>, number: usize) -> Result<()> {
+    let file = task.file(number)?;
+    ensure(file.stream().is_none(), ESPIPE)?;
+    file.inode.flush(true).await;
+    Ok(())
+}
+
+pub fn fadvise(task: Caller, number: usize, _offset: u64, length: i64, advice: u32) -> Result<()> {
+    let file = task.file(number)?;
+    ensure(file.inode.kind() != S_IFIFO, ESPIPE)?;
+    ensure(length >= 0 && advice <= POSIX_FADV_NOREUSE, EINVAL)?;
+    if advice == POSIX_FADV_DONTNEED && matches!(file.kind, Kind::Regular) {
+        file.inode.drop_clean_pages(usize::MAX);
+    }
+    Ok(())
+}
+
+/// It is only advice.
+pub fn readahead(task: Caller, number: usize) -> Result<()> {
+    let file = task.file(number)?;
+    ensure(file.can_read(), EBADF)?;
+    ensure(matches!(file.kind, Kind::Regular), EINVAL)
+}
