@@ -7,20 +7,21 @@ if ! command -v cargo >/dev/null; then
   echo "error: Rust is not installed: get it from https://rustup.rs" >&2
   exit 2
 fi
-(cd "$root" && .ci/install-programs cc qemu-system-riscv64 && .ci/install-target) >&2
+# The standard input may be meant for the program, so no installer gets it.
+(cd "$root" && .ci/install-programs cc qemu-system-riscv64 && .ci/install-target) </dev/null >&2
 # One example and some tests are in C. Where its compiler cannot be installed, the rest still runs.
 if [[ ${1:-} == test || " $* " == *" port-sel4 "* ]]; then
-  "$root/.ci/install-programs" riscv64-unknown-elf-gcc >&2 || true
+  "$root/.ci/install-programs" riscv64-unknown-elf-gcc </dev/null >&2 || true
 fi
 
 # The clients and checkers that tests on the host run.
 if [[ ${1:-} == test ]]; then
-  "$root/.ci/install-programs" curl e2fsck redis-cli qemu-riscv64 riscv64-linux-gnu-gcc >&2 || true
+  "$root/.ci/install-programs" curl e2fsck redis-cli qemu-riscv64 riscv64-linux-gnu-gcc </dev/null >&2 || true
 fi
 
 # The tool makes an image of a folder that is the root for Linux programs.
 if [[ ${1:-} == linux || ${1:-} == run && " $* " == *" linux "* ]]; then
-  "$root/.ci/install-programs" mke2fs >&2 || true
+  "$root/.ci/install-programs" mke2fs </dev/null >&2 || true
 fi
 
 # Link-time optimisation would compile the SDK again for each program of the suite, on one core.

@@ -36,7 +36,7 @@ mod unwind;
 mod watch;
 mod workspace;
 
-pub use disk::prepare as prepare_disk;
+pub use disk::{e2fsprogs, prepare as prepare_disk};
 pub use machine::{Ending, Event, Machine};
 pub use qemu::{Drive, Role, Writes, ports::Ports};
 pub use settings::{Board, Forward, Overrides, Settings};

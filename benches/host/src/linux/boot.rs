@@ -18,11 +18,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::image::Image;
 
 /// Linux gets three levels of page tables, like our kernel, and is spared the hardening and the
-/// accounting that can be turned off at boot.
+/// accounting that can be turned off at boot. Random addresses would make QEMU translate the libraries
+/// again at each `exec`.
 const OPTIONS: &[&str] = &[
     "console=ttyS0 quiet panic=-1 ipv6.disable=1 cryptomgr.notests",
     "no4lvl mitigations=off init_on_alloc=0 hardened_usercopy=off randomize_kstack_offset=off",
-    "audit=0 lsm=capability cgroup_disable=memory",
+    "audit=0 lsm=capability cgroup_disable=memory norandmaps",
 ];
 const MEMORY: &str = "512M";
 /// Ends a machine that the benchmark has left behind.

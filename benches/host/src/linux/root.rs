@@ -1,13 +1,12 @@
 //! The ext4 image with Debian's programs and our workloads, from which Linux and our server both run.
 
-use std::env;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
-use cargo_rel4::Workspace;
+use cargo_rel4::{Workspace, e2fsprogs};
 
 use super::boot::{Boot, Hardware};
 use super::clients;
@@ -73,8 +72,7 @@ impl Root {
         let disk = folder.with_extension("img");
         // An empty file keeps `mke2fs` from asking about the last file system.
         File::create(&disk)?;
-        let mut format = Command::new("mke2fs");
-        format.env("PATH", env::var("PATH").unwrap_or_default() + ":/usr/sbin");
+        let mut format = Command::new(e2fsprogs::find("mke2fs")?);
         format.args(["-q", "-t", "ext4", "-b", "4096"]);
         // Otherwise Linux would clear the tables in the background while it is measured.
         format.args(["-E", "lazy_itable_init=0,lazy_journal_init=0"]);
