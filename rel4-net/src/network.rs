@@ -305,8 +305,8 @@ impl Socket {
             return Poll::Ready(Err(rel4::Error::Disconnected.into()));
         }
         let outcome = look(&self.pipe);
-        if interest == Interest::Write && outcome.is_pending() && self.pipe.await_reading() {
-            self.note_change();
+        if interest == Interest::Write && outcome.is_pending() {
+            self.await_reading();
         }
         let mut waiters = shared.waiters[self.pipe.id()].borrow_mut();
         match waiters.iter_mut().find(|(of, _)| *of == interest as u64) {
@@ -326,6 +326,14 @@ impl Socket {
         shared.dispatcher.take().into_iter().for_each(Waker::wake);
     }
 
+    /// Asks for an event once the stack has read all that was written. Whatever finds the pipe full calls
+    /// this, since a waker from an earlier [`poll`](Self::poll) may be all that waits.
+    pub fn await_reading(&self) {
+        if self.pipe.await_reading() {
+            self.note_change();
+        }
+    }
+
     /// Like [`complete`](Self::complete), for an attempt that waits for the stack to read.
     pub fn complete_output<T>(
         &self,
@@ -333,8 +341,8 @@ impl Socket {
     ) -> impl Future<Output = Result<T>> {
         self.complete(move |pipe| {
             let outcome = attempt(pipe);
-            if outcome.is_pending() && pipe.await_reading() {
-                self.note_change();
+            if outcome.is_pending() {
+                self.await_reading();
             }
             outcome
         })

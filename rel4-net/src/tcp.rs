@@ -172,7 +172,8 @@ impl TcpStream {
         self.0.poll(Interest::Read, context, socket::readable)
     }
 
-    /// Like [`poll_read_ready`](Self::poll_read_ready), for a write and with a waker of its own.
+    /// Like [`poll_read_ready`](Self::poll_read_ready), for a write and with a waker of its own. Room is an
+    /// event after this was pending, or after a [`try_write`](Self::try_write) that did not take all its bytes.
     pub fn poll_write_ready(&self, context: &mut Context<'_>) -> Poll<Result<()>> {
         self.0.poll(Interest::Write, context, socket::writable)
     }
@@ -184,7 +185,11 @@ impl TcpStream {
 
     /// Like [`write`](Self::write), but fails with [`Error::WouldBlock`] where that would wait.
     pub fn try_write(&self, bytes: &[u8]) -> Result<usize> {
-        self.0.attempt(|pipe| socket::write(pipe, bytes))
+        let written = self.0.attempt(|pipe| socket::write(pipe, bytes));
+        if written == Err(Error::WouldBlock) || written.is_ok_and(|count| count < bytes.len()) {
+            self.0.await_reading();
+        }
+        written
     }
 
     /// Waits for some room, and returns how many bytes it wrote. They are sent without a flush.

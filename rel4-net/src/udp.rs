@@ -117,8 +117,11 @@ impl UdpSocket {
 
     /// Like [`send_to_addr`](Self::send_to_addr), but fails with [`Error::WouldBlock`] where that would wait.
     pub fn try_send_to(&self, bytes: &[u8], peer: impl Into<SocketAddr>) -> Result<()> {
-        self.socket
-            .attempt(|pipe| self.write(pipe, bytes, peer.into()))
+        let sent = (self.socket).attempt(|pipe| self.write(pipe, bytes, peer.into()));
+        if sent == Err(Error::WouldBlock) {
+            self.socket.await_reading();
+        }
+        sent
     }
 
     /// Like [`send`](Self::send), but fails with [`Error::WouldBlock`] where that would wait.

@@ -1,10 +1,11 @@
 //! Readiness for a waker that is no task's, as `poll` and `epoll` need it.
 
-use crate::{Host, builder, local};
+use crate::{Host, PATIENCE, builder, local};
 use alloc::sync::Arc;
 use alloc::task::Wake;
 use core::task::{Context, Poll, Waker};
 use rel4::sync::Notify;
+use rel4::time::timeout;
 use rel4_net::{Error, Result, TcpStream, UdpSocket};
 
 struct Watcher(Notify);
@@ -73,6 +74,30 @@ async fn a_stream_keeps_one_waker_for_reading_and_one_for_writing() -> Result<()
     assert_eq!(near.unread(), 5);
     drop(near);
     assert_eq!(watchers.each_ref().map(Arc::strong_count), [1; 3]);
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_waker_that_was_kept_while_there_was_room_hears_of_the_drain() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    let (streams, bytes) = ([host.pair().await?, host.pair().await?], [1; 999]);
+    let socket = UdpSocket::bind(&host.network, 0).await?;
+    let _sink = UdpSocket::bind(&host.network, 7).await?;
+    let [(refused, _), (cut_short, _)] = &streams;
+    let watchers = [(); 3].map(|()| Watcher::new());
+    let polls = [
+        watchers[0].poll(|own| refused.poll_write_ready(own)),
+        watchers[1].poll(|own| cut_short.poll_write_ready(own)),
+        watchers[2].poll(|own| socket.poll_write_ready(own)),
+    ];
+    assert_eq!(polls, [Poll::Ready(Ok(())); 3]);
+    while refused.try_write(&[1]).is_ok() {}
+    while cut_short.try_write(&bytes) == Ok(bytes.len()) {}
+    while socket.try_send_to(&bytes, local(7)).is_ok() {}
+    for (index, watcher) in watchers.iter().enumerate() {
+        let woken = timeout(PATIENCE, watcher.0.notified()).await;
+        assert!(woken.is_ok(), "socket {index} did not wake its watcher");
+    }
     Ok(())
 }
 
