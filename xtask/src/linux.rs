@@ -17,17 +17,19 @@ pub fn expand(command: Command, directory: &Path) -> Result<Command> {
     };
     let workspace = Workspace::open(directory)?;
     let root = workspace.target_directory().join("rel4/linux-root");
-    if !root.exists() {
-        let script = workspace.root().join(".ci/linux-root");
-        let mut make = process::Command::new(&script);
-        let status = make.arg(&root).stdin(Stdio::null()).status();
-        let status = status.with_context(|| format!("cannot run {}", script.display()))?;
-        ensure!(
-            status.success(),
-            "cannot make a root from Debian's packages, which takes Debian's apt: \
+    let script = workspace.root().join(".ci/linux-root");
+    let mut make = process::Command::new(&script);
+    let status = make
+        .arg("--remake")
+        .arg(&root)
+        .stdin(Stdio::null())
+        .status();
+    let status = status.with_context(|| format!("cannot run {}", script.display()))?;
+    ensure!(
+        status.success(),
+        "cannot make a root from Debian's packages, which takes Debian's apt: \
              name a root of your own with `./x linux ROOT -- PROGRAM`"
-        );
-    }
+    );
     let command = match program.arguments {
         arguments if arguments.is_empty() => vec!["busybox".into(), "sh".into()],
         arguments => arguments,

@@ -50,7 +50,12 @@ impl Root {
         let sources = repository.join("benches/linux");
         let folder = workspace.target_directory().join("linux-bench/root");
         output(script("install-programs").args([COMPILER, "mke2fs", "redis-cli"]))?;
-        output(script("linux-root").arg(&folder).args(PACKAGES))?;
+        output(
+            script("linux-root")
+                .arg("--remake")
+                .arg(&folder)
+                .args(PACKAGES),
+        )?;
 
         let own = folder.join("bench");
         _ = fs::remove_dir_all(&own);

@@ -1,9 +1,9 @@
 //! The C programs, Debian's programs, and roots that hold them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
+use std::{env, fs};
 
 use rel4_disk_tests::{e2fsprogs, succeed};
 use tempfile::TempDir;
@@ -11,14 +11,15 @@ use tempfile::TempDir;
 const PACKAGE: &str = env!("CARGO_MANIFEST_DIR");
 const BUILT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/linux");
 
-/// Debian's programs. Without its mirror there are none, and the test that asks must end.
+/// Debian's programs. Without its mirror there are none, and the test that asks must end. Under CI
+/// it fails instead.
 pub fn debian() -> Option<&'static Path> {
     static FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
         let folder = Path::new(BUILT).join("debian");
         let mut script = Command::new(Path::new(PACKAGE).join("../../.ci/linux-root"));
-        script.arg(&folder).arg("musl-dev=");
+        script.arg("--remake").arg(&folder).arg("musl-dev=");
         let output = script.stdin(Stdio::null()).output().unwrap();
-        if output.status.code() == Some(3) {
+        if output.status.code() == Some(3) && env::var_os("CI").is_none() {
             // Unlike `eprintln!`, this is shown for a test that passes.
             let notice =
                 b"Skipped: the tests with Debian's programs, as no mirror serves Debian 13.\n";
