@@ -1,7 +1,6 @@
 //! The other party of the network tests.
 //!
 //! - `serve SOCKETS`, as the root: starts a stack, and serves the host's tests.
-//! - `serve-within SOCKETS`: the same, with the stack on a thread, which another one starts.
 //! - `hold ADDRESS`, as a child: listens on port 7, connects to the address, and waits to be killed.
 //! - `greet ADDRESS`, as a child: connects, writes, and exits at once.
 //! - `connect COUNT`, as a child: connects to the stack that often, and then fails to.
@@ -42,13 +41,6 @@ async fn main(env: Env) -> Result<()> {
         let stack = stack::Builder::new("net-stack").core(env.cores() - 1);
         let stack = stack.sockets(argument.parse().unwrap()).allow_impairment();
         let _stack = stack.start().await?;
-        return serve(Network::connect().await?).await;
-    }
-    if role == "serve-within" {
-        let stack = stack::Builder::new("none").sockets(argument.parse().unwrap());
-        let start = move || stack.priority(thread::DEFAULT_PRIORITY).start_thread();
-        thread::Builder::new().spawn(start).await?.await?;
-        assert!(stack::Builder::new("none").start_thread().await.is_err());
         return serve(Network::connect().await?).await;
     }
     if role == "blocking=true" {

@@ -24,11 +24,7 @@ impl Pair {
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
         let port = server.local_addr().unwrap().port().to_string();
-        let guest = boot(
-            "net-peer",
-            &[("host-port", &port)],
-            &["serve-within", "128"],
-        );
+        let guest = boot("net-peer", &[("host-port", &port)], &["serve", "128"]);
         Self { guest, server }
     }
 

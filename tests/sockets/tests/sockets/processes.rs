@@ -156,3 +156,10 @@ async fn the_end_of_the_stack_fails_every_wait_and_a_new_one_gets_a_lease() -> R
     let (near, far) = host.pair().await?;
     ping(&near, &far).await
 }
+
+#[rel4::test]
+async fn no_stack_starts_on_a_thread_while_another_runs() -> Result<()> {
+    let host = Host::start(builder()).await?;
+    assert!(builder().start_thread().await.is_err());
+    host.pair().await.map(drop)
+}
