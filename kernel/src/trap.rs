@@ -191,10 +191,7 @@ fn handle_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
 fn raise_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
     let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
     let fault = Fault::UnknownSyscall { pc, number };
-    match fastpath::raise(&*guard, thread, fault) {
-        Some(hand_over) => finish_hand_over(guard, hand_over),
-        None => raise(guard, thread, fault),
-    }
+    report(guard, thread, fault)
 }
 
 #[inline(always)]
@@ -269,6 +266,11 @@ fn handle_exception(guard: Guard<Kernel>, exception: Exception) -> ! {
 /// Reports a fault of the current thread, whose pc is at the faulting instruction.
 #[inline(never)]
 fn raise(guard: Guard<Kernel>, thread: Ref<Thread>, fault: Fault) -> ! {
+    report(guard, thread, fault)
+}
+
+#[inline(always)]
+fn report(guard: Guard<Kernel>, thread: Ref<Thread>, fault: Fault) -> ! {
     if let Some(hand_over) = fastpath::raise(&*guard, thread, fault) {
         finish_hand_over(guard, hand_over);
     }

@@ -21,9 +21,15 @@ pub struct Host {
     spaces: Spaces,
 }
 
+fn check_thread() -> Result<()> {
+    let refusal =
+        Error::InvalidInput("a thread is a host at most once, and needs `Backend::Notify`");
+    reactor::current().can_listen().then_some(()).ok_or(refusal)
+}
+
 impl Host {
     /// Makes the calling thread a host, for good. That is a thread of the root with the
-    /// [`Notify`](crate::thread::Backend::Notify) backend, which makes no plain receive of its own.
+    /// [`Notify`](crate::thread::Backend::Notify) backend.
     ///
     /// Its foreign threads have `priority`, which should be below its own.
     ///
@@ -39,15 +45,13 @@ impl Host {
                 "foreign programs need the kernel's extensions: turn `stock-abi` off",
             ));
         }
-        if !reactor::current().can_listen() {
-            return Err(Error::InvalidInput(
-                "a thread is a host at most once, and needs `Backend::Notify`",
-            ));
-        }
+        check_thread()?;
         let (memory, slot) = (memory::allocate_untyped(PAGE_BITS).await?, Slot::private()?);
         (ASID_CONTROL.asid_control_make_pool(*memory, slot.path())).await?;
         let asids = Typed::<AsidPool>::new(slot).ok_or(Error::Stale)?;
         let receiver = Receiver::new(memory::allocate().await?, Alarm::new().await?);
+        // Another task may have made a host meanwhile.
+        check_thread()?;
         memory.leak();
         let host = &*Box::leak(Box::new(Self {
             threads: Threads::new(receiver, thread::current().core, priority),

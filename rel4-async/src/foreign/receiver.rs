@@ -140,6 +140,7 @@ impl Receiver {
     /// Answers the fault of a sender that has one.
     #[inline(always)]
     pub fn answer(&self, sender: &Sender, answer: Answer) {
+        sender.event.set(None);
         match sender.state.replace(State::Running) {
             State::Latest => {
                 self.latest.set(None);
@@ -256,6 +257,11 @@ impl<F: Fn(usize, &Syscall) -> Option<usize>> Listener for Listening<F> {
         }
         receiver.deliver(&message, event_in(&message));
         0
+    }
+
+    fn before_blocking(&self) {
+        self.receiver.send_answer();
+        self.receiver.save_latest();
     }
 
     fn try_receive(&self) -> usize {

@@ -8,6 +8,7 @@ use crate::syscall::{Invocation, blocking};
 use crate::{Error, KernelError, Resource, Result};
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::mem::{self, ManuallyDrop};
@@ -90,6 +91,8 @@ struct Tables {
     leaves: BTreeMap<usize, Leaf>,
     middle: BTreeMap<usize, Owned<PageTable>>,
     root: Owned<VSpace>,
+    /// Each thread in the space has a clone.
+    users: Rc<()>,
 }
 
 /// Makes spaces, and keeps some that have ended.
@@ -129,6 +132,7 @@ impl Spaces {
                 leaves: BTreeMap::new(),
                 middle: BTreeMap::new(),
                 root,
+                users: Rc::new(()),
             }),
         }
     }
@@ -226,6 +230,11 @@ impl Space {
         *self.tables.root
     }
 
+    /// For a thread to keep while it is in this space.
+    pub(super) fn user(&self) -> Rc<()> {
+        self.tables.users.clone()
+    }
+
     /// How many addresses have a page.
     pub fn page_count(&self) -> usize {
         self.pages
@@ -234,6 +243,11 @@ impl Space {
     /// How many ranges of 2 MiB have records. Each takes 8 KiB of the heap, and a page table.
     pub fn table_count(&self) -> usize {
         self.tables.leaves.len()
+    }
+
+    /// Whether the 2 MiB around `address` have such records.
+    pub fn has_table_for(&self, address: usize) -> bool {
+        self.tables.leaves.contains_key(&split(address).0)
     }
 
     /// The page at `address`, and its rights.
@@ -266,6 +280,7 @@ impl Space {
                 leaves,
                 middle,
                 root,
+                ..
             },
             (base, index),
         ) = (&mut *self.tables, split(address));
@@ -330,7 +345,8 @@ impl Drop for Space {
         let tables = unsafe { ManuallyDrop::take(&mut self.tables) };
         let mut spare = self.spaces.spare.borrow_mut();
         let is_small = tables.leaves.len().max(tables.middle.len()) <= 2 * MAX_EMPTY_LEAVES;
-        if is_small && spare.len() < MAX_SPARE_SPACES {
+        // A thread that is still in it must not find a later space's pages.
+        if is_small && Rc::strong_count(&tables.users) == 1 && spare.len() < MAX_SPARE_SPACES {
             spare.push(tables);
         }
     }

@@ -3,6 +3,7 @@
 use super::receiver::{Answer, Event, Receiver, Sender, State};
 use super::space::Space;
 use crate::Result;
+use crate::base::copy::copy;
 use crate::cap::{Capability, Endpoint, INITIAL_TCB, OWN_CNODE, Rights, Spaces, Tcb};
 use crate::memory::{self, Owned, Slot, Typed};
 use crate::sync::WakerCell;
@@ -32,6 +33,17 @@ pub struct Registers {
 }
 
 const _: () = assert!(size_of::<Registers>() == CONTEXT_WORDS * size_of::<usize>());
+
+/// Where ReadContext and WriteContext have the registers.
+///
+/// # Safety
+/// As for [`direct::ipc_buffer`].
+unsafe fn context_words() -> *mut u8 {
+    // SAFETY: the caller's promise is the same.
+    unsafe { direct::ipc_buffer() }.words[CONTEXT_START..]
+        .as_mut_ptr()
+        .cast()
+}
 
 /// A thread's kernel objects.
 struct Objects {
@@ -67,6 +79,7 @@ impl Threads {
         let thread = Thread {
             objects: ManuallyDrop::new(objects),
             threads: self,
+            space: Cell::new(None),
         };
         thread.set_core(self.core)?;
         thread.set_space(space);
@@ -107,6 +120,7 @@ impl Threads {
 pub struct Thread {
     objects: ManuallyDrop<Objects>,
     threads: &'static Threads,
+    space: Cell<Option<Rc<()>>>,
 }
 
 impl Thread {
@@ -155,12 +169,17 @@ impl Thread {
         }
     }
 
-    /// The registers of a thread that waits. After a syscall, the pc is at the `ecall`.
-    pub fn registers(&self) -> Registers {
+    /// Copies the registers of a thread that waits. After a syscall, the pc is at the `ecall`.
+    pub fn read_registers(&self, registers: &mut Registers) {
         self.invoke(Label::TcbReadContext, []);
-        // SAFETY: it is used only for this copy.
-        let words = &unsafe { direct::ipc_buffer() }.words[CONTEXT_START..][..CONTEXT_WORDS];
-        Registers::read_from_bytes(words.as_bytes()).expect("the sizes are equal")
+        // SAFETY: the IPC buffer has that many words there, and is used only for this copy.
+        unsafe {
+            copy(
+                context_words(),
+                registers.as_mut_bytes().as_mut_ptr(),
+                size_of::<Registers>(),
+            )
+        }
     }
 
     /// The stack pointer of a thread that waits in a syscall. This takes no kernel entry.
@@ -174,9 +193,14 @@ impl Thread {
         let is_stopped = state.get() == State::Stopped;
         // Now, since the trap would do it after the words are in the IPC buffer.
         crate::syscall::drain();
-        // SAFETY: it is used only for this copy.
-        let words = &mut unsafe { direct::ipc_buffer() }.words[CONTEXT_START..][..CONTEXT_WORDS];
-        words.as_mut_bytes().copy_from_slice(registers.as_bytes());
+        // SAFETY: the IPC buffer has room there, and is used only for this copy.
+        unsafe {
+            copy(
+                registers.as_bytes().as_ptr(),
+                context_words(),
+                size_of::<Registers>(),
+            )
+        };
         self.invoke(Label::TcbWriteContext, [is_stopped.into()]);
         match is_stopped {
             true => state.set(State::Running),
@@ -184,8 +208,7 @@ impl Thread {
         }
     }
 
-    /// Moves a thread that waits to another address space. Once that is dropped, the thread must not
-    /// run before it has another: it could find itself in a later `Space`.
+    /// Moves a thread that waits to another address space. Once that is dropped, each instruction faults.
     pub fn set_space(&self, space: &Space) {
         let spaces = Spaces {
             fault_endpoint: self.objects.faults.cptr(),
@@ -196,6 +219,7 @@ impl Thread {
         // SAFETY: the SDK does not run the thread. It is foreign, so it cannot use the CSpace.
         let set = unsafe { self.objects.tcb.tcb_set_space_blocking(spaces) };
         set.expect("the spaces are valid");
+        self.space.set(Some(space.user()));
     }
 
     /// The core that it runs on. At first that is the host's.

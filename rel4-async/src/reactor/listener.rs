@@ -4,13 +4,17 @@ use super::Reactor;
 
 /// A plain receive takes the kernel's fast path, and a signal to the bound notification ends it too.
 ///
-/// Both methods return the vectors that were signalled.
+/// Its receives return the vectors that were signalled.
 pub trait Listener {
     /// Waits until a message has woken a task, a signal has come, or `deadline`, in nanoseconds, has passed.
     fn receive(&self, deadline: Option<u64>) -> usize;
 
     /// Takes in the messages that wait, while the loop has other work.
     fn try_receive(&self) -> usize;
+
+    /// Sends a reply that waits for the next receive, and saves a right to reply that a task's own receive
+    /// would delete.
+    fn before_blocking(&self);
 }
 
 impl Reactor {

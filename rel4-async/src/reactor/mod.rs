@@ -168,6 +168,9 @@ impl Reactor {
     pub fn before_blocking(&self) {
         self.send_hand_over();
         self.send_deferred_wakes();
+        self.listener
+            .get()
+            .inspect(|listener| listener.before_blocking());
         if let Some(hook) = self.blocking_hook.take() {
             hook();
         }
