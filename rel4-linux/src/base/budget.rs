@@ -1,15 +1,15 @@
-//! The server's memory: pages for programs and files, and the heap for its own records.
+//! The server's memory: pages for programs and files, and its own heap.
 //!
 //! A failed allocation on the heap would end the server. So pages run out while a reserve is left, and
-//! syscalls that add records are refused once those have their share of it.
+//! syscalls that grow the heap are refused once it has its share.
 
 use crate::abi::{ENOMEM, PAGE_SIZE, Result};
 use core::cell::OnceCell;
 use rel4::foreign::{Host, Page};
 use rel4::memory;
 
-/// The records may take this part of the memory.
-const RECORDS_SHARE: usize = 12;
+/// The heap may take this part of the memory.
+const HEAP_SHARE: usize = 12;
 /// For the syscalls that are under way, and for threads.
 const SLACK: usize = 12 << 20;
 
@@ -33,8 +33,8 @@ fn with<R>(body: impl FnOnce(&Budget) -> R) -> R {
 /// Takes the process's free memory, but for `set_aside` bytes.
 pub fn start(host: &'static Host, set_aside: usize, reclaim: fn() -> bool) -> rel4::Result<()> {
     let total = memory::usage().free_memory;
-    // A page table takes half as much as its record.
-    host.set_reserve(total / RECORDS_SHARE * 3 / 2 + SLACK + set_aside);
+    // A page table takes half as much as its copy on the heap.
+    host.set_reserve(total / HEAP_SHARE * 3 / 2 + SLACK + set_aside);
     let budget = Budget {
         host,
         total,
@@ -87,12 +87,18 @@ pub fn zeros() -> Page {
     with(|budget| budget.zeros.clone())
 }
 
-/// Whether a process may add records. The last quarter of their share is for those that have few.
+/// Whether a process may grow the heap. The last quarter of its share is for those that use little.
 #[inline]
-pub fn has_room_for_records(has_many: impl FnOnce() -> bool) -> bool {
+pub fn has_heap(has_many: impl FnOnce() -> bool) -> bool {
+    has_heap_for(0, has_many)
+}
+
+/// The same for one that is about to take `bytes`.
+#[inline]
+pub fn has_heap_for(bytes: usize, has_many: impl FnOnce() -> bool) -> bool {
     let (used, share) = (
-        memory::thread_heap_bytes(),
-        (total_bytes() / RECORDS_SHARE) as i64,
+        memory::thread_heap_bytes() + bytes as i64,
+        (total_bytes() / HEAP_SHARE) as i64,
     );
     used < share / 4 * 3 || (used < share && !has_many())
 }

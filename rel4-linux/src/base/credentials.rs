@@ -54,6 +54,13 @@ impl Credentials {
         bits & wanted == wanted
     }
 
+    /// Whether it is the user 0, or the only user that `target` acts as.
+    pub fn is_same_user(&self, target: &Self) -> bool {
+        [target.user.real, target.user.effective, target.user.saved]
+            .into_iter()
+            .all(|id| self.owns(id))
+    }
+
     pub fn may_signal(&self, target: &Self) -> bool {
         let is_its_user = |id| id == target.user.real || id == target.user.saved;
         self.is_root() || is_its_user(self.user.real) || is_its_user(self.user.effective)

@@ -176,7 +176,7 @@ impl Request {
     pub async fn load(mut self) -> Outcome<Loaded> {
         let first = self.follow_scripts().await?;
         let program = Elf::read(&self.program, &first).await?;
-        let memory = Rc::new(Memory::new(self.stack_limit.min(END - MAPPINGS_TOP))?);
+        let memory = Memory::new(self.stack_limit.min(END - MAPPINGS_TOP))?;
         let user = UserMemory::new(memory.clone());
         let vdso = memory.with(vdso::map)?;
         let mapped = program.map(&user, Some(PIE_BASE)).await?;

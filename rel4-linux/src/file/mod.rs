@@ -17,6 +17,12 @@ use core::cell::{Cell, RefCell};
 pub const READABLE: u32 = POLLIN | POLLRDNORM;
 pub const WRITABLE: u32 = POLLOUT | POLLWRNORM;
 
+/// These events if the condition holds, and else none.
+#[inline]
+pub fn when(condition: bool, events: u32) -> u32 {
+    if condition { events } else { 0 }
+}
+
 /// What is open behind a pipe, a socket, a device or the like. It is closed by its drop.
 ///
 /// No method waits. `EAGAIN` says that the caller has to, until the queue is notified.
@@ -31,7 +37,7 @@ pub trait Stream: Any {
         Err(EINVAL)
     }
 
-    /// The `POLL` bits that hold now.
+    /// The `POLL` bits that hold now. It must not notify a queue.
     fn poll(&self) -> u32 {
         READABLE | WRITABLE
     }

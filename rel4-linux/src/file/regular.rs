@@ -18,7 +18,7 @@ const STEP: usize = 1 << 20;
 enum Wait {
     /// The page of this index is on the disk.
     Load(u64),
-    /// Only the other threads.
+    /// Nothing, but other threads are to be served first.
     Turn,
 }
 
@@ -32,7 +32,7 @@ fn split(position: u64, left: u64) -> (u64, core::ops::Range<usize>) {
 fn read_step(file: &Inode, position: &Cell<u64>, buffers: &mut Buffers) -> Result<Option<Wait>> {
     let pause = buffers.done() + STEP;
     while buffers.left() != 0 && position.get() < file.size.get() {
-        if buffers.done() >= pause {
+        if buffers.done() >= pause || buffers.has_late_writes() {
             return Ok(Some(Wait::Turn));
         }
         let (index, bytes) = split(position.get(), file.size.get() - position.get());
@@ -131,8 +131,8 @@ pub async fn write(
         let end = position.get().saturating_add(buffers.left() as u64);
         ensure(end <= MAX_FILE_BYTES, EFBIG)?;
         ensure(seals & F_SEAL_GROW == 0 || end <= file.size.get(), EPERM)?;
-        if !has_room {
-            Box::pin(write_through(file, position, buffers)).await?;
+        if !has_room || file.cache().is_writing_through.get() {
+            Box::pin(write_through(file, position, appends, buffers)).await?;
             continue;
         }
         let step = write_step(file, position, buffers);
@@ -152,14 +152,14 @@ pub async fn write(
 async fn write_through(
     file: &Rc<Inode>,
     position: &Cell<u64>,
+    appends: bool,
     buffers: &mut Buffers<'_>,
 ) -> Result<()> {
     let bytes = match buffers.peek(16 * PAGE_SIZE) {
         Err(PAGE_NEEDED) => return buffers.catch_up().await,
         bytes => bytes?,
     };
-    file.write_through(position.get(), &bytes).await?;
-    position.update(|position| position + bytes.len() as u64);
+    file.write_through(position, appends, &bytes).await?;
     buffers.skip(bytes.len());
     file.touch();
     Ok(())

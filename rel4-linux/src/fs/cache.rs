@@ -36,6 +36,8 @@ pub struct Cache {
     pub(super) transfer: Mutex<()>,
     /// Why a write to the disk failed, until a sync has reported it.
     pub(super) error: Cell<Option<Errno>>,
+    /// While it is, other writes must wait for its end, to learn where it has left the position.
+    pub is_writing_through: Cell<bool>,
     pub(super) is_listed_dirty: Cell<bool>,
     is_listed_clean: Cell<bool>,
     /// The page after the last that was read from the disk.

@@ -27,7 +27,7 @@ fn sweep(disk: &Disk) {
         let is_kept = |child: &Rc<Inode>| {
             // Any other file is found again by its number, if it is still in use.
             let is_in_use = child.is_directory() && Rc::strong_count(child) > 1;
-            child.is_recent.take() || is_in_use || !child.is_beside(&directory)
+            child.is_recent.take() || is_in_use || !child.is_on_same_volume(&directory)
         };
         let mut entries = entries.borrow_mut();
         entries.retain(|_, child| child.as_ref().is_some_and(is_kept));
@@ -48,7 +48,7 @@ impl Inode {
         Some(self.volume.disk.as_ref()?.names.lock().await)
     }
 
-    /// Records what a name stands for, without a word to the disk.
+    /// Records in memory what a name stands for.
     pub fn set_entry(self: &Rc<Self>, name: &[u8], child: Option<&Rc<Self>>) {
         let Ok(entries) = self.entries() else { return };
         if let Some(disk) = &self.volume.disk {
@@ -165,7 +165,7 @@ impl Inode {
     pub async fn link(self: &Rc<Self>, name: &[u8], file: &Rc<Self>) -> Result<()> {
         let _names = self.lock_names().await;
         self.check_free(name).await?;
-        ensure(self.is_beside(file), EXDEV)?;
+        ensure(self.is_on_same_volume(file), EXDEV)?;
         ensure(!file.is_directory(), EPERM)?;
         ensure(file.links.get() != 0, ENOENT)?;
         if let Some((directory, node)) = self.node.as_ref().zip(file.node.as_ref()) {
@@ -181,7 +181,7 @@ impl Inode {
     fn check_removable(&self, child: &Self, as_directory: bool) -> Result<()> {
         ensure(as_directory || !child.is_directory(), EISDIR)?;
         ensure(!as_directory || child.is_directory(), ENOTDIR)?;
-        ensure(self.is_beside(child), EBUSY)?;
+        ensure(self.is_on_same_volume(child), EBUSY)?;
         let has_children =
             |entries: &RefCell<Entries>| entries.borrow().values().any(Option::is_some);
         ensure(!child.entries().is_ok_and(has_children), ENOTEMPTY)
@@ -213,7 +213,7 @@ impl Inode {
         (to, new_name): (&Rc<Self>, &[u8]),
         may_replace: bool,
     ) -> Result<()> {
-        ensure(self.is_beside(to), EXDEV)?;
+        ensure(self.is_on_same_volume(to), EXDEV)?;
         let _names = self.lock_names().await;
         let moved = self.child_while_locked(name).await?.ok_or(ENOENT)?;
         let replaced = to.child_while_locked(new_name).await?;
@@ -224,7 +224,7 @@ impl Inode {
             !to.ancestors().any(|above| Rc::ptr_eq(&above, &moved)),
             EINVAL,
         )?;
-        ensure(self.is_beside(&moved), EBUSY)?;
+        ensure(self.is_on_same_volume(&moved), EBUSY)?;
         if let Some(replaced) = &replaced {
             if Rc::ptr_eq(replaced, &moved) {
                 return Ok(());
@@ -265,7 +265,8 @@ impl Inode {
         }
         let entries = self.entries()?;
         // What is mounted here is in memory only, and may hide a name of the disk's.
-        let is_in_memory = |child: &&Rc<Self>| self.node.is_none() || !child.is_beside(self);
+        let is_in_memory =
+            |child: &&Rc<Self>| self.node.is_none() || !child.is_on_same_volume(self);
         if let Some(node) = &self.node {
             let mut on_disk = node.read_dir();
             while let Some(entry) = on_disk.next_entry().await? {

@@ -186,7 +186,7 @@ impl Inode {
         self.kind() == S_IFDIR
     }
 
-    pub fn is_beside(&self, other: &Self) -> bool {
+    pub fn is_on_same_volume(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.volume, &other.volume)
     }
 

@@ -2,6 +2,7 @@
 
 use super::inode::Inode;
 use crate::abi::*;
+use crate::base::budget;
 use crate::base::wait::{ALL_EVENTS, WaitQueue};
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
@@ -55,7 +56,10 @@ impl Inode {
     /// Takes the bytes of `lock` out of its owner's locks, and then adds it if it is `held`.
     pub fn set_lock(&self, mut lock: Lock, held: bool) -> Result<()> {
         let mut locks = self.locks.borrow_mut();
-        ensure(locks.len() < MAX_LOCKS || !held, ENOMEM)?;
+        let is_split =
+            |own: &Lock| own.owner == lock.owner && own.first < lock.first && lock.last < own.last;
+        let has_room = locks.len() < MAX_LOCKS && budget::has_heap(|| locks.len() >= 16);
+        ensure(has_room || !(held || locks.iter().any(is_split)), ENOLCK)?;
         let (first, last) = (lock.first, lock.last);
         let touches = |own: &mut Lock| {
             own.owner == lock.owner

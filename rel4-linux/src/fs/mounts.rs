@@ -28,6 +28,10 @@ pub fn new_root(volume: &Rc<Volume>, permissions: u32) -> Rc<Inode> {
 /// Mounts `root` under a name in a directory, which need not have that name. Without a place it is `/`.
 pub fn mount(place: Option<(&Rc<Inode>, &[u8])>, root: Rc<Inode>) -> Result<()> {
     ensure(MOUNTS.with_borrow(Vec::len) < MAX_MOUNTS, ENOSPC)?;
+    ensure(
+        place.is_none_or(|(directory, _)| matches!(directory.content, Content::Directory(_))),
+        EBUSY,
+    )?;
     let covered = place.and_then(|(directory, name)| directory.known_child(name).flatten());
     place.inspect(|(directory, name)| directory.set_entry(name, Some(&root)));
     MOUNTS.with_borrow_mut(|mounts| mounts.push(Mount { root, covered }));

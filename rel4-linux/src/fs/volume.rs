@@ -16,7 +16,7 @@ pub struct Volume {
     pub disk: Option<Disk>,
     /// The pages of its files that are in memory.
     pub pages: Cell<usize>,
-    /// Without a disk, its names. Each counts as a page, which bounds their records.
+    /// Without a disk, its names. Each counts as a page, which bounds their use of the heap.
     pub names: Cell<usize>,
     /// The most pages and names that there may be.
     pub most_pages: usize,
@@ -38,7 +38,7 @@ pub struct Disk {
 rel4::thread_local! {
     static LAST_DEVICE: Cell<u64> = Cell::new(0);
     /// For pipes, sockets, shared memory and whatever else has no name.
-    static UNNAMED: Rc<Volume> = Volume::in_memory("unnamed", budget::total_bytes() / 2 / PAGE_SIZE);
+    static UNNAMED: Rc<Volume> = Volume::in_memory("unnamed", usize::MAX);
 }
 
 impl Volume {

@@ -7,7 +7,7 @@ use crate::base::budget;
 use alloc::rc::Rc;
 use alloc::vec;
 use alloc::vec::Vec;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::mem;
 use futures_util::{StreamExt, stream};
 use rel4::foreign::Page;
@@ -66,12 +66,12 @@ impl Inode {
         }
     }
 
-    /// Whether `pages` more can become dirty with no more ado.
+    /// Whether `pages` more can become dirty before any is written out.
     #[inline]
     pub fn has_room_for(&self, pages: usize) -> bool {
         self.volume.disk.as_ref().is_none_or(|disk| {
             disk.room.get() >= pages
-                && DIRTY_PAGES.get() * PAGE_SIZE < budget::total_bytes() / DIRTY_SHARE
+                && !has_many_dirty_pages()
                 && DIRTY_FILES.with_borrow(Vec::len) < MAX_DIRTY_FILES
         })
     }
@@ -92,11 +92,25 @@ impl Inode {
         Ok(disk.room.get() >= pages)
     }
 
-    /// Writes to the disk first, and then to the pages that are cached.
-    pub async fn write_through(&self, offset: u64, mut bytes: &[u8]) -> Result<()> {
+    /// Writes to the disk first, and then to the pages that are cached. It moves `position` past the bytes.
+    pub async fn write_through(
+        &self,
+        position: &Cell<u64>,
+        appends: bool,
+        mut bytes: &[u8],
+    ) -> Result<()> {
         let (cache, node) = (self.cache(), self.node.as_ref().ok_or(ENOSPC)?);
         let _transfer = cache.transfer.lock().await;
-        node.write_all_at(bytes, offset).await?;
+        let offset = if appends {
+            self.size.get()
+        } else {
+            position.get()
+        };
+        cache.is_writing_through.set(true);
+        let written = node.write_all_at(bytes, offset).await;
+        cache.is_writing_through.set(false);
+        written?;
+        position.set(offset + bytes.len() as u64);
         let end = offset + bytes.len() as u64;
         cache.disk_size.update(|size| size.max(end));
         self.size.update(|size| size.max(end));
@@ -138,13 +152,11 @@ impl Inode {
             let Lookup::Page(page) = cache.lookup(index) else {
                 unreachable!("a dirty page is cached")
             };
-            let pages = Vec::new();
-            (run.get_or_insert(Run {
+            let run = run.get_or_insert(Run {
                 first: index,
-                pages,
-            })
-            .pages)
-                .push(page);
+                pages: Vec::new(),
+            });
+            run.pages.push(page);
         }
         run
     }
@@ -236,7 +248,8 @@ pub async fn flush_all(with_mapped: bool) -> Option<Errno> {
     }
     let is_clean = |file: &mut Rc<Inode>| {
         let cache = file.cache();
-        let is_written = cache.disk_size.get() == file.size.get() || cache.error.get().is_some();
+        // One with an error stays in memory until a sync has reported that.
+        let is_written = cache.disk_size.get() == file.size.get() && cache.error.get().is_none();
         let is_idle = cache.transfer.try_lock().is_some();
         cache.dirty.borrow().is_empty() && is_written && is_idle
     };
@@ -246,6 +259,12 @@ pub async fn flush_all(with_mapped: bool) -> Option<Errno> {
     error
 }
 
+#[inline]
+pub fn has_many_dirty_pages() -> bool {
+    dirty_bytes() >= budget::total_bytes() / DIRTY_SHARE
+}
+
+#[inline]
 pub fn dirty_bytes() -> usize {
     DIRTY_PAGES.get() * PAGE_SIZE
 }

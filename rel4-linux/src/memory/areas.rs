@@ -2,12 +2,15 @@
 
 use super::{END, LOWEST, MAPPINGS_TOP, State, page_start};
 use crate::abi::*;
+use crate::base::budget;
 use crate::fs::inode::Inode;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::ops::Range;
 use rel4::foreign::PageRights;
 
+/// A process with no more than this is among the last to be refused heap.
+pub const FEW_AREAS: usize = 256;
 const MAX_AREAS: usize = 65_530;
 /// What stays free below a stack that grows.
 const STACK_GAP: usize = 256 * PAGE_SIZE;
@@ -171,7 +174,8 @@ impl State {
 
     fn split_around(&mut self, addresses: &Range<usize>) -> Result<()> {
         let cuts = |address| (self.area_at(address)).is_some_and(|(start, _)| start != address);
-        let is_full = self.areas.len() >= MAX_AREAS;
+        let count = self.areas.len();
+        let is_full = count > FEW_AREAS && (count >= MAX_AREAS || !budget::has_heap(|| true));
         ensure(
             !is_full || !(cuts(addresses.start) || cuts(addresses.end)),
             ENOMEM,

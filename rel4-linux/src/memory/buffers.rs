@@ -101,11 +101,18 @@ impl<'a> Buffers<'a> {
         }
     }
 
+    #[inline]
+    pub fn has_late_writes(&self) -> bool {
+        matches!(&self.place, Place::User { user, .. } if user.has_late_writes())
+    }
+
     /// See [`UserMemory::catch_up`].
     pub async fn catch_up(&self) -> Result<()> {
         match &self.place {
-            Place::User { user, .. } => alloc::boxed::Box::pin(user.catch_up()).await,
-            Place::Server(_) => Ok(()),
+            Place::User { user, .. } if user.is_behind() => {
+                alloc::boxed::Box::pin(user.catch_up()).await
+            }
+            _ => Ok(()),
         }
     }
 

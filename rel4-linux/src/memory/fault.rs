@@ -3,6 +3,7 @@
 //! A private page has the right to be written only while no other address space and no file has it.
 
 use super::areas::Area;
+use super::pressure::{self, Shortage};
 use super::{Memory, State, page_start};
 use crate::abi::*;
 use crate::base::budget;
@@ -17,27 +18,25 @@ const AROUND: usize = 16 * PAGE_SIZE;
 /// The most that a write maps, after faults in order of address.
 const AHEAD: usize = 64 * PAGE_SIZE;
 
-/// A process gets this many tables however many records the others have.
+/// A process gets this many tables however much of the heap the others use.
 const FEW_TABLES: usize = 32;
 
 /// Why an address has no page.
-pub enum Trouble {
+pub enum FaultError {
     Unmapped,
     /// The area does not allow the access.
     Denied,
     /// The file ends before it, or cannot be read or written.
     Bus,
-    OutOfMemory,
-    /// Each mapped page takes a capability slot.
-    OutOfSlots,
+    Short(Shortage),
     /// The file's page of this index has to be read first.
     OnDisk(Rc<Inode>, u64),
 }
 
-impl From<Errno> for Trouble {
+impl From<Errno> for FaultError {
     fn from(error: Errno) -> Self {
         match error {
-            ENOMEM => Self::OutOfMemory,
+            ENOMEM => Self::Short(Shortage::Pages),
             _ => Self::Bus,
         }
     }
@@ -51,18 +50,18 @@ struct Source<'a> {
 
 impl Source<'_> {
     /// The file's page for `address`, or `None` for zeros that are not shared.
-    fn file_page(&self, address: usize) -> core::result::Result<Option<Page>, Trouble> {
+    fn file_page(&self, address: usize) -> core::result::Result<Option<Page>, FaultError> {
         let Some((file, offset)) = &self.area.file else {
             return Ok(None);
         };
         let offset = offset + (address - self.start) as u64;
         if offset >= file.size.get() {
-            return Err(Trouble::Bus);
+            return Err(FaultError::Bus);
         }
         let index = offset / PAGE_BYTES;
         match file.cache().lookup(index) {
             Lookup::Page(page) => Ok(Some(page)),
-            Lookup::OnDisk => Err(Trouble::OnDisk(file.clone(), index)),
+            Lookup::OnDisk => Err(FaultError::OnDisk(file.clone(), index)),
             Lookup::Zeros => {
                 let page = budget::new_page()?;
                 file.insert(index, page.clone())?;
@@ -77,10 +76,10 @@ impl Source<'_> {
         space: &Space,
         address: usize,
         writes: bool,
-    ) -> core::result::Result<(Page, PageRights), Trouble> {
+    ) -> core::result::Result<(Page, PageRights), FaultError> {
         let (all, read_only) = (self.area.rights, self.area.rights - PageRights::WRITE);
         if let (true, Some((file, offset))) = (self.area.is_shared, &self.area.file) {
-            let page = self.file_page(address)?.ok_or(Trouble::Bus)?;
+            let page = self.file_page(address)?.ok_or(FaultError::Bus)?;
             if writes {
                 file.mark_mapped_dirty((offset + (address - self.start) as u64) / PAGE_BYTES);
                 file.touch();
@@ -114,18 +113,18 @@ impl Source<'_> {
         space: &mut Space,
         address: usize,
         writes: bool,
-    ) -> core::result::Result<(), Trouble> {
+    ) -> core::result::Result<(), FaultError> {
         let (page, rights) = self.page(space, address, writes)?;
         space
             .insert(address, page, rights)
             .map_err(|error| match error {
-                rel4::Error::OutOf(rel4::Resource::Slots) => Trouble::OutOfSlots,
-                _ => Trouble::OutOfMemory,
+                rel4::Error::OutOf(rel4::Resource::Slots) => FaultError::Short(Shortage::Slots),
+                _ => FaultError::Short(Shortage::Heap),
             })
     }
 
     /// Whether a read of a page that has no rights could be served with no new page.
-    fn is_at_hand(&self, space: &Space, address: usize) -> bool {
+    fn is_in_memory(&self, space: &Space, address: usize) -> bool {
         match (space.get(address), &self.area.file) {
             (Some((_, rights)), _) => rights.is_empty(),
             (None, Some((file, offset))) => {
@@ -148,18 +147,21 @@ impl State {
         address: usize,
         access: PageRights,
         with_neighbours: bool,
-    ) -> core::result::Result<bool, Trouble> {
+    ) -> core::result::Result<bool, FaultError> {
         let (address, writes) = (page_start(address), access == PageRights::WRITE);
-        if self.space.table_count() > FEW_TABLES && !budget::has_room_for_records(|| true) {
-            return Err(Trouble::OutOfMemory);
+        if self.space.table_count() > FEW_TABLES
+            && !self.space.has_table_for(address)
+            && !budget::has_heap(|| true)
+        {
+            return Err(FaultError::Short(Shortage::Heap));
         }
         if self.area_at(address).is_none() {
-            self.grow_stack(address).ok_or(Trouble::Unmapped)?;
+            self.grow_stack(address).ok_or(FaultError::Unmapped)?;
         }
         let (&start, area) =
-            (self.areas.range_mut(..=address).next_back()).ok_or(Trouble::Unmapped)?;
+            (self.areas.range_mut(..=address).next_back()).ok_or(FaultError::Unmapped)?;
         if !area.rights.contains(access) {
-            return Err(Trouble::Denied);
+            return Err(FaultError::Denied);
         }
         area.has_own_pages |= writes && !area.is_shared;
         let (source, space) = (Source { start, area }, &mut self.space);
@@ -177,7 +179,7 @@ impl State {
         } else if with_neighbours && !writes {
             let first = address / AROUND * AROUND;
             for other in pages(first.max(start)..area.end.min(first + AROUND)) {
-                if source.is_at_hand(space, other) {
+                if source.is_in_memory(space, other) {
                     _ = source.map(space, other, false);
                 }
             }
@@ -193,29 +195,36 @@ impl Memory {
         address: usize,
         access: PageRights,
         with_neighbours: bool,
-    ) -> core::result::Result<(), Trouble> {
+    ) -> core::result::Result<(), FaultError> {
         if self.with(|state| state.fault(address, access, with_neighbours))? {
             self.note_new_code();
         }
         Ok(())
     }
 
-    /// The same, reading the page from the disk if need be.
+    /// The same, reading the page from the disk or making room for it if need be. It is short of
+    /// memory only for a thread that has been killed for that.
     pub async fn fault(
         &self,
         address: usize,
         access: PageRights,
-    ) -> core::result::Result<(), Trouble> {
+    ) -> core::result::Result<(), FaultError> {
         loop {
-            match self.try_fault(address, access, true) {
-                Err(Trouble::OnDisk(file, index)) => {
+            let outcome = match self.try_fault(address, access, true) {
+                Err(FaultError::OnDisk(file, index)) => {
                     // The pages before it too, since programs jump about in their code.
-                    let first = index / 16 * 16;
                     let is_missing =
                         |&own: &u64| matches!(file.cache().lookup(own), Lookup::OnDisk);
-                    let first = (first..index).rev().take_while(is_missing).last();
-                    file.load(first.unwrap_or(index), RUN_PAGES).await?;
+                    let first = (index / 16 * 16..index).rev().take_while(is_missing).last();
+                    match file.load(first.unwrap_or(index), RUN_PAGES).await {
+                        Ok(()) => continue,
+                        Err(error) => Err(error.into()),
+                    }
                 }
+                outcome => outcome,
+            };
+            match outcome {
+                Err(FaultError::Short(shortage)) if pressure::relieve(shortage).await => {}
                 outcome => return outcome,
             }
         }

@@ -3,15 +3,13 @@
 pub mod areas;
 pub mod buffers;
 pub mod fault;
+pub mod pressure;
 pub mod user;
 
 use crate::abi::*;
 use crate::base::budget;
-use crate::fs::cache::PAGE_BYTES;
-use crate::fs::inode::Inode;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use alloc::vec::Vec;
 use areas::Area;
 use core::cell::{Cell, RefCell};
 use core::ops::Range;
@@ -23,7 +21,10 @@ pub const END: usize = Space::END;
 /// Mappings go below this, and leave the stack room to grow.
 pub const MAPPINGS_TOP: usize = END - (1 << 30);
 
-pub struct Memory(RefCell<State>, Cell<bool>);
+pub struct Memory {
+    state: RefCell<State>,
+    has_new_code: Cell<bool>,
+}
 
 pub struct State {
     pub space: Space,
@@ -34,6 +35,8 @@ pub struct State {
     /// The heap of `brk`.
     pub heap: Range<usize>,
     pub stack_limit: usize,
+    /// After an `mlock`, none of its pages is taken away.
+    pub has_locked_pages: bool,
     /// Where the strings of the arguments and of the environment are.
     pub arguments: Range<usize>,
     pub environment: Range<usize>,
@@ -56,40 +59,50 @@ pub fn page_range(address: usize, length: usize) -> Result<Range<usize>> {
 }
 
 impl Memory {
-    pub fn new(stack_limit: usize) -> Result<Self> {
+    fn with_state(state: State) -> Rc<Self> {
+        let memory = Rc::new(Self {
+            state: RefCell::new(state),
+            has_new_code: Cell::new(false),
+        });
+        pressure::register(&memory);
+        memory
+    }
+
+    pub fn new(stack_limit: usize) -> Result<Rc<Self>> {
         let state = State {
             space: budget::host().space()?,
             areas: BTreeMap::new(),
             search_top: MAPPINGS_TOP,
             heap: 0..0,
             stack_limit,
+            has_locked_pages: false,
             arguments: 0..0,
             environment: 0..0,
             signal_return: 0,
             last_run: 0..0,
         };
-        Ok(Self(RefCell::new(state), Cell::new(false)))
+        Ok(Self::with_state(state))
     }
 
     #[inline]
     pub fn with<R>(&self, body: impl FnOnce(&mut State) -> R) -> R {
-        body(&mut self.0.borrow_mut())
+        body(&mut self.state.borrow_mut())
     }
 
     /// Says that code has been mapped or written, which the cores must fetch anew.
     pub fn note_new_code(&self) {
-        self.1.set(true);
+        self.has_new_code.set(true);
     }
 
     #[inline]
     pub fn take_new_code(&self) -> bool {
-        self.1.take()
+        self.has_new_code.take()
     }
 
     /// A copy for a child. Both copy a private page when they first write it, and the child maps nothing
     /// before it touches it.
-    pub fn fork(&self) -> Result<Self> {
-        let mut own = self.0.borrow_mut();
+    pub fn fork(&self) -> Result<Rc<Self>> {
+        let mut own = self.state.borrow_mut();
         let own = &mut *own;
         let mut child = State {
             space: budget::host().space()?,
@@ -98,6 +111,7 @@ impl Memory {
             arguments: own.arguments.clone(),
             environment: own.environment.clone(),
             last_run: 0..0,
+            has_locked_pages: false,
             ..*own
         };
         child.areas.retain(|_, area| !area.is_left_out_of_fork);
@@ -112,20 +126,13 @@ impl Memory {
             }
         }
         budget::host().flush();
-        Ok(Self(RefCell::new(child), Cell::new(false)))
+        Ok(Self::with_state(child))
     }
+}
 
-    /// Takes away the pages past a file's end, so that a touch gives SIGBUS.
-    pub fn follow_truncation(&self, file: &Rc<Inode>) {
-        let end = file.size.get().next_multiple_of(PAGE_BYTES);
-        self.with(|state| {
-            let past_end = |(&start, area): (&usize, &Area)| {
-                let (_, offset) = area.file.as_ref().filter(|_| area.maps(file))?;
-                Some(start.saturating_add(end.saturating_sub(*offset) as usize)..area.end)
-            };
-            for addresses in Vec::from_iter(state.areas.iter().filter_map(past_end)) {
-                state.space.remove(addresses);
-            }
-        });
+impl State {
+    /// About how much of the server's heap it takes, with its page tables.
+    pub fn heap_bytes(&self) -> usize {
+        self.space.table_count() * 3 * PAGE_SIZE + self.areas.len() * 2 * size_of::<Area>()
     }
 }

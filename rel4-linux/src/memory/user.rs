@@ -1,12 +1,13 @@
 //! The server's access to a thread's memory. None of it waits.
 //!
-//! A page that is still on the disk would need a wait. A read of one fails with `PAGE_NEEDED`, so a
+//! A page that is still on the disk, or for which room has to be made, would need a wait. A read of one fails with `PAGE_NEEDED`, so a
 //! syscall reads its arguments before it changes anything. A write to one is kept for
 //! [`catch_up`](UserMemory::catch_up), which runs before the thread does.
 
 use super::Memory;
-use super::fault::Trouble;
+use super::fault::FaultError;
 use crate::abi::*;
+use crate::base::budget;
 use alloc::rc::Rc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -107,11 +108,11 @@ impl UserMemory {
         }
         match memory.try_fault(address, access, false) {
             Ok(()) => find(&memory).ok_or(EFAULT),
-            Err(Trouble::OnDisk(..)) => {
+            Err(FaultError::OnDisk(..) | FaultError::Short(_)) => {
                 self.needed.set(Some((address, access)));
                 Err(PAGE_NEEDED)
             }
-            Err(Trouble::OutOfMemory | Trouble::OutOfSlots) => Err(ENOMEM),
+
             Err(_) => Err(EFAULT),
         }
     }
@@ -136,6 +137,7 @@ impl UserMemory {
                 Ok(page) => Piece::Page(page, offset..offset + count),
                 Err(PAGE_NEEDED) if access == PageRights::WRITE => {
                     self.needed.set(None);
+                    ensure(budget::has_heap(|| false), ENOMEM)?;
                     late = self.late_writes.borrow_mut();
                     Piece::Bytes(&mut late.push_mut((next, vec![0; count])).1)
                 }
@@ -210,6 +212,13 @@ impl UserMemory {
         Err(ENAMETOOLONG)
     }
 
+    /// A `timespec` in nanoseconds, or `None` for a null pointer.
+    pub fn read_time(&self, address: usize) -> Result<Option<u64>> {
+        self.read_optional(address)?
+            .map(Timespec::to_nanos)
+            .transpose()
+    }
+
     pub fn read_path(&self, address: usize) -> Result<Vec<u8>> {
         self.read_string(address, PATH_MAX as usize)
     }
@@ -233,6 +242,11 @@ impl UserMemory {
     #[inline]
     pub fn has_late_writes(&self) -> bool {
         !self.late_writes.borrow().is_empty()
+    }
+
+    /// Whether [`catch_up`](Self::catch_up) has anything to do.
+    pub fn is_behind(&self) -> bool {
+        self.needed.get().is_some() || self.has_late_writes()
     }
 
     /// Reads the page behind the last `PAGE_NEEDED` from the disk, and makes the writes that were kept.

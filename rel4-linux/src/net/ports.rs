@@ -9,6 +9,7 @@ use crate::abi::*;
 use crate::base::clock::Background;
 use crate::base::wait::WaitQueue;
 use crate::file::READABLE;
+use crate::process::table;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
@@ -32,7 +33,8 @@ pub struct Binding {
     port: Rc<Port>,
     hears_ipv4: bool,
     reuses_address: bool,
-    reuses_port: bool,
+    /// Its user, if others of that user may share its port.
+    reuses_port: Option<u32>,
     /// How many connections may wait, while it listens.
     backlog: Cell<Option<usize>>,
     connections: RefCell<VecDeque<TcpStream>>,
@@ -139,7 +141,8 @@ impl Binding {
             port,
             hears_ipv4: options.number(ONLY_IPV6) == 0,
             reuses_address: options.number(REUSE_ADDRESS) != 0,
-            reuses_port: options.number(REUSE_PORT) != 0,
+            reuses_port: (options.number(REUSE_PORT) != 0)
+                .then_some(table::current()?.credentials().user.effective),
             backlog: Cell::new(None),
             connections: RefCell::default(),
             queue: queue.clone(),
@@ -166,7 +169,7 @@ impl Binding {
             !core::ptr::eq(self, &**other)
                 && overlaps
                 && !is_reused
-                && !(self.reuses_port && other.reuses_port)
+                && !(self.reuses_port.is_some() && self.reuses_port == other.reuses_port)
         };
         ensure(!self.port.bindings().iter().any(clashes), EADDRINUSE)
     }

@@ -8,7 +8,7 @@ use super::{Received, Socket};
 use crate::abi::*;
 use crate::base::clock::Background;
 use crate::base::wait::{ALL_EVENTS, WaitQueue};
-use crate::file::{READABLE, Stream, WRITABLE};
+use crate::file::{READABLE, Stream, WRITABLE, when};
 use crate::memory::buffers::Buffers;
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
@@ -71,6 +71,7 @@ impl Tcp {
     }
 
     pub async fn bind(&self, address: core::net::SocketAddr) -> Result<Rc<Binding>> {
+        ensure(self.binding().is_none(), EINVAL)?;
         let binding = Binding::new(address, &self.options, &self.notifier.queue).await?;
         ensure(self.binding().is_none() && self.is_fresh(), EINVAL)?;
         self.binding.replace(Some(binding.clone()));
@@ -287,7 +288,7 @@ impl Stream for Tcp {
         let (read, write) = (stream.poll_read_ready(task), stream.poll_write_ready(task));
         let has_failed = matches!(write, Poll::Ready(Err(error)) if error != Error::ShutDown);
         let has_ended = stream.peer_has_finished() || self.has_shut_reads.get() || has_failed;
-        let when = |condition: bool, events: u32| if condition { events } else { 0 };
+
         when(
             read.is_ready() || !self.peeked.borrow().is_empty(),
             READABLE,

@@ -34,6 +34,7 @@ impl Udp {
     }
 
     pub async fn bind(&self, address: SocketAddr) -> Result<()> {
+        ensure(self.socket.get().is_none(), EINVAL)?;
         stack::check_local(address).await?;
         let socket = UdpSocket::bind_addr(&network().await?, address).await?;
         self.socket.set(socket).map_err(|_| EINVAL)?;

@@ -5,8 +5,9 @@ use super::in_flight::{self, Files};
 use super::options::{Options, SEND_BUFFER};
 use super::{Received, Socket};
 use crate::abi::*;
+use crate::base::budget;
 use crate::base::wait::{ALL_EVENTS, WaitQueue};
-use crate::file::{File, READABLE, Stream, WRITABLE};
+use crate::file::{File, READABLE, Stream, WRITABLE, when};
 use crate::fs::inode::Inode;
 use crate::memory::buffers::Buffers;
 use crate::streams::bytes::ByteQueue;
@@ -221,6 +222,7 @@ impl Unix {
         match self.messages.borrow().len() {
             0 if sender.options.kind != SOCK_STREAM => usize::MAX,
             MAX_MESSAGES.. => 0,
+            4.. if !budget::has_heap(|| true) => 0,
             _ => self
                 .bytes
                 .borrow()
@@ -378,7 +380,6 @@ impl Stream for Unix {
     }
 
     fn poll(&self) -> u32 {
-        let when = |condition: bool, events: u32| if condition { events } else { 0 };
         let (shut_reads, shut_writes) = (self.has_shut_reads.get(), self.has_shut_writes.get());
         let has_input = !self.messages.borrow().is_empty() || !self.connections.borrow().is_empty();
         let full = self

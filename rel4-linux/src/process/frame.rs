@@ -2,7 +2,7 @@
 
 use super::task::Task;
 use crate::abi::*;
-use rel4::foreign::Registers;
+use zerocopy::IntoBytes;
 
 pub const ECALL_BYTES: usize = 4;
 // Places in `Registers::integer`.
@@ -12,22 +12,22 @@ pub const SP: usize = 2;
 pub const TP: usize = 4;
 pub const A0: usize = 10;
 
-/// A `ucontext_t`.
-#[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
-#[repr(C)]
-struct Context {
-    flags: usize,
-    link: usize,
-    stack: SigStack,
-    mask: u64,
-    unused: [u64; 16],
-    registers: Registers,
-    /// Room for the registers of the Q extension.
-    reserved: [u64; 33],
+structs! {
+    /// The start of a `ucontext_t`.
+    pub struct Context {
+        flags: usize,
+        link: usize,
+        stack: SigStack,
+        mask: u64,
+    }
 }
 
-const _: () =
-    assert!(size_of::<Context>() == 960 && core::mem::offset_of!(Context, registers) == 176);
+// Offsets in a frame, which starts with the `siginfo_t`.
+const CONTEXT: usize = size_of::<SigInfo>();
+const REGISTERS: usize = CONTEXT + 176;
+/// The last words, whose zeros say that no vector registers follow.
+const EXTENSIONS: usize = FRAME_BYTES - 16;
+const FRAME_BYTES: usize = CONTEXT + 960;
 
 impl Task {
     /// Its alternate stack as `sigaltstack` describes it, for a thread with this stack pointer.
@@ -56,41 +56,42 @@ impl Task {
         Ok(())
     }
 
-    /// Saves `registers` on the stack, and changes them to call the handler.
-    pub fn enter_handler(
-        &self,
-        registers: &mut Registers,
-        info: &SigInfo,
-        action: SigAction,
-    ) -> Result<()> {
+    /// Saves its `registers` on the stack, and changes them to call the handler.
+    pub fn enter_handler(&self, info: &SigInfo, action: SigAction) -> Result<()> {
+        let registers = &mut *self.registers.borrow_mut();
         let has = |flag: u32| action.flags & u64::from(flag) != 0;
         let stack = self.signal_stack_at(registers.integer[SP]);
         let top = match has(SA_ONSTACK) && stack.flags & (SS_DISABLE | SS_ONSTACK) == 0 {
             true => stack.address.wrapping_add(stack.size),
             false => registers.integer[SP],
         };
-        let frame = top.wrapping_sub(size_of::<SigInfo>() + size_of::<Context>()) & !15;
+        let frame = top.wrapping_sub(FRAME_BYTES) & !15;
         ensure(
             stack.flags & SS_ONSTACK == 0 || frame > stack.address,
             EFAULT,
         )?;
-        let context_address = frame.wrapping_add(size_of::<SigInfo>());
-        let context = Context {
-            flags: 0,
-            link: 0,
-            stack,
-            mask: self.saved_mask.take().unwrap_or(self.mask.get()),
-            unused: [0; _],
-            registers: *registers,
-            reserved: [0; _],
-        };
+        let (context, mask) = (
+            frame.wrapping_add(CONTEXT),
+            self.saved_mask.get().unwrap_or(self.mask.get()),
+        );
         self.user.write(frame, info)?;
-        self.user.write(context_address, &context)?;
+        self.user.write(
+            context,
+            &Context {
+                flags: 0,
+                link: 0,
+                stack,
+                mask,
+            },
+        )?;
+        self.user.write(frame.wrapping_add(REGISTERS), registers)?;
+        self.user.write(frame + EXTENSIONS, &[0u64; 2])?;
+        self.saved_mask.set(None);
 
         let integer = &mut registers.integer;
         (integer[PC], integer[SP]) = (action.handler, frame);
         integer[RA] = self.user.memory().with(|state| state.signal_return);
-        integer[A0..A0 + 3].copy_from_slice(&[info.signal as usize, frame, context_address]);
+        integer[A0..A0 + 3].copy_from_slice(&[info.signal as usize, frame, context]);
         let own = if has(SA_NODEFER) {
             0
         } else {
@@ -106,11 +107,16 @@ impl Task {
         Ok(())
     }
 
-    /// The registers in the frame at the stack pointer. It restores the rest of that.
-    pub fn leave_handler(&self, pointer: usize) -> Result<Registers> {
-        let context: Context = (self.user).read(pointer.wrapping_add(size_of::<SigInfo>()))?;
+    /// Restores what the frame at the stack pointer holds.
+    pub fn leave_handler(&self, frame: usize) -> Result<()> {
+        let context: Context = self.user.read(frame.wrapping_add(CONTEXT))?;
+        self.user.read_bytes(
+            frame.wrapping_add(REGISTERS),
+            self.registers.borrow_mut().as_mut_bytes(),
+        )?;
+        self.has_new_registers.set(true);
         self.set_mask(context.mask);
-        _ = self.set_signal_stack(pointer, context.stack);
-        Ok(context.registers)
+        _ = self.set_signal_stack(frame, context.stack);
+        Ok(())
     }
 }

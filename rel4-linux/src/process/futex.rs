@@ -4,7 +4,7 @@ use super::task::Task;
 use crate::abi::*;
 use alloc::collections::BTreeMap;
 use alloc::rc::Rc;
-use core::cell::{Cell, RefCell};
+use core::cell::RefCell;
 
 /// A word: by its file and offset if that is shared, and else by its address space and address.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,14 +13,12 @@ pub struct Key(usize, u64);
 struct Waiter {
     task: Rc<Task>,
     bits: u32,
-    /// Where it is in the queues, until it is woken.
-    place: Cell<Option<(Key, u64)>>,
 }
 
 #[derive(Default)]
 struct Queues {
     /// By their word, and then in order of arrival.
-    waiters: BTreeMap<(Key, u64), Rc<Waiter>>,
+    waiters: BTreeMap<(Key, u64), Waiter>,
     arrivals: u64,
 }
 
@@ -29,13 +27,13 @@ rel4::thread_local! {
 }
 
 impl Queues {
-    fn add(&mut self, key: Key, waiter: Rc<Waiter>) {
+    fn add(&mut self, key: Key, waiter: Waiter) {
         self.arrivals += 1;
-        waiter.place.set(Some((key, self.arrivals)));
+        waiter.task.futex.set(Some((key, self.arrivals)));
         self.waiters.insert((key, self.arrivals), waiter);
     }
 
-    fn take(&mut self, key: Key, bits: u32, most: usize) -> impl Iterator<Item = Rc<Waiter>> {
+    fn take(&mut self, key: Key, bits: u32, most: usize) -> impl Iterator<Item = Waiter> {
         let waiters = (key, 0)..=(key, u64::MAX);
         let taken = (self.waiters).extract_if(waiters, move |_, waiter| waiter.bits & bits != 0);
         taken.take(most).map(|(_, waiter)| waiter)
@@ -61,8 +59,8 @@ impl Key {
 
     /// Wakes up to `most` of the waiters that have any of `bits`, and returns how many.
     pub fn wake(self, most: usize, bits: u32) -> usize {
-        let wake = |waiter: Rc<Waiter>| {
-            waiter.place.set(None);
+        let wake = |waiter: Waiter| {
+            waiter.task.futex.set(None);
             waiter.task.wake();
         };
         QUEUES.with_borrow_mut(|queues| queues.take(self, bits, most).map(wake).count())
@@ -88,15 +86,20 @@ impl Key {
 
     /// Waits for a wake. The caller has just read the word, with no wait since.
     pub async fn wait(self, task: &Rc<Task>, bits: u32, deadline: Option<u64>) -> Result<()> {
-        let waiter = Rc::new(Waiter {
-            task: task.clone(),
-            bits,
-            place: Cell::new(None),
+        QUEUES.with_borrow_mut(|queues| {
+            queues.add(
+                self,
+                Waiter {
+                    task: task.clone(),
+                    bits,
+                },
+            )
         });
-        QUEUES.with_borrow_mut(|queues| queues.add(self, waiter.clone()));
-        while waiter.place.get().is_some() {
-            if let (Err(error), Some(place)) = (task.wait(deadline).await, waiter.place.get()) {
-                QUEUES.with_borrow_mut(|queues| queues.waiters.remove(&place));
+        while task.futex.get().is_some() {
+            if let Err(error) = task.wait(deadline).await
+                && let Some(position) = task.futex.take()
+            {
+                QUEUES.with_borrow_mut(|queues| queues.waiters.remove(&position));
                 return Err(error);
             }
         }

@@ -1,6 +1,7 @@
 //! The signals that wait for a process or a thread.
 
 use crate::abi::*;
+use crate::base::budget;
 use alloc::collections::VecDeque;
 use core::cell::{Cell, RefCell};
 
@@ -23,7 +24,10 @@ impl Pending {
             if info.signal < FIRST_REAL_TIME {
                 return Ok(());
             }
-            ensure(queue.len() < most, EAGAIN)?;
+            ensure(
+                queue.len() < most && budget::has_heap(|| queue.len() > 32),
+                EAGAIN,
+            )?;
         }
         self.set.update(|set| set | bit);
         queue.push_back(info);

@@ -99,7 +99,7 @@ impl Process {
     /// Sends a signal to one of its threads, or else to any.
     pub fn send(&self, target: Option<&Task>, info: SigInfo) -> Result<()> {
         let bit = signal_bit(info.signal);
-        if self.status.get().is_some() {
+        if self.status.get().is_some() && info.signal != SIGKILL {
             return Ok(());
         }
         if info.signal == SIGCONT {
@@ -136,6 +136,21 @@ impl Process {
     /// Sends a signal that no process has caused.
     pub fn signal(&self, signal: u32) {
         _ = self.send(None, SigInfo::from_kernel(signal));
+    }
+
+    /// Enforces `RLIMIT_CPU`. It is called once a second.
+    pub fn check_time_limit(&self) {
+        let (limit, seconds) = (
+            self.limits.borrow().0[RLIMIT_CPU as usize],
+            self.cpu_time() / NANOS_PER_SECOND,
+        );
+        if seconds >= limit.current {
+            self.signal(if seconds >= limit.maximum {
+                SIGKILL
+            } else {
+                SIGXCPU
+            });
+        }
     }
 
     /// What its parent is told of a change with this status.
@@ -190,8 +205,13 @@ impl Task {
         self.set_mask(mask);
     }
 
+    #[inline]
     pub fn take_signal(&self, wanted: u64) -> Option<SigInfo> {
-        (self.pending.take(wanted)).or_else(|| self.process.pending.take(wanted))
+        let queues = [&self.pending, &self.process.pending];
+        queues
+            .into_iter()
+            .find(|pending| pending.set() & wanted != 0)?
+            .take(wanted)
     }
 
     /// Sends it a signal that it has caused itself, as with a write to a closed pipe.

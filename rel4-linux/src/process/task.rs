@@ -1,6 +1,7 @@
 //! A Linux thread, and how its syscalls wait.
 
 use super::Process;
+use super::futex::Key;
 use super::pending::Pending;
 use super::table::table;
 use crate::abi::*;
@@ -12,6 +13,7 @@ use crate::file::table::Table;
 use crate::fs::inode::Inode;
 use crate::fs::path::Walker;
 use crate::memory::Memory;
+use crate::memory::areas::FEW_AREAS;
 use crate::memory::buffers::Buffers;
 use crate::memory::user::UserMemory;
 use alloc::rc::{Rc, Weak};
@@ -22,9 +24,8 @@ use core::task::{Poll, Waker};
 use rel4::foreign::{Registers, Thread};
 use rel4::sync::oneshot;
 
-// A process within both of these is the last to be refused records.
+/// A process with no more than this is among the last to be refused heap.
 const FEW_DESCRIPTORS: usize = 64;
-const FEW_AREAS: usize = 256;
 
 /// What threads share with `CLONE_FS`.
 #[derive(Clone)]
@@ -62,8 +63,11 @@ pub struct Task {
     pub signal_stack: Cell<SigStack>,
     /// Whether it is to end.
     pub is_killed: Cell<bool>,
-    /// What it goes on with, if a syscall has replaced its registers.
-    pub registers: RefCell<Option<Registers>>,
+    /// What it goes on with, while it `has_new_registers`.
+    pub registers: RefCell<Registers>,
+    pub has_new_registers: Cell<bool>,
+    /// Where it is in the queues of futexes.
+    pub futex: Cell<Option<(Key, u64)>>,
 
     /// The word to clear and wake when it ends.
     pub clear_address: Cell<usize>,
@@ -111,6 +115,8 @@ impl Task {
             signal_stack: Cell::default(),
             is_killed: Cell::new(false),
             registers: RefCell::default(),
+            has_new_registers: Cell::new(false),
+            futex: Cell::new(None),
             clear_address: Cell::new(0),
             robust_list: Cell::new(0),
             vfork: Cell::new(None),
@@ -136,9 +142,14 @@ impl Task {
         self.process.credentials()
     }
 
+    pub fn replace_registers(&self, registers: Registers) {
+        self.registers.replace(registers);
+        self.has_new_registers.set(true);
+    }
+
     /// Lets it run from these registers.
     pub fn start(self: &Rc<Self>, registers: Registers) {
-        self.registers.replace(Some(registers));
+        self.replace_registers(registers);
         self.set_affinity(self.affinity.get());
         table().serve.get().expect("the server has started")(self.clone());
     }
@@ -166,10 +177,10 @@ impl Task {
             .expect("the machine has that core");
     }
 
-    /// Whether it may leave the server with more records.
+    /// Whether it may make the server's heap grow.
     #[inline]
-    pub fn may_add_records(&self) -> bool {
-        budget::has_room_for_records(|| {
+    pub fn may_use_heap(&self) -> bool {
+        budget::has_heap(|| {
             self.files.borrow().extent() > FEW_DESCRIPTORS
                 || self
                     .user
@@ -261,8 +272,9 @@ impl Task {
     /// Returns after a [`wake`](Self::wake), or at the deadline.
     pub async fn park(&self, deadline: Option<u64>) {
         let mut timer = deadline.map(clock::sleep_until);
-        self.earlier_time.set(self.cpu_time());
-        self.running_since.set(None);
+        let since = self.running_since.take();
+        self.earlier_time
+            .update(|time| time + since.map_or(0, |since| clock::now() - since));
         poll_fn(|task| match &mut timer {
             _ if self.is_notified.take() => Poll::Ready(()),
             Some(timer) => Pin::new(timer).poll(task),

@@ -6,9 +6,15 @@ use crate::base::clock::{self, Background, Schedule};
 use alloc::rc::{Rc, Weak};
 use core::cell::Cell;
 
-/// A timer's task runs no more often than this, since it keeps every program from its core. The
-/// expirations in between count as overruns.
+/// A timer's task keeps every program from its core. So it runs no more often than this, and with many
+/// timers each gets a further `SPACING`. The expirations in between count as overruns.
 const SHORTEST_PERIOD: u64 = 1_000_000;
+const SPACING: u64 = 200_000;
+
+rel4::thread_local! {
+    /// Each task of a timer holds a clone.
+    static RUNNING: Rc<()> = Rc::new(());
+}
 
 #[derive(Clone)]
 pub enum Clock {
@@ -75,15 +81,16 @@ impl State {
     async fn run(self: Rc<Self>) {
         // A clock of CPU time may stand still.
         let is_steady = matches!(self.clock, Clock::SinceBoot | Clock::Date);
-        let mut earliest = 0;
+        let (mut earliest, running) = (0, RUNNING.with(Rc::clone));
         while let Some(next) = self.schedule.get().next {
             clock::sleep_until(self.clock.deadline_for(next).max(earliest)).await;
             self.check();
-            earliest = clock::after(if is_steady {
+            let shortest = if is_steady {
                 SHORTEST_PERIOD
             } else {
                 4 * SHORTEST_PERIOD
-            });
+            };
+            earliest = clock::after(shortest.max(Rc::strong_count(&running) as u64 * SPACING));
         }
     }
 }
@@ -123,7 +130,7 @@ impl SignalTimer {
 
     pub fn set(&self, schedule: Schedule) {
         self.state.schedule.set(schedule);
-        match schedule.next {
+        match schedule.next.and(self.state.signal) {
             Some(_) => self.task.start(self.state.clone().run()),
             None => self.task.stop(),
         }

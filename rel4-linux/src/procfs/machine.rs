@@ -74,8 +74,7 @@ const NET: Entries = &[(
     "core",
     Directory(&[("somaxconn", Text(|_| line(rel4_net::MAX_BACKLOG)))]),
 )];
-/// A fork is never refused for the memory that it could come to need.
-const VM: Entries = &[("overcommit_memory", Text(|_| line(1)))];
+const VM: Entries = &[("overcommit_memory", Text(|_| line(0)))];
 
 const CPU: Entries = &[
     ("online", Text(core_list)),

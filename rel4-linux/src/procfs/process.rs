@@ -56,10 +56,8 @@ fn thread(subject: Subject) -> Result<Rc<Task>> {
 /// The same, if the one who asks may look into it.
 fn own_thread(subject: Subject) -> Result<Rc<Task>> {
     let (task, asker) = (thread(subject)?, table::current()?);
-    let (user, asking) = (task.credentials().user, asker.credentials());
-    let is_same_user = [user.real, user.effective, user.saved]
-        .iter()
-        .all(|&id| asking.owns(id));
+    let (asking, process) = (asker.credentials(), &task.process);
+    let is_same_user = asking.is_same_user(&process.credentials());
     let is_allowed = asking.is_root()
         || asker.process.id == task.process.id
         || (is_same_user && task.process.is_dumpable.get());
@@ -242,7 +240,7 @@ fn status(subject: Subject) -> Result<Vec<u8>> {
 
 fn maps(subject: Subject, with_sizes: bool) -> Result<Vec<u8>> {
     let task = own_thread(subject)?;
-    ensure(table::current()?.may_add_records(), ENOMEM)?;
+
     task.user.memory().with(|state| {
         let mut text = Vec::new();
         for (start, area) in state.areas_in(0..END) {

@@ -13,6 +13,7 @@ use alloc::rc::Rc;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use rel4::sync::Notify;
 use rel4::time::{Duration, timeout};
 use rel4_console::{Input, Output, Stream as Target};
 
@@ -37,6 +38,7 @@ struct Writer(Rc<Outbox>, Target);
 struct Reader {
     bytes: RefCell<VecDeque<u8>>,
     is_wanted: Cell<bool>,
+    wanted: Notify,
     has_ended: Cell<bool>,
     queue: WaitQueue,
 }
@@ -99,8 +101,7 @@ impl Stream for Reader {
             return READABLE;
         }
         if !self.has_ended.get() && !self.is_wanted.replace(true) {
-            // Only the task that fetches the input listens for this.
-            self.queue.notify(POLLMSG);
+            self.wanted.notify_one();
         }
         if self.has_ended.get() { POLLHUP } else { 0 }
     }
@@ -179,20 +180,14 @@ async fn send_output(mut output: Output, outbox: Rc<Outbox>, master: Option<Rc<M
 }
 
 async fn fetch_input(reader: Rc<Reader>) {
-    let is_wanted = async || {
-        reader
-            .queue
-            .until(|| ensure(reader.is_wanted.get(), EAGAIN))
-            .await
-    };
     let fetch = async {
-        _ = is_wanted().await;
+        reader.wanted.notified().await;
         let (mut input, mut bytes) = (Input::open().await.ok()?, vec![0; CAPACITY / 2]);
         while let count @ 1.. = input.read(&mut bytes).await.ok()? {
             reader.bytes.borrow_mut().extend(&bytes[..count]);
             reader.is_wanted.set(false);
             reader.queue.notify(READABLE);
-            _ = is_wanted().await;
+            reader.wanted.notified().await;
         }
         Some(())
     };

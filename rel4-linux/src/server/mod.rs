@@ -2,6 +2,7 @@
 
 pub mod console;
 mod faults;
+mod killer;
 mod placement;
 pub mod spawn;
 mod strace;
@@ -13,6 +14,7 @@ use crate::fs::inode::{Content, Inode};
 use crate::fs::mounts::{self, mount, new_root};
 use crate::fs::volume::Volume;
 use crate::fs::{cache, writeback};
+use crate::memory::pressure;
 use crate::net::{stack, unix};
 use crate::process::table::{self, table};
 use crate::streams::devices;
@@ -30,6 +32,8 @@ pub const PROGRAM_PRIORITY: u8 = 100;
 /// The free pages that the server keeps from the rest of the process.
 const KEPT_PAGES: usize = 4096;
 const WRITE_BACK_SECONDS: u64 = 5;
+/// Pages that were written through a mapping have to leave it first, and so cost a fault.
+const MAPPED_WRITE_BACK_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -99,8 +103,9 @@ pub async fn start(settings: &Settings) -> rel4::Result<Result<()>> {
     } else {
         thread::spawn::<false>
     }));
+    pressure::KILLER.set(killer::kill_largest);
     stack::HAS_STACK.set(settings.has_network);
-    rel4::spawn(keep_house());
+    rel4::spawn(run_periodic_jobs());
     if rel4::Env::get().cores() > 1 {
         rel4::spawn(placement::balance());
     }
@@ -108,12 +113,17 @@ pub async fn start(settings: &Settings) -> rel4::Result<Result<()>> {
 }
 
 /// What is done now and then.
-async fn keep_house() {
+async fn run_periodic_jobs() {
     for second in 1u64.. {
         sleep(Duration::from_secs(1)).await;
         unix::close_unreachable();
         budget::host().trim(KEPT_PAGES);
-        if second.is_multiple_of(WRITE_BACK_SECONDS) {
+        table::processes_where(|_| true)
+            .iter()
+            .for_each(|process| process.check_time_limit());
+        if second.is_multiple_of(MAPPED_WRITE_BACK_SECONDS) || writeback::has_many_dirty_pages() {
+            pressure::release_file_pages(|area| area.is_shared && !area.is_read_only).await;
+        } else if second.is_multiple_of(WRITE_BACK_SECONDS) {
             writeback::flush_all(false).await;
         }
     }

@@ -18,6 +18,7 @@ rel4::thread_local! {
 }
 
 /// Logs each number once.
+#[cold]
 pub fn report_missing(task: &Task, number: usize) -> Result {
     if number < NUMBERS && REPORTED.with_borrow_mut(|reported| reported.insert(number)) {
         let name = task.name.get();

@@ -10,9 +10,9 @@ use crate::syscalls;
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use core::future::poll_fn;
-use core::pin::pin;
-use core::task::Poll;
-use rel4::foreign::{Event, Registers, Syscall};
+use core::pin::{Pin, pin};
+use core::task::{Context, Poll};
+use rel4::foreign::{Event, Syscall};
 
 pub fn spawn<const TRACES: bool>(task: Rc<Task>) {
     rel4::spawn(async move {
@@ -39,11 +39,25 @@ fn needs_attention(task: &Task) -> bool {
     task.is_interrupted() || task.process.is_stopped.get()
 }
 
+/// Awaits a future in a function of its own. Inlined, it would have the loop below set up its addresses
+/// at each poll.
+macro_rules! apart {
+    ($future:expr) => {{
+        let mut future = pin!($future);
+        poll_fn(|own| poll_apart(future.as_mut(), own)).await
+    }};
+}
+
+#[inline(never)]
+fn poll_apart<F: Future>(future: Pin<&mut F>, own: &mut Context) -> Poll<F::Output> {
+    future.poll(own)
+}
+
 async fn serve<const TRACES: bool>(task: &Rc<Task>) {
     // That of the syscall in which the thread waits.
     let mut result = None;
     loop {
-        if task.user.has_late_writes() && Box::pin(task.user.catch_up()).await.is_err() {
+        if task.user.has_late_writes() && apart!(Box::pin(task.user.catch_up())).is_err() {
             result = result.map(|_| Err(EFAULT));
         }
         if task.user.take_new_code() {
@@ -53,11 +67,8 @@ async fn serve<const TRACES: bool>(task: &Rc<Task>) {
         if !is_interrupted && let Some(mask) = task.saved_mask.take() {
             task.set_mask(mask);
         }
-        if is_interrupted || needs_attention(task) || task.registers.borrow().is_some() {
-            if Box::pin(deliver_signals::<TRACES>(task, result))
-                .await
-                .is_none()
-            {
+        if is_interrupted || needs_attention(task) || task.has_new_registers.get() {
+            if apart!(deliver_signals::<TRACES>(task, result)).is_none() {
                 break;
             }
         } else if let Some(result) = result {
@@ -75,14 +86,16 @@ async fn serve<const TRACES: bool>(task: &Rc<Task>) {
             Some(Event::Syscall(syscall)) => {
                 result = Some(run_syscall::<TRACES>(task, &syscall).await)
             }
-            Some(Event::Memory { address, access }) => faults::memory(task, address, access).await,
+            Some(Event::Memory { address, access }) => {
+                apart!(faults::memory(task, address, access))
+            }
             Some(Event::Exception { cause, pc }) => faults::exception(task, cause, pc),
             // It repeats an event that it has had meanwhile.
             _ => task.thread.stop(),
         }
         task.events.update(|events| events.wrapping_add(1));
     }
-    Box::pin(finish::<TRACES>(task)).await;
+    apart!(Box::pin(finish::<TRACES>(task)));
 }
 
 #[inline(always)]
@@ -93,9 +106,11 @@ async fn run_syscall<const TRACES: bool>(task: &Rc<Task>, syscall: &Syscall) -> 
         None
     };
     let result = loop {
-        match syscalls::call(task, syscall).await {
+        match apart!(syscalls::call(task, syscall)) {
             Some(Err(PAGE_NEEDED)) => {
-                if let Err(error) = Box::pin(task.user.catch_up()).await {
+                let loaded = apart!(Box::pin(task.user.catch_up()));
+                // A thread that is ending must start no other.
+                if let Err(error) = loaded.and(ensure(!task.is_killed.get(), RESTART)) {
                     break Err(error);
                 }
             }
@@ -120,9 +135,9 @@ fn sync_instructions(task: &Task) {
     }
 }
 
-fn finish_in(registers: &mut Registers, result: Result) {
-    registers.integer[A0] = word_of(result);
-    registers.integer[PC] = registers.integer[PC].wrapping_add(ECALL_BYTES);
+fn finish_syscall(task: &Task, result: Result) {
+    let integer = &mut task.registers.borrow_mut().integer;
+    (integer[A0], integer[PC]) = (word_of(result), integer[PC].wrapping_add(ECALL_BYTES));
 }
 
 /// Lets the thread go on, in the handlers of the signals that it can take. `None` if it is to end.
@@ -133,15 +148,16 @@ async fn deliver_signals<const TRACES: bool>(
     if task.is_killed.get() {
         return None;
     }
-    let replaced = task.registers.take();
     // The pc stays at an interrupted syscall unless a handler says otherwise.
     let mut interruption = result.filter(|&result| is_interruption(result));
-    let mut registers = replaced.unwrap_or_else(|| task.thread.registers());
-    if let (None, None, Some(result)) = (replaced, interruption, result) {
-        finish_in(&mut registers, result);
+    if !task.has_new_registers.take() {
+        task.thread.read_registers(&mut task.registers.borrow_mut());
+        (result.filter(|_| interruption.is_none())).inspect(|&result| finish_syscall(task, result));
     }
     loop {
-        task.wait_while_stopped().await;
+        if task.process.is_stopped.get() {
+            Box::pin(task.wait_while_stopped()).await;
+        }
         if task.is_killed.get() {
             return None;
         }
@@ -162,10 +178,11 @@ async fn deliver_signals<const TRACES: bool>(
         match interruption.take() {
             None | Some(Err(ALWAYS_RESTART)) => {}
             Some(Err(RESTART)) if action.flags & u64::from(SA_RESTART) != 0 => {}
-            Some(_) => finish_in(&mut registers, Err(EINTR)),
+            Some(_) => finish_syscall(task, Err(EINTR)),
         }
-        let entered = task.enter_handler(&mut registers, &info, action);
-        if entered.is_err() || (task.user.has_late_writes() && task.user.catch_up().await.is_err())
+        let entered = task.enter_handler(&info, action);
+        if entered.is_err()
+            || (task.user.has_late_writes() && Box::pin(task.user.catch_up()).await.is_err())
         {
             if info.signal == SIGSEGV {
                 task.process.set_action(SIGSEGV, SigAction::default());
@@ -173,7 +190,7 @@ async fn deliver_signals<const TRACES: bool>(
             task.force(SIGSEGV, SI_KERNEL, 0);
         }
     }
-    task.thread.resume_with(&registers);
+    task.thread.resume_with(&task.registers.borrow());
     Some(())
 }
 

@@ -68,6 +68,10 @@ impl Item {
 }
 
 impl Epoll {
+    pub fn item_count(&self) -> usize {
+        self.items.borrow().len()
+    }
+
     fn above(&self) -> Vec<Rc<Self>> {
         let items = self.parents.borrow();
         items

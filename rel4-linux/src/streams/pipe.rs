@@ -4,7 +4,7 @@ use super::bytes::ByteQueue;
 use crate::abi::*;
 use crate::base::credentials::Credentials;
 use crate::base::wait::{ALL_EVENTS, WaitQueue};
-use crate::file::{File, Kind, READABLE, Stream, WRITABLE};
+use crate::file::{File, Kind, READABLE, Stream, WRITABLE, when};
 use crate::fs::inode::Inode;
 use crate::memory::buffers::Buffers;
 use crate::process::task::Task;
@@ -153,7 +153,7 @@ impl Stream for End {
             },
             bytes,
         ) = (&*self.pipe, self.pipe.bytes.borrow());
-        let when = |condition: bool, events: u32| if condition { events } else { 0 };
+
         let has_hung_up =
             writers.open.get() == 0 && writers.ever_opened.get() > self.earlier_writers;
         when(self.reads && bytes.len() != 0, READABLE)

@@ -269,7 +269,7 @@ impl Slave {
     }
 
     /// In tenths of a second, if a read that finds nothing gives up.
-    fn patience(&self) -> Option<u64> {
+    fn read_timeout(&self) -> Option<u64> {
         let settings = self.0.terminal.settings();
         let gives_up = !settings.has(ICANON) && settings.keys[VMIN as usize] == 0;
         gives_up.then(|| settings.keys[VTIME as usize].into())
@@ -323,7 +323,7 @@ impl Stream for Slave {
     }
 
     fn time_limit(&self, is_write: bool) -> Option<u64> {
-        Some(self.patience().filter(|_| !is_write)? * (NANOS_PER_SECOND / 10))
+        Some(self.read_timeout().filter(|_| !is_write)? * (NANOS_PER_SECOND / 10))
     }
 }
 

@@ -133,7 +133,10 @@ impl Terminal {
     }
 
     fn echo(&self, bytes: &[u8]) {
-        if self.settings().has(ECHO) && self.output.borrow().len() < 2 * OUTPUT_BYTES {
+        let settings = self.settings();
+        let is_on =
+            settings.has(ECHO) || (bytes == b"\n" && settings.has(ECHONL) && settings.has(ICANON));
+        if is_on && self.output.borrow().len() < 2 * OUTPUT_BYTES {
             self.show(bytes);
         }
     }
@@ -177,10 +180,7 @@ impl Terminal {
         } else if is_key(VEOF) || byte == b'\n' || is_key(VEOL) || is_key(VEOL2) {
             if !is_key(VEOF) {
                 input.edited.push(byte);
-                match settings.has(ECHONL) && byte == b'\n' {
-                    true => self.show(b"\n"),
-                    false => self.echo_key(byte),
-                }
+                self.echo_key(byte);
             }
             input.lines.push_back(input.edited.len());
             input.bytes.extend(input.edited.drain(..));

@@ -2,14 +2,14 @@
 
 use super::Caller;
 use super::io::check_size_limit;
-use super::open::inode_at;
+use super::open::{check_not_running, inode_at};
 use crate::abi::*;
 use crate::base::clock;
 use crate::base::credentials::{Credentials, MAY_WRITE};
 use crate::file::Kind;
 use crate::fs::inode::{Change, Content, Inode};
 use crate::fs::writeback;
-use crate::process::table::table;
+use crate::memory::pressure;
 use alloc::rc::Rc;
 
 const PATH_FLAGS: u32 = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
@@ -347,9 +347,7 @@ pub async fn resize(task: Caller<'_>, file: &Rc<Inode>, size: u64) -> Result<()>
     }
     drop_privileges(task, file).await?;
     if file.set_size(size).await? {
-        for other in table().tasks.borrow().values() {
-            other.user.memory().follow_truncation(file);
-        }
+        pressure::follow_truncation(file);
     }
     Ok(())
 }
@@ -360,6 +358,7 @@ pub async fn truncate(task: Caller<'_>, path: usize, size: i64) -> Result<()> {
     ensure(!file.is_directory(), EISDIR)?;
     ensure(matches!(file.content, Content::File(_)), EINVAL)?;
     file.check_access(&task.credentials(), MAY_WRITE)?;
+    check_not_running(&file)?;
     resize(task, &file, size as u64).await
 }
 
@@ -373,7 +372,7 @@ pub async fn ftruncate(task: Caller<'_>, number: usize, size: i64) -> Result<()>
     resize(task, &file.inode, size as u64).await
 }
 
-/// What Linux answers for a file system that lacks extended attributes, or `fallocate`.
+/// What Linux answers for a file system that lacks extended attributes.
 pub fn unsupported(_: Caller) -> Result<()> {
     Err(EOPNOTSUPP)
 }

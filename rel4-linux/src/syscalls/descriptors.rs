@@ -141,7 +141,7 @@ pub async fn fcntl(task: Caller<'_>, number: usize, command: u32, argument: usiz
         F_DUPFD | F_DUPFD_CLOEXEC => {
             ensure((flags as usize) < task.process.limit(RLIMIT_NOFILE), EINVAL)?;
             let new = task.free_descriptor(flags as usize)?;
-            ensure(task.may_add_records(), ENOMEM)?;
+            ensure(task.may_use_heap(), ENOMEM)?;
             table.set(new, descriptor.file, command == F_DUPFD_CLOEXEC);
             return Ok(new);
         }
@@ -167,6 +167,11 @@ pub async fn fcntl(task: Caller<'_>, number: usize, command: u32, argument: usiz
         F_ADD_SEALS => add_seals(file, flags)?,
         F_GETLK | F_SETLK | F_SETLKW | F_OFD_GETLK | F_OFD_SETLK | F_OFD_SETLKW => {
             lock_record(task, file, command, argument).await?;
+            // Closing the descriptor during the wait could not release the lock.
+            if command == F_SETLKW && !table.file(number).is_ok_and(|now| Rc::ptr_eq(&now, file)) {
+                file.inode.release_locks(table.owner());
+                return Err(EBADF);
+            }
         }
         _ => return Err(EINVAL),
     }
@@ -239,10 +244,6 @@ async fn lock_record(task: Caller<'_>, file: &File, command: u32, address: usize
 }
 
 async fn take_lock(task: Caller<'_>, inode: &Inode, lock: Lock, waits: bool) -> Result<()> {
-    ensure(
-        inode.locks.borrow().len() < 16 || task.may_add_records(),
-        ENOMEM,
-    )?;
     while let Some(held) = inode.conflict(&lock) {
         ensure(waits, EAGAIN)?;
         let _waiting = Waiting::new(lock.owner, held.owner)?;
@@ -299,7 +300,7 @@ pub fn ioctl(task: Caller, number: usize, request: u32, address: usize) -> Resul
         }
         (TIOCGPTPEER, Some(master), _) => {
             let (flags, inode) = (address as u32, master.0.inode.clone());
-            ensure(task.may_add_records(), ENOMEM)?;
+            ensure(task.may_use_heap(), ENOMEM)?;
             let slave = pty::open_by_device(&task.process, inode.device.get(), flags)?;
             return task.add_file(
                 File::new(inode, Kind::Stream(slave), flags & (O_ACCMODE | O_NONBLOCK)),

@@ -29,12 +29,7 @@ pub async fn futex(
         ENOSYS,
     )?;
     let key = Key::new(task, address, is_private)?;
-    let time = || {
-        task.user
-            .read_optional(timeout)?
-            .map(Timespec::to_nanos)
-            .transpose()
-    };
+    let time = || task.user.read_time(timeout);
     let absolute = |is_dated| {
         Ok::<_, Errno>(time()?.map(|time| {
             if is_dated {

@@ -64,6 +64,11 @@ fn change(
     {
         *own = if id == KEEP { *own } else { id };
     }
+    let (old, new) = (task.credentials(), &credentials);
+    if (old.user.effective, old.group.effective) != (new.user.effective, new.group.effective) {
+        // What it has read as one user is not for the next to look into.
+        task.process.is_dumpable.set(false);
+    }
     task.process.credentials.replace(Rc::new(credentials));
     Ok(())
 }
@@ -150,23 +155,43 @@ pub fn setgroups(task: Caller, count: usize, address: usize) -> Result<()> {
     Ok(())
 }
 
-pub fn capget(task: Caller, header: usize, sets: usize) -> Result<()> {
+/// Files are always checked with the effective number. As when Linux refuses a change, the result tells so.
+pub fn setfsuid(task: Caller, _: u32) -> Result<u32> {
+    geteuid(task)
+}
+
+pub fn setfsgid(task: Caller, _: u32) -> Result<u32> {
+    getegid(task)
+}
+
+/// The effective, permitted and inheritable capabilities of the thread in a header, in two halves.
+fn capabilities(task: Caller, header: usize) -> Result<[[u32; 3]; 2]> {
     const VERSION: u32 = 0x2008_0522;
     let [version, id]: [u32; 2] = task.user.read(header)?;
     if version != VERSION {
-        return task
-            .user
-            .write(header, &VERSION)
-            .and(ensure(sets == 0, EINVAL));
+        return task.user.write(header, &VERSION).and(Err(EINVAL));
     }
     let all = if task.or_other(id)?.credentials().is_root() {
         (2u64 << CAP_LAST_CAP) - 1
     } else {
         0
     };
-    task.user.write_optional(
-        sets,
-        &[all as u32, (all >> 32) as u32].map(|half| [half, half, 0]),
+    Ok([all as u32, (all >> 32) as u32].map(|half| [half, half, 0]))
+}
+
+pub fn capget(task: Caller, header: usize, sets: usize) -> Result<()> {
+    match capabilities(task, header) {
+        // It only asks for the version.
+        Err(EINVAL) if sets == 0 => Ok(()),
+        own => task.user.write_optional(sets, &own?),
+    }
+}
+
+/// Capabilities follow the user, and cannot be changed by themselves.
+pub fn capset(task: Caller, header: usize, sets: usize) -> Result<()> {
+    ensure(
+        capabilities(task, header)? == task.user.read::<[[u32; 3]; 2]>(sets)?,
+        EPERM,
     )
 }
 

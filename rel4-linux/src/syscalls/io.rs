@@ -2,7 +2,7 @@
 
 use super::Caller;
 use crate::abi::*;
-use crate::base::clock;
+use crate::base::{budget, clock};
 use crate::file::{File, Kind, READABLE, Stream, WRITABLE, regular};
 use crate::fs::inode::{Content, Inode};
 use crate::fs::{mounts, writeback};
@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 /// How a read or a write of a stream goes on.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct TransferMode {
     pub is_write: bool,
     pub may_wait: bool,
     /// Whether it goes on until the buffers are used up.
@@ -24,11 +24,11 @@ pub struct Manner {
     pub signals: bool,
 }
 
-/// Repeats `attempt` for as long as the manner asks, and returns the count of bytes.
+/// Repeats `attempt` for as long as the mode asks, and returns the count of bytes.
 pub async fn transfer(
     task: Caller<'_>,
     stream: &dyn Stream,
-    manner: Manner,
+    mode: TransferMode,
     buffers: &mut Buffers<'_>,
     mut attempt: impl FnMut(&mut Buffers) -> Result<()>,
 ) -> Result {
@@ -36,7 +36,7 @@ pub async fn transfer(
     loop {
         let before = buffers.done();
         let step = match attempt(buffers) {
-            Ok(()) if !manner.is_whole || buffers.left() == 0 || buffers.done() == before => {
+            Ok(()) if !mode.is_whole || buffers.left() == 0 || buffers.done() == before => {
                 return Ok(buffers.done());
             }
             Ok(()) | Err(PAGE_NEEDED) => {
@@ -44,14 +44,14 @@ pub async fn transfer(
                 (buffers.catch_up().await).and(ensure(!task.is_killed.get(), RESTART))
             }
             Err(EAGAIN)
-                if manner.may_wait
+                if mode.may_wait
                     && let Some(queue) = stream.queue() =>
             {
-                let events = if manner.is_write { WRITABLE } else { READABLE };
+                let events = if mode.is_write { WRITABLE } else { READABLE };
                 let (_, deadline) = waiting.get_or_insert_with(|| {
                     (
                         task.watch(queue, events),
-                        stream.time_limit(manner.is_write).map(clock::after),
+                        stream.time_limit(mode.is_write).map(clock::after),
                     )
                 });
                 match task.wait(*deadline).await {
@@ -60,7 +60,7 @@ pub async fn transfer(
                     outcome => outcome,
                 }
             }
-            Err(EPIPE) if manner.signals => {
+            Err(EPIPE) if mode.signals => {
                 task.raise(SIGPIPE);
                 Err(EPIPE)
             }
@@ -72,8 +72,8 @@ pub async fn transfer(
     }
 }
 
-fn manner(file: &File, is_write: bool, is_whole: bool) -> Manner {
-    Manner {
+fn mode(file: &File, is_write: bool, is_whole: bool) -> TransferMode {
+    TransferMode {
         is_write,
         may_wait: !file.has_flag(O_NONBLOCK),
         is_whole,
@@ -92,7 +92,9 @@ fn read_text(
         &file.inode.content,
         position.get() == 0 || text.borrow().is_none(),
     ) {
-        text.replace(Some(generator.read(task.process.id)?.text));
+        let new = generator.read(task.process.id)?.text;
+        ensure(budget::has_heap(|| new.len() > PAGE_SIZE), ENOMEM)?;
+        text.replace(Some(new));
     }
     let text = text.borrow();
     let outcome = buffers.put(
@@ -120,8 +122,8 @@ pub async fn read_file(
             buffers.count_or(outcome)
         }
         Kind::Stream(stream) if offset.is_none() || stream.is_endless() => {
-            let manner = manner(file, false, stream.is_endless());
-            transfer(task, &**stream, manner, &mut buffers, |buffers| {
+            let mode = mode(file, false, stream.is_endless());
+            transfer(task, &**stream, mode, &mut buffers, |buffers| {
                 stream.read(buffers)
             })
             .await
@@ -171,7 +173,7 @@ async fn write_file(
             transfer(
                 task,
                 &**stream,
-                manner(file, true, true),
+                mode(file, true, true),
                 &mut buffers,
                 |buffers| stream.write(buffers),
             )
@@ -184,6 +186,16 @@ async fn write_file(
 
 fn offset_of(offset: i64) -> Result<Option<u64>> {
     u64::try_from(offset).map(Some).map_err(|_| EINVAL)
+}
+
+/// For `preadv2` and `pwritev2`, of whose flags none is supported.
+fn offset_or_position(offset: i64, flags: u32) -> Result<Option<u64>> {
+    ensure(flags == 0, EOPNOTSUPP)?;
+    if offset == -1 {
+        Ok(None)
+    } else {
+        offset_of(offset)
+    }
 }
 
 pub async fn read(task: Caller<'_>, number: usize, address: usize, length: usize) -> Result {
@@ -299,12 +311,7 @@ pub async fn preadv2(
     _: usize,
     flags: u32,
 ) -> Result {
-    ensure(flags == 0, EOPNOTSUPP)?;
-    let offset = if offset == -1 {
-        None
-    } else {
-        offset_of(offset)?
-    };
+    let offset = offset_or_position(offset, flags)?;
     read_file(
         task,
         &*task.file(number)?,
@@ -323,12 +330,7 @@ pub async fn pwritev2(
     _: usize,
     flags: u32,
 ) -> Result {
-    ensure(flags == 0, EOPNOTSUPP)?;
-    let offset = if offset == -1 {
-        None
-    } else {
-        offset_of(offset)?
-    };
+    let offset = offset_or_position(offset, flags)?;
     write_file(
         task,
         &*task.file(number)?,
@@ -375,8 +377,14 @@ async fn copy(task: Caller<'_>, from: Side, to: Side, count: usize) -> Result {
     let (mut done, count) = (0, count.min(MAX_TRANSFER));
     let outcome = async {
         while done < count && !task.is_killed.get() {
+            // It holds the bytes while it waits for room.
+            let step = if budget::has_heap(|| true) {
+                STEP
+            } else {
+                PAGE_SIZE
+            };
             let mut bytes =
-                regular::read_at(&from.0.inode, start + done as u64, STEP.min(count - done))
+                regular::read_at(&from.0.inode, start + done as u64, step.min(count - done))
                     .await?;
             let (length, offset) = (bytes.len(), target.map(|target| target + done as u64));
             let written = write_file(task, &to.0, Buffers::in_server(&mut bytes), offset).await?;
@@ -433,6 +441,44 @@ pub async fn copy_file_range(
     copy(task, Side(from, from_offset), Side(to, to_offset), count).await
 }
 
+/// Only the plain mode. It writes zeros past the file's end, so the holes before that stay holes.
+pub async fn fallocate(
+    task: Caller<'_>,
+    number: usize,
+    mode: u32,
+    offset: i64,
+    length: i64,
+) -> Result<()> {
+    let file = task.file(number)?;
+    ensure(offset >= 0 && length > 0, EINVAL)?;
+    ensure(file.can_write(), EBADF)?;
+    ensure(
+        matches!(file.kind, Kind::Regular),
+        if file.inode.kind() == S_IFIFO {
+            ESPIPE
+        } else {
+            ENODEV
+        },
+    )?;
+    ensure(mode == 0, EOPNOTSUPP)?;
+    let (end, mut zeros) = (
+        offset.checked_add(length).ok_or(EFBIG)? as u64,
+        alloc::vec![0; 4 * PAGE_SIZE],
+    );
+    if file.inode.size.get() < offset as u64 {
+        super::attributes::resize(task, &file.inode, offset as u64).await?;
+    }
+    while let rest @ 1.. = end.saturating_sub(file.inode.size.get()) {
+        ensure(!task.is_killed.get(), RESTART)?;
+        check_size_limit(task, end)?;
+        let mut buffers = Buffers::in_server(&mut zeros);
+        buffers.limit(rest as usize);
+        regular::write(&file.inode, &Cell::new(0), true, &mut buffers).await?;
+        rel4::task::consume_budget().await;
+    }
+    Ok(())
+}
+
 pub async fn getdents(task: Caller<'_>, number: usize, address: usize, room: u32) -> Result {
     const HEADER: usize = 19;
     let file = task.file(number)?;
@@ -440,7 +486,7 @@ pub async fn getdents(task: Caller<'_>, number: usize, address: usize, room: u32
         return Err(ENOTDIR);
     };
     if file.position.get() == 0 || listing.borrow().is_empty() {
-        ensure(task.may_add_records(), ENOMEM)?;
+        ensure(task.may_use_heap(), ENOMEM)?;
         listing.replace(file.inode.list().await?);
     }
     let (mut bytes, mut position) = (Vec::new(), file.position.get());

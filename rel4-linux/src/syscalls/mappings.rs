@@ -7,8 +7,7 @@ use crate::file::Kind;
 use crate::fs::cache::{Lookup, PAGE_BYTES};
 use crate::fs::inode::Inode;
 use crate::memory::areas::{Area, rights_of};
-use crate::memory::{END, State, page_range, page_start};
-use crate::process::table::table;
+use crate::memory::{END, State, page_range, page_start, pressure};
 use crate::streams::devices;
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -18,12 +17,9 @@ use rel4::foreign::PageRights;
 
 pub fn is_mapped_for_writing(file: &Rc<Inode>) -> bool {
     let writes = |area: &Area| area.is_shared && !area.is_read_only && area.maps(file);
-    let tasks = table().tasks.borrow();
-    (tasks.values()).any(|task| {
-        task.user
-            .memory()
-            .with(|state| state.areas_in(0..END).any(|(_, area)| writes(area)))
-    })
+    pressure::all()
+        .iter()
+        .any(|memory| memory.with(|state| state.areas_in(0..END).any(|(_, area)| writes(area))))
 }
 
 /// Checks that the process may map `length` more bytes, which may come to need pages if it `commits`.
@@ -263,7 +259,7 @@ pub fn madvise(task: Caller, address: usize, length: usize, advice: u32) -> Resu
         match advice {
             MADV_DONTNEED | MADV_FREE => state.space.remove(addresses.clone()),
             MADV_DONTFORK | MADV_DOFORK | MADV_WIPEONFORK | MADV_KEEPONFORK => {
-                ensure(budget::has_room_for_records(|| true), ENOMEM)?;
+                ensure(budget::has_heap(|| true), ENOMEM)?;
                 state.change(addresses.clone(), |area| match advice {
                     MADV_DONTFORK | MADV_DOFORK => {
                         area.is_left_out_of_fork = advice == MADV_DONTFORK
@@ -339,13 +335,16 @@ fn covering(address: usize, length: usize) -> Result<Range<usize>> {
     )
 }
 
-/// No page is ever taken from an address space, so a page that is there is locked.
 pub async fn mlock(task: Caller<'_>, address: usize, length: usize) -> Result<()> {
     munlock(task, address, length)?;
     ensure(length <= budget::total_bytes(), ENOMEM)?;
+    task.user
+        .memory()
+        .with(|state| state.has_locked_pages = true);
     populate(task, covering(address, length)?).await
 }
 
+/// The pages stay locked, which no program can tell.
 pub fn munlock(task: Caller, address: usize, length: usize) -> Result<()> {
     let addresses = covering(address, length)?;
     ensure(

@@ -1,7 +1,7 @@
 //! Sending and receiving on sockets.
 
 use super::Caller;
-use super::io::{Manner, transfer};
+use super::io::{TransferMode, transfer};
 use super::sockets::{Output, Typed, find_unix, read_address};
 use crate::abi::*;
 use crate::file::{File, Stream};
@@ -41,8 +41,8 @@ structs! {
     }
 }
 
-fn manner(file: &File, flags: u32, is_write: bool, is_whole: bool) -> Manner {
-    Manner {
+fn mode(file: &File, flags: u32, is_write: bool, is_whole: bool) -> TransferMode {
+    TransferMode {
         is_write,
         may_wait: !file.has_flag(O_NONBLOCK) && flags & MSG_DONTWAIT == 0,
         is_whole,
@@ -71,13 +71,13 @@ async fn send(
         (Typed::Udp(own), Some(_)) => _ = Box::pin(own.bound()).await?,
         _ => {}
     }
-    let manner = manner(file, flags, true, true);
+    let mode = mode(file, flags, true, true);
     let attempt = |buffers: &mut Buffers| match &socket {
         Typed::Unix(own) => own.send(buffers, target.as_ref(), &mut files),
         Typed::Tcp(own) => own.write(buffers),
         Typed::Udp(own) => own.send(buffers, to.as_ref()),
     };
-    transfer(task, socket.any(), manner, &mut buffers, attempt).await
+    transfer(task, socket.any(), mode, &mut buffers, attempt).await
 }
 
 fn destination(task: Caller, address: usize, length: u32) -> Result<Option<Address>> {
@@ -196,7 +196,7 @@ async fn receive(
     let count = transfer(
         task,
         socket,
-        manner(file, flags, false, is_whole),
+        mode(file, flags, false, is_whole),
         buffers,
         attempt,
     )

@@ -104,7 +104,7 @@ pub async fn renameat(
         place_at(task, from, old).await?,
         place_at(task, to, new).await?,
     );
-    ensure(old.directory.is_beside(&new.directory), EXDEV)?;
+    ensure(old.directory.is_on_same_volume(&new.directory), EXDEV)?;
     ensure(old.has_name() && new.has_name(), EBUSY)?;
     let (moved, credentials) = (old.existing()?, task.credentials());
     ensure(moved.is_directory() || !new.is_for_directory(), ENOTDIR)?;
@@ -219,7 +219,7 @@ pub async fn umount(task: Caller<'_>, path: usize, flags: u32) -> Result<()> {
             .filter_map(|number| files.descriptor(number).ok());
         let mut used = Vec::from_iter(open.map(|descriptor| descriptor.file.inode.clone()));
         used.extend([&directories.root, &directories.current].map(|own| own.borrow().clone()));
-        used.iter().any(|inode| inode.is_beside(&root))
+        used.iter().any(|inode| inode.is_on_same_volume(&root))
     });
     mounts::unmount(&root, is_in_use)
 }

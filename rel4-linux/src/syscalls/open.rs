@@ -7,6 +7,7 @@ use crate::base::credentials::{MAY_READ, MAY_WRITE};
 use crate::file::{File, Kind, Stream};
 use crate::fs::inode::{Content, Inode};
 use crate::fs::path::{LastLink, Place};
+use crate::process::{Process, table};
 use crate::streams::{devices, pipe};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -124,6 +125,21 @@ pub async fn create(
         .await
 }
 
+/// A program that runs reads its pages from its file as it goes, so that must not change.
+pub fn check_not_running(file: &Rc<Inode>) -> Result<()> {
+    let runs_it = |process: &Process| {
+        process
+            .program
+            .borrow()
+            .as_ref()
+            .is_some_and(|own| Rc::ptr_eq(own, file))
+    };
+    ensure(
+        file.mode.get() & 0o111 == 0 || table::processes_where(runs_it).is_empty(),
+        ETXTBSY,
+    )
+}
+
 pub async fn openat(
     task: Caller<'_>,
     directory: i32,
@@ -166,6 +182,9 @@ pub async fn openat(
         let reads = flags & O_ACCMODE != O_WRONLY;
         let wanted = if reads { MAY_READ } else { 0 } | if writes { MAY_WRITE } else { 0 };
         inode.check_access(&task.credentials(), wanted)?;
+        if writes {
+            check_not_running(&inode)?;
+        }
     }
     let kind = match (inode.kind(), &inode.content) {
         (S_IFDIR, _) => Kind::Directory(RefCell::default()),

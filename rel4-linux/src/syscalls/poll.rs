@@ -24,12 +24,7 @@ structs! {
 }
 
 fn read_deadline(task: Caller, timeout: usize) -> Result<Option<u64>> {
-    Ok(task
-        .user
-        .read_optional(timeout)?
-        .map(Timespec::to_nanos)
-        .transpose()?
-        .map(clock::after))
+    Ok(task.user.read_time(timeout)?.map(clock::after))
 }
 
 fn use_mask(task: Caller, mask: usize, size: usize) -> Result<()> {
@@ -62,7 +57,7 @@ async fn wait_for_any(
             break Ok(found);
         }
         ensure(
-            subscriptions.is_some() || wanted.len() < 64 || task.may_add_records(),
+            subscriptions.is_some() || wanted.len() < 64 || task.may_use_heap(),
             ENOMEM,
         )?;
         subscriptions.get_or_insert_with(|| {
@@ -96,7 +91,7 @@ pub async fn ppoll(
     size: usize,
 ) -> Result {
     ensure(count as usize <= task.process.limit(RLIMIT_NOFILE), EINVAL)?;
-    ensure(count < 1024 || task.may_add_records(), ENOMEM)?;
+    ensure(count < 1024 || task.may_use_heap(), ENOMEM)?;
     let mut entries = task.user.read_array::<Entry>(address, count as usize)?;
     let deadline = read_deadline(task, timeout)?;
     use_mask(task, mask, size)?;
@@ -202,7 +197,7 @@ pub fn epoll_ctl(
         .filter(|_| !Rc::ptr_eq(&own, &file))
         .ok_or(EINVAL)?;
     match operation {
-        EPOLL_CTL_ADD if !task.may_add_records() => Err(ENOMEM),
+        EPOLL_CTL_ADD if !task.may_use_heap() => Err(ENOMEM),
         EPOLL_CTL_ADD => set.add(number, &file, event),
         EPOLL_CTL_MOD => set.modify(number, &file, event),
         EPOLL_CTL_DEL => set.remove(number, &file),

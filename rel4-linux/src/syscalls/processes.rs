@@ -7,6 +7,7 @@ use crate::abi::*;
 use crate::base::budget;
 use crate::base::wait::ALL_EVENTS;
 use crate::exec::{Loaded, Request, Strings};
+use crate::file::table::Descriptor;
 use crate::memory::user::UserMemory;
 use crate::process::Process;
 use crate::process::frame::{A0, ECALL_BYTES, PC, SP, TP};
@@ -17,6 +18,7 @@ use alloc::rc::Rc;
 use core::future::poll_fn;
 use core::pin::Pin;
 use core::task::Poll;
+use rel4::foreign::Registers;
 use rel4::sync::oneshot;
 
 const MAX_STRING: usize = 32 * PAGE_SIZE;
@@ -102,8 +104,14 @@ async fn start_child(task: Caller<'_>, arguments: CloneArguments) -> Result<u32>
             && (!has(CLONE_THREAD) || (has(CLONE_VM) && !clears_handlers)),
         EINVAL,
     )?;
+    let copied = if has(CLONE_VM) {
+        0
+    } else {
+        task.user.memory().with(|state| state.heap_bytes())
+    };
+    let wanted = copied + task.table().extent() * size_of::<Descriptor>();
     ensure(
-        task.may_add_records() && budget::has_room_for_records(|| !task.credentials().is_root()),
+        budget::has_heap_for(wanted, || wanted > 1 << 20 || !task.credentials().is_root()),
         EAGAIN,
     )?;
     let own = &task.process;
@@ -117,7 +125,7 @@ async fn start_child(task: Caller<'_>, arguments: CloneArguments) -> Result<u32>
         memory: if has(CLONE_VM) {
             memory
         } else {
-            Rc::new(memory.fork()?)
+            memory.fork()?
         },
         files: if has(CLONE_FILES) {
             files
@@ -167,7 +175,8 @@ async fn start_child(task: Caller<'_>, arguments: CloneArguments) -> Result<u32>
         0
     });
 
-    let mut registers = task.thread.registers();
+    let mut registers = Registers::default();
+    task.thread.read_registers(&mut registers);
     let integer = &mut registers.integer;
     (integer[PC], integer[A0]) = (integer[PC] + ECALL_BYTES, 0);
     if arguments.stack != 0 {
@@ -197,8 +206,9 @@ async fn start_child(task: Caller<'_>, arguments: CloneArguments) -> Result<u32>
 
 /// Reads a list of strings, which a null pointer ends. `room` is what the lists may still take.
 async fn read_strings(user: &UserMemory, list: usize, room: &mut usize) -> Result<Strings> {
+    ensure(list != usize::MAX, EFAULT)?;
     let mut strings = Strings::default();
-    for place in (list..)
+    for place in (list..usize::MAX)
         .step_by(size_of::<usize>())
         .take_while(|_| list != 0)
     {
@@ -219,6 +229,7 @@ async fn read_strings(user: &UserMemory, list: usize, room: &mut usize) -> Resul
         *room = room
             .checked_sub(text.len() + 1 + size_of::<usize>())
             .ok_or(E2BIG)?;
+        ensure(budget::has_heap(|| strings.0.len() > MAX_STRING), ENOMEM)?;
         strings.push(&text);
     }
     Ok(strings)
@@ -242,7 +253,7 @@ pub async fn execveat(
     flags: u32,
 ) -> Result<()> {
     ensure(flags & !(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) == 0, EINVAL)?;
-    ensure(budget::has_room_for_records(|| false), ENOMEM)?;
+    ensure(budget::has_heap(|| false), ENOMEM)?;
     let program = inode_at(task, directory, path, flags).await?;
     ensure(program.kind() != S_IFLNK, ELOOP)?;
     let (mut path, process) = (task.user.read_path(path)?, &task.process);
@@ -304,7 +315,7 @@ pub async fn execveat(
         .memory
         .with(|state| task.thread.set_space(&state.space));
     task.user.replace_memory(loaded.memory.clone());
-    task.registers.replace(Some(loaded.registers));
+    task.replace_registers(loaded.registers);
     adopt_program(task, loaded);
     Ok(())
 }

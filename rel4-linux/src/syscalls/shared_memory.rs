@@ -87,10 +87,10 @@ pub fn shmget(task: Caller, key: i32, size: usize, flags: u32) -> Result<u32> {
         ensure(key == PRIVATE || flags & CREATE != 0, ENOENT)?;
         ensure(size != 0, EINVAL)?;
         ensure(size <= budget::total_bytes(), ENOMEM)?;
-        ensure(
-            segments.len() < MAX_SEGMENTS && LAST_ID.get() < i32::MAX as u32,
-            ENOSPC,
-        )?;
+        // No process's end frees a segment, so together they leave programs half of the memory.
+        let all: usize = segments.values().map(|segment| segment.status.size).sum();
+        let has_room = segments.len() < MAX_SEGMENTS && all + size <= budget::total_bytes() / 2;
+        ensure(has_room && LAST_ID.get() < i32::MAX as u32, ENOSPC)?;
         let file = Inode::unnamed(S_IFREG, &task.credentials());
         file.size.set(size as u64);
         let status = Status {

@@ -72,12 +72,7 @@ pub async fn sigtimedwait(
     size: usize,
 ) -> Result<u32> {
     let wanted = read_set(task, set, size)?;
-    let deadline = task
-        .user
-        .read_optional(timeout)?
-        .map(Timespec::to_nanos)
-        .transpose()?
-        .map(clock::after);
+    let deadline = task.user.read_time(timeout)?.map(clock::after);
     task.awaited.set(wanted);
     let (queue, take) = (SIGNALLED.with(WaitQueue::clone), || {
         task.take_signal(wanted).ok_or(EAGAIN)
@@ -91,15 +86,11 @@ pub async fn sigtimedwait(
 }
 
 pub fn sigreturn(task: Caller) -> Result {
-    let registers = match task.leave_handler(task.thread.stack_pointer()) {
-        Err(EFAULT) => {
-            task.force(SIGSEGV, SI_KERNEL, 0);
-            return Ok(0);
-        }
-        registers => registers?,
-    };
-    task.registers.replace(Some(registers));
-    Ok(registers.integer[A0])
+    match task.leave_handler(task.thread.stack_pointer()) {
+        Err(EFAULT) => task.force(SIGSEGV, SI_KERNEL, 0),
+        left => left?,
+    }
+    Ok(task.registers.borrow().integer[A0])
 }
 
 pub fn sigaltstack(task: Caller, new: usize, old: usize) -> Result<()> {

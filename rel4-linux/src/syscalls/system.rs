@@ -87,7 +87,7 @@ pub fn prlimit(task: Caller, id: u32, resource: u32, new: usize, old: usize) -> 
         task.process.or_other(id)?,
     );
     ensure(
-        process.id == task.process.id || task.credentials().may_signal(&process.credentials()),
+        process.id == task.process.id || task.credentials().is_same_user(&process.credentials()),
         EPERM,
     )?;
     let before = *process
@@ -153,6 +153,8 @@ pub fn prctl(task: Caller, option: u32, argument: usize) -> Result {
             .user
             .write(argument, &u32::from(process.adopts_orphans.get()))?,
         PR_CAPBSET_READ if argument <= CAP_LAST_CAP as usize => return Ok(1),
+        PR_GET_KEEPCAPS => {}
+        PR_SET_KEEPCAPS if argument == 0 => {}
         // There are no huge pages.
         PR_SET_THP_DISABLE if argument == 1 => {}
         PR_GET_THP_DISABLE => return Ok(1),
@@ -190,6 +192,13 @@ pub fn hwprobe(
             .write(pairs + index * size_of_val(&answer), &answer)?;
     }
     Ok(())
+}
+
+/// Addresses are never randomised, which is the one flag that it takes.
+pub fn personality(_: Caller, wanted: u32) -> Result<u32> {
+    const NO_RANDOM_ADDRESSES: u32 = 0x4_0000;
+    ensure(matches!(wanted, u32::MAX | 0 | NO_RANDOM_ADDRESSES), EINVAL)
+        .map(|()| NO_RANDOM_ADDRESSES)
 }
 
 /// For a syscall that a Linux may be built without, and that the C library tries at every start. It is not logged.

@@ -14,7 +14,7 @@ pub struct Signature {
     pub arguments: &'static str,
 }
 
-/// Each line is `number(arguments) => function`. `[+]` marks one that adds records, `.await` one that may
+/// Each line is `number(arguments) => function`. `[+]` marks one that grows the heap, `.await` one that may
 /// wait, and `.boxed` one whose future is too large to be part of every thread's.
 macro_rules! syscalls {
     ($($number:ident ($($kind:ident)*) $([$adds:tt])? => $module:ident::$function:ident $(. $how:tt)?,)*) => {
@@ -32,7 +32,7 @@ macro_rules! syscalls {
         #[allow(unused_mut, unused_variables, clippy::unnecessary_cast)]
         pub async fn call(task: Caller<'_>, syscall: &Syscall) -> Option<Result> {
             Some(match u32::try_from(syscall.number).ok()? {
-                $($number if syscalls!(@adds $($adds)?) && !task.may_add_records() => Err(ENOMEM),)*
+                $($number if syscalls!(@adds $($adds)?) && !task.may_use_heap() => Err(ENOMEM),)*
                 $($number => syscalls!(@run $($how)? {
                     let mut arguments = syscall.arguments.into_iter();
                     $module::$function(task $(, syscalls!(@next $kind arguments))*)
@@ -152,7 +152,7 @@ syscalls! {
     __NR_utimensat(d s x x) => attributes::utimensat.boxed,
     __NR_truncate(s n) => attributes::truncate.boxed,
     __NR_ftruncate(d n) => attributes::ftruncate.boxed,
-    __NR_fallocate() => attributes::unsupported,
+    __NR_fallocate(d x n n) => io::fallocate.boxed,
     __NR_getxattr() => attributes::unsupported,
     __NR_lgetxattr() => attributes::unsupported,
     __NR_fgetxattr() => attributes::unsupported,
@@ -212,6 +212,9 @@ syscalls! {
     __NR_getresgid(x x x) => identity::getresgid,
     __NR_getgroups(d x) => identity::getgroups,
     __NR_setgroups(n x) [+] => identity::setgroups,
+    __NR_setfsuid(d) => identity::setfsuid,
+    __NR_setfsgid(d) => identity::setfsgid,
+    __NR_capset(x x) => identity::capset,
     __NR_capget(x x) => identity::capget,
     __NR_getpgid(d) => identity::getpgid,
     __NR_setpgid(d d) => identity::setpgid,
@@ -298,6 +301,7 @@ syscalls! {
     __NR_setrlimit(d x) => system::setrlimit,
     __NR_prctl(d x) => system::prctl,
     __NR_riscv_hwprobe(x n n x x) => system::hwprobe,
+    __NR_personality(x) => system::personality,
     __NR_rseq() => system::left_out,
     __NR_get_mempolicy() => system::left_out,
 }
