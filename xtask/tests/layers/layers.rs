@@ -94,6 +94,10 @@ pub fn check_crate(root: &Path) -> (usize, Vec<String>) {
     let layers = Layers::new(&read(root));
     let (mut files, mut messages, mut paths) = (0, Vec::new(), vec![folder.to_owned()]);
     while let Some(path) = paths.pop() {
+        // Those are other crates.
+        if path == folder.join("bin") {
+            continue;
+        }
         if let Ok(entries) = path.read_dir() {
             paths.extend(entries.map(|entry| entry.expect("the folder can be read").path()));
         } else if !roots.contains(&path)

@@ -1,5 +1,5 @@
-//! The modules of the SDK and of the kernel are layers, in the order of the `mod` lines in the crate's
-//! root. None may import from a later one.
+//! The modules of the SDK, the kernel and the Linux server are layers, in the order of the `mod` lines in
+//! the crate's root. None may import from a later one.
 
 mod layers;
 mod paths;
@@ -27,6 +27,11 @@ fn no_module_of_the_sdk_imports_from_a_later_one() {
 #[test]
 fn no_module_of_the_kernel_imports_from_a_later_one() {
     assert_layered("kernel/src/main.rs");
+}
+
+#[test]
+fn no_module_of_the_linux_server_imports_from_a_later_one() {
+    assert_layered("rel4-linux/src/lib.rs");
 }
 
 const ROOT: &str = "
