@@ -38,6 +38,15 @@ pub async fn check_local(address: SocketAddr) -> Result<()> {
     ensure(is_own, EADDRNOTAVAIL)
 }
 
+/// Returns once the stack has dealt with what it has been sent.
+pub async fn catch_up() -> Result<()> {
+    // The stack does its work after each call, so the second is answered after that.
+    for _ in 0..2 {
+        network().await?.addresses().await?;
+    }
+    Ok(())
+}
+
 /// A wait queue, and a task that notifies it whenever the stack wakes that task.
 pub struct Notifier {
     pub queue: WaitQueue,

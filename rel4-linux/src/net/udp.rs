@@ -60,6 +60,18 @@ impl Udp {
         Ok(self.bound().await?.connect(peer).await?)
     }
 
+    /// Waits until a datagram that was sent over loopback has arrived, as it has at once on Linux.
+    pub async fn await_arrival(&self, peer: Option<&Address>) -> Result<()> {
+        let peer = match peer {
+            Some(peer) => peer.as_peer(self.options.family)?,
+            None => self.bound().await?.peer_addr()?,
+        };
+        match peer.ip().to_canonical().is_loopback() {
+            true => stack::catch_up().await,
+            false => Ok(()),
+        }
+    }
+
     pub fn send(&self, buffers: &mut Buffers, peer: Option<&Address>) -> Result<()> {
         ensure(buffers.left() <= MAX_DATAGRAM, EMSGSIZE)?;
         ensure(!self.has_shut_writes.get(), EPIPE)?;

@@ -5,11 +5,12 @@ use super::{Entries, Subject};
 use crate::abi::*;
 use crate::base::budget;
 use crate::base::clock::{self, NANOS_PER_TICK};
-use crate::fs::inode::Target;
+use crate::fs::inode::{Inode, Target};
 use crate::fs::path::path_of;
 use crate::fs::{cache, mounts, writeback};
 use crate::process::table::{self, MAX_ID, table};
 use alloc::format;
+use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::RefCell;
@@ -150,17 +151,38 @@ fn meminfo(_: Subject) -> Result<Vec<u8>> {
 }
 
 pub(super) fn mount_table(_: Subject) -> Result<Vec<u8>> {
+    mount_lines(|root| {
+        let kind = root.volume.kind;
+        [format!("{kind} "), format!(" {kind} rw 0 0\n")]
+    })
+}
+
+/// A volume is mounted only once, so its device's number serves as the mount's.
+pub(super) fn mount_info(_: Subject) -> Result<Vec<u8>> {
+    mount_lines(|root| {
+        let (kind, id) = (root.volume.kind, root.volume.device);
+        let parent = (root.ancestors().nth(1)).map_or(id, |above| above.volume.device);
+        let (major, minor) = device_parts(id);
+        [
+            format!("{id} {parent} {major}:{minor} / "),
+            format!(" rw - {kind} {kind} rw\n"),
+        ]
+    })
+}
+
+/// A line for each mount, with its path between the two texts.
+fn mount_lines(around: fn(&Rc<Inode>) -> [String; 2]) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     for root in mounts::roots() {
-        let kind = root.volume.kind;
-        text.extend(format!("{kind} ").bytes());
+        let [before, after] = around(&root);
+        text.extend(before.bytes());
         for byte in path_of(&root, None) {
             match byte {
                 b' ' | b'\t' | b'\n' | b'\\' => text.extend(format!("\\{byte:03o}").bytes()),
                 _ => text.push(byte),
             }
         }
-        text.extend(format!(" {kind} rw 0 0\n").bytes());
+        text.extend(after.bytes());
     }
     Ok(text)
 }

@@ -2,7 +2,7 @@
 
 use super::Node::{self, Directory, Link, Numbered, Text};
 use super::Subject;
-use super::machine::{line, mount_table};
+use super::machine::{line, mount_info, mount_table};
 use crate::abi::*;
 use crate::base::clock::NANOS_PER_TICK;
 use crate::base::credentials::Ids;
@@ -30,6 +30,7 @@ macro_rules! entries {
             ("exe", Link(|own| Ok(link_to(own_thread(own)?.process.program.borrow().clone().ok_or(ENOENT)?, "")))),
             ("fd", Numbered(&[], descriptors, &Link(descriptor))),
             ("maps", Text(|own| maps(own, false))),
+            ("mountinfo", Text(mount_info)),
             ("mounts", Text(mount_table)),
             ("root", Link(|own| Ok(link_to(own_thread(own)?.directories.root.borrow().clone(), "")))),
             ("smaps", Text(|own| maps(own, true))),

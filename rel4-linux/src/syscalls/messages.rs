@@ -77,7 +77,12 @@ async fn send(
         Typed::Tcp(own) => own.write(buffers),
         Typed::Udp(own) => own.send(buffers, to.as_ref()),
     };
-    transfer(task, socket.any(), mode, &mut buffers, attempt).await
+    let count = transfer(task, socket.any(), mode, &mut buffers, attempt).await?;
+    if let Typed::Udp(own) = &socket {
+        // It has been sent in any case.
+        _ = Box::pin(own.await_arrival(to.as_ref())).await;
+    }
+    Ok(count)
 }
 
 fn destination(task: Caller, address: usize, length: u32) -> Result<Option<Address>> {

@@ -183,6 +183,15 @@ CASE(udp) {
     READS(server, "connected");
 }
 
+CASE(udp_over_loopback_arrives_at_once) {
+    int server = bound(SOCK_DGRAM), client = bound(SOCK_DGRAM);
+    char byte;
+    TIMES(i, 100) {
+        EQ(sendto(client, "x", 1, 0, AT(name_of(server))), 1);
+        EQ(recv(server, &byte, 1, MSG_DONTWAIT), 1);
+    }
+}
+
 CASE(udp_connected_sockets_hear_only_their_peer) {
     int peer = bound(SOCK_DGRAM), fd = connected(SOCK_DGRAM, peer), stranger = bound(SOCK_DGRAM);
     EQ(sendto(stranger, "stranger", 8, 0, AT(name_of(fd))), 8);

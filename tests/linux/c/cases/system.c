@@ -82,6 +82,7 @@ CASE(memory_and_mounts) {
     EQ(sscanf(file_text("/proc/meminfo"), "MemTotal: %lu kB MemFree: %lu kB", &total, &available), 2);
     CHECK(available < total);
     CHECK(strstr(file_text("/proc/mounts"), " /proc proc "));
+    CHECK(strstr(file_text("/proc/self/mountinfo"), " / /proc rw"));
 }
 
 CASE(processors) {
