@@ -12,6 +12,7 @@ use alloc::vec::Vec;
 use fastrand::Rng;
 use rel4::thread::DEFAULT_PRIORITY;
 use rel4::{Env, KernelError, Result};
+use rel4_sys::extension::foreign::CONTEXT_START;
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{Layout, answer, request};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
@@ -61,11 +62,25 @@ impl Record {
         record
     }
 
+    /// The WriteContext that follows a ReadContext. Only then has the IPC buffer the same words both ways.
+    fn write_back(&self, port: Port) -> Option<Request> {
+        let last = self.invocations.last();
+        let mut request = *last.filter(|last| last.label == Label::TcbReadContext as usize)?;
+        request.label = Label::TcbWriteContext as usize;
+        // A trap stores all the words of its request there.
+        for (index, word) in request.words.iter_mut().enumerate().skip(CONTEXT_START) {
+            *word = port.word(&Default::default(), index);
+        }
+        Some(request)
+    }
+
     /// Carries out the invocations that it has, and then makes up more.
     fn run_by_trap(&mut self, port: Port, rng: &mut Rng) {
         for position in 0..STRETCH {
             if position == self.invocations.len() {
-                self.invocations.push(comparable(invocations::random(rng)));
+                let next = self.write_back(port);
+                (self.invocations)
+                    .push(next.unwrap_or_else(|| comparable(invocations::random(rng))));
             }
             let invocation = &self.invocations[position];
             // The ring refuses an endpoint, on which a trap would block.
@@ -134,6 +149,8 @@ fn comparable(mut invocation: Request) -> Request {
                 invocation.cptr = ROOT;
             }
         }
+        // `Record::write_back` makes those that are comparable.
+        Some(Label::TcbWriteContext) => invocation.label = Label::TcbReadContext as usize,
         _ => {}
     }
     invocation

@@ -186,6 +186,10 @@ fn plausible(rng: &mut Rng) -> Request {
         | TcbSetAffinity
         | TcbSetTlsBase
         | TcbSetFlags
+        | TcbSetForeign
+        | TcbReadContext
+        | TcbWriteContext
+        | TcbSyncInstructions
         | TcbDetachUintr => new(cap(CapKind::Tcb), label, &[], &[small, any]),
         IrqHandlerAck | IrqHandlerSetNotification | IrqHandlerClear | IrqHandlerRoute => {
             let listener = match label {

@@ -13,6 +13,8 @@ mod edges;
 mod empty_reply;
 mod fastpath;
 #[cfg(target_arch = "riscv64")]
+mod foreign;
+#[cfg(target_arch = "riscv64")]
 mod fpu;
 mod halt;
 mod hand_over;

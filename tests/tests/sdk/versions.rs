@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 use alloc::vec::Vec;
-use rel4::cap::{CapKind, Capability, Frame, ObjectType};
+use rel4::cap::{CapKind, Capability, Frame, ObjectType, Tcb};
 use rel4::device::Mmio;
 use rel4::memory::{self, PAGE_SIZE, Slot};
 use rel4::{Env, KernelError, Result};
 use rel4_sys::boot_info::{BootInfo, find_chunk, slot};
 use rel4_sys::extension::CHUNK_EXTENSIONS;
+use rel4_sys::label::Label;
+use rel4_tests::bare::call;
 
 /// The content of a frame that the root task starts with.
 async fn read_frame(cptr: usize) -> Result<Vec<u8>> {
@@ -29,7 +31,7 @@ fn words(bytes: &[u8]) -> Vec<usize> {
 }
 
 #[rel4::test]
-async fn the_announcement_starts_as_in_version_1_and_then_names_version_3(env: Env) -> Result<()> {
+async fn the_announcement_starts_as_in_version_1_and_then_names_version_4(env: Env) -> Result<()> {
     let (boot_info, mut extra) = (read_frame(slot::BOOT_INFO).await?, Vec::new());
     let frames = words(&boot_info[core::mem::offset_of!(BootInfo, extra_frames)..]);
     for frame in frames[0]..frames[1] {
@@ -38,7 +40,7 @@ async fn the_announcement_starts_as_in_version_1_and_then_names_version_3(env: E
     extra.truncate(words(&boot_info)[0]);
     let chunk = find_chunk(&extra, CHUNK_EXTENSIONS).map(words);
     let control = env.uintr_control().map_or(0, Capability::cptr);
-    let expected = [1, (control != 0).into(), control, 3];
+    let expected = [1, (control != 0).into(), control, 4];
     assert_eq!(chunk, env.has_extensions().then(|| expected.into()));
     Ok(())
 }
@@ -56,5 +58,23 @@ async fn only_a_kernel_with_the_extensions_makes_operations(env: Env) -> Result<
         ),
     };
     assert_eq!((made, slot.kind()), expected);
+    Ok(())
+}
+
+#[rel4::test]
+async fn only_a_kernel_with_the_extensions_has_foreign_threads(env: Env) -> Result<()> {
+    let tcb = memory::allocate::<Tcb>().await?;
+    let (illegal, ..) = KernelError::IllegalOperation.encode();
+    let expected = if env.has_extensions() { 0 } else { illegal };
+    for label in [
+        Label::TcbSetForeign,
+        Label::TcbReadContext,
+        Label::TcbWriteContext,
+        Label::TcbSyncInstructions,
+    ] {
+        // SAFETY: the thread is never resumed.
+        let reply = unsafe { call(tcb.cptr(), label as usize, &[0]) };
+        assert_eq!(reply.info.label(), expected, "{label:?}");
+    }
     Ok(())
 }

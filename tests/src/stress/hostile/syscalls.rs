@@ -60,6 +60,7 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64
                     port.invoke(Call as isize, &invocation);
                 }
             }
+            let harmless = |rng: &mut Rng| harmless(rng, !scribbles);
             match rng.u8(..26) {
                 0..2 if has_ring => submit(port, &[harmless(rng)], rng),
                 2..7 if has_ring => submit(port, &[(); 4].map(|()| harmless(rng)), rng),
@@ -81,10 +82,14 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64
 }
 
 /// Any invocation but one that could make another actor run this process's code from a wrong state.
-fn harmless(rng: &mut Rng) -> Request {
+fn harmless(rng: &mut Rng, reaches_actors: bool) -> Request {
     let mut invocation = invocations::random(rng);
     match Label::from_raw(invocation.label) {
         Some(Label::TcbWriteRegisters) => invocation.words[2] %= PAGE_SIZE,
+        // Its pc is whatever the IPC buffer holds by the time that it runs.
+        Some(Label::TcbWriteContext) if reaches_actors => {
+            invocation.label = Label::TcbReadContext as usize;
+        }
         Some(Label::TcbCopyRegisters) => {
             invocation.words[0] &= !(CopyFlags::FRAME | CopyFlags::INTEGER).bits();
         }
