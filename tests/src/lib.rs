@@ -4,6 +4,7 @@
 extern crate alloc;
 
 pub mod bare;
+mod code;
 pub mod ipc;
 pub mod rig;
 pub mod sdk;

@@ -10,6 +10,8 @@ mod date;
 mod embassy_time;
 mod exits;
 mod faults;
+#[cfg(target_arch = "riscv64")]
+mod foreign;
 mod invocations;
 mod limits;
 mod locals;
