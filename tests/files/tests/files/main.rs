@@ -4,8 +4,13 @@
 
 extern crate alloc;
 
+#[cfg(target_arch = "riscv64")]
+#[path = "../../../src/code.rs"]
+mod code;
 mod contents;
 mod failures;
+#[cfg(target_arch = "riscv64")]
+mod linux;
 mod names;
 mod nodes;
 #[path = "../../src/pattern.rs"]
