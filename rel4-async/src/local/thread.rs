@@ -4,6 +4,7 @@ use super::{AccessError, expect};
 use crate::base::context;
 use crate::base::thread_locals::Value;
 use alloc::rc::Rc;
+use core::any::Any;
 use core::cell::{Cell, RefCell};
 use core::fmt;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -63,10 +64,20 @@ impl<T: 'static> LocalKey<T> {
         Ok(body(&*self.value(self.initialize)?))
     }
 
+    #[inline]
     fn value(&self, initialize: impl FnOnce() -> T) -> Result<Rc<T>, AccessError> {
+        // A key without a number has no value on any thread.
+        match context().thread_locals.get(self.number.load(Relaxed)) {
+            Value::Live(value) => Ok(downcast(value)),
+            _ => self.first_value(initialize),
+        }
+    }
+
+    #[cold]
+    fn first_value(&self, initialize: impl FnOnce() -> T) -> Result<Rc<T>, AccessError> {
         let (locals, number) = (&context().thread_locals, self.number());
         match locals.get(number) {
-            Value::Live(value) => Ok(value.downcast().expect("each key has its own number")),
+            Value::Live(value) => Ok(downcast(value)),
             Value::Unused => {
                 let value = Rc::new(initialize());
                 locals.insert(number, value.clone());
@@ -96,6 +107,11 @@ impl<T: 'static> LocalKey<T> {
             update(&value, new);
         }
     }
+}
+
+#[inline]
+fn downcast<T: 'static>(value: Rc<dyn Any>) -> Rc<T> {
+    value.downcast().expect("each key has its own number")
 }
 
 /// These panic as [`with`](Self::with) does.

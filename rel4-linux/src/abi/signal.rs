@@ -31,17 +31,28 @@ structs! {
         size: usize,
     }
 
-    /// The meaning of `fields` depends on the signal and the code.
+    /// The part of a `siginfo_t` that is in use. The meaning of `fields` depends on the signal and the code.
     pub struct SigInfo {
         signal: u32,
         errno: i32,
         code: i32,
         padding: u32,
-        fields: [u64; 14],
+        fields: [u64; 4],
     }
 }
 
 impl SigInfo {
+    /// The size of a whole `siginfo_t`.
+    pub const BYTES: usize = 128;
+
+    /// A whole `siginfo_t`.
+    #[inline]
+    pub fn padded(self) -> [u64; Self::BYTES / 8] {
+        let (mut all, used) = ([0; _], zerocopy::transmute!(self));
+        *all.first_chunk_mut::<6>().expect("it is a part") = used;
+        all
+    }
+
     /// Its first fields are `first`, which is an address or a pair of numbers, and `value`.
     pub fn new(signal: u32, code: i32, first: u64, value: u64) -> Self {
         let mut fields = [0; _];

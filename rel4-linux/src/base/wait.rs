@@ -15,9 +15,12 @@ pub trait Watcher {
     fn notify(self: Rc<Self>);
 }
 
+/// A watcher, and the events that it wants.
+type Entry = (Weak<dyn Watcher>, u32);
+
 /// Those who watch one thing. A clone is the same queue.
 #[derive(Clone, Default)]
-pub struct WaitQueue(Rc<RefCell<Slab<(Weak<dyn Watcher>, u32)>>>);
+pub struct WaitQueue(Rc<RefCell<Slab<Entry>>>);
 
 impl WaitQueue {
     /// Notifies `watcher` of each of these events, until the result is dropped.
@@ -50,7 +53,9 @@ struct Sleeper(Cell<Option<Waker>>);
 
 impl Watcher for Sleeper {
     fn notify(self: Rc<Self>) {
-        self.0.take().map(Waker::wake);
+        if let Some(waker) = self.0.take() {
+            waker.wake();
+        }
     }
 }
 

@@ -44,6 +44,7 @@ pub struct Inode {
     pub node: Option<Node>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "most inodes are files")]
 pub enum Content {
     File(Cache),
     Directory(RefCell<Entries>),

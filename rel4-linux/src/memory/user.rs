@@ -88,31 +88,35 @@ impl UserMemory {
         self.memory.borrow().take_new_code()
     }
 
+    #[inline(never)]
+    fn mapped_page(&self, address: usize, access: PageRights) -> Option<Page> {
+        self.memory.borrow().with(|state| {
+            let (page, rights) = state.space.get(address)?;
+            rights.contains(access).then(|| page.clone())
+        })
+    }
+
+    /// The page that holds all of a `T` at `address`, if that is mapped.
+    #[inline]
+    fn only_page<T>(&self, address: usize, access: PageRights) -> Option<Page> {
+        let is_within = address % PAGE_SIZE + size_of::<T>() <= PAGE_SIZE;
+        is_within.then(|| self.mapped_page(address, access))?
+    }
+
     /// The page at `address`, if the thread may use it so.
     #[inline]
     pub fn page(&self, address: usize, access: PageRights) -> Result<Page> {
-        let find = |memory: &Memory| {
-            memory.with(|state| {
-                let found = state.space.get(address);
-                Some(
-                    found
-                        .filter(|(_, rights)| rights.contains(access))?
-                        .0
-                        .clone(),
-                )
-            })
-        };
-        let memory = self.memory.borrow();
-        if let Some(page) = find(&memory) {
-            return Ok(page);
-        }
-        match memory.try_fault(address, access, false) {
-            Ok(()) => find(&memory).ok_or(EFAULT),
+        (self.mapped_page(address, access)).map_or_else(|| self.map_page(address, access), Ok)
+    }
+
+    #[cold]
+    fn map_page(&self, address: usize, access: PageRights) -> Result<Page> {
+        match self.memory.borrow().try_fault(address, access, false) {
+            Ok(()) => self.mapped_page(address, access).ok_or(EFAULT),
             Err(FaultError::OnDisk(..) | FaultError::Short(_)) => {
                 self.needed.set(Some((address, access)));
                 Err(PAGE_NEEDED)
             }
-
             Err(_) => Err(EFAULT),
         }
     }
@@ -164,7 +168,10 @@ impl UserMemory {
     #[inline]
     pub fn read<T: Plain>(&self, address: usize) -> Result<T> {
         let mut value = T::new_zeroed();
-        self.read_bytes(address, value.as_mut_bytes())?;
+        match self.only_page::<T>(address, PageRights::READ) {
+            Some(page) => page.read(address % PAGE_SIZE, value.as_mut_bytes()),
+            None => self.read_bytes(address, value.as_mut_bytes())?,
+        }
         Ok(value)
     }
 
@@ -183,14 +190,19 @@ impl UserMemory {
 
     #[inline]
     pub fn write<T: Plain>(&self, address: usize, value: &T) -> Result<()> {
-        self.write_bytes(address, value.as_bytes())
+        match self.only_page::<T>(address, PageRights::WRITE) {
+            Some(page) => page.write(address % PAGE_SIZE, value.as_bytes()),
+            None => self.write_bytes(address, value.as_bytes())?,
+        }
+        Ok(())
     }
 
     /// Does nothing for a null pointer.
     pub fn write_optional<T: Plain>(&self, address: usize, value: &T) -> Result<()> {
-        (address != 0)
-            .then(|| self.write(address, value))
-            .unwrap_or(Ok(()))
+        match address {
+            0 => Ok(()),
+            _ => self.write(address, value),
+        }
     }
 
     /// A string without its zero byte, which must be among the first `most` bytes.

@@ -166,10 +166,8 @@ impl Binding {
         let clashes = |other: &Rc<Self>| {
             let overlaps = self.covers(other.address.ip()) || other.covers(self.address.ip());
             let is_reused = self.reuses_address && other.reuses_address && !other.is_listening();
-            !core::ptr::eq(self, &**other)
-                && overlaps
-                && !is_reused
-                && !(self.reuses_port.is_some() && self.reuses_port == other.reuses_port)
+            let is_shared = self.reuses_port.is_some() && self.reuses_port == other.reuses_port;
+            overlaps && !(core::ptr::eq(self, &**other) || is_reused || is_shared)
         };
         ensure(!self.port.bindings().iter().any(clashes), EADDRINUSE)
     }

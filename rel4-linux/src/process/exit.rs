@@ -37,9 +37,10 @@ impl Task {
             next = self.user.read(entry & !1)?;
             self.abandon_lock(word(entry))?;
         }
-        (unlisted != 0)
-            .then(|| self.abandon_lock(word(unlisted)))
-            .unwrap_or(Ok(()))
+        match unlisted {
+            0 => Ok(()),
+            _ => self.abandon_lock(word(unlisted)),
+        }
     }
 
     /// Tells those that share its memory that it is leaving that, by an exit or an exec.

@@ -23,7 +23,7 @@ structs! {
 }
 
 // Offsets in a frame, which starts with the `siginfo_t`.
-const CONTEXT: usize = size_of::<SigInfo>();
+const CONTEXT: usize = SigInfo::BYTES;
 const REGISTERS: usize = CONTEXT + 176;
 /// The last words, whose zeros say that no vector registers follow.
 const EXTENSIONS: usize = FRAME_BYTES - 16;
@@ -74,7 +74,7 @@ impl Task {
             frame.wrapping_add(CONTEXT),
             self.saved_mask.get().unwrap_or(self.mask.get()),
         );
-        self.user.write(frame, info)?;
+        self.user.write(frame, &info.padded())?;
         self.user.write(
             context,
             &Context {

@@ -16,6 +16,8 @@ pub const MAX_ID: u32 = 1 << 22;
 /// Processes and threads that only the user 0 may have, so that it can end another's fork bomb.
 const RESERVED: usize = 32;
 
+type Serve = fn(Rc<Task>);
+
 #[derive(Default)]
 pub struct Table {
     pub processes: RefCell<BTreeMap<u32, Rc<Process>>>,
@@ -25,7 +27,7 @@ pub struct Table {
     /// The token of the thread whose syscall is running.
     pub current: Cell<usize>,
     /// Starts the server's task for a new thread.
-    pub serve: Cell<Option<fn(Rc<Task>)>>,
+    pub serve: Cell<Option<Serve>>,
     last_id: Cell<u32>,
 }
 

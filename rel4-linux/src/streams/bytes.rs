@@ -35,6 +35,15 @@ impl ByteQueue {
         (if is_crowded { PAGE_SIZE } else { capacity }).saturating_sub(self.length)
     }
 
+    /// How many of `wanted` more bytes it takes, if it has this capacity, which is at least a page.
+    #[inline]
+    pub fn room_for(&self, wanted: usize, capacity: usize) -> usize {
+        match self.length + wanted <= PAGE_SIZE {
+            true => wanted,
+            false => self.room(capacity).min(wanted),
+        }
+    }
+
     /// Appends `count` of the bytes that are left in `buffers`. After an error it may have taken some.
     #[inline]
     pub fn push(&mut self, buffers: &mut Buffers, count: usize) -> Result<()> {

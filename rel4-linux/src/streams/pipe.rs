@@ -135,7 +135,7 @@ impl Stream for End {
         }
         ensure(self.pipe.readers.open.get() != 0, EPIPE)?;
         let mut bytes = self.pipe.bytes.borrow_mut();
-        let count = bytes.room(self.capacity()).min(buffers.left());
+        let count = bytes.room_for(buffers.left(), self.capacity());
         let outcome = match buffers.done() + buffers.left() <= PIPE_BUF as usize {
             _ if count == 0 => return Err(EAGAIN),
             true if count < buffers.left() => return Err(EAGAIN),

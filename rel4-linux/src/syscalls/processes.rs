@@ -457,9 +457,9 @@ pub async fn waitid(
         _ => true,
     };
     let Some((child, status)) = wait(task, is_wanted, options).await? else {
-        return task.user.write_optional(info, &SigInfo::default());
+        return task.user.write_optional(info, &SigInfo::default().padded());
     };
     task.user
-        .write_optional(info, &child.child_info(SIGCHLD, status))?;
+        .write_optional(info, &child.child_info(SIGCHLD, status).padded())?;
     report_usage(task, &child, usage_address)
 }

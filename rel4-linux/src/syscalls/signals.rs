@@ -81,7 +81,7 @@ pub async fn sigtimedwait(
     task.awaited.set(0);
     let info = taken.map_err(|error| if error == ETIMEDOUT { EAGAIN } else { EINTR })?;
     task.user
-        .write_optional(info_address, &info)
+        .write_optional(info_address, &info.padded())
         .map(|()| info.signal)
 }
 

@@ -23,6 +23,8 @@ crate::numbered! {
 
 crate::numbered! {
     /// The access that a VM fault refused.
+    // As a byte, it would have an enum that holds it copied byte by byte.
+    #[repr(usize)]
     pub enum Access: usize {
         /// An instruction fetch.
         Fetch = 1,
