@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::settings::Settings;
 use crate::source::Source;
@@ -16,6 +16,9 @@ use crate::workspace::{Workspace, write_generated};
 
 const PACKAGE: &str = "rel4-linux";
 const SERVER: &str = "linux-server";
+
+/// The server and its services take most of this.
+const LEAST_MEMORY_MIB: u64 = 96;
 
 /// Cargo needs less than this to find that all is built.
 const SILENT_TIME: Duration = Duration::from_secs(2);
@@ -38,6 +41,10 @@ lto = 'fat'
 
 /// Builds the server, its child programs and the kernel. Of the settings, only `trace` changes them.
 pub fn build(settings: &Settings) -> Result<System> {
+    ensure!(
+        settings.memory_mib >= LEAST_MEMORY_MIB,
+        "the Linux server needs a `memory` of at least {LEAST_MEMORY_MIB}M"
+    );
     let (_building, done) = mpsc::channel::<()>();
     thread::spawn(move || {
         let is_slow = done.recv_timeout(SILENT_TIME) == Err(RecvTimeoutError::Timeout);

@@ -2,7 +2,7 @@
 
 use crate::abi::*;
 use crate::process::task::Task;
-use crate::syscalls::signature;
+use crate::syscalls::{missing_name, signature};
 use alloc::collections::BTreeSet;
 use alloc::format;
 use alloc::string::String;
@@ -21,9 +21,9 @@ rel4::thread_local! {
 #[cold]
 pub fn report_missing(task: &Task, number: usize) -> Result {
     if number < NUMBERS && REPORTED.with_borrow_mut(|reported| reported.insert(number)) {
-        let name = task.name.get();
+        let (call, name) = (missing_name(number), task.name.get());
         log::warn!(
-            "the syscall {number}, which `{}` has made, is not implemented",
+            "the syscall {call}, which `{}` has made, is not implemented",
             name_in(&name).escape_ascii()
         );
     }
@@ -32,7 +32,7 @@ pub fn report_missing(task: &Task, number: usize) -> Result {
 
 pub async fn describe(task: &Task, syscall: &Syscall) -> String {
     let Some(signature) = signature(syscall.number) else {
-        return format!("syscall_{}()", syscall.number as isize);
+        return format!("syscall {}", missing_name(syscall.number));
     };
     let mut arguments = Vec::new();
     for (kind, value) in signature.arguments.chars().zip(syscall.arguments) {

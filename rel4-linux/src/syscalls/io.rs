@@ -1,14 +1,12 @@
-//! Reading, writing, seeking and syncing.
+//! Reading, writing, seeking and listing.
 
 use super::Caller;
 use crate::abi::*;
 use crate::base::{budget, clock};
 use crate::file::{File, Kind, READABLE, Stream, WRITABLE, regular};
-use crate::fs::inode::{Content, Inode};
-use crate::fs::{mounts, writeback};
+use crate::fs::inode::Content;
 use crate::memory::buffers::Buffers;
 use alloc::boxed::Box;
-use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use zerocopy::IntoBytes;
@@ -140,7 +138,7 @@ pub fn check_size_limit(task: Caller, size: u64) -> Result<()> {
         .inspect_err(|_| task.raise(SIGXFSZ))
 }
 
-async fn write_file(
+pub async fn write_file(
     task: Caller<'_>,
     file: &File,
     mut buffers: Buffers<'_>,
@@ -184,7 +182,7 @@ async fn write_file(
     }
 }
 
-fn offset_of(offset: i64) -> Result<Option<u64>> {
+pub fn offset_of(offset: i64) -> Result<Option<u64>> {
     u64::try_from(offset).map(Some).map_err(|_| EINVAL)
 }
 
@@ -361,124 +359,6 @@ pub fn lseek(task: Caller, number: usize, offset: i64, whence: u32) -> Result {
     Ok(file.position.get() as usize)
 }
 
-/// One side of a copy: a file, and the address of its offset or 0.
-struct Side(Rc<File>, usize);
-
-async fn copy(task: Caller<'_>, from: Side, to: Side, count: usize) -> Result {
-    const STEP: usize = 64 << 10;
-    ensure(from.0.can_read() && to.0.can_write(), EBADF)?;
-    ensure(
-        matches!(from.0.kind, Kind::Regular) && !to.0.has_flag(O_APPEND),
-        EINVAL,
-    )?;
-    let given = |side: &Side| (task.user.read_optional(side.1)?).map_or(Ok(None), offset_of);
-    let (source, target) = (given(&from)?, given(&to)?);
-    let start = source.unwrap_or(from.0.position.get());
-    let (mut done, count) = (0, count.min(MAX_TRANSFER));
-    let outcome = async {
-        while done < count && !task.is_killed.get() {
-            // It holds the bytes while it waits for room.
-            let step = if budget::has_heap(|| true) {
-                STEP
-            } else {
-                PAGE_SIZE
-            };
-            let mut bytes =
-                regular::read_at(&from.0.inode, start + done as u64, step.min(count - done))
-                    .await?;
-            let (length, offset) = (bytes.len(), target.map(|target| target + done as u64));
-            let written = write_file(task, &to.0, Buffers::in_server(&mut bytes), offset).await?;
-            done += written;
-            if written < length || length == 0 {
-                break;
-            }
-            rel4::task::consume_budget().await;
-        }
-        Ok(())
-    };
-    outcome
-        .await
-        .or_else(|error: Errno| ensure(done != 0, error))?;
-    match source {
-        Some(_) => task.user.write(from.1, &(start + done as u64))?,
-        None => from.0.position.set(start + done as u64),
-    }
-    task.user
-        .write_optional(to.1, &(target.unwrap_or(0) + done as u64))?;
-    Ok(done)
-}
-
-pub async fn sendfile(
-    task: Caller<'_>,
-    to: usize,
-    from: usize,
-    offset: usize,
-    count: usize,
-) -> Result {
-    copy(
-        task,
-        Side(task.file(from)?, offset),
-        Side(task.file(to)?, 0),
-        count,
-    )
-    .await
-}
-
-pub async fn copy_file_range(
-    task: Caller<'_>,
-    from: usize,
-    from_offset: usize,
-    to: usize,
-    to_offset: usize,
-    count: usize,
-    flags: u32,
-) -> Result {
-    let (from, to) = (task.file(from)?, task.file(to)?);
-    ensure(flags == 0 && matches!(to.kind, Kind::Regular), EINVAL)?;
-    ensure(!to.has_flag(O_APPEND), EBADF)?;
-    // A copy within a file could read what it has written.
-    ensure(!Rc::ptr_eq(&from.inode, &to.inode), EINVAL)?;
-    copy(task, Side(from, from_offset), Side(to, to_offset), count).await
-}
-
-/// Only the plain mode. It writes zeros past the file's end, so the holes before that stay holes.
-pub async fn fallocate(
-    task: Caller<'_>,
-    number: usize,
-    mode: u32,
-    offset: i64,
-    length: i64,
-) -> Result<()> {
-    let file = task.file(number)?;
-    ensure(offset >= 0 && length > 0, EINVAL)?;
-    ensure(file.can_write(), EBADF)?;
-    ensure(
-        matches!(file.kind, Kind::Regular),
-        if file.inode.kind() == S_IFIFO {
-            ESPIPE
-        } else {
-            ENODEV
-        },
-    )?;
-    ensure(mode == 0, EOPNOTSUPP)?;
-    let (end, mut zeros) = (
-        offset.checked_add(length).ok_or(EFBIG)? as u64,
-        alloc::vec![0; 4 * PAGE_SIZE],
-    );
-    if file.inode.size.get() < offset as u64 {
-        super::attributes::resize(task, &file.inode, offset as u64).await?;
-    }
-    while let rest @ 1.. = end.saturating_sub(file.inode.size.get()) {
-        ensure(!task.is_killed.get(), RESTART)?;
-        check_size_limit(task, end)?;
-        let mut buffers = Buffers::in_server(&mut zeros);
-        buffers.limit(rest as usize);
-        regular::write(&file.inode, &Cell::new(0), true, &mut buffers).await?;
-        rel4::task::consume_budget().await;
-    }
-    Ok(())
-}
-
 pub async fn getdents(task: Caller<'_>, number: usize, address: usize, room: u32) -> Result {
     const HEADER: usize = 19;
     let file = task.file(number)?;
@@ -509,50 +389,4 @@ pub async fn getdents(task: Caller<'_>, number: usize, address: usize, room: u32
     task.user.write_bytes(address, &bytes)?;
     file.position.set(position);
     Ok(bytes.len())
-}
-
-pub async fn fsync(task: Caller<'_>, number: usize) -> Result<()> {
-    let file = task.file(number)?;
-    ensure(file.stream().is_none(), EINVAL)?;
-    file.inode.sync().await
-}
-
-async fn sync_volumes(roots: &[Rc<Inode>]) -> Result<()> {
-    let error = writeback::flush_all(true).await;
-    for disk in roots.iter().filter_map(|root| root.volume.disk.as_ref()) {
-        disk.dir.sync_all().await?;
-    }
-    error.map_or(Ok(()), Err)
-}
-
-pub async fn syncfs(task: Caller<'_>, number: usize) -> Result<()> {
-    sync_volumes(core::slice::from_ref(&task.file(number)?.inode)).await
-}
-
-pub async fn sync(_: Caller<'_>) -> Result<()> {
-    sync_volumes(&mounts::roots()).await.or(Ok(()))
-}
-
-pub async fn sync_file_range(task: Caller<'_>, number: usize) -> Result<()> {
-    let file = task.file(number)?;
-    ensure(file.stream().is_none(), ESPIPE)?;
-    file.inode.flush(true).await;
-    Ok(())
-}
-
-pub fn fadvise(task: Caller, number: usize, _offset: u64, length: i64, advice: u32) -> Result<()> {
-    let file = task.file(number)?;
-    ensure(file.inode.kind() != S_IFIFO, ESPIPE)?;
-    ensure(length >= 0 && advice <= POSIX_FADV_NOREUSE, EINVAL)?;
-    if advice == POSIX_FADV_DONTNEED && matches!(file.kind, Kind::Regular) {
-        file.inode.drop_clean_pages(usize::MAX);
-    }
-    Ok(())
-}
-
-/// It is only advice.
-pub fn readahead(task: Caller, number: usize) -> Result<()> {
-    let file = task.file(number)?;
-    ensure(file.can_read(), EBADF)?;
-    ensure(matches!(file.kind, Kind::Regular), EINVAL)
 }

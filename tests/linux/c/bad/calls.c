@@ -36,7 +36,7 @@ static void call_the_kernel(bool is_warm_up) {
 
 /* The harness checks that this prints nothing, and that the next case logs one line. */
 SERVER_CASE(negative_numbers) { check_harmless(call_the_kernel); }
-SERVER_CASE(unimplemented) { FAILS(syscall(SYS_kexec_load, 0, 0, 0, 0), ENOSYS); }
+SERVER_CASE(unimplemented) { TIMES(i, 2) FAILS(syscall(SYS_acct, 0), ENOSYS); }
 
 #define SEED 1
 #define CALLS_PER_CHILD 400

@@ -17,7 +17,7 @@ mod slow {
     #[test]
     fn forged_calls_print_nothing_and_an_unimplemented_one_logs_a_line() {
         let log = pass(&[], &["calls.negative_numbers", "calls.unimplemented"]).stderr;
-        let names_the_call = log.contains("kexec_load") || log.contains("104");
+        let names_the_call = log.contains("89 (acct)");
         assert!(names_the_call && log.lines().count() == 1, "{log}");
         assert!(!log.contains("FORGED") && !log.contains("FF"), "{log}");
     }

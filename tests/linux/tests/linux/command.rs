@@ -55,6 +55,20 @@ fn an_image_keeps_what_a_traced_program_wrote_before_a_signal_killed_it() {
 }
 
 #[test]
+fn too_little_memory_is_refused_and_the_least_is_enough() {
+    let root = Root::bare();
+    let run_with = |memory| {
+        run(&mut linux(
+            &root.folder,
+            &["--memory", memory, "--services", "separate"],
+            &["/absent"],
+        ))
+    };
+    run_with("95M").exits(2).reports("at least 96M");
+    run_with("96M").exits(127);
+}
+
+#[test]
 fn a_missing_program_is_named() {
     run(&mut linux(&Root::bare().folder, &[], &["/bin/absent"]))
         .exits(127)
