@@ -247,8 +247,10 @@ impl<F: Fn(usize, &Syscall) -> Option<usize>> Listener for Listening<F> {
         };
         while message.info.label() == FaultLabel::UnknownSyscall as usize {
             let token = receiver.senders.borrow()[message.first].token.get();
-            let Some(result) = (self.at_once)(token, &syscall_in(&message)) else {
-                break;
+            let syscall = syscall_in(&message);
+            let Some(result) = (self.at_once)(token, &syscall) else {
+                receiver.deliver(&message, Event::Syscall(syscall));
+                return 0;
             };
             message = Answer::of_syscall(message.words, result).send(Trap::ReplyRecv, endpoint);
         }

@@ -16,6 +16,7 @@ use crate::memory::Memory;
 use crate::memory::areas::FEW_AREAS;
 use crate::memory::buffers::Buffers;
 use crate::memory::user::UserMemory;
+use alloc::boxed::Box;
 use alloc::rc::{Rc, Weak};
 use core::cell::{Cell, OnceCell, RefCell};
 use core::future::poll_fn;
@@ -66,8 +67,8 @@ pub struct Task {
     /// What it goes on with, while it `has_new_registers`.
     pub registers: RefCell<Registers>,
     pub has_new_registers: Cell<bool>,
-    /// Where it is in the queues of futexes.
-    pub futex: Cell<Option<(Key, u64)>>,
+    /// The futex that it waits for.
+    pub futex: Cell<Option<Key>>,
 
     /// The word to clear and wake when it ends.
     pub clear_address: Cell<usize>,
@@ -299,7 +300,9 @@ impl Task {
             ETIMEDOUT,
         )?;
         self.park(deadline).await;
-        self.wait_while_stopped().await;
+        if self.process.is_stopped.get() {
+            Box::pin(self.wait_while_stopped()).await;
+        }
         // A thread that is ending must not take what it waited for.
         ensure(!self.is_killed.get(), RESTART)
     }

@@ -77,14 +77,19 @@ async fn serve<const TRACES: bool>(task: &Rc<Task>) {
             task.thread.resume();
         }
 
-        let event = poll_fn(|own| match task.thread.poll_event(own) {
-            _ if needs_attention(task) => Poll::Ready(None),
-            event => event.map(Some),
-        });
+        // It is large, so it is stored once and not passed along.
+        let mut event = None;
+        poll_fn(|own| {
+            if needs_attention(task) {
+                return Poll::Ready(());
+            }
+            (task.thread.poll_event(own)).map(|next| event = Some(next))
+        })
+        .await;
         result = None;
-        match event.await {
-            Some(Event::Syscall(syscall)) => {
-                result = Some(run_syscall::<TRACES>(task, &syscall).await)
+        match event {
+            Some(Event::Syscall(ref syscall)) => {
+                result = Some(run_syscall::<TRACES>(task, syscall).await)
             }
             Some(Event::Memory { address, access }) => {
                 apart!(faults::memory(task, address, access))

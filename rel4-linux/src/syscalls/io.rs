@@ -79,6 +79,28 @@ fn mode(file: &File, is_write: bool, is_whole: bool) -> TransferMode {
     }
 }
 
+#[inline(always)]
+fn read_stream(
+    task: Caller,
+    file: &File,
+    stream: &dyn Stream,
+    buffers: &mut Buffers,
+) -> impl Future<Output = Result> {
+    let mode = mode(file, false, stream.is_endless());
+    transfer(task, stream, mode, buffers, |buffers| stream.read(buffers))
+}
+
+#[inline(always)]
+fn write_stream(
+    task: Caller,
+    file: &File,
+    stream: &dyn Stream,
+    buffers: &mut Buffers,
+) -> impl Future<Output = Result> {
+    let mode = mode(file, true, true);
+    transfer(task, stream, mode, buffers, |buffers| stream.write(buffers))
+}
+
 fn read_text(
     task: Caller,
     file: &File,
@@ -120,11 +142,7 @@ pub async fn read_file(
             buffers.count_or(outcome)
         }
         Kind::Stream(stream) if offset.is_none() || stream.is_endless() => {
-            let mode = mode(file, false, stream.is_endless());
-            transfer(task, &**stream, mode, &mut buffers, |buffers| {
-                stream.read(buffers)
-            })
-            .await
+            read_stream(task, file, &**stream, &mut buffers).await
         }
         Kind::Stream(_) => Err(ESPIPE),
         Kind::Text(text) => read_text(task, file, text, position, &mut buffers),
@@ -168,14 +186,7 @@ pub async fn write_file(
             buffers.count_or(outcome)
         }
         Kind::Stream(stream) if offset.is_none() || stream.is_endless() => {
-            transfer(
-                task,
-                &**stream,
-                mode(file, true, true),
-                &mut buffers,
-                |buffers| stream.write(buffers),
-            )
-            .await
+            write_stream(task, file, &**stream, &mut buffers).await
         }
         Kind::Stream(_) => Err(ESPIPE),
         _ => Err(EINVAL),
@@ -197,23 +208,20 @@ fn offset_or_position(offset: i64, flags: u32) -> Result<Option<u64>> {
 }
 
 pub async fn read(task: Caller<'_>, number: usize, address: usize, length: usize) -> Result {
-    read_file(
-        task,
-        &*task.file(number)?,
-        task.buffer(address, length),
-        None,
-    )
-    .await
+    let (file, mut buffers) = (task.file(number)?, task.buffer(address, length));
+    // A stream often waits, and each future between it and the task is then polled twice.
+    match file.stream().filter(|_| file.can_read()) {
+        Some(stream) => read_stream(task, &file, &**stream, &mut buffers).await,
+        None => read_file(task, &file, buffers, None).await,
+    }
 }
 
 pub async fn write(task: Caller<'_>, number: usize, address: usize, length: usize) -> Result {
-    write_file(
-        task,
-        &*task.file(number)?,
-        task.buffer(address, length),
-        None,
-    )
-    .await
+    let (file, mut buffers) = (task.file(number)?, task.buffer(address, length));
+    match file.stream().filter(|_| file.can_write()) {
+        Some(stream) => write_stream(task, &file, &**stream, &mut buffers).await,
+        None => write_file(task, &file, buffers, None).await,
+    }
 }
 
 pub async fn pread(
