@@ -25,6 +25,27 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
+/// Like [`copy`], and faster if both addresses and the length are multiples of a word.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline]
+pub unsafe fn copy_often_aligned(from: *const u8, to: *mut u8, length: usize) {
+    // SAFETY: the caller's promise is the same. Each word is aligned, and within the first `length` bytes.
+    unsafe {
+        if !(from.addr() | to.addr() | length).is_multiple_of(WORD) {
+            return copy(from, to, length);
+        }
+        let (from, to, words) = (from.cast::<usize>(), to.cast::<usize>(), length / WORD);
+        // Volatile, or the compiler calls its `memcpy`.
+        let copy_word = |index: usize| to.add(index).write_volatile(from.add(index).read());
+        for run in 0..words / RUN {
+            (0..RUN).for_each(|word| copy_word(run * RUN + word));
+        }
+        (words / RUN * RUN..words).for_each(copy_word);
+    }
+}
+
 /// # Safety
 /// As for [`copy`], and `length` is at least four words.
 #[inline(never)]
@@ -93,11 +114,16 @@ mod tests {
 
     #[test]
     fn every_alignment_and_length_copies_exactly_its_bytes() {
+        check(copy);
+        check(copy_often_aligned);
+    }
+
+    fn check(copy: unsafe fn(*const u8, *mut u8, usize)) {
         let source = Vec::from_iter((0..700).map(|index| (index % 251) as u8));
         for (skipped, before) in
             (0..WORD).flat_map(|skipped| (0..WORD).map(move |before| (skipped, before)))
         {
-            for length in (0..2).chain(250..410) {
+            for length in (0..20).chain(250..410) {
                 let (bytes, mut target) = (&source[skipped..][..length], [0xff; 700]);
                 // SAFETY: both arrays have that many bytes from these places on.
                 unsafe { copy(bytes.as_ptr(), target[before..].as_mut_ptr(), length) };

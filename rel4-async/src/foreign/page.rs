@@ -1,6 +1,6 @@
 //! Pages for foreign programs, from a pool that stays mapped in this process.
 
-use crate::base::copy::copy;
+use crate::base::copy::copy_often_aligned;
 use crate::memory::{self, Mapping, PAGE_SIZE};
 use crate::syscall::{self, blocking};
 use crate::{Error, Resource, Result};
@@ -165,14 +165,14 @@ impl Page {
     pub fn read(&self, offset: usize, buffer: &mut [u8]) {
         let from = self.at(offset, buffer.len());
         // SAFETY: `at` has checked the range, and no reference points into a page.
-        unsafe { copy(from, buffer.as_mut_ptr(), buffer.len()) }
+        unsafe { copy_often_aligned(from, buffer.as_mut_ptr(), buffer.len()) }
     }
 
     /// Copies `bytes` to `offset`.
     #[inline]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `at` checks the range, and no reference points into a page.
-        unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+        unsafe { copy_often_aligned(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
     }
 
     /// Copies these bytes of `source`, which may be this page, to `offset`.
@@ -184,7 +184,7 @@ impl Page {
         unsafe {
             match self == source {
                 true => ptr::copy(from, to, length),
-                false => copy(from, to, length),
+                false => copy_often_aligned(from, to, length),
             }
         }
     }

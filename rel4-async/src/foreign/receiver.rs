@@ -73,6 +73,8 @@ pub enum State {
 pub struct Answer {
     length: usize,
     words: [usize; REGISTER_WORDS],
+    /// Those that go in the IPC buffer.
+    more: [usize; 2],
 }
 
 impl Answer {
@@ -80,6 +82,7 @@ impl Answer {
     pub const REPEAT: Self = Self {
         length: 0,
         words: [0; _],
+        more: [0; _],
     };
 
     /// The thread goes on after its `ecall`, whose fault had these first words.
@@ -88,11 +91,27 @@ impl Answer {
         Self {
             length: REGISTER_WORDS,
             words: [pc.wrapping_add(ECALL_BYTES), sp, ra, result],
+            more: [0; _],
+        }
+    }
+
+    /// The thread, which has made a syscall, goes on with this pc, `sp`, `ra` and `a0` to `a2`.
+    #[inline(always)]
+    pub fn of_call([pc, sp, ra, first, second, third]: [usize; 6]) -> Self {
+        Self {
+            length: REGISTER_WORDS + 2,
+            words: [pc, sp, ra, first],
+            more: [second, third],
         }
     }
 
     #[inline(always)]
     fn send(self, how: Trap, cptr: usize) -> Registers {
+        if self.length > REGISTER_WORDS {
+            // SAFETY: it is used only for this copy.
+            let words = &mut unsafe { direct::ipc_buffer() }.words;
+            [words[REGISTER_WORDS], words[REGISTER_WORDS + 1]] = self.more;
+        }
         let registers = Registers {
             first: cptr,
             // A signal leaves the label 0, which no fault has.

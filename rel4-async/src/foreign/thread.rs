@@ -3,7 +3,7 @@
 use super::receiver::{Answer, Event, Receiver, Sender, State};
 use super::space::Space;
 use crate::Result;
-use crate::base::copy::copy;
+use crate::base::copy::copy_often_aligned;
 use crate::cap::{Capability, Endpoint, INITIAL_TCB, OWN_CNODE, Rights, Spaces, Tcb};
 use crate::memory::{self, Owned, Slot, Typed};
 use crate::sync::WakerCell;
@@ -174,7 +174,7 @@ impl Thread {
         self.invoke(Label::TcbReadContext, []);
         // SAFETY: the IPC buffer has that many words there, and is used only for this copy.
         unsafe {
-            copy(
+            copy_often_aligned(
                 context_words(),
                 registers.as_mut_bytes().as_mut_ptr(),
                 size_of::<Registers>(),
@@ -195,7 +195,7 @@ impl Thread {
         crate::syscall::drain();
         // SAFETY: the IPC buffer has room there, and is used only for this copy.
         unsafe {
-            copy(
+            copy_often_aligned(
                 registers.as_bytes().as_ptr(),
                 context_words(),
                 size_of::<Registers>(),
@@ -206,6 +206,17 @@ impl Thread {
             true => state.set(State::Running),
             false => self.resume(),
         }
+    }
+
+    /// Like [`resume_with`](Self::resume_with), for a thread whose last event was a syscall, if only the pc,
+    /// `ra`, `sp` and `a0` to `a2` differ from its own. That is enough for a call, and saves a kernel entry.
+    pub fn resume_in_call(&self, registers: &Registers) {
+        let sender = &self.objects.sender;
+        if sender.state.get() == State::Stopped {
+            return self.resume_with(registers);
+        }
+        let words = [0, 2, 1, 10, 11, 12].map(|number| registers.integer[number]);
+        self.threads.receiver.answer(sender, Answer::of_call(words));
     }
 
     /// Moves a thread that waits to another address space. Once that is dropped, each instruction faults.

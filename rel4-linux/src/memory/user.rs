@@ -168,11 +168,16 @@ impl UserMemory {
     #[inline]
     pub fn read<T: Plain>(&self, address: usize) -> Result<T> {
         let mut value = T::new_zeroed();
+        self.read_into(address, &mut value).map(|()| value)
+    }
+
+    #[inline]
+    pub fn read_into<T: Plain>(&self, address: usize, value: &mut T) -> Result<()> {
         match self.only_page::<T>(address, PageRights::READ) {
             Some(page) => page.read(address % PAGE_SIZE, value.as_mut_bytes()),
             None => self.read_bytes(address, value.as_mut_bytes())?,
         }
-        Ok(value)
+        Ok(())
     }
 
     /// `None` for a null pointer.

@@ -2,7 +2,6 @@
 
 use super::task::Task;
 use crate::abi::*;
-use zerocopy::IntoBytes;
 
 pub const ECALL_BYTES: usize = 4;
 // Places in `Registers::integer`.
@@ -18,7 +17,12 @@ structs! {
         flags: usize,
         link: usize,
         stack: SigStack,
-        mask: u64,
+        mask: u64, }
+
+    /// The start of a frame.
+    pub struct Head {
+        info: [u64; SigInfo::BYTES / 8],
+        context: Context,
     }
 }
 
@@ -74,16 +78,16 @@ impl Task {
             frame.wrapping_add(CONTEXT),
             self.saved_mask.get().unwrap_or(self.mask.get()),
         );
-        self.user.write(frame, &info.padded())?;
-        self.user.write(
-            context,
-            &Context {
+        let head = Head {
+            info: info.padded(),
+            context: Context {
                 flags: 0,
                 link: 0,
                 stack,
                 mask,
             },
-        )?;
+        };
+        self.user.write(frame, &head)?;
         self.user.write(frame.wrapping_add(REGISTERS), registers)?;
         self.user.write(frame + EXTENSIONS, &[0u64; 2])?;
         self.saved_mask.set(None);
@@ -110,9 +114,9 @@ impl Task {
     /// Restores what the frame at the stack pointer holds.
     pub fn leave_handler(&self, frame: usize) -> Result<()> {
         let context: Context = self.user.read(frame.wrapping_add(CONTEXT))?;
-        self.user.read_bytes(
+        self.user.read_into(
             frame.wrapping_add(REGISTERS),
-            self.registers.borrow_mut().as_mut_bytes(),
+            &mut *self.registers.borrow_mut(),
         )?;
         self.has_new_registers.set(true);
         self.set_mask(context.mask);

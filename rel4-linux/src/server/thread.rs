@@ -155,7 +155,8 @@ async fn deliver_signals<const TRACES: bool>(
     }
     // The pc stays at an interrupted syscall unless a handler says otherwise.
     let mut interruption = result.filter(|&result| is_interruption(result));
-    if !task.has_new_registers.take() {
+    let has_new_registers = task.has_new_registers.take();
+    if !has_new_registers {
         task.thread.read_registers(&mut task.registers.borrow_mut());
         (result.filter(|_| interruption.is_none())).inspect(|&result| finish_syscall(task, result));
     }
@@ -195,7 +196,10 @@ async fn deliver_signals<const TRACES: bool>(
             task.force(SIGSEGV, SI_KERNEL, 0);
         }
     }
-    task.thread.resume_with(&task.registers.borrow());
+    match result.is_some() && !has_new_registers {
+        true => task.thread.resume_in_call(&task.registers.borrow()),
+        false => task.thread.resume_with(&task.registers.borrow()),
+    }
     Some(())
 }
 

@@ -1,5 +1,7 @@
 //! Which function serves each syscall.
 #![allow(non_upper_case_globals)]
+// Lints run on the host too, where RISC-V's own numbers are those of other syscalls.
+#![cfg_attr(not(target_arch = "riscv64"), allow(unreachable_patterns))]
 
 use super::*;
 use crate::abi::*;
