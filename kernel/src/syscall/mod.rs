@@ -43,7 +43,7 @@ pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Path {
         fastpath::call(k, thread)
     } else if number == Syscall::ReplyRecv as isize && k.options().fastpath {
         fastpath::reply_receive(k, thread)
-    } else if number == Syscall::Sleep as isize && k.options().extensions {
+    } else if number == Syscall::Sleep as isize {
         return Path::Sleep;
     } else {
         None

@@ -2,7 +2,7 @@
 
 use crate::arch::cpu;
 use crate::buffer;
-use crate::ipc::{self, fastpath::require};
+use crate::ipc::{self, fastpath::require, fault};
 use crate::kernel::Kernel;
 use crate::object::queue::Notification;
 use crate::object::reference::Ref;
@@ -10,6 +10,7 @@ use crate::object::thread::{State, Thread, Worker};
 use crate::scheduler::{self, HandOver, Scheduling, sleep, timer};
 use crate::smp::Smp;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
+use rel4_sys::fault::Fault;
 
 // The positions of the arguments.
 const PEER: usize = 0;
@@ -19,6 +20,12 @@ const DEADLINE: usize = 2;
 #[inline(never)]
 fn general(k: &Kernel, thread: Ref<Thread>) {
     let context = &thread.context;
+    // Without them no thread sleeps or has a syscall buffer, so every shorter path has given up.
+    if !k.options().extensions {
+        context.rewind();
+        let (pc, number) = (context.pc(), context.syscall_number());
+        return fault::raise(k, thread, Fault::UnknownSyscall { pc, number });
+    }
     let flags = SleepFlags::from_bits_truncate(context.argument(FLAGS));
     if let Some((notification, badge)) = peer_of(thread) {
         ipc::signal(k, notification, badge);

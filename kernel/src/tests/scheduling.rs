@@ -4,6 +4,7 @@ use crate::arch::host::{self, Request};
 use crate::cspace::deleting;
 use crate::object::reference::{Ref, leak};
 use crate::object::thread::{State, Thread};
+use crate::options::Options;
 use crate::scheduler::preemption::Preempted;
 use crate::scheduler::timer::{self, TICKS_PER_SECOND, TICKS_PER_SLICE};
 use crate::scheduler::{self, Scheduling};
@@ -167,4 +168,17 @@ fn a_revoke_that_is_preempted_between_two_capabilities_leaves_work_for_an_idle_c
             assert_eq!(k.scheduler().take_idle_work(), is_preempted);
         });
     }
+}
+
+#[test]
+fn without_the_extensions_a_sleep_is_a_fault() {
+    let options = Options {
+        extensions: false,
+        ..Options::DEFAULT
+    };
+    let machine = Machine::with_options(1, options);
+    let thread = machine.thread(0, 5);
+    trap(thread, Syscall::Sleep, &[0, SleepFlags::WAIT.bits(), 100]);
+    // It has no handler.
+    assert!(thread.is_inactive());
 }
