@@ -56,7 +56,6 @@ pub const CASES: [Case; 16] = [
         "lat_syscall open /etc/passwd",
     ),
     case("lat_pipe", Kind::Latency, "lat_pipe"),
-    case("lat_ctx", Kind::Latency, "lat_ctx 2"),
     case("lat_proc-fork", Kind::Latency, "lat_proc fork"),
     case("lat_proc-exec", Kind::Latency, "lat_proc exec"),
     case("bw_pipe", Kind::Bandwidth, "bw_pipe -M 1m"),
