@@ -42,7 +42,7 @@ const fn case(name: &'static str, kind: Kind, command: &'static str) -> Case {
 }
 
 const REDIS: &str = "redis-server /bench/redis.conf";
-pub const CASES: [Case; 16] = [
+pub const CASES: [Case; 15] = [
     case("shell", Kind::Timed, "/bench/shell.sh"),
     case("lua", Kind::Timed, "lua5.4 /bench/work.lua"),
     case("sqlite3", Kind::Timed, "/bench/sqlite.sh"),
