@@ -60,7 +60,7 @@ fn too_little_memory_is_refused_and_the_least_is_enough() {
     let run_with = |memory| {
         run(&mut linux(
             &root.folder,
-            &["--memory", memory, "--services", "separate"],
+            &["--memory", memory],
             &["/absent"],
         ))
     };
