@@ -17,6 +17,8 @@ use crate::settings::{Board, Settings, abi_name};
 const VERSION_SYMBOL: &str = "rel4_abi_version";
 /// The one that is 1 if it was built for [`Abi::SingleCore`]. Older kernels lack it.
 const SINGLE_CORE_SYMBOL: &str = "rel4_single_core";
+/// The same for [`Abi::Mcs`].
+const MCS_SYMBOL: &str = "rel4_mcs";
 
 /// The RAM that the firmware and the device tree take.
 const FIRMWARE_BYTES: u64 = 4 << 20;
@@ -59,10 +61,15 @@ impl System {
         root.check_program()?;
         let (abi, cores) = (abi_name(settings.abi), settings.cores);
         ensure!(
-            settings.abi == Abi::Smp || !root.uses_sdk(),
+            settings.abi != Abi::SingleCore || !root.uses_sdk(),
             "`abi` is `{abi}`, which is for plain seL4 root tasks, but {} uses the SDK: \
              leave `abi` at `smp`, which runs on one core too",
             root.path.display()
+        );
+        ensure!(
+            !(root.uses_sdk() && settings.stock_abi && settings.abi == Abi::Mcs),
+            "under `abi = \"mcs\"` the SDK needs the kernel's extensions: \
+             turn `stock-abi` off, or leave `abi` at `smp`"
         );
         ensure!(
             settings.abi != Abi::SingleCore || cores == 1,
@@ -94,9 +101,10 @@ impl System {
              take rel4-kernel, rel4-async and cargo-rel4 from the same source",
             bundle::VERSION
         );
-        let built_for = match value_of(SINGLE_CORE_SYMBOL) {
-            None | Some(0) => Abi::Smp,
-            Some(_) => Abi::SingleCore,
+        let built_for = match [SINGLE_CORE_SYMBOL, MCS_SYMBOL].map(value_of) {
+            [Some(1..), _] => Abi::SingleCore,
+            [_, Some(1..)] => Abi::Mcs,
+            _ => Abi::Smp,
         };
         ensure!(
             built_for == abi,

@@ -17,7 +17,7 @@ fn a_bad_flag_is_named() {
         (&["--cores"], "a value is required"),
         (&["--uintr", "apic"], "auto, aia, notify"),
         (&["--machine", "pc"], "aia, plic, aia-no-h"),
-        (&["--abi", "mcs"], "smp, single-core"),
+        (&["--abi", "rt"], "smp, single-core, mcs"),
         (&["--memory", "lots"], "256M"),
         (&["--timeout", "NaN"], "seconds"),
         (&["--port", "65536"], "from 1 to 65535"),
@@ -83,6 +83,8 @@ fn a_kernel_for_another_abi_is_refused() {
         (&[&*version][..], "smp", "single-core"),
         (&[&version, "rel4_single_core=0"], "smp", "single-core"),
         (&[&version, "rel4_single_core=1"], "single-core", "smp"),
+        (&[&version, "rel4_mcs=1"], "mcs", "smp"),
+        (&[&version, "rel4_mcs=0"], "smp", "mcs"),
     ] {
         let (_folder, file) = build_guest("plain.rs", symbols);
         let mut boot = tool();

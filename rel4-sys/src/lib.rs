@@ -19,7 +19,7 @@ pub mod sel4;
 pub mod tool;
 pub mod trap;
 
-pub use sel4::{boot_info, error, fault, label, message, object, syscall};
+pub use sel4::{boot_info, error, fault, label, mcs, message, object, syscall};
 
 // The earlier paths.
 #[doc(hidden)]

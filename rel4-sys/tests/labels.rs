@@ -63,6 +63,16 @@ const NUMBERS: &[(Label, Option<usize>, usize)] = &[
     (TcbReadContext, Some(0x10c), 0x10c),
     (TcbWriteContext, Some(0x10d), 0x10d),
     (TcbSyncInstructions, Some(0x10e), 0x10e),
+    (TcbSetAbi, Some(0x10f), 0x10f),
+    (TcbShareSchedContext, Some(0x110), 0x110),
+    (SchedContextConfigureWithin, Some(0x111), 0x111),
+    (TcbSetTimeoutEndpoint, Some(0x180), 0x180),
+    (SchedControlConfigureFlags, Some(0x181), 0x181),
+    (SchedContextBind, Some(0x182), 0x182),
+    (SchedContextUnbind, Some(0x183), 0x183),
+    (SchedContextUnbindObject, Some(0x184), 0x184),
+    (SchedContextConsumed, Some(0x185), 0x185),
+    (SchedContextYieldTo, Some(0x186), 0x186),
     (ConsoleWrite, Some(0x1ff), 0x1ff),
 ];
 

@@ -134,8 +134,8 @@ pub const KEYS: &[Key] = &[
     },
     Key {
         name: "abi",
-        help: "The configuration of seL4 that a plain root task was built for [default: smp]",
-        kind: Kind::Value("smp|single-core", |settings, text| {
+        help: "The kernel's configuration of seL4. SDK programs run on smp and mcs [default: smp]",
+        kind: Kind::Value("smp|single-core|mcs", |settings, text| {
             choice(text, ABIS).map(|abi| settings.abi = abi)
         }),
     },

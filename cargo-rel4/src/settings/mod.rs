@@ -13,7 +13,11 @@ use rel4_sys::tool::bundle::Uintr;
 pub use overrides::Overrides;
 
 /// The values of the setting `abi`.
-const ABIS: &[(&str, Abi)] = &[("smp", Abi::Smp), ("single-core", Abi::SingleCore)];
+const ABIS: &[(&str, Abi)] = &[
+    ("smp", Abi::Smp),
+    ("single-core", Abi::SingleCore),
+    ("mcs", Abi::Mcs),
+];
 
 /// What the setting `abi` calls it.
 pub fn abi_name(abi: Abi) -> &'static str {

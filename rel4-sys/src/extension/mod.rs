@@ -16,6 +16,12 @@ pub const LATEST_VERSION: usize = 4;
 pub const FEATURE_GUEST_FILES: usize = 1;
 /// The feature bit that says the kernel keeps a [trace](crate::tool::trace).
 pub const FEATURE_TRACE: usize = 2;
+/// The feature bit that says the kernel has [MCS](crate::mcs), and our extensions to that.
+pub const FEATURE_MCS: usize = 4;
+/// The word of `TCB_SetAbi` that chooses [`Abi::Smp`](crate::label::Abi::Smp).
+pub const ABI_SMP: usize = 0;
+/// The word that chooses [`Abi::Mcs`](crate::label::Abi::Mcs).
+pub const ABI_MCS: usize = 1;
 
 /// The ID of the BootInfo chunk that holds an [`Announcement`].
 pub const CHUNK_EXTENSIONS: usize = 0x7265_6c34;

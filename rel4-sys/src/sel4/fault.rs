@@ -18,6 +18,8 @@ crate::numbered! {
         UserException = 3,
         /// Words: pc, address, 1 if fetching, the [`Access`].
         Memory = 5,
+        /// Under MCS. Words: the scheduling context's badge, the microseconds consumed.
+        Timeout = 6,
     }
 }
 
@@ -73,6 +75,13 @@ pub enum Fault {
         /// How it touched it.
         access: Access,
     },
+    /// `seL4_Fault_Timeout`: under MCS, the thread's budget has run out.
+    Timeout {
+        /// The badge of its scheduling context.
+        badge: usize,
+        /// The microseconds that the context has consumed since they were last reported.
+        consumed: usize,
+    },
 }
 
 /// The registers that an unknown syscall reports between its pc and its number.
@@ -120,6 +129,7 @@ pub fn report(
                 4,
             )
         }
+        Fault::Timeout { badge, consumed } => fill(FaultLabel::Timeout, &[badge, consumed], 2),
     };
     (info, words)
 }
@@ -150,6 +160,10 @@ impl Fault {
                 pc,
                 address: second,
                 access: Access::from_raw(fourth)?,
+            },
+            FaultLabel::Timeout => Self::Timeout {
+                badge: words[0],
+                consumed: second,
             },
         })
     }
@@ -183,6 +197,7 @@ impl fmt::Display for Fault {
                 };
                 write!(f, "page fault {verb} {address:#x} at pc {pc:#x}")
             }
+            Self::Timeout { consumed, .. } => write!(f, "out of budget after {consumed} µs"),
         }
     }
 }

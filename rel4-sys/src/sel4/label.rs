@@ -115,6 +115,26 @@ crate::numbered! {
         TcbWriteContext = 0x10d,
         /// Extension: make a thread's core fetch the code that has been written.
         TcbSyncInstructions = 0x10e,
+        /// Extension under MCS: choose the ABI of a thread's syscalls.
+        TcbSetAbi = 0x10f,
+        /// Extension under MCS: have a thread run on a scheduling context that others use too.
+        TcbShareSchedContext = 0x110,
+        /// Extension under MCS: give a scheduling context a budget out of a thread's.
+        SchedContextConfigureWithin = 0x111,
+        /// `seL4_TCB_SetTimeoutEndpoint`. Only an MCS kernel has this and the next six.
+        TcbSetTimeoutEndpoint = 0x180,
+        /// `seL4_SchedControl_ConfigureFlags`.
+        SchedControlConfigureFlags = 0x181,
+        /// `seL4_SchedContext_Bind`.
+        SchedContextBind = 0x182,
+        /// `seL4_SchedContext_Unbind`.
+        SchedContextUnbind = 0x183,
+        /// `seL4_SchedContext_UnbindObject`.
+        SchedContextUnbindObject = 0x184,
+        /// `seL4_SchedContext_Consumed`.
+        SchedContextConsumed = 0x185,
+        /// `seL4_SchedContext_YieldTo`.
+        SchedContextYieldTo = 0x186,
         /// Extension: print bytes. Valid in a syscall buffer only.
         ConsoleWrite = 0x1ff,
     }
@@ -122,8 +142,8 @@ crate::numbered! {
 
 /// A configuration of seL4 that numbers the labels in its own way.
 ///
-/// seL4 counts its labels from 1 and leaves out those that a configuration lacks. Our extensions
-/// and the syscalls have the same numbers in each of these.
+/// seL4 counts its labels from 1 and leaves out those that a configuration lacks. The labels and the
+/// syscalls of our extensions have the same numbers in each of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Abi {
@@ -131,12 +151,51 @@ pub enum Abi {
     Smp,
     /// seL4's default, which lacks [`Label::TcbSetAffinity`].
     SingleCore,
+    /// seL4 built with MCS, for any number of cores. It also changes [other numbers](super::mcs).
+    Mcs,
 }
 
 /// The label that [`Abi::SingleCore`] lacks.
 const AFFINITY: usize = Label::TcbSetAffinity as usize;
 /// Labels from here up are ours.
 const FIRST_EXTENSION: usize = Label::TcbSetSyscallBuffer as usize;
+
+/// seL4's labels under MCS, from number 1 on.
+#[rustfmt::skip]
+const MCS_LABELS: [Label; 46] = {
+    use Label::*;
+    [
+        UntypedRetype,
+        TcbReadRegisters, TcbWriteRegisters, TcbCopyRegisters, TcbConfigure, TcbSetPriority,
+        TcbSetMcPriority, TcbSetSchedParams, TcbSetTimeoutEndpoint, TcbSetIpcBuffer, TcbSetSpace,
+        TcbSuspend, TcbResume, TcbBindNotification, TcbUnbindNotification, TcbSetTlsBase, TcbSetFlags,
+        CNodeRevoke, CNodeDelete, CNodeCancelBadgedSends, CNodeCopy, CNodeMint, CNodeMove, CNodeMutate,
+        CNodeRotate,
+        IrqControlGet, IrqHandlerAck, IrqHandlerSetNotification, IrqHandlerClear,
+        DomainSet, DomainScheduleConfigure, DomainScheduleSetStart,
+        SchedControlConfigureFlags, SchedContextBind, SchedContextUnbind, SchedContextUnbindObject,
+        SchedContextConsumed, SchedContextYieldTo,
+        PageTableMap, PageTableUnmap, PageMap, PageUnmap, PageGetAddress,
+        AsidControlMakePool, AsidPoolAssign, IrqControlGetTrigger,
+    ]
+};
+
+impl Label {
+    /// Whether seL4 lacks it in every configuration.
+    #[inline]
+    pub const fn is_extension(self) -> bool {
+        let number = self as usize;
+        number >= FIRST_EXTENSION
+            && !(Self::TcbSetTimeoutEndpoint as usize <= number && self.needs_mcs())
+    }
+
+    /// Whether only an MCS kernel has it.
+    #[inline]
+    pub const fn needs_mcs(self) -> bool {
+        let number = self as usize;
+        Self::TcbSetAbi as usize <= number && number <= Self::SchedContextYieldTo as usize
+    }
+}
 
 impl Abi {
     /// The number of `label` in a message, if this ABI has it.
@@ -145,7 +204,17 @@ impl Abi {
         match (self, label as usize) {
             (Self::SingleCore, AFFINITY) => None,
             (Self::SingleCore, smp @ AFFINITY..FIRST_EXTENSION) => Some(smp - 1),
-            (Self::Smp | Self::SingleCore, smp) => Some(smp),
+            (Self::Mcs, smp) if !label.is_extension() => {
+                let mut number = MCS_LABELS.len();
+                while number > 0 {
+                    if MCS_LABELS[number - 1] as usize == smp {
+                        return Some(number);
+                    }
+                    number -= 1;
+                }
+                None
+            }
+            (_, smp) => Some(smp),
         }
     }
 
@@ -156,6 +225,11 @@ impl Abi {
             Self::SingleCore if AFFINITY <= number && number < FIRST_EXTENSION - 1 => {
                 Label::from_raw(number + 1)
             }
+            Self::Mcs if number.wrapping_sub(1) < MCS_LABELS.len() => Some(MCS_LABELS[number - 1]),
+            Self::Mcs => match Label::from_raw(number) {
+                Some(label) if label.is_extension() => Some(label),
+                _ => None,
+            },
             Self::Smp | Self::SingleCore => Label::from_raw(number),
         }
     }

@@ -36,6 +36,10 @@ crate::numbered! {
         PageTable = 8,
         /// Extension: waits on an endpoint or a notification in a thread's place.
         Operation = 0x100,
+        /// Processor time. Only an MCS kernel has this and the next.
+        SchedContext = 0x180,
+        /// Holds the right to answer a call.
+        Reply = 0x181,
     }
 }
 
@@ -44,10 +48,10 @@ impl ObjectType {
     #[inline]
     pub const fn size_bits(self, argument: usize) -> usize {
         match self {
-            Self::Untyped => argument,
+            Self::Untyped | Self::SchedContext => argument,
             Self::Tcb => 11,
             Self::Endpoint => 4,
-            Self::Notification => 5,
+            Self::Notification | Self::Reply => 5,
             Self::CNode => argument.saturating_add(SLOT_BITS),
             Self::GigaPage => 30,
             Self::Page | Self::PageTable => crate::PAGE_BITS,
@@ -72,7 +76,7 @@ crate::numbered! {
         Endpoint = 4,
         /// A notification.
         Notification = 6,
-        /// The right to answer one call.
+        /// The right to answer one call, or a reply object.
         Reply = 8,
         /// A CNode.
         CNode = 10,
@@ -94,6 +98,10 @@ crate::numbered! {
         UintrControl = 22,
         /// Extension: an operation.
         Operation = 24,
+        /// A scheduling context.
+        SchedContext = 26,
+        /// The right to give out the time of one core.
+        SchedControl = 28,
     }
 }
 
