@@ -7,6 +7,7 @@
 mod child;
 mod crash;
 mod cspace;
+mod mcs;
 mod monitor;
 mod program;
 mod root;

@@ -1,6 +1,6 @@
 //! The start of the root task.
 
-use super::cspace;
+use super::{cspace, mcs};
 use crate::base::Context;
 use crate::base::clock::Clock;
 use crate::base::facts::{self, MACHINE, Machine, PROCESS, Process, ROOT, Root};
@@ -13,9 +13,10 @@ use crate::thread::{Backend, DEFAULT_PRIORITY};
 use crate::{Error, Result, broker, protocol, watchdog};
 use fdt::Fdt;
 use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, find_chunk};
-use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, LATEST_VERSION};
+use rel4_sys::extension::{Announcement, CHUNK_EXTENSIONS, FEATURE_MCS, LATEST_VERSION};
 use rel4_sys::hardware::device_tree::remove_nops;
 use rel4_sys::hardware::finisher;
+use rel4_sys::mcs::McsBootInfo;
 use rel4_sys::tool::bundle::{Bundle, Locator, Uintr};
 use rel4_sys::trap;
 use zerocopy::FromBytes;
@@ -27,17 +28,13 @@ static LOCATOR: Locator = Locator::EMPTY;
 /// # Safety
 /// `address` is that of the kernel's BootInfo.
 pub(super) unsafe fn start(address: usize) -> ! {
-    // SAFETY: BootInfo and the extra chunks a page after it are mapped writable for good, and
-    // nothing else refers to them yet.
+    // SAFETY: BootInfo's page and the extra chunks after it are mapped writable for good, and nothing
+    // else refers to them yet. The fields before `untyped` are alike with and without MCS.
     let (boot_info, extra) = unsafe {
-        let boot_info = &*(address as *const BootInfo);
-        (
-            boot_info,
-            core::slice::from_raw_parts_mut(
-                (address + PAGE_SIZE) as *mut u8,
-                boot_info.extra_length,
-            ),
-        )
+        let boot_info = &mut *(address as *mut McsBootInfo);
+        let length = boot_info.common.extra_length;
+        let extra = core::slice::from_raw_parts_mut((address + PAGE_SIZE) as *mut u8, length);
+        (boot_info, extra)
     };
     // Our kernel has done this already, but seL4 passes the tree on as it got it.
     if let Some(tree) = find_chunk(extra, CHUNK_DEVICE_TREE) {
@@ -46,10 +43,18 @@ pub(super) unsafe fn start(address: usize) -> ! {
     }
     // SAFETY: the kernel says where this thread's buffer is.
     unsafe {
-        Context::enter(boot_info.ipc_buffer, None, || {
-            super::run(set_up(boot_info, extra))
+        Context::enter(boot_info.common.ipc_buffer, None, move || {
+            if extensions(extra).is_some_and(|(chunk, _)| chunk.features & FEATURE_MCS != 0) {
+                mcs::adopt_smp_abi(boot_info);
+            }
+            super::run(set_up(&boot_info.common, extra))
         })
     }
+}
+
+/// The kernel's announcement, and the rest of its chunk.
+fn extensions(extra: &[u8]) -> Option<(Announcement, &[u8])> {
+    Announcement::read_from_prefix(find_chunk(extra, CHUNK_EXTENSIONS)?).ok()
 }
 
 /// # Safety
@@ -65,8 +70,7 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
         number: protocol::ROOT,
         budget: None,
     });
-    let extensions = find_chunk(extra, CHUNK_EXTENSIONS)
-        .and_then(|chunk| Announcement::read_from_prefix(chunk).ok());
+    let extensions = extensions(extra);
     let announcement = extensions.map(|(announcement, _)| announcement);
     let clock =
         Clock::new(timebase(device_tree).ok_or(Error::NotFound("timebase in the device tree"))?);
