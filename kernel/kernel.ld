@@ -1,14 +1,12 @@
 OUTPUT_ARCH(riscv)
 ENTRY(rel4_kernel_entry)
 
-/* The kernel runs in its window on physical memory, whose address the entry code exports. */
-LOAD_ADDRESS = 0x80200000;
-
 SECTIONS {
-    . = rel4_kernel_window + LOAD_ADDRESS;
+    /* The kernel runs in its window on physical memory. The entry code exports both addresses. */
+    . = rel4_kernel_window + rel4_kernel_address;
 
     /* QEMU chains translated code only within a page, so the hot paths are kept together. */
-    .text : AT(LOAD_ADDRESS) {
+    .text : AT(rel4_kernel_address) {
         rel4_kernel_start = .;
         KEEP(*(.text.entry))
         /* The first page: the fast paths of IPC and of Sleep, which switch address space. */

@@ -60,7 +60,8 @@ impl Arena {
         let tree_bytes =
             unsafe { core::slice::from_raw_parts(pointer(tree_address), tree.total_size()) };
 
-        let taken = [kernel.start..file_start + file.len(), tree_memory];
+        // The RAM below a high kernel stays free, since the root task may need any page of it.
+        let taken = [0..file_start + file.len(), tree_memory];
         let free = (ordinary_ram(map).into_iter())
             .flat_map(|bank| without(bank.start..bank.end.min(WINDOW_SIZE), taken.iter().cloned()))
             .map(|free| free.start.next_multiple_of(PAGE_SIZE)..free.end - free.end % PAGE_SIZE);

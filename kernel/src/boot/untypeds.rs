@@ -9,6 +9,7 @@ use crate::object::cap::{Cap, Untyped};
 use arrayvec::ArrayVec;
 use core::ops::Range;
 use rel4_sys::boot_info::{SlotRegion, UntypedInfo};
+use rel4_sys::tool::image::LOAD_ADDRESS;
 
 /// As in seL4, device untypeds cover the physical addresses below this.
 const DEVICE_TOP: usize = 1 << 39;
@@ -16,14 +17,11 @@ const DEVICE_TOP: usize = 1 << 39;
 /// Each reservation can cut a bank in two.
 pub type Ram = ArrayVec<Range<usize>, { 2 * MAX_REGIONS }>;
 
-/// The RAM that is not reserved, in order. What lies below the kernel is the firmware's.
+/// The RAM that is not reserved, in order, without the firmware's.
 pub fn ordinary_ram(map: &MemoryMap) -> Ram {
-    within(
-        entry::kernel_memory().start..DEVICE_TOP,
-        map.ram.iter().cloned(),
-    )
-    .flat_map(|bank| without(bank, map.reserved.iter().cloned()))
-    .collect()
+    within(LOAD_ADDRESS..DEVICE_TOP, map.ram.iter().cloned())
+        .flat_map(|bank| without(bank, map.reserved.iter().cloned()))
+        .collect()
 }
 
 fn report_overlaps(map: &MemoryMap) {

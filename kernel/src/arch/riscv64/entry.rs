@@ -3,7 +3,7 @@
 
 use super::context::Context;
 use super::csr;
-use super::paging::{Entries, WINDOW};
+use super::paging::{Entries, KERNEL_ADDRESS, WINDOW};
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 use core::ops::Range;
@@ -21,6 +21,8 @@ static ARRIVALS: AtomicUsize = AtomicUsize::new(0);
 global_asm!(
     ".globl rel4_kernel_window",
     ".set rel4_kernel_window, {window}",
+    ".globl rel4_kernel_address",
+    ".set rel4_kernel_address, {address}",
     ".pushsection .bss.stacks, \"aw\", @nobits",
     ".balign 4096",
     "rel4_kernel_stacks: .space {stacks} << {stack_bits}",
@@ -77,6 +79,7 @@ global_asm!(
     ".size rel4_kernel_trap, . - rel4_kernel_trap",
     ".popsection",
     window = const WINDOW.cast_signed(),
+    address = const KERNEL_ADDRESS,
     stacks = const MAX_CORES,
     stack_bits = const STACK_BITS,
     sv39 = const SV39.cast_signed(),

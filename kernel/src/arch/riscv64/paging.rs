@@ -7,11 +7,17 @@ use rel4_sys::PAGE_BITS;
 use rel4_sys::fault::Access;
 use rel4_sys::hardware::csr::SV39;
 use rel4_sys::object::Rights;
+use rel4_sys::tool::image::{HIGH_LOAD_ADDRESS, LOAD_ADDRESS};
 
 /// Where the kernel sees physical address 0: the top 32 GiB of the address space.
 pub const WINDOW: usize = WINDOW_SIZE.wrapping_neg();
 /// How much physical memory the kernel sees.
 pub const WINDOW_SIZE: usize = 1 << 35;
+/// The physical address of the kernel.
+pub(super) const KERNEL_ADDRESS: usize = match cfg!(feature = "high") {
+    true => HIGH_LOAD_ADDRESS,
+    false => LOAD_ADDRESS,
+};
 
 /// Where the kernel sees this physical address.
 #[inline]
@@ -199,7 +205,7 @@ pub struct Entries([EntryCell; ENTRIES]);
 
 impl Entries {
     /// The gigabyte of physical memory that holds the kernel's code.
-    const KERNEL_CODE: usize = 0x8000_0000;
+    const KERNEL_CODE: usize = KERNEL_ADDRESS - KERNEL_ADDRESS % Level::Giga.size();
     const WINDOW_START: usize = Level::Giga.index(WINDOW);
 
     /// A root that maps only the kernel's window. For a core that is turning translation on,
