@@ -17,6 +17,7 @@ mod libtest;
 pub mod linux;
 mod machine;
 mod metadata;
+mod microkit;
 mod output;
 mod process;
 mod profile;

@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rel4_sys::label::Abi;
 use rel4_sys::tool::bundle::{self, Contents, Program, TESTS_SECTION, TestAction};
-use rel4_sys::tool::image::{IMAGE_MAGIC, ImageHeader};
+use rel4_sys::tool::image::{HIGH_LOAD_ADDRESS, IMAGE_MAGIC, ImageHeader};
 use rel4_sys::tool::{input, output};
 use zerocopy::IntoBytes;
 
-use crate::executable::Executable;
+use crate::executable::{Executable, assemble};
+use crate::qemu::RAM_ADDRESS;
 use crate::settings::{Board, Settings, abi_name};
 
 /// The kernel's absolute symbol whose value is its version of the ABI.
@@ -171,10 +172,22 @@ impl System {
             root_task_length: root_task.len() as u64,
         };
 
+        let address = self.kernel.load_address();
+        let is_high = address == HIGH_LOAD_ADDRESS as u64;
+        ensure!(
+            is_high || !settings.microkit,
+            "the kernel {} was not built with its feature `high`, so it lies in RAM that a Microkit \
+             system may use: leave out --kernel to have the right one built",
+            self.kernel.path.display()
+        );
+        let below = if is_high { address - RAM_ADDRESS } else { 0 };
+
         // The kernel loads the root task out of the image, so both are in memory at once.
         let extent = self.root.extent();
-        let needed =
-            FIRMWARE_BYTES + (root_task.len() + bundle.len()) as u64 + (extent.end - extent.start);
+        let needed = below
+            + FIRMWARE_BYTES
+            + (root_task.len() + bundle.len()) as u64
+            + (extent.end - extent.start);
         let memory_mib = settings.memory_mib;
         let room = (memory_mib << 20).saturating_sub(needed);
         let kernel = self.kernel.flat(room).with_context(|| {
@@ -186,7 +199,12 @@ impl System {
                 (needed + (kernel.end - kernel.start)) >> 20
             )
         })?;
-        Ok([&kernel, header.as_bytes(), &root_task].concat())
+        let image = [&kernel, header.as_bytes(), &root_task].concat();
+        // Plain bytes do not say where they go, so QEMU would put them after the firmware.
+        Ok(match is_high {
+            true => assemble(address, &[(address, &image)]),
+            false => image,
+        })
     }
 
     fn bundle(&self, settings: &Settings, job: Job) -> Vec<u8> {

@@ -50,7 +50,8 @@ fn times_out_when_the_text_never_comes() {
     assert_eq!(
         outcome.exits(124).stderr,
         "error: the program timed out after 0.5 s and never printed \"done\"\n\
-         help: a root task that was built without SMP, seL4's default, needs `--abi single-core`\n"
+         help: a root task that was built without SMP, seL4's default, needs `--abi single-core`, \
+         and one that was built with MCS needs `--abi mcs`\n"
     );
 }
 

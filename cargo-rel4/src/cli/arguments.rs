@@ -76,9 +76,9 @@ pub enum Command {
         #[command(flatten)]
         watch: Watch,
     },
-    /// Boot any seL4 root task
+    /// Boot any seL4 root task, or a Microkit system
     Boot {
-        /// Its ELF file
+        /// The root task's ELF file, or the system's image
         file: PathBuf,
         /// The kernel's ELF file [default: build the project's]
         #[arg(long, value_name = "FILE")]
@@ -106,7 +106,7 @@ pub enum Command {
         #[arg(last = true, required = true, value_name = "PROGRAM")]
         command: Vec<String>,
     },
-    /// Write a bootable image of a program or of a root task's ELF file, and print its QEMU command
+    /// Write a bootable image of a program or of a file that `boot` takes, and print its QEMU command
     Image {
         #[command(flatten)]
         program: Program,

@@ -18,7 +18,7 @@ use rel4_sys::label::Abi;
 use rel4_sys::tool::report::PANIC_STATUS;
 
 use crate::disk::root::Root;
-use crate::executable::Executable;
+use crate::executable::{Executable, read_file};
 use crate::machine::{Ending, Machine};
 use crate::qemu::{Attached, Chardevs, Drive, Role, Writes};
 use crate::settings::{Overrides, Settings};
@@ -28,7 +28,8 @@ use crate::system::{Job, System};
 use crate::watch::relay;
 use crate::workspace::Workspace;
 use crate::{
-    c_library, disk, doctor, libtest, linux, qemu, recording, scaffold, shell_word, unit_tests,
+    c_library, disk, doctor, libtest, linux, microkit, qemu, recording, scaffold, shell_word,
+    unit_tests,
 };
 use arguments::{Cli, Program, ToolCommand, Watch};
 
@@ -196,15 +197,15 @@ impl Program {
     }
 }
 
-/// The system whose root task is `file`. `kernel` gives the kernel's file for the settings.
+/// The system whose root task is `file`, or is in it. `kernel` gives the kernel's file for the settings.
 fn system_from_file(
     file: &Path,
     flags: &Overrides,
     kernel: impl FnOnce(&Settings) -> Result<PathBuf>,
 ) -> Result<(System, Settings)> {
     let overrides = flags.over_environment()?;
-    let root = Executable::read(file)?;
-    let mut settings = overrides.settings();
+    let (root, mut settings) = read_root(file, read_file(file)?, &overrides)
+        .with_context(|| file.display().to_string())?;
     System::check_root(&root, &settings)?;
     if !root.uses_sdk() && !overrides.sets("memory") {
         settings.memory_mib = SEL4_MEMORY_MIB;
@@ -212,6 +213,14 @@ fn system_from_file(
     let name = file.file_stem().unwrap_or_default().to_string_lossy();
     let system = System::new(&kernel(&settings)?, settings.abi, &name, root)?;
     Ok((system, settings))
+}
+
+/// The root task in the `bytes` of `file`, and the settings for it.
+fn read_root(file: &Path, bytes: Vec<u8>, overrides: &Overrides) -> Result<(Executable, Settings)> {
+    Ok(match microkit::initialiser(file, &bytes)? {
+        Some(root) => (root, microkit::settings(overrides)?),
+        None => (Executable::parse(file, bytes)?, overrides.settings()),
+    })
 }
 
 fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch) -> Result<u8> {
@@ -245,7 +254,8 @@ fn run(system: &System, settings: &Settings, arguments: &[String], watch: &Watch
     }
     if !system.root.uses_sdk() && settings.abi == Abi::Smp {
         eprintln!(
-            "help: a root task that was built without SMP, seL4's default, needs `--abi single-core`"
+            "help: a root task that was built without SMP, seL4's default, needs `--abi single-core`, \
+             and one that was built with MCS needs `--abi mcs`"
         );
     }
     Ok(match ending {

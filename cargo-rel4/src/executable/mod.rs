@@ -15,6 +15,8 @@ use rel4_sys::USER_TOP;
 use rel4_sys::tool::bundle::{self, LOCATOR_SECTION, Locator};
 use zerocopy::FromBytes;
 
+pub use pack::assemble;
+
 // Places in a 64-bit file header.
 const HEADER_SIZE: usize = 64;
 const MACHINE: Range<usize> = 18..20;
@@ -40,17 +42,20 @@ pub struct Executable {
     segments: Vec<ProgramHeader>,
 }
 
+/// Refuses a device or a pipe, which might never end.
+pub fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    let is_file = fs::metadata(path).with_context(cannot_read)?.is_file();
+    ensure!(is_file, "{} is not a file", path.display());
+    fs::read(path).with_context(cannot_read)
+}
+
 impl Executable {
     pub fn read(path: &Path) -> Result<Self> {
-        let cannot_read = || format!("cannot read {}", path.display());
-        // A device or a pipe might never end.
-        let is_file = fs::metadata(path).with_context(cannot_read)?.is_file();
-        ensure!(is_file, "{} is not a file", path.display());
-        let bytes = fs::read(path).with_context(cannot_read)?;
-        Self::parse(path, bytes).with_context(|| path.display().to_string())
+        Self::parse(path, read_file(path)?).with_context(|| path.display().to_string())
     }
 
-    fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self> {
+    pub fn parse(path: &Path, bytes: Vec<u8>) -> Result<Self> {
         ensure!(!bytes.is_empty(), "the file is empty");
         let is_elf = bytes
             .iter()
@@ -110,6 +115,18 @@ impl Executable {
     /// The virtual addresses that it occupies.
     pub fn extent(&self) -> Range<u64> {
         self.extent_by(|segment| segment.p_vaddr)
+    }
+
+    /// The physical address of its first byte.
+    pub fn load_address(&self) -> u64 {
+        self.extent_by(|segment| segment.p_paddr).start
+    }
+
+    /// The bytes of its segment, if it loads only one.
+    pub fn only_segment(&self) -> Option<&[u8]> {
+        let mut segments = self.loadable();
+        let first = segments.next().filter(|_| segments.next().is_none());
+        first.map(|segment| self.contents(segment))
     }
 
     fn extent_by(&self, address: fn(&ProgramHeader) -> u64) -> Range<u64> {

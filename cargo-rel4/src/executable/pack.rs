@@ -1,4 +1,4 @@
-//! Cuts an executable down to what a loader needs, and adds the bundle to it.
+//! Cuts an executable down to what a loader needs, adds the bundle to it, or makes a new one.
 
 use std::ops::Range;
 
@@ -11,10 +11,17 @@ use zerocopy::IntoBytes;
 use super::{Executable, HEADER_SIZE};
 
 // Places in a 64-bit file header.
+const ENTRY: Range<usize> = 24..32;
 const SEGMENT_TABLE_OFFSET: Range<usize> = 32..40;
 const SECTION_TABLE_OFFSET: Range<usize> = 40..48;
+const HEADER_AND_SEGMENT_SIZES: Range<usize> = 52..56;
 const SEGMENT_COUNT: Range<usize> = 56..58;
+const SECTION_SIZE: Range<usize> = 58..60;
 const SECTION_COUNT_AND_NAMES: Range<usize> = 60..64;
+
+/// The start of the file header of a little-endian RV64 executable.
+const IDENTITY: &[u8] = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xf3\0\x01\0\0\0";
+const SEGMENT_ENTRY_SIZE: usize = 56;
 
 impl Executable {
     /// Its physical memory from the first byte to the last, padded to a page.
@@ -71,31 +78,63 @@ impl Executable {
             p_align: PAGE_SIZE as u64,
         });
         // The old headers are part of the program's memory, so the new ones go in front of them.
-        let entry_size = usize::from(self.file().ehdr.e_phentsize);
-        let shift = (HEADER_SIZE + segments.len() * entry_size).next_multiple_of(PAGE_SIZE);
-        for segment in &mut segments {
-            segment.p_offset = segment.p_offset.wrapping_add(shift as u64);
-        }
-        let mut headers = body[..HEADER_SIZE].to_vec();
-        headers[SEGMENT_TABLE_OFFSET].copy_from_slice(&(HEADER_SIZE as u64).to_le_bytes());
-        headers[SEGMENT_COUNT].copy_from_slice(&(segments.len() as u16).to_le_bytes());
-        for segment in &segments {
-            let words = [
-                u64::from(segment.p_flags) << 32 | u64::from(segment.p_type),
-                segment.p_offset,
-                segment.p_vaddr,
-                segment.p_paddr,
-                segment.p_filesz,
-                segment.p_memsz,
-                segment.p_align.min(PAGE_SIZE as u64),
-            ];
-            headers.extend(words.into_iter().flat_map(u64::to_le_bytes));
-        }
-        headers.resize(shift, 0);
-        let mut file = [&headers, &body, bundle].concat();
-        add_sections(&mut file, &segments);
-        file
+        write(&body[..HEADER_SIZE], segments, &[&body, bundle])
     }
+}
+
+/// An executable that loads each of these contents at its address, with every right.
+pub fn assemble(entry: u64, contents: &[(u64, &[u8])]) -> Vec<u8> {
+    let mut header = IDENTITY.to_vec();
+    header.resize(HEADER_SIZE, 0);
+    header[ENTRY].copy_from_slice(&entry.to_le_bytes());
+    let sizes = [HEADER_SIZE, SEGMENT_ENTRY_SIZE].map(|size| (size as u16).to_le_bytes());
+    header[HEADER_AND_SEGMENT_SIZES].copy_from_slice(sizes.as_flattened());
+    let (mut segments, mut body) = (Vec::new(), Vec::new());
+    for &(address, bytes) in contents {
+        // ELF wants the same offset within a page in the file as in memory.
+        let padding = (address as usize).wrapping_sub(body.len()) % PAGE_SIZE;
+        body.resize(body.len() + padding, 0);
+        segments.push(ProgramHeader {
+            p_type: abi::PT_LOAD,
+            p_flags: abi::PF_R | abi::PF_W | abi::PF_X,
+            p_offset: body.len() as u64,
+            p_vaddr: address,
+            p_paddr: address,
+            p_filesz: bytes.len() as u64,
+            p_memsz: bytes.len() as u64,
+            p_align: PAGE_SIZE as u64,
+        });
+        body.extend(bytes);
+    }
+    write(&header, segments, &[&body])
+}
+
+/// A file with a copy of this file header, then the segments' table, then the parts of `body`. The
+/// segments' offsets count from the start of `body`.
+fn write(header: &[u8], mut segments: Vec<ProgramHeader>, body: &[&[u8]]) -> Vec<u8> {
+    let shift = (HEADER_SIZE + segments.len() * SEGMENT_ENTRY_SIZE).next_multiple_of(PAGE_SIZE);
+    for segment in &mut segments {
+        segment.p_offset = segment.p_offset.wrapping_add(shift as u64);
+    }
+    let mut headers = header.to_vec();
+    headers[SEGMENT_TABLE_OFFSET].copy_from_slice(&(HEADER_SIZE as u64).to_le_bytes());
+    headers[SEGMENT_COUNT].copy_from_slice(&(segments.len() as u16).to_le_bytes());
+    for segment in &segments {
+        let words = [
+            u64::from(segment.p_flags) << 32 | u64::from(segment.p_type),
+            segment.p_offset,
+            segment.p_vaddr,
+            segment.p_paddr,
+            segment.p_filesz,
+            segment.p_memsz,
+            segment.p_align.min(PAGE_SIZE as u64),
+        ];
+        headers.extend(words.into_iter().flat_map(u64::to_le_bytes));
+    }
+    headers.resize(shift, 0);
+    let mut file = [&[&headers[..]], body].concat().concat();
+    add_sections(&mut file, &segments);
+    file
 }
 
 /// Covers each loaded segment with sections. No loader reads them, but seL4's build runs `strip` on
@@ -154,6 +193,7 @@ fn add_sections(file: &mut Vec<u8>, segments: &[ProgramHeader]) {
             .flat_map(|word| word.to_le_bytes()),
     );
     file[SECTION_TABLE_OFFSET].copy_from_slice(&(table as u64).to_le_bytes());
+    file[SECTION_SIZE].copy_from_slice(&(size_of_val(&names) as u16).to_le_bytes());
     let count_and_names = [sections.len() as u16, 1].map(u16::to_le_bytes);
     file[SECTION_COUNT_AND_NAMES].copy_from_slice(count_and_names.as_flattened());
 }

@@ -103,7 +103,7 @@ pub fn command(
     ]);
 
     let kernel_options = [
-        (system.root.uses_sdk(), "cnode-bits=17"),
+        (system.root.uses_sdk() || settings.microkit, "cnode-bits=17"),
         (settings.stock_abi, "extensions=off"),
         (!settings.fastpath, "fastpath=off"),
         (!settings.tick, "tick=off"),
@@ -134,8 +134,11 @@ pub fn command(
         add(&drive.arguments()?.each_ref().map(String::as_str));
     }
     if settings.board != Board::SifiveU {
-        // QEMU fills the slots from the last, so in the first this moves no other device.
-        add(&["-device", "virtio-rng-device,bus=virtio-mmio-bus.0"]);
+        // QEMU fills the slots from the last, so in the first this moves no other device. A Microkit
+        // system has the addresses of its devices built in, and may need that slot for one.
+        if !settings.microkit {
+            add(&["-device", "virtio-rng-device,bus=virtio-mmio-bus.0"]);
+        }
         add(&["-global", "virtio-mmio.force-legacy=false"]);
     }
     for (slot, id) in [(1, INPUT), (2, OUTPUT)] {

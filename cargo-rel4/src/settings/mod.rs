@@ -55,6 +55,8 @@ pub struct Settings {
     pub board: Board,
     pub uintr: Uintr,
     pub abi: Abi,
+    /// Whether the root task is the initialiser of a Microkit system. It has no key.
+    pub microkit: bool,
     pub stock_abi: bool,
     pub fastpath: bool,
     pub tick: bool,
@@ -91,6 +93,7 @@ impl Default for Settings {
             board: Board::Aia,
             uintr: Uintr::Auto,
             abi: Abi::Smp,
+            microkit: false,
             stock_abi: false,
             fastpath: true,
             tick: true,

@@ -61,7 +61,8 @@ impl Workspace {
         // with a profile of its own no build replaces a kernel that another run is about to read.
         let abi = (settings.abi != Abi::Smp).then(|| abi_name(settings.abi));
         let trace = settings.trace.as_ref().map(|_| "trace");
-        let features = Vec::from_iter(abi.into_iter().chain(trace));
+        let high = settings.microkit.then_some("high");
+        let features = Vec::from_iter(abi.into_iter().chain(high).chain(trace));
         let profile = [&[PACKAGE], &features[..]].concat().join("-");
         if let Some(file) = self.kernels.borrow().get(&profile) {
             return Ok(file.clone());
