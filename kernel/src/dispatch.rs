@@ -5,13 +5,13 @@
 use crate::arch::cpu;
 use crate::buffer::{self, Requests, parallel};
 use crate::cspace;
-use crate::irq;
 use crate::kernel::Kernel;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::scheduler::{self, Job, Next, Scheduling, sleep, timer, worker};
 use crate::smp::{Guard, Smp, Status};
 use crate::trace;
+use crate::{ipc, irq};
 use rel4_sys::extension::Counter;
 use rel4_sys::tool::trace::Kind;
 
@@ -33,6 +33,10 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
     match next {
         Next::Run(Job::Thread(_)) | Next::Retry => return guard,
         Next::Run(Job::Worker(owner)) => guard = run_worker(guard, owner),
+        Next::Overrun(context) => {
+            ipc::overrun::report(&*guard, context);
+            return guard;
+        }
         Next::Pause => guard.unlocked(|_| ()),
         Next::Idle if guard.scheduler().take_idle_work() => {
             if cspace::finish_deletions(&*guard).is_err() {

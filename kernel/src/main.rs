@@ -51,6 +51,9 @@ mod irq;
 mod threads;
 
 #[cfg(any(test, target_os = "none"))]
+mod reply_object;
+
+#[cfg(any(test, target_os = "none"))]
 mod cspace;
 
 #[cfg(any(test, target_os = "none"))]

@@ -1,13 +1,14 @@
-//! Stopping and restarting threads, and ending what a thread has in each subsystem.
+//! Starting, stopping and changing threads, and ending what a thread has in each subsystem.
 
+use crate::abi::IS_MCS;
 use crate::ipc::{self, Ipc};
 use crate::irq::{self, Irq};
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
-use crate::object::thread::{State, Thread, Worker};
+use crate::object::thread::{Role, State, Thread, Worker};
 use crate::object::waiter::{Object, Waiter};
 use crate::scheduler::preemption::{self, Step, Work};
-use crate::scheduler::{self, Scheduling, sleep, worker};
+use crate::scheduler::{self, Scheduling, binding, sleep, worker};
 use crate::uintr;
 use rel4_sys::extension::operation::Status;
 
@@ -18,6 +19,9 @@ pub fn suspend(k: &impl Ipc, thread: Ref<Thread>) {
     } else if thread.is_blocked() {
         ipc::stop_waiting(k, thread);
         thread.context.rewind();
+    }
+    if IS_MCS {
+        binding::cancel_yield(thread);
     }
     thread.fault.set(None);
     thread.buffer.user.set(None);
@@ -32,9 +36,31 @@ pub fn restart(k: &impl Ipc, thread: Ref<Thread>) {
     }
 }
 
+/// Under MCS, gives a new thread the ABI of its maker, and the time that this shares.
+pub fn inherit(thread: Ref<Thread>, maker: Ref<Thread>) {
+    thread.mcs.has_mcs_abi.set(maker.uses_mcs_abi());
+    let source = maker.slot(Role::SharedContext);
+    if let Some(context) = source.cap().sched_context() {
+        (thread.slot(Role::SharedContext)).insert_copy(source.cap(), source);
+        thread.mcs.context.set(Some(context));
+        thread.mcs.shares_context.set(true);
+    }
+}
+
+pub fn set_priority(k: &impl Ipc, thread: Ref<Thread>, priority: u8) {
+    scheduler::set_priority(k, thread, priority);
+    if IS_MCS {
+        ipc::reorder(k, thread);
+    }
+}
+
 /// Ends a wait whose endpoint or notification has dismissed it.
 pub fn interrupt(k: &impl Ipc, waiter: Ref<Waiter>) {
     match waiter.object() {
+        // MCS does not repeat a fault whose handler has gone.
+        Object::Thread(thread) if thread.uses_mcs_abi() && thread.fault.get().is_some() => {
+            suspend(k, thread)
+        }
         Object::Thread(thread) => restart(k, thread),
         Object::Operation(operation) => ipc::cancel(k, operation, Status::Interrupted),
     }

@@ -7,6 +7,7 @@ use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::smp::{Locked, Smp};
 use core::cell::Cell;
+use rel4_sys::mcs::McsSyscall;
 use rel4_sys::syscall::Syscall;
 use rel4_sys::tool::trace::{self, Event, FIRST_OF_THREADS, Kind, Ring};
 
@@ -52,16 +53,34 @@ pub fn note(k: &impl Smp, kind: Kind, time: u64, thread: Option<Ref<Thread>>) {
 pub fn syscall(k: &impl Smp, time: u64, thread: Ref<Thread>) {
     if IS_ON {
         let (context, number) = (&thread.context, thread.context.syscall_number());
-        let sends = [Syscall::Call, Syscall::Send, Syscall::NBSend].map(|own| own as isize);
+        let syscall = thread.abi().syscall(number);
         let cap = thread.find(context.argument(0)).map(|slot| slot.cap());
         let is_message = matches!(
             cap,
-            Some(Cap::Endpoint { .. } | Cap::Notification { .. } | Cap::Reply { .. })
+            Some(
+                Cap::Endpoint { .. }
+                    | Cap::Notification { .. }
+                    | Cap::Reply { .. }
+                    | Cap::ReplyObject { .. }
+            )
         );
         let mut event = Event::new(Kind::Syscall, time, &[]);
-        event.id = number as u64;
-        if sends.contains(&number) && !is_message {
-            event.label = common_label(context.info().label());
+        // The tool knows the syscalls of the default ABI, so MCS's others appear as the nearest of those.
+        let other = match McsSyscall::from_raw(number) {
+            Some(McsSyscall::Recv) => Syscall::Recv as isize,
+            Some(McsSyscall::NBRecv) => Syscall::NBRecv as isize,
+            Some(McsSyscall::ReplyRecv | McsSyscall::NBSendRecv | McsSyscall::NBSendWait) => {
+                Syscall::ReplyRecv as isize
+            }
+            _ => number,
+        };
+        event.id = syscall.map_or(other, |syscall| syscall as isize) as u64;
+        if matches!(
+            syscall,
+            Some(Syscall::Call | Syscall::Send | Syscall::NBSend)
+        ) && !is_message
+        {
+            event.label = common_label(thread.for_decoder(context.info()).label());
         }
         record(k, Some(thread), event);
     }

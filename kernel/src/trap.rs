@@ -189,9 +189,7 @@ fn handle_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
 /// Reports the syscall of the current thread, whose pc is at the `ecall`, as a fault.
 #[inline(never)]
 fn raise_syscall(guard: Guard<Kernel>, thread: Ref<Thread>) -> ! {
-    let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
-    let fault = Fault::UnknownSyscall { pc, number };
-    report(guard, thread, fault)
+    report(guard, thread, fault::unknown_syscall(thread))
 }
 
 #[inline(always)]

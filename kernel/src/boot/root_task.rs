@@ -7,9 +7,11 @@ use super::arena::Arena;
 use super::error::Error;
 use super::image::{BadImage, Image};
 use super::untypeds::add_untypeds;
+use crate::abi::IS_MCS;
 use crate::arch::device_tree::memory::MemoryMap;
 use crate::arch::paging::{Entry, Level};
 use crate::arch::{cpu, entry};
+use crate::invoke::sched_context::Settings;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::memory;
@@ -17,15 +19,19 @@ use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::object::table::{Mapping, ROOT_ASID, Table};
 use crate::object::thread::{Role, Thread};
+use crate::scheduler::{accounting, binding};
 use crate::smp::Smp;
 use crate::vspace::VSpace;
 use crate::{cspace, threads, uintr};
 use core::ops::Range;
 use fdt::Fdt;
-use rel4_sys::boot_info::{BootInfo, CHUNK_DEVICE_TREE, ChunkHeader, SlotRegion, slot};
+use rel4_sys::boot_info::{CHUNK_DEVICE_TREE, ChunkHeader, SlotRegion, slot};
 use rel4_sys::extension::{
-    Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES, FEATURE_TRACE,
-    LATEST_VERSION,
+    Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES, FEATURE_MCS,
+    FEATURE_TRACE, LATEST_VERSION,
+};
+use rel4_sys::mcs::{
+    ContextFlags, MIN_CONTEXT_BITS, McsBootInfo, ROOT_CONTEXT_SLOT, ROOT_SLICE_MICROSECONDS,
 };
 use rel4_sys::object::{ObjectType, Rights, cnode_guard};
 use rel4_sys::{PAGE_SIZE, USER_TOP};
@@ -64,7 +70,8 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     let (info_bytes, extra_bytes) = rest[PAGE_SIZE..].split_at_mut(PAGE_SIZE);
     image.load(image_bytes);
     write_chunks(extra_bytes, chunks);
-    let (info, _) = BootInfo::mut_from_prefix(info_bytes).expect("BootInfo fits in a page");
+    let (whole, _) = McsBootInfo::mut_from_prefix(info_bytes).expect("BootInfo fits in a page");
+    let info = &mut whole.common;
 
     let root = create_space(kernel, &mut arena, &cspace)?;
     info.image_paging = add_tables(&mut arena, &mut cspace, root, &addresses)?;
@@ -75,6 +82,9 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
     cspace.insert(slot::BOOT_INFO, frame(info_address));
     cspace.insert(slot::IPC_BUFFER, frame(buffer_address));
     let thread = create_thread(&mut arena, &cspace, buffer_address)?;
+    if IS_MCS {
+        whole.sched_control = add_time(kernel, &mut arena, &mut cspace, thread)?;
+    }
 
     let in_use = [entry::kernel_memory(), objects_start..arena.position()];
     info.untyped = add_untypeds(
@@ -91,6 +101,9 @@ pub fn create(kernel: &Kernel, tree: &Fdt<'_>, tree_address: usize) -> Result<()
         start: cspace.next,
         end: cspace.slots.count(),
     };
+    if IS_MCS {
+        whole.to_sel4_order();
+    }
 
     cpu::sync_instructions();
     thread.context.jump(image.entry);
@@ -161,14 +174,12 @@ fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<[usize; 4]>, 
         ),
         false => (0, 0),
     };
+    let feature = |is_on, bit| if is_on { bit } else { 0 };
     let [version, features, control] = zerocopy::transmute!(Announcement {
         version: EXTENSION_VERSION,
         features: features
-            | if crate::trace::IS_ON {
-                FEATURE_TRACE
-            } else {
-                0
-            },
+            | feature(crate::trace::IS_ON, FEATURE_TRACE)
+            | feature(IS_MCS, FEATURE_MCS),
         uintr_control,
     });
     Ok(Some([version, features, control, LATEST_VERSION]))
@@ -257,4 +268,32 @@ fn create_thread(
         name
     });
     Ok(thread)
+}
+
+/// Gives the root's thread its scheduling context, and the root the time of every core.
+fn add_time(
+    kernel: &Kernel,
+    arena: &mut Arena,
+    cspace: &mut CSpace,
+    thread: Ref<Thread>,
+) -> Result<SlotRegion, Error> {
+    let target = arena.object(ObjectType::SchedContext, MIN_CONTEXT_BITS as u8)?;
+    cspace.insert(ROOT_CONTEXT_SLOT, target);
+    let slice = accounting::ticks(ROOT_SLICE_MICROSECONDS);
+    let settings = Settings {
+        target,
+        budget: slice,
+        period: slice,
+        extra_refills: 0,
+        badge: 0,
+        flags: ContextFlags::empty(),
+    };
+    settings.apply(kernel, 0);
+    thread.mcs.has_mcs_abi.set(true);
+    binding::bind(
+        kernel,
+        target.sched_context().expect("it was just made"),
+        thread,
+    );
+    cspace.append(kernel.cores().map(|core| Cap::SchedControl(core as u8)))
 }

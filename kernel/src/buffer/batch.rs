@@ -1,7 +1,7 @@
 //! Carrying out the requests in a syscall buffer.
 
 use super::answer::write_answer;
-use super::frames;
+use super::frames::{self, info_of};
 use crate::abi;
 use crate::arch::console;
 use crate::cspace;
@@ -153,7 +153,7 @@ fn answer(rings: &Rings, token: usize, outcome: Outcome, batch: &mut Batch) -> S
 #[inline(always)]
 fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Batch) -> Step {
     while let Some(mut entry) = rings.requests.peek() {
-        if frames::starts_run(entry) && !trace::IS_ON {
+        if frames::starts_run(owner, entry) && !trace::IS_ON {
             answer_run(k, owner, rings)?;
             match rings.requests.peek() {
                 Some(next) => entry = next,
@@ -163,9 +163,7 @@ fn answer_requests(k: &Kernel, owner: Ref<Thread>, rings: &Rings, batch: &mut Ba
         let token = entry[request::TOKEN].get();
         let began = trace::now();
         let outcome = perform_request(k, owner, entry);
-        trace::request(k, began, owner, || {
-            MessageInfo(entry[request::INFO].get()).label()
-        });
+        trace::request(k, began, owner, || info_of(owner, entry).label());
         answer(rings, token, outcome, batch)?;
         if !owner.buffer.exists() {
             break;
@@ -192,7 +190,7 @@ fn answer_run(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Step {
 /// Reads each word of the request once, and hands it to the decoder that a trap uses.
 #[inline(always)]
 fn perform_request(k: &Kernel, caller: Ref<Thread>, entry: &[Word; request::SIZE]) -> Outcome {
-    let info = MessageInfo(entry[request::INFO].get());
+    let info = info_of(caller, entry);
     let word = |index| Word::get(&entry[request::WORDS..][index]);
     let (short, long): ([usize; SHORT_WORDS], [usize; request::MAX_WORDS]);
     let words = if info.length() <= SHORT_WORDS {

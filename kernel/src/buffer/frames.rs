@@ -14,10 +14,16 @@ use rel4_sys::message::MessageInfo;
 const MAP: MessageInfo = MessageInfo::new(PAGE_MAP, 1, 3);
 const UNMAP: MessageInfo = MessageInfo::new(PAGE_UNMAP, 0, 0);
 
+/// The description of a request, as the decoder takes it.
+#[inline(always)]
+pub fn info_of(owner: Ref<Thread>, entry: &[Word; request::SIZE]) -> MessageInfo {
+    owner.for_decoder(MessageInfo(entry[request::INFO].get()))
+}
+
 /// Whether the request looks like one that [`answer_run`] takes.
 #[inline(always)]
-pub fn starts_run(entry: &[Word; request::SIZE]) -> bool {
-    matches!(MessageInfo(entry[request::INFO].get()), MAP | UNMAP)
+pub fn starts_run(owner: Ref<Thread>, entry: &[Word; request::SIZE]) -> bool {
+    matches!(info_of(owner, entry), MAP | UNMAP)
 }
 
 /// Answers requests until one is of another kind or would fail, and leaves that one in the ring.
@@ -48,7 +54,7 @@ fn map_or_unmap<T: Tables>(
     caller: Ref<Thread>,
     entry: &[Word; request::SIZE],
 ) -> Option<()> {
-    let info = MessageInfo(entry[request::INFO].get());
+    let info = info_of(caller, entry);
     let slot = caller.find_in_root(entry[request::CPTR].get())?;
     let _locked = match T::IS_SHARED {
         true => Some(slot.try_lock_frame()?),

@@ -7,6 +7,7 @@ pub mod parallel;
 
 pub use batch::Requests;
 
+use crate::abi::IS_MCS;
 use crate::arch::cpu;
 use crate::cspace;
 use crate::ipc::{self, fastpath::require};
@@ -131,7 +132,10 @@ pub fn run_worker(k: &Kernel, owner: Ref<Thread>, requests: Requests) -> Option<
     let is_remote = owner.core() != k.index();
     let batch = batch::run(k, owner, requests);
     wake_owner_after(k, owner, &batch);
-    let may_poll = is_remote && batch.answered != 0 && !k.scheduler().must_reschedule();
+    // Polling would use up a budget.
+    let is_limited = IS_MCS && owner.mcs.has_limit();
+    let may_poll =
+        is_remote && !is_limited && batch.answered != 0 && !k.scheduler().must_reschedule();
     let requests = owner.buffer.with_rings(|rings| rings.requests.clone())?;
     if may_poll || !owner.buffer.go_offline() {
         worker::queue_online(k, owner, k.index());

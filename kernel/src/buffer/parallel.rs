@@ -23,13 +23,16 @@ const INTERRUPT_INTERVAL: usize = 64;
 /// Looks for new requests, and says whether they start with a run that is worth [`run`].
 #[inline]
 pub fn has_run(k: &Kernel, owner: Ref<Thread>) -> bool {
-    let looks = |rings: &Rings| rings.requests.refresh().is_ok() && starts_with_run(rings);
+    let looks = |rings: &Rings| rings.requests.refresh().is_ok() && starts_with_run(owner, rings);
     k.may_share() && owner.buffer.with_rings(looks) == Some(true)
 }
 
-fn starts_with_run(rings: &Rings) -> bool {
+fn starts_with_run(owner: Ref<Thread>, rings: &Rings) -> bool {
     rings.requests.backlog() >= SHORTEST_RUN
-        && rings.requests.peek().is_some_and(frames::starts_run)
+        && rings
+            .requests
+            .peek()
+            .is_some_and(|entry| frames::starts_run(owner, entry))
 }
 
 /// Queues the worker on this core, and carries out the run. Others may hold the lock meanwhile, so this
@@ -47,7 +50,9 @@ pub fn run(mut guard: Guard<Kernel>, owner: Ref<Thread>) -> (Guard<Kernel>, Opti
         });
         // A long holder has outlasted the pause. The rest is worth another try, as each answers a request.
         let owner = guard.scheduler().sharing_worker();
-        if !(has_paused && owner.and_then(|it| it.buffer.with_rings(starts_with_run)) == Some(true))
+        if !(has_paused
+            && owner.and_then(|it| it.buffer.with_rings(|rings| starts_with_run(it, rings)))
+                == Some(true))
         {
             return (guard, owner);
         }

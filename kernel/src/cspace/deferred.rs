@@ -191,7 +191,7 @@ mod tests {
     #[test]
     fn a_deleted_queue_yields_its_waiters_whatever_the_floor() {
         let (deferred, queue, thread) = (Deferred::new(), leak::<WaitQueue>(), leak::<Thread>());
-        queue.waiters.push_back(thread.waiter());
+        queue.waiters.add(thread.waiter());
         deferred.add_queue(queue);
         assert!(matches!(deferred.next(9), Some(Piece::Waiter(found)) if found == thread.waiter()));
         queue.waiters.remove(thread.waiter());
@@ -204,7 +204,7 @@ mod tests {
         let (deferred, waiter) = (Deferred::new(), leak::<Thread>().waiter());
         for _ in 0..100 {
             let queue = leak::<WaitQueue>();
-            queue.waiters.push_back(waiter);
+            queue.waiters.add(waiter);
             deferred.add_queue(queue);
             queue.waiters.remove(waiter);
         }

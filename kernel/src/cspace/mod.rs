@@ -2,17 +2,18 @@
 
 mod deferred;
 
-use crate::ipc::{self, Ipc};
+use crate::abi::IS_MCS;
+use crate::ipc::{self, Ipc, donation};
 use crate::irq::{self, Irq};
 use crate::object::cap::Cap;
 use crate::object::operation::Operation;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::{Role, Thread};
-use crate::scheduler;
 use crate::scheduler::preemption::{self, Preempted, Step, Work};
-use crate::threads;
+use crate::scheduler::{self, accounting, binding};
 use crate::vspace::{self, VSpace};
+use crate::{reply_object, threads};
 use core::ops::Range;
 use deferred::{Deferred, Piece};
 
@@ -66,6 +67,8 @@ pub fn delete(k: &impl CSpace, slot: Ref<Slot>) {
         slot_lost(k, thread, role);
     } else if let Some(operation) = slot.operation() {
         unbind(k, operation);
+    } else if IS_MCS && let Some(inner) = slot.inner_context() {
+        accounting::stop(k, inner);
     }
     if was_final {
         destroy(k, cap);
@@ -88,8 +91,8 @@ pub fn deleting(k: &impl CSpace, caller: Ref<Thread>, deletions: impl FnOnce() -
     let floor = caller
         .deletion_floor
         .get()
-        .map_or(depth, |floor| floor.min(depth));
-    caller.deletion_floor.set(Some(floor));
+        .map_or(depth, |floor| depth.min(floor as usize));
+    caller.deletion_floor.set(Some(floor as u32));
     deletions().inspect_err(|_| leave_for_idle_core(k))?;
     finish_deferred(k, floor)?;
     caller.deletion_floor.set(None);
@@ -153,7 +156,8 @@ fn leave_for_idle_core(k: &impl CSpace) {
 /// Makes a thread stop using what it had through one of its slots.
 fn slot_lost(k: &impl CSpace, thread: Ref<Thread>, role: Role) {
     match role {
-        Role::CSpace | Role::Reply => {}
+        Role::CSpace | Role::Reply | Role::FaultHandler => {}
+        Role::SharedContext => binding::share(k, thread, None),
         Role::VSpace => {
             scheduler::evict(k, thread);
             thread.space.forget();
@@ -182,12 +186,22 @@ fn destroy(k: &impl CSpace, last: Cap) {
             if let Some(thread) = notification.bound.get() {
                 ipc::unbind(thread);
             }
+            if IS_MCS && let Some(context) = notification.context.get() {
+                donation::unbind_notification(context);
+            }
             deferred.add_queue(notification.part(|notification| &notification.queue));
         }
         Cap::CNode { .. } => deferred.add_slots(last.slots().expect("it is a CNode")),
         Cap::Thread(thread) => {
             threads::destroy(k, thread);
             remove_buffer(k, thread);
+            if IS_MCS {
+                reply_object::forget(thread);
+                Role::OF_MCS
+                    .into_iter()
+                    .for_each(|role| delete(k, thread.slot(role)));
+                binding::share(k, thread, None);
+            }
             deferred.add_slots(thread.slots());
         }
         Cap::Operation(operation) => {
@@ -200,6 +214,14 @@ fn destroy(k: &impl CSpace, last: Cap) {
             clear_irq(k, irq);
             irq::remove_handler(k, irq);
         }
+        Cap::SchedContext { context, .. } if IS_MCS => {
+            (context.yielder.get()).inspect(|&yielder| binding::end_yield(k, yielder));
+            donation::unbind_all(k, context);
+            accounting::stop(k, context);
+            // This recurses once for each level of nesting, of which there are few.
+            delete(k, context.outer_slot());
+        }
+        Cap::ReplyObject { object, .. } if IS_MCS => reply_object::destroy(k, object),
         _ => {}
     }
 }

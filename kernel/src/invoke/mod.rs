@@ -6,18 +6,23 @@
 mod asid;
 mod buffer;
 mod cnode;
+mod configure;
 mod foreign;
 mod irq;
 mod operation;
 mod paging;
 mod registers;
+pub mod sched_context;
 mod thread;
+mod thread_mcs;
 mod uintr;
 mod untyped;
 
 pub use operation::REPLY_RECV;
 pub use paging::{PAGE_MAP, PAGE_UNMAP, invoke_frame};
 
+use crate::abi::{self, IS_MCS};
+use crate::ipc;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
@@ -26,9 +31,9 @@ use crate::object::thread::Thread;
 use crate::scheduler::preemption::Preempted;
 use crate::smp::Smp;
 use crate::vspace::Conflict;
-use crate::{abi, ipc};
 use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
+use rel4_sys::message::MAX_WORDS;
 use rel4_sys::object::Rights;
 
 /// A request to an object, copied out of wherever user space put it.
@@ -86,7 +91,8 @@ pub fn perform(k: &Kernel, call: &Invocation<'_>) -> Outcome {
 fn perform_on_other(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let is_offered =
         call.label < const { abi::number(Label::TcbSetSyscallBuffer) } || k.options().extensions;
-    let label = abi::label(call.label).filter(|_| is_offered);
+    let label =
+        abi::label(call.label).filter(|label| is_offered || (IS_MCS && !label.is_extension()));
     let cap = call.slot.cap();
     match (cap, label) {
         (
@@ -116,6 +122,12 @@ fn perform_on_other(k: &Kernel, call: &Invocation<'_>) -> Outcome {
         (Cap::IrqHandler(irq), Some(label)) => irq::invoke_handler(k, call, label, irq),
         (Cap::Domain, Some(Label::DomainSet)) => thread::set_domain(call),
         (Cap::UintrControl, Some(Label::UintrControlAttach)) => uintr::attach(k, call),
+        (Cap::SchedContext { context, .. }, Some(label)) if IS_MCS => {
+            sched_context::invoke(k, call, label, context)
+        }
+        (Cap::SchedControl(core), Some(Label::SchedControlConfigureFlags)) if IS_MCS => {
+            sched_context::configure(k, call, core)
+        }
         _ => Err(ILLEGAL),
     }
 }
@@ -145,6 +157,21 @@ impl Invocation<'_> {
             Cap::Thread(thread) => Ok(thread),
             _ => Err(invalid_cap(1)),
         }
+    }
+
+    /// A priority that the thread of the first extra capability may grant.
+    fn authorised(&self, priority: usize) -> Result<u8, Failure> {
+        require_range(
+            priority,
+            0,
+            self.thread_argument()?.max_priority.get().into(),
+        )?;
+        Ok(priority as u8)
+    }
+
+    /// Whether the caller waits for the reply, which then has all the room of a message.
+    fn is_trap(&self) -> bool {
+        self.reply_room == MAX_WORDS
     }
 }
 

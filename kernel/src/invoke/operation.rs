@@ -139,7 +139,7 @@ fn receive(k: &Kernel, receiver: Bound, target: Cap) {
         Cap::Endpoint {
             rights, endpoint, ..
         } if rights.allow(Rights::READ) => {
-            ipc::drop_reply(k, receiver.reply_slot());
+            ipc::drop_reply(k, receiver.operation.reply_slot());
             ipc::take_or_wait(k, receiver, endpoint, rights.allow(Rights::GRANT));
         }
         Cap::Notification {

@@ -1,21 +1,18 @@
 //! The invocations of a thread.
 
+use super::configure::configure;
 use super::{
     DONE, Failure, ILLEGAL, Invocation, Outcome, Reply, buffer, foreign, invalid_argument,
-    registers, require, require_range,
+    registers, require, thread_mcs,
 };
+use crate::abi::IS_MCS;
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
-use crate::object::memory;
 use crate::object::reference::Ref;
-use crate::object::slot::Slot;
-use crate::object::thread::{Role, Thread};
+use crate::object::thread::Thread;
 use crate::smp::Smp;
-use crate::{cspace, ipc, scheduler, threads};
-use rel4_sys::error::KernelError;
-use rel4_sys::extension::operation::SharedIpcBuffer;
+use crate::{ipc, scheduler, threads};
 use rel4_sys::label::Label;
-use rel4_sys::message::IpcBuffer;
 use rel4_sys::object::{Rights, TcbFlags};
 
 pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Thread>) -> Outcome {
@@ -28,17 +25,20 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Threa
         }
         Label::TcbSetPriority => {
             let [priority] = call.words()?;
-            scheduler::set_priority(k, thread, authorised(call, priority)?);
+            threads::set_priority(k, thread, call.authorised(priority)?);
         }
         Label::TcbSetMcPriority => {
             let [limit] = call.words()?;
-            thread.max_priority.set(authorised(call, limit)?);
+            thread.max_priority.set(call.authorised(limit)?);
+        }
+        Label::TcbSetSchedParams if call.caller.uses_mcs_abi() => {
+            thread_mcs::set_sched_params(k, call, thread)?
         }
         Label::TcbSetSchedParams => {
             let [limit, priority] = call.words()?;
-            let (limit, priority) = (authorised(call, limit)?, authorised(call, priority)?);
+            let (limit, priority) = (call.authorised(limit)?, call.authorised(priority)?);
             thread.max_priority.set(limit);
-            scheduler::set_priority(k, thread, priority);
+            threads::set_priority(k, thread, priority);
         }
         Label::TcbSuspend => threads::suspend(k, thread),
         Label::TcbResume => threads::restart(k, thread),
@@ -50,7 +50,13 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Threa
         Label::TcbSetAffinity => {
             let [core] = call.words()?;
             let may_move = !thread.is_attached() || core == thread.core();
-            require(k.cores().contains(&core) && may_move, ILLEGAL)?;
+            let is_bound = IS_MCS
+                && thread
+                    .mcs
+                    .context
+                    .get()
+                    .is_some_and(|own| own.thread.get() == Some(thread));
+            require(k.cores().contains(&core) && may_move && !is_bound, ILLEGAL)?;
             scheduler::change_core(k, thread, core);
         }
         Label::TcbSetTlsBase => {
@@ -68,6 +74,11 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Threa
         Label::TcbReadContext => foreign::read_context(k, call, thread)?,
         Label::TcbWriteContext => foreign::write_context(k, call, thread)?,
         Label::TcbSyncInstructions => foreign::sync_instructions(k, thread),
+        Label::TcbSetTimeoutEndpoint if IS_MCS => {
+            thread_mcs::set_timeout_endpoint(k, call, thread)?
+        }
+        Label::TcbSetAbi if IS_MCS => thread_mcs::set_abi(k, call, thread)?,
+        Label::TcbShareSchedContext if IS_MCS => thread_mcs::share_context(k, call, thread)?,
         _ => return Err(ILLEGAL),
     }
     DONE
@@ -80,16 +91,6 @@ pub fn set_domain(call: &Invocation<'_>) -> Outcome {
     let [thread] = call.caps()?;
     require(matches!(thread.cap(), Cap::Thread(_)), invalid_argument(1))?;
     DONE
-}
-
-/// A priority that the authority given with the call may grant.
-fn authorised(call: &Invocation<'_>, priority: usize) -> Result<u8, Failure> {
-    require_range(
-        priority,
-        0,
-        call.thread_argument()?.max_priority.get().into(),
-    )?;
-    Ok(priority as u8)
 }
 
 fn bind(call: &Invocation<'_>, thread: Ref<Thread>) -> Result<(), Failure> {
@@ -123,109 +124,4 @@ fn set_flags(k: &Kernel, call: &Invocation<'_>, thread: Ref<Thread>) -> Outcome 
         .fpu_disabled
         .set(flags.contains(TcbFlags::FPU_DISABLED));
     Ok(Reply::Word(flags.bits()))
-}
-
-/// A capability that is to be copied into a thread.
-struct Grant {
-    cap: Cap,
-    source: Ref<Slot>,
-}
-
-impl Grant {
-    fn of(source: Ref<Slot>) -> Result<Self, KernelError> {
-        source.derive().map(|cap| Self { cap, source })
-    }
-
-    fn replace(self, k: &Kernel, slot: Ref<Slot>) {
-        cspace::delete(k, slot);
-        slot.insert_copy(self.cap, self.source);
-    }
-}
-
-/// What SetSpace sets.
-struct Spaces {
-    fault_handler: usize,
-    cspace: Grant,
-    vspace: Grant,
-}
-
-impl Spaces {
-    fn decode(call: &Invocation<'_>, thread: Ref<Thread>) -> Result<Self, Failure> {
-        let [fault_handler, guard, _] = call.words()?;
-        let [cspace, vspace] = call.caps()?;
-        // As in seL4, the call must not start a long deletion: that of the thread's old CNode.
-        require(
-            thread.cspace().is_empty() || !thread.cspace().is_final(),
-            ILLEGAL,
-        )?;
-        let mut cspace = Grant::of(cspace)?;
-        if guard != 0 {
-            cspace.cap = cspace.cap.mutated(guard).ok_or(ILLEGAL)?;
-        }
-        require(matches!(cspace.cap, Cap::CNode { .. }), ILLEGAL)?;
-        let vspace = Grant::of(vspace)?;
-        require(vspace.cap.space().is_some(), ILLEGAL)?;
-        Ok(Self {
-            fault_handler,
-            cspace,
-            vspace,
-        })
-    }
-
-    fn install(self, k: &Kernel, thread: Ref<Thread>) {
-        thread.fault_handler.set(self.fault_handler);
-        self.cspace.replace(k, thread.slot(Role::CSpace));
-        self.vspace.replace(k, thread.slot(Role::VSpace));
-    }
-}
-
-/// What SetIPCBuffer sets: a frame and the buffer in it, or none.
-struct IpcFrame(Option<(Grant, Ref<SharedIpcBuffer>)>);
-
-impl IpcFrame {
-    fn decode(address: usize, frame: Ref<Slot>) -> Result<Self, Failure> {
-        if address == 0 {
-            return Ok(Self(None));
-        }
-        let frame = Grant::of(frame)?;
-        let buffer = memory::ipc_buffer(frame.cap, address).ok_or(ILLEGAL)?;
-        let is_aligned = address.is_multiple_of(align_of::<IpcBuffer>());
-        require(is_aligned, KernelError::AlignmentError)?;
-        Ok(Self(Some((frame, buffer))))
-    }
-
-    fn install(self, k: &Kernel, thread: Ref<Thread>) {
-        let slot = thread.slot(Role::IpcFrame);
-        let Some((frame, buffer)) = self.0 else {
-            return cspace::delete(k, slot);
-        };
-        frame.replace(k, slot);
-        thread.use_ipc_buffer(buffer);
-    }
-}
-
-fn configure(
-    k: &Kernel,
-    call: &Invocation<'_>,
-    label: Label,
-    thread: Ref<Thread>,
-) -> Result<(), Failure> {
-    let frame = match label {
-        Label::TcbConfigure => Some((call.words::<4>()?[3], call.caps::<3>()?[2])),
-        Label::TcbSetIpcBuffer => Some((call.words::<1>()?[0], call.caps::<1>()?[0])),
-        _ => None,
-    };
-    let frame = frame
-        .map(|(address, slot)| IpcFrame::decode(address, slot))
-        .transpose()?;
-    let spaces = (label != Label::TcbSetIpcBuffer)
-        .then(|| Spaces::decode(call, thread))
-        .transpose()?;
-    if let Some(spaces) = spaces {
-        spaces.install(k, thread);
-    }
-    if let Some(frame) = frame {
-        frame.install(k, thread);
-    }
-    Ok(())
 }

@@ -6,7 +6,7 @@
 use super::{
     DONE, Failure, ILLEGAL, Invocation, Outcome, invalid_argument, require, require_range,
 };
-use crate::cspace;
+use crate::abi::IS_MCS;
 use crate::kernel::Kernel;
 use crate::object::cap::{Cap, Untyped};
 use crate::object::lookup::{End, require_empty};
@@ -15,15 +15,18 @@ use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::scheduler::preemption::{self, Step, Work};
 use crate::smp::Smp;
+use crate::{cspace, threads};
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::error::KernelError;
+use rel4_sys::label::Abi;
+use rel4_sys::mcs::MIN_CONTEXT_BITS;
 use rel4_sys::object::{MAX_UNTYPED_BITS, MIN_UNTYPED_BITS, ObjectType, RETYPE_FAN_OUT};
 
 #[allow(unsafe_code)]
 pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
     let [kind, size, index, depth, offset, count] = call.words()?;
     let [root] = call.caps()?;
-    let (kind, bits) = object_size(k, kind, size)?;
+    let (kind, bits) = object_size(k, call.caller.abi(), kind, size)?;
     let slots = destination(root.cap(), index, depth, offset, count)?;
 
     let mut untyped = call.slot.cap().untyped().ok_or(ILLEGAL)?;
@@ -59,16 +62,28 @@ pub fn retype(k: &Kernel, call: &Invocation<'_>) -> Outcome {
         // memory was just zeroed unless it is a device's or stays untyped.
         let cap = unsafe { memory::create(kind, address, bits as u8, untyped.device, core) };
         slots.get(offset + position).insert_child(cap, call.slot);
+        if IS_MCS && let Cap::Thread(thread) = cap {
+            threads::inherit(thread, call.caller);
+        }
     }
     DONE
 }
 
 /// The kind of object that is asked for, and its size in bits.
-fn object_size(k: &Kernel, kind: usize, size: usize) -> Result<(ObjectType, usize), Failure> {
-    let kind = ObjectType::from_raw(kind)
-        .filter(|&kind| kind != ObjectType::Operation || k.options().extensions)
+fn object_size(
+    k: &Kernel,
+    abi: Abi,
+    kind: usize,
+    size: usize,
+) -> Result<(ObjectType, usize), Failure> {
+    let kind = (abi.object_type(kind))
+        .filter(|&kind| match kind {
+            ObjectType::Operation => k.options().extensions,
+            ObjectType::SchedContext | ObjectType::Reply => IS_MCS,
+            _ => true,
+        })
         .ok_or(invalid_argument(0))?;
-    let bits = kind.size_bits(size);
+    let bits = abi.size_bits(kind, size);
     let too_large = KernelError::RangeError {
         min: 0,
         max: MAX_UNTYPED_BITS,
@@ -77,7 +92,9 @@ fn object_size(k: &Kernel, kind: usize, size: usize) -> Result<(ObjectType, usiz
         size < usize::BITS as usize && bits <= MAX_UNTYPED_BITS,
         too_large,
     )?;
-    let too_small = bits < MIN_UNTYPED_BITS || (kind == ObjectType::CNode && size == 0);
+    let too_small = bits < MIN_UNTYPED_BITS
+        || (kind == ObjectType::CNode && size == 0)
+        || (IS_MCS && kind == ObjectType::SchedContext && bits < MIN_CONTEXT_BITS);
     require(!too_small, invalid_argument(1))?;
     Ok((kind, bits))
 }

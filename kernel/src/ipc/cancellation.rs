@@ -35,8 +35,12 @@ impl Cancellation {
 
     /// Whether the walk in progress is the one that this request started.
     pub fn belongs_to(&self, caller: Ref<Thread>, endpoint: Ref<WaitQueue>, badge: usize) -> bool {
-        self.caller.get() == Some(caller)
-            && self.badge.get() == badge
+        self.caller.get() == Some(caller) && self.seeks(endpoint, badge)
+    }
+
+    /// Whether the walk in progress looks for this badge on this endpoint.
+    pub fn seeks(&self, endpoint: Ref<WaitQueue>, badge: usize) -> bool {
+        self.badge.get() == badge
             && self
                 .position()
                 .is_some_and(|(_, walked, _)| walked == endpoint)

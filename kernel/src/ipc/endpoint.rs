@@ -6,7 +6,8 @@
 use super::operation::Bound;
 use super::party::Party;
 use super::transfer::transfer;
-use super::{Ipc, fault};
+use super::{Ipc, donation, fault};
+use crate::abi::IS_MCS;
 use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
@@ -22,10 +23,19 @@ use rel4_sys::object::Rights;
 pub enum SendMode {
     /// Nothing: with no receiver, the message is dropped.
     NonBlocking,
+    /// Nothing either, but a passive receiver gets the sender's scheduling context.
+    Lending,
     /// A receiver.
     Blocking,
     /// A receiver, and then its reply.
     Call,
+}
+
+impl SendMode {
+    #[inline(always)]
+    pub fn blocks(self) -> bool {
+        !(self == Self::NonBlocking || (IS_MCS && self == Self::Lending))
+    }
 }
 
 /// Evaluates `$body` with the waiter as a [`Party`] of its own type.
@@ -56,23 +66,27 @@ pub fn send(
         && let State::Receiving { grant, .. } = first.state()
     {
         endpoint.waiters.remove_first(first);
+        let is_answerable = rights.allow_reply() && can_reply(first);
         as_party!(first, |receiver| {
             transfer(sender, receiver, Some(endpoint), badge, rights.get());
             // Before the receiver's end is reported, since its owner may be on another core.
-            if call && rights.allow_reply() {
+            if call && is_answerable {
                 grant_reply(sender, receiver, grant);
             }
             receiver.succeed(k);
         });
+        if IS_MCS && (mode == SendMode::Lending || (call && is_answerable)) {
+            donation::lend(k, sender.as_waiter(), first, call);
+        }
         if !call {
             return sender.succeed_at_once(k);
-        } else if !rights.allow_reply() {
+        } else if !is_answerable {
             sender.stay_unanswered(k);
         }
-    } else if mode == SendMode::NonBlocking {
+    } else if !mode.blocks() {
         return;
     } else {
-        endpoint.waiters.push_back(sender.as_waiter());
+        endpoint.waiters.add(sender.as_waiter());
         sender.set_state(State::Sending {
             call,
             rights,
@@ -95,7 +109,13 @@ pub fn receive(
     drop_reply(k, receiver.reply_slot());
     if let Some(bits) = receiver.bound.get().and_then(|bound| bound.take()) {
         receiver.context.set_result(bits);
+        if IS_MCS && let Some(bound) = receiver.bound.get() {
+            donation::lend_for_signal(k, bound, receiver);
+        }
     } else if blocking || endpoint.has_sender() {
+        if IS_MCS && let Some(bound) = receiver.bound.get().filter(|_| blocking) {
+            donation::give_back_to_signal(k, bound, receiver);
+        }
         take_or_wait(k, receiver, endpoint, grant);
     } else {
         receiver.context.set_result(0);
@@ -118,15 +138,18 @@ pub fn take_or_wait(k: &impl Ipc, receiver: impl Party, endpoint: Ref<WaitQueue>
             transfer(sender, receiver, Some(endpoint), badge, rights.get());
             if !call {
                 sender.succeed(k);
-            } else if rights.allow_reply() {
+            } else if rights.allow_reply() && can_reply(receiver.as_waiter()) {
                 grant_reply(sender, receiver, grant);
+                if IS_MCS {
+                    donation::lend(k, first, receiver.as_waiter(), true);
+                }
             } else {
                 sender.stay_unanswered(k);
             }
         });
         receiver.succeed_at_once(k);
     } else {
-        endpoint.waiters.push_back(receiver.as_waiter());
+        endpoint.waiters.add(receiver.as_waiter());
         receiver.set_state(State::Receiving { grant, endpoint });
         receiver.start_waiting(k);
     }
@@ -149,6 +172,21 @@ pub fn reply(k: &impl Scheduling, sender: impl Party, slot: Ref<Slot>) {
         transfer(sender, caller, None, 0, rights);
         caller.succeed(k);
     });
+    if IS_MCS && let Object::Thread(caller) = caller.object() {
+        donation::give_back(k, caller);
+    }
+}
+
+/// Whether a receiver has a place for the right to answer. With the ABI of MCS, that is a reply object.
+#[inline(always)]
+fn can_reply(receiver: Ref<Waiter>) -> bool {
+    !IS_MCS
+        || match receiver.object() {
+            Object::Thread(thread) => {
+                !thread.uses_mcs_abi() || thread.mcs.reply_object.get().is_some()
+            }
+            Object::Operation(_) => true,
+        }
 }
 
 /// Deletes a reply capability, if the slot holds one. As in seL4, a thread that called waits on.
@@ -180,7 +218,7 @@ pub(super) fn take_reply(slot: Ref<Slot>) -> Option<(Ref<Waiter>, bool)> {
 /// Makes `caller` wait, and gives `receiver`, who has none, the capability to answer it.
 #[inline(always)]
 pub(super) fn grant_reply(caller: impl Party, receiver: impl Party, grant: bool) {
-    let (slot, waiter) = (receiver.reply_slot(), caller.as_waiter());
+    let (slot, waiter) = (receiver.claim_reply_slot(), caller.as_waiter());
     slot.update(Cap::Reply {
         grant,
         caller: waiter,

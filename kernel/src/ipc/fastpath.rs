@@ -214,7 +214,7 @@ fn wait_again(
     grant: bool,
 ) -> Option<HandOver> {
     let hand_over = client.may_hand_over(k)?;
-    endpoint.waiters.push_back(server.waiter());
+    endpoint.waiters.add(server.waiter());
     server.own_slot(Role::Reply).update(Cap::Null);
     client.as_waiter().reply_slot.set(None);
     server.state.set(State::Receiving { grant, endpoint });

@@ -3,15 +3,16 @@
 use super::endpoint::{self, SendMode};
 use super::party::Party;
 use super::transfer;
+use crate::abi::IS_MCS;
 use crate::arch::console;
 use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
-use crate::object::thread::{State, Thread};
+use crate::object::thread::{Role, State, Thread};
 use crate::scheduler::{self, Scheduling};
 use rel4_sys::error::LookupFailure;
 use rel4_sys::fault::{FAULT_REGISTERS, Fault};
-use rel4_sys::message::MessageInfo;
+use rel4_sys::message::{CONTEXT_WORDS, MessageInfo};
 use rel4_sys::object::Rights;
 
 /// Reports a fault of the current thread, whose pc is at the faulting instruction.
@@ -30,7 +31,20 @@ pub fn raise(k: &impl Scheduling, thread: Ref<Thread>, fault: Fault) {
 /// The endpoint for the thread's faults, with its rights and badge, if it can call that.
 #[inline(always)]
 pub(super) fn handler(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights, usize)> {
-    match thread.find(thread.fault_handler.get())?.cap() {
+    let (own, cptr) = (
+        thread.own_slot(Role::FaultHandler),
+        thread.fault_handler.get(),
+    );
+    if IS_MCS && cptr == 0 && (thread.uses_mcs_abi() || !own.is_empty()) {
+        return callable(own.cap());
+    }
+    callable(thread.find(cptr)?.cap())
+}
+
+/// The endpoint, the rights and the badge of a capability that faults can be sent through.
+#[inline(always)]
+pub fn callable(handler: Cap) -> Option<(Ref<WaitQueue>, CapRights, usize)> {
+    match handler {
         Cap::Endpoint {
             rights,
             endpoint,
@@ -38,6 +52,13 @@ pub(super) fn handler(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights,
         } if rights.allow(Rights::WRITE) && rights.allow_reply() => Some((endpoint, rights, badge)),
         _ => None,
     }
+}
+
+/// The fault of a thread whose pc is at an `ecall` that the kernel does not carry out.
+#[inline(always)]
+pub fn unknown_syscall(thread: Ref<Thread>) -> Fault {
+    let (pc, number) = (thread.context.pc(), thread.context.syscall_number());
+    Fault::UnknownSyscall { pc, number }
 }
 
 /// Makes the fault the thread's message.
@@ -89,6 +110,11 @@ pub(super) fn is_resumed_by(thread: Ref<Thread>, reply: MessageInfo) -> bool {
 pub(super) fn apply_reply(handler: impl Party, reply: MessageInfo, thread: Ref<Thread>) {
     if let Some(fault) = thread.fault.take().filter(takes_registers) {
         let mut words = transfer::words(handler, reply);
+        if IS_MCS && matches!(fault, Fault::Timeout { .. }) {
+            let registers = (0..CONTEXT_WORDS).zip(words);
+            return registers
+                .for_each(|(position, word)| thread.context.set_user_word(position, word));
+        }
         if let Some(pc) = words.next() {
             thread.context.jump(pc);
         }
@@ -107,5 +133,5 @@ fn takes_registers(fault: &Fault) -> bool {
     matches!(
         fault,
         Fault::UnknownSyscall { .. } | Fault::UserException { .. }
-    )
+    ) || (IS_MCS && matches!(fault, Fault::Timeout { .. }))
 }

@@ -1,11 +1,13 @@
 //! Endpoints, replies, notifications, faults and operations.
 
 pub mod cancellation;
+pub mod donation;
 mod endpoint;
 pub mod fastpath;
 pub mod fault;
 mod notification;
 mod operation;
+pub mod overrun;
 pub mod parallel;
 mod party;
 mod transfer;
@@ -16,6 +18,7 @@ pub use operation::Bound;
 pub use party::Party;
 pub use transfer::{store_message, words};
 
+use crate::abi::IS_MCS;
 use crate::object::operation::Operation;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
@@ -35,6 +38,25 @@ pub fn stop_waiting(k: &impl Ipc, thread: Ref<Thread>) {
         State::Sleeping | State::AwaitingInterrupt => sleep::cancel(k, thread),
         state => leave_queue(k, thread.waiter(), state),
     }
+    if IS_MCS {
+        donation::forget_loan(thread);
+    }
+}
+
+/// Under MCS, gives a thread that waits in a queue the place of its new priority.
+pub fn reorder(k: &impl Ipc, thread: Ref<Thread>) {
+    let (waiter, state) = (thread.waiter(), thread.state.get());
+    let queue = match state {
+        // It must not slip out of the walk that is about to cancel it.
+        State::Sending {
+            endpoint, badge, ..
+        } if k.cancellation().seeks(endpoint, badge) => return,
+        State::Sending { endpoint, .. } | State::Receiving { endpoint, .. } => endpoint,
+        State::Waiting(notification) => notification.part(|notification| &notification.queue),
+        _ => return,
+    };
+    leave_queue(k, waiter, state);
+    queue.waiters.add(waiter);
 }
 
 /// Ends an operation with this status, if it waits.

@@ -1,7 +1,9 @@
 //! Signals.
 
+use super::donation;
 use super::operation::Bound;
 use super::party::Party;
+use crate::abi::IS_MCS;
 use crate::object::operation::Operation;
 use crate::object::queue::Notification;
 use crate::object::reference::Ref;
@@ -17,7 +19,7 @@ pub fn signal(k: &impl Scheduling, notification: Ref<Notification>, badge: usize
     } else if let Some(waiter) = notification.queue.waiters.first() {
         notification.queue.waiters.remove_first(waiter);
         match waiter.object() {
-            Object::Thread(thread) => deliver(k, thread, badge),
+            Object::Thread(thread) => deliver(k, notification, thread, badge),
             Object::Operation(operation) => deliver_to_operation(k, operation, badge),
         }
     } else {
@@ -48,13 +50,21 @@ fn signal_bound(
         _ if thread.is_attached() => return,
         _ => return notification.post(badge),
     }
-    deliver(k, thread, badge);
+    deliver(k, notification, thread, badge);
 }
 
 #[inline(always)]
-fn deliver(k: &impl Scheduling, thread: Ref<Thread>, badge: usize) {
+fn deliver(
+    k: &impl Scheduling,
+    notification: Ref<Notification>,
+    thread: Ref<Thread>,
+    badge: usize,
+) {
     thread.context.set_result(badge);
     scheduler::wake(k, thread);
+    if IS_MCS {
+        donation::lend_for_signal(k, notification, thread);
+    }
 }
 
 /// The signal to its owner goes to a bound notification, on which no operation waits. So this
@@ -73,7 +83,7 @@ pub fn wait_as_operation(k: &impl Scheduling, operation: Bound, notification: Re
         operation.set_badge(bits);
         operation.succeed_at_once(k);
     } else {
-        notification.queue.waiters.push_back(operation.as_waiter());
+        notification.queue.waiters.add(operation.as_waiter());
         operation.set_state(State::Waiting(notification));
     }
 }
@@ -87,8 +97,15 @@ pub fn wait(
 ) {
     match notification.take() {
         None if blocking => {
-            notification.queue.waiters.push_back(thread.waiter());
+            notification.queue.waiters.add(thread.waiter());
             scheduler::block(k, thread, State::Waiting(notification));
+            if IS_MCS {
+                donation::give_back_to_signal(k, notification, thread);
+            }
+        }
+        Some(bits) if IS_MCS => {
+            thread.context.set_result(bits);
+            donation::lend_for_signal(k, notification, thread);
         }
         bits => thread.context.set_result(bits.unwrap_or(0)),
     }

@@ -91,7 +91,7 @@ impl Party for Bound {
     }
 
     #[inline(always)]
-    fn reply_slot(self) -> Ref<Slot> {
+    fn claim_reply_slot(self) -> Ref<Slot> {
         self.operation.reply_slot()
     }
 

@@ -14,8 +14,8 @@ pub trait Party: Copy {
     fn as_waiter(self) -> Ref<Waiter>;
     /// The thread whose CSpace its capability addresses refer to.
     fn thread(self) -> Ref<Thread>;
-    /// Where it keeps the right to answer a call.
-    fn reply_slot(self) -> Ref<Slot>;
+    /// Where it keeps the right to answer the call that it is receiving.
+    fn claim_reply_slot(self) -> Ref<Slot>;
     /// The fault that it reports in place of a message.
     fn fault(self) -> Option<Fault>;
 
@@ -52,8 +52,11 @@ impl Party for Ref<Thread> {
     }
 
     #[inline(always)]
-    fn reply_slot(self) -> Ref<Slot> {
-        Ref::<Thread>::reply_slot(self)
+    fn claim_reply_slot(self) -> Ref<Slot> {
+        match self.uses_mcs_abi() {
+            true => (self.mcs.reply_object.take()).expect("the receive has a reply object"),
+            false => self.reply_slot(),
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Copying a message from one side to the other.
 
 use super::party::Party;
+use crate::abi::IS_MCS;
 use crate::object::cap::Cap;
 use crate::object::lookup::{ExtraCaps, find_empty};
 use crate::object::queue::WaitQueue;
@@ -9,7 +10,7 @@ use crate::object::slot::Slot;
 use crate::object::thread::Thread;
 use core::cell::Cell;
 use rel4_sys::extension::operation::SharedIpcBuffer;
-use rel4_sys::fault;
+use rel4_sys::fault::{self, Fault, FaultLabel};
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::object::Rights;
 
@@ -140,14 +141,22 @@ pub(super) fn store_report(thread: Ref<Thread>, handler: impl Party) -> MessageI
 /// The same where the fault is known, so that only its own words are stored.
 #[inline(always)]
 pub(super) fn store_report_of(
-    fault: fault::Fault,
+    fault: Fault,
     thread: Ref<Thread>,
     handler: impl Party,
 ) -> MessageInfo {
-    let (info, mut words) = fault::report(fault, thread.context.fault_registers().map(Cell::get));
+    let (mut info, mut words) =
+        fault::report(fault, thread.context.fault_registers().map(Cell::get));
+    if IS_MCS && let Some(label) = FaultLabel::from_raw(info.label()) {
+        info = MessageInfo::new(handler.thread().abi().fault_number(label), 0, info.length());
+        if label == FaultLabel::Timeout {
+            store_message(handler, words.into_iter().take(info.length()));
+            return info;
+        }
+    }
     // Its registers may have been written while it waited.
     words[0] = thread.context.pc();
-    // Every report fills the registers.
+    // Every other report fills the registers.
     (0..REGISTER_WORDS).for_each(|index| handler.set_first_word(index, words[index]));
     let Some(buffer) = handler.receive_buffer() else {
         return MessageInfo::new(info.label(), 0, REGISTER_WORDS);

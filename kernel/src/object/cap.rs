@@ -3,10 +3,12 @@
 use super::operation::Operation;
 use super::queue::{Notification, WaitQueue};
 use super::reference::Ref;
-use super::slot::{Slots, SlotsStart};
+use super::sched_context::SchedContext;
+use super::slot::{Slot, Slots, SlotsStart};
 use super::table::{AsidPool, Mapping, Space, Table};
 use super::thread::Thread;
 use super::waiter::Waiter;
+use crate::abi::IS_MCS;
 use crate::arch::paging::Level;
 use core::ops::Range;
 use rel4_sys::PAGE_BITS;
@@ -72,6 +74,18 @@ pub enum Cap {
     Domain,
     UintrControl,
     Operation(Ref<Operation>),
+    SchedContext {
+        bits: u8,
+        context: Ref<SchedContext>,
+    },
+    /// For the core of this number.
+    SchedControl(u8),
+    ReplyObject {
+        grant: bool,
+        object: Ref<Slot>,
+    },
+    /// Only inside a reply object: the thread that receives with it.
+    Receiver(Ref<Thread>),
 }
 
 /// [`Rights`] in one byte.
@@ -252,7 +266,7 @@ impl Cap {
             Self::Untyped { .. } => CapKind::Untyped,
             Self::Endpoint { .. } => CapKind::Endpoint,
             Self::Notification { .. } => CapKind::Notification,
-            Self::Reply { .. } => CapKind::Reply,
+            Self::Reply { .. } | Self::ReplyObject { .. } | Self::Receiver(_) => CapKind::Reply,
             Self::CNode { .. } => CapKind::CNode,
             Self::Thread(_) => CapKind::Tcb,
             Self::Frame { .. } => CapKind::Frame,
@@ -264,6 +278,8 @@ impl Cap {
             Self::Domain => CapKind::Domain,
             Self::UintrControl => CapKind::UintrControl,
             Self::Operation(_) => CapKind::Operation,
+            Self::SchedContext { .. } => CapKind::SchedContext,
+            Self::SchedControl(_) => CapKind::SchedControl,
         }
     }
 
@@ -285,6 +301,8 @@ impl Cap {
             Self::Frame { page, level, .. } => ((page as usize) << PAGE_BITS, level.size()),
             Self::Table { table, .. } => of(table),
             Self::AsidPool { pool, .. } => of(pool),
+            Self::SchedContext { bits, context } if IS_MCS => (context.physical(), 1 << bits),
+            Self::ReplyObject { object, .. } if IS_MCS => of(object),
             _ => return None,
         };
         Some(base..base + size)
@@ -293,6 +311,7 @@ impl Cap {
     pub fn same_object(self, other: Self) -> bool {
         match (self, other) {
             (Self::IrqHandler(ours), Self::IrqHandler(theirs)) => ours == theirs,
+            (Self::SchedControl(ours), Self::SchedControl(theirs)) if IS_MCS => ours == theirs,
             _ => self.kind() == other.kind() && self.memory() == other.memory(),
         }
     }
@@ -325,6 +344,7 @@ impl Cap {
                 *rights = rights.masked(mask);
             }
             Self::Frame { rights, .. } => *rights = rights.masked_for_frame(mask),
+            Self::ReplyObject { grant, .. } if IS_MCS => *grant &= mask & Rights::GRANT.bits() != 0,
             _ => {}
         }
         self

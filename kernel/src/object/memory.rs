@@ -8,6 +8,7 @@ use super::reference::Ref;
 use super::slot::{Slot, Slots};
 use super::table::AsidPool;
 use super::thread::Thread;
+use crate::abi::IS_MCS;
 use crate::arch::paging::{Level, WINDOW, pointer};
 use core::ops::Range;
 use rel4_sys::extension::operation::{Buffer, SharedIpcBuffer};
@@ -18,6 +19,7 @@ use rel4_sys::object::{ObjectType, SLOT_BITS};
 const _: () = {
     assert!(size_of::<WaitQueue>() == 1 << ObjectType::Endpoint.size_bits(0));
     assert!(size_of::<Notification>() == 1 << ObjectType::Notification.size_bits(0));
+    assert!(size_of::<Slot>() == 1 << ObjectType::Reply.size_bits(0));
     assert!(size_of::<AsidPool>() == rel4_sys::PAGE_SIZE);
 };
 
@@ -79,6 +81,14 @@ pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, 
             ObjectType::PageTable => Cap::Table {
                 table: Ref::at(address),
                 mapping: None,
+            },
+            ObjectType::SchedContext if IS_MCS => Cap::SchedContext {
+                bits,
+                context: Ref::at(address),
+            },
+            ObjectType::Reply if IS_MCS => Cap::ReplyObject {
+                grant: true,
+                object: Ref::at(address),
             },
             _ => unreachable!("{kind:?} has no constructor"),
         }

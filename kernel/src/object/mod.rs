@@ -10,9 +10,12 @@ pub mod memory;
 pub mod operation;
 pub mod queue;
 pub mod reference;
+pub mod refills;
+pub mod sched_context;
 pub mod slot;
 pub mod table;
 pub mod thread;
+pub mod wait_list;
 pub mod waiter;
 
 use core::sync::atomic;

@@ -25,6 +25,8 @@ pub struct Operation {
     /// What its owner is signalled with.
     pub badge: Cell<usize>,
     pub token: Cell<u16>,
+    /// Belongs to the waiter, which has no room for it.
+    pub(super) other_end: Link<Waiter>,
 }
 
 #[cfg(target_os = "none")]

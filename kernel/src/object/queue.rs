@@ -2,10 +2,12 @@
 
 use super::lock::ObjectGuard;
 use super::reference::{Link, Ref};
+use super::sched_context::SchedContext;
 use super::thread::Thread;
-use super::waiter::Waiter;
+use super::wait_list::WaitList;
 use core::cell::Cell;
 use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// Selects the links by which a thread is ready.
 pub const AS_THREAD: usize = 0;
@@ -94,6 +96,13 @@ impl<T: Member<ROLE>, const ROLE: usize> Queue<T, ROLE> {
         self.join(Some(member), None);
     }
 
+    /// Puts `member` behind `ahead`, or else first.
+    pub fn insert_after(&self, ahead: Option<Ref<T>>, member: Ref<T>) {
+        let next = ahead.map_or(self.first(), |ahead| self.after(ahead));
+        self.join(ahead, Some(member));
+        self.join(Some(member), next);
+    }
+
     #[inline]
     pub fn remove(&self, member: Ref<T>) {
         let links = member.links();
@@ -124,17 +133,18 @@ impl<T: Member<ROLE>, const ROLE: usize> Queue<T, ROLE> {
 #[derive(Default)]
 #[repr(align(16))]
 pub struct WaitQueue {
-    pub waiters: Queue<Waiter, AS_WAITER>,
+    pub waiters: WaitList,
     /// Belongs to the deferred deletions, once the object is deleted.
     pub next_deleted: Link<WaitQueue>,
-    lock: AtomicU32,
+    /// An endpoint's lock, or whether a notification is signalled. Neither object has room to spare.
+    flag: AtomicU32,
 }
 
 impl WaitQueue {
     /// Keeps the other cores that share the kernel lock from the queue.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<ObjectGuard<'_>> {
-        ObjectGuard::try_lock(&self.lock)
+        ObjectGuard::try_lock(&self.flag)
     }
 
     #[inline(always)]
@@ -150,26 +160,29 @@ pub struct Notification {
     pub queue: WaitQueue,
     bits: Cell<usize>,
     pub bound: Link<Thread>,
-    /// A signal without a badge sets this and no bit.
-    signalled: Cell<bool>,
+    /// Under MCS, the time that it lends to a passive thread.
+    pub context: Link<SchedContext>,
 }
 
 impl Notification {
-    /// Keeps a signal that nobody waits for.
+    /// Keeps a signal that nobody waits for. One without a badge sets no bit, and still counts.
     #[inline]
     pub fn post(&self, badge: usize) {
         self.bits.update(|bits| bits | badge);
-        self.signalled.set(true);
+        self.queue.flag.store(1, Relaxed);
     }
 
     #[inline]
     pub fn is_signalled(&self) -> bool {
-        self.signalled.get()
+        self.queue.flag.load(Relaxed) != 0
     }
 
     /// The badges of the signals kept, if there were any.
     #[inline]
     pub fn take(&self) -> Option<usize> {
-        self.signalled.take().then(|| self.bits.take())
+        self.is_signalled().then(|| {
+            self.queue.flag.store(0, Relaxed);
+            self.bits.take()
+        })
     }
 }

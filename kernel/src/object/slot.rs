@@ -37,6 +37,7 @@ pub(super) enum Holder {
     None = 0,
     Thread,
     Operation,
+    SchedContext,
 }
 
 #[cfg(target_os = "none")]

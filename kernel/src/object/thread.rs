@@ -4,18 +4,23 @@ use super::cap::{Cap, CapRights};
 use super::operation::Operation;
 use super::queue::{AS_OWNED, Links, Member, Notification, Queue, WaitQueue};
 use super::reference::{Link, Ref};
+use super::sched_context::ThreadMcs;
 use super::slot::{Holder, Slot, Slots};
 use super::waiter::Waiter;
+use crate::abi::{self, IS_MCS};
 use crate::arch::File;
 use crate::arch::context::{Context, FloatContext, GuestContext};
 use crate::arch::paging::Translation;
 use core::cell::{Cell, RefCell};
 use core::fmt;
 use core::mem::offset_of;
+use core::num::NonZero;
 use rel4_sys::extension::operation::{Completions, SharedIpcBuffer};
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{MAX_FRAMES, answer, request};
 use rel4_sys::fault::Fault;
+use rel4_sys::label::Abi;
+use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
 
 /// What a thread or an operation is doing.
@@ -25,7 +30,7 @@ pub enum State {
     /// Stopped until someone resumes it.
     #[default]
     Inactive,
-    /// In exactly one of its core's `current`, `woken` and `ready`.
+    /// In exactly one of its core's `current`, `woken` and `ready`, unless it is throttled.
     Runnable,
     /// In the endpoint's queue.
     Sending {
@@ -55,9 +60,9 @@ pub enum Worker {
     /// Offline, or in the middle of a batch.
     #[default]
     Unqueued,
-    /// In the worker queue of this core.
+    /// In the worker queue of this core, or waiting there for its owner's next refill.
     Queued(u8),
-    /// Wanted, but its owner is suspended.
+    /// Wanted, but its owner is suspended or has no time.
     Held,
 }
 
@@ -74,6 +79,8 @@ pub struct SyscallBuffer {
     pub rings: RefCell<Option<Rings>>,
     pub badge: Cell<usize>,
     pub worker: Cell<Worker>,
+    /// When a worker that is out of time can go on.
+    pub release: Deadline,
     /// While another thread runs the worker, the address of the notification that tells it of answers.
     pub user: Cell<Option<usize>>,
     /// Whether the Sleep call in progress, perhaps preempted since, has answered a request.
@@ -117,7 +124,7 @@ impl SyscallBuffer {
 /// A thread's place in its core's heap of deadlines.
 #[derive(Default)]
 pub struct Deadline {
-    pub time: Cell<Option<u64>>,
+    pub time: Cell<Option<NonZero<u64>>>,
     pub children: Cell<[Option<Ref<Thread>>; 2]>,
 }
 
@@ -143,7 +150,16 @@ pub enum Role {
     VSpace,
     IpcFrame,
     Reply,
+    FaultHandler,
+    SharedContext,
     SyscallFrame,
+}
+
+impl Role {
+    /// The slots that are used only under MCS. Deleting what they hold takes bounded time.
+    pub const OF_MCS: [Self; 2] = [Self::FaultHandler, Self::SharedContext];
+    /// Only a thread with the ABI of MCS has this, and such a thread holds no reply itself.
+    pub const TIMEOUT_HANDLER: Self = Self::Reply;
 }
 
 const SLOT_RADIX: u8 = 2;
@@ -168,6 +184,8 @@ pub struct Thread {
     pub fpu_core: Cell<Option<u8>>,
     /// The interrupt file of a thread that is attached.
     pub file: Cell<Option<File>>,
+    /// Belongs to the waiter, which has no room for it.
+    pub(super) other_end: Link<Waiter>,
     pub space: CheckedSpace,
     links: [Links<Self>; 2],
     pub(super) waiter: Waiter,
@@ -176,17 +194,19 @@ pub struct Thread {
     pub send_buffer: Link<SharedIpcBuffer>,
     /// The IPC buffer, if its frame may be written.
     pub receive_buffer: Link<SharedIpcBuffer>,
+    pub mcs: ThreadMcs,
     /// The fault that the thread is reporting.
     pub fault: Cell<Option<Fault>>,
     pub fault_handler: Cell<usize>,
     /// How many deletions were deferred when this thread's unfinished deletion began.
-    pub deletion_floor: Cell<Option<usize>>,
+    pub deletion_floor: Cell<Option<u32>>,
     pub deadline: Deadline,
     slots: [Slot; 1 << SLOT_RADIX],
     pub buffer: SyscallBuffer,
     pub float: FloatContext,
     pub guest: Cell<GuestContext>,
     pub name: Cell<[u8; NAME_BYTES]>,
+    mcs_slots: [Slot; Role::OF_MCS.len()],
 }
 
 #[cfg(target_os = "none")]
@@ -199,6 +219,9 @@ impl Thread {
         thread.core.set(core);
         for slot in thread.slots.iter().chain(&thread.buffer.frames) {
             slot.held_by.set(Holder::Thread);
+        }
+        if IS_MCS {
+            (thread.mcs_slots.iter()).for_each(|slot| slot.held_by.set(Holder::Thread));
         }
         thread
     }
@@ -217,7 +240,37 @@ impl Thread {
     /// The slot with this role, which is not that of the many syscall frames.
     #[inline(always)]
     pub fn own_slot(&self, role: Role) -> &Slot {
-        &self.slots[role as usize]
+        match (role as usize).checked_sub(self.slots.len()) {
+            None => &self.slots[role as usize],
+            Some(index) => &self.mcs_slots[index],
+        }
+    }
+
+    #[inline(always)]
+    pub fn uses_mcs_abi(&self) -> bool {
+        IS_MCS && self.mcs.has_mcs_abi.get()
+    }
+
+    /// The ABI of its syscalls.
+    #[inline(always)]
+    pub fn abi(&self) -> Abi {
+        if self.uses_mcs_abi() {
+            Abi::Mcs
+        } else {
+            abi::ABI
+        }
+    }
+
+    /// The description of the thread's invocation, with the label in the decoder's numbering.
+    #[inline(always)]
+    pub fn for_decoder(&self, info: MessageInfo) -> MessageInfo {
+        if !self.uses_mcs_abi() {
+            return info;
+        }
+        let label = Abi::Mcs
+            .label(info.label())
+            .map_or(0, |label| label as usize);
+        MessageInfo::new(label, info.caps(), info.length())
     }
 
     #[inline]
@@ -312,7 +365,7 @@ impl Ref<Thread> {
         }
     }
 
-    /// The slots other than the syscall frames.
+    /// The slots other than the syscall frames and those of MCS.
     pub fn slots(self) -> Slots {
         Slots::within(self, |thread| &thread.slots)
     }
@@ -346,6 +399,7 @@ impl Ref<Slot> {
         let thread: Ref<Thread> = unsafe { Ref::at(self.address() & !(align_of::<Thread>() - 1)) };
         let role = [Role::CSpace, Role::VSpace, Role::IpcFrame, Role::Reply]
             .into_iter()
+            .chain(Role::OF_MCS.into_iter().filter(|_| IS_MCS))
             .find(|&role| thread.slot(role) == self);
         Some((thread, role.unwrap_or(Role::SyscallFrame)))
     }

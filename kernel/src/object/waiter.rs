@@ -6,6 +6,7 @@ use super::queue::{AS_WAITER, Links, Member};
 use super::reference::{Link, Ref};
 use super::slot::Slot;
 use super::thread::{State, Thread};
+use core::cell::Cell;
 use core::mem::offset_of;
 
 /// A field of a [`Thread`] or of an [`Operation`]. There is none outside of those.
@@ -16,6 +17,8 @@ pub struct Waiter {
     /// The slot that holds the right to answer its call.
     pub reply_slot: Link<Slot>,
     is_operation: bool,
+    /// Under MCS, the priority by which it has its place in a queue.
+    pub priority: Cell<u8>,
 }
 
 /// The object that a [`Waiter`] is a field of.
@@ -66,6 +69,36 @@ impl Ref<Waiter> {
     #[inline(always)]
     pub fn is_sending(self) -> bool {
         matches!(self.state(), State::Sending { .. })
+    }
+
+    /// An operation has its owner's.
+    pub(super) fn current_priority(self) -> u8 {
+        match self.object() {
+            Object::Thread(thread) => thread.priority.get(),
+            Object::Operation(operation) => operation
+                .owner
+                .get()
+                .map_or(0, |owner| owner.priority.get()),
+        }
+    }
+
+    /// For the first or the last waiter of a priority in a queue, the other of the two.
+    pub(super) fn other_end(self) -> Self {
+        let end = match self.object() {
+            Object::Thread(thread) => thread.other_end.get(),
+            Object::Operation(operation) => operation.other_end.get(),
+        };
+        end.expect("a waiter is paired when it becomes an end")
+    }
+
+    /// Makes these two, which may be one, the ends of their priority.
+    pub(super) fn pair_with(self, other: Self) {
+        for (end, opposite) in [(self, other), (other, self)] {
+            match end.object() {
+                Object::Thread(thread) => thread.other_end.set(Some(opposite)),
+                Object::Operation(operation) => operation.other_end.set(Some(opposite)),
+            }
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! The scheduler orders [`Job`]s. A job is a thread, or the worker of a thread's syscall buffer, and
 //! either way runs at the priority of that thread, its owner.
 
+pub mod accounting;
+pub mod binding;
 mod deadlines;
 mod placement;
 pub mod preemption;
@@ -16,8 +18,10 @@ pub use placement::{change_core, evict, resume, set_priority, unschedule};
 pub use ready::Job;
 pub use switch::{HandOver, grant_fpu, hand_over_to_woken, may_hand_over, unload_thread};
 
+use crate::abi::IS_MCS;
 use crate::arch::cpu;
 use crate::object::reference::{Link, Ref};
+use crate::object::sched_context::SchedContext;
 use crate::object::thread::{State, Thread};
 use crate::smp;
 use crate::uintr::UserInterrupts;
@@ -54,6 +58,7 @@ pub struct Scheduler {
     fpu: switch::Fpu,
     budget: preemption::Budget,
     timer: timer::Timer,
+    account: accounting::Account,
     ready: Ready,
 }
 
@@ -68,6 +73,8 @@ pub enum Next {
     Pause,
     /// Ask again: the queues have changed.
     Retry,
+    /// Report that this context, or one that it lies within, has run out. Then ask again.
+    Overrun(Ref<SchedContext>),
 }
 
 impl Scheduler {
@@ -85,6 +92,7 @@ impl Scheduler {
             fpu: switch::Fpu::new(),
             budget: preemption::Budget::new(),
             timer: timer::Timer::new(),
+            account: accounting::Account::new(),
             ready: Ready::new(),
         }
     }
@@ -177,6 +185,26 @@ impl Scheduler {
 /// Decides what this core does, and makes the best thread its current one.
 #[inline(always)]
 pub fn next(k: &impl Scheduling) -> Next {
+    if !IS_MCS {
+        return decide(k);
+    }
+    if let Some(context) = accounting::settle(k) {
+        return Next::Overrun(context);
+    }
+    let next = decide(k);
+    match next {
+        Next::Run(job) => accounting::start(k, Some(job)),
+        Next::Idle => accounting::start(k, None),
+        _ => {}
+    }
+    if let Next::Run(Job::Thread(thread)) = next {
+        binding::end_yield(k, thread);
+    }
+    next
+}
+
+#[inline(always)]
+fn decide(k: &impl Scheduling) -> Next {
     let own = k.scheduler();
     if own.has_new_code.get() {
         own.has_new_code.set(false);
@@ -184,6 +212,9 @@ pub fn next(k: &impl Scheduling) -> Next {
     }
     own.reschedule.set(false);
     let thread = own.choose();
+    if IS_MCS && let Some(next) = thread.and_then(|thread| accounting::throttle(k, thread)) {
+        return next;
+    }
     match thread {
         Some(thread) => switch::switch_to(k, thread),
         None => unload_thread(k),
@@ -212,6 +243,14 @@ pub fn block(k: &impl Scheduling, thread: Ref<Thread>, state: State) {
 /// behind everyone if the thread that woke it has that priority too and goes on running.
 #[inline]
 pub fn wake(k: &impl Scheduling, thread: Ref<Thread>) {
+    if IS_MCS {
+        accounting::note_unblocked(k, thread);
+    }
+    make_ready(k, thread);
+}
+
+#[inline(always)]
+fn make_ready(k: &impl Scheduling, thread: Ref<Thread>) {
     let own = k.scheduler();
     thread.state.set(State::Runnable);
     if thread.core() != k.index() {
@@ -254,7 +293,16 @@ fn notify(k: &impl Scheduling, core: usize) {
     let matters = best > running
         || (best == running && (needs_tick || scheduler.workers_turn.get()))
         || k.files_at(core).may_wait_unseen();
-    if !matters || scheduler.reschedule.replace(true) || core == k.index() {
+    if matters {
+        make_look(k, core);
+    }
+}
+
+/// Makes a core ask for [`next`].
+#[inline(always)]
+fn make_look(k: &impl Scheduling, core: usize) {
+    let scheduler = k.scheduler_at(core);
+    if scheduler.reschedule.replace(true) || core == k.index() {
         return;
     }
     // Otherwise the core is on its way to the lock already.

@@ -1,6 +1,7 @@
 //! Putting any core's threads into the scheduler, taking them out, and moving them.
 
-use super::{Job, Scheduling, enqueue, notify, wake, worker};
+use super::{Job, Scheduling, accounting, enqueue, notify, wake, worker};
+use crate::abi::IS_MCS;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
 use crate::smp::{self, RemoteCall};
@@ -8,6 +9,9 @@ use crate::smp::{self, RemoteCall};
 /// Lets a stopped thread run, and its worker with it.
 pub fn resume(k: &impl Scheduling, thread: Ref<Thread>) {
     thread.state.set(State::Runnable);
+    if IS_MCS {
+        accounting::note_unblocked(k, thread);
+    }
     expect_new_code(k, thread);
     enqueue(k, thread);
     worker::release(k, thread);
@@ -16,7 +20,9 @@ pub fn resume(k: &impl Scheduling, thread: Ref<Thread>) {
 /// Takes a runnable thread from wherever the scheduler has it.
 pub fn unschedule(k: &impl Scheduling, thread: Ref<Thread>) {
     let scheduler = k.scheduler_at(thread.core());
-    if scheduler.woken.get() == Some(thread) {
+    if IS_MCS && thread.mcs.is_throttled.take() {
+        scheduler.timer.deadlines.remove(thread);
+    } else if scheduler.woken.get() == Some(thread) {
         scheduler.woken.set(None);
     } else if !take_off_core(k, thread) {
         scheduler.ready.remove(Job::Thread(thread));

@@ -1,7 +1,7 @@
 //! Giving way in the middle of long work.
 
-use super::Scheduling;
 use super::ready::{Kind, Rank};
+use super::{Next, Scheduling};
 use crate::arch::cpu;
 use core::cell::Cell;
 
@@ -64,6 +64,12 @@ pub fn point(k: &impl Scheduling, done: Work) -> Step {
         return Err(Preempted);
     }
     Ok(())
+}
+
+/// What the scheduler does after it has set a job aside. There may be any number of those.
+#[inline]
+pub(super) fn retry(k: &impl Scheduling) -> Next {
+    point(k, Work::OBJECT).map_or(Next::Pause, |()| Next::Retry)
 }
 
 /// Accounts for work that cannot stop here. The next preemption point makes up for it.

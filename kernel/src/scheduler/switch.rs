@@ -4,7 +4,8 @@
 //! thread that leaves its core has them saved if it changed them, so they are never only there.
 
 use super::ready::{Kind, Rank};
-use super::{Scheduling, sleep, timer};
+use super::{Scheduling, accounting, sleep, timer};
+use crate::abi::IS_MCS;
 use crate::arch::fpu;
 use crate::object::reference::{Link, Ref};
 use crate::object::thread::Thread;
@@ -40,7 +41,11 @@ pub struct HandOver {
 pub fn may_hand_over(k: &impl Scheduling, thread: Ref<Thread>) -> Option<HandOver> {
     let ready = &k.scheduler().ready;
     let (rank, top) = (Rank::of(thread), ready.top(Kind::Thread));
-    (thread.core() == k.index() && rank >= top && !ready.has(Kind::Worker)).then_some(HandOver {
+    (thread.core() == k.index()
+        && rank >= top
+        && !ready.has(Kind::Worker)
+        && (!IS_MCS || accounting::continues(k, thread)))
+    .then_some(HandOver {
         thread,
         shares_priority: rank == top,
     })
@@ -131,7 +136,9 @@ fn switch_extended_state(k: &impl Scheduling, thread: Ref<Thread>) {
     }
     if k.files().is_loaded() {
         let has_work = own.ready.best() != Rank::NONE || own.has_idle_work.get();
-        uintr::trap_waits_if_needed(k, has_work);
+        // A wait that the kernel does not see would be charged as work.
+        let is_charged = IS_MCS && !thread.mcs.is_unlimited();
+        uintr::trap_waits_if_needed(k, has_work || is_charged);
     }
 }
 

@@ -1,18 +1,21 @@
-//! The tick and the deadlines of sleepers, which share a core's timer.
+//! The tick, the deadlines of sleepers and the times of MCS, which share a core's timer.
 //!
-//! A core ticks only while something of the running thread's priority waits for its turn. The
-//! timer is never set later or cancelled: that costs more than firing once in vain.
+//! A core ticks only while something of the running thread's priority waits for its turn. Under MCS that
+//! is the end of a turn, for jobs that have no time slice of their own. The timer is never set later
+//! or cancelled: that costs more than firing once in vain.
 
 use super::deadlines::Deadlines;
 use super::preemption::{self, Work};
 use super::ready::{Kind, Rank};
-use super::{Scheduling, end_turn, sleep};
+use super::{Scheduling, end_turn, make_ready, sleep, unschedule, worker};
+use crate::abi::IS_MCS;
 use crate::arch::cpu;
+use crate::object::queue::{AS_THREAD, AS_WORKER};
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use core::cell::Cell;
 
-pub const TICKS_PER_SECOND: u64 = 500;
+pub const TICKS_PER_SECOND: u64 = if IS_MCS { 200 } else { 500 };
 pub const TICKS_PER_SLICE: u8 = 5;
 
 /// One core's timer.
@@ -20,7 +23,12 @@ pub(super) struct Timer {
     next_tick: Cell<Option<u64>>,
     /// When the hardware will interrupt.
     fires_at: Cell<u64>,
-    pub(super) deadlines: Deadlines,
+    /// Sleepers, and threads that wait for a refill.
+    pub(super) deadlines: Deadlines<AS_THREAD>,
+    /// Workers that wait for a refill.
+    pub(super) worker_releases: Deadlines<AS_WORKER>,
+    /// When the running job's budget or time slice ends.
+    budget_end: Cell<u64>,
 }
 
 impl Timer {
@@ -29,6 +37,8 @@ impl Timer {
             next_tick: Cell::new(None),
             fires_at: Cell::new(u64::MAX),
             deadlines: Deadlines::new(),
+            worker_releases: Deadlines::new(),
+            budget_end: Cell::new(u64::MAX),
         }
     }
 
@@ -47,10 +57,32 @@ impl Timer {
 
 #[inline(always)]
 pub(super) fn start_tick_if_needed(k: &impl Scheduling, running: Ref<Thread>) {
-    let own = k.scheduler();
-    if own.ready.best() == Rank::of(running) && !own.timer.is_ticking() {
+    if needs_tick(k, running) && !k.scheduler().timer.is_ticking() {
         start_tick(k);
     }
+}
+
+#[inline(always)]
+fn needs_tick(k: &impl Scheduling, running: Ref<Thread>) -> bool {
+    let ready = &k.scheduler().ready;
+    match IS_MCS && !running.mcs.shares_context.get() {
+        true => ready.top(Kind::Worker) == Rank::of(running),
+        false => ready.best() == Rank::of(running),
+    }
+}
+
+/// Has the scheduler look again at `time`, in place of any time given before.
+pub(super) fn set_budget_end(k: &impl Scheduling, time: u64) {
+    let timer = &k.scheduler().timer;
+    timer.budget_end.set(time);
+    timer.fire_by(time);
+}
+
+/// Queues a worker again at `time`.
+pub(super) fn set_worker_release(k: &impl Scheduling, owner: Ref<Thread>, time: u64) {
+    let timer = &k.scheduler().timer;
+    timer.worker_releases.insert(owner, time);
+    timer.fire_by(time);
 }
 
 /// Wakes a thread of this core at `deadline`, unless something else does first.
@@ -67,7 +99,12 @@ pub fn fired(k: &impl Scheduling) {
     while let Some((sleeper, deadline)) = timer.deadlines.earliest()
         && deadline <= now
     {
-        sleep::end(k, sleeper);
+        if IS_MCS && sleeper.mcs.is_throttled.get() {
+            unschedule(k, sleeper);
+            make_ready(k, sleeper);
+        } else {
+            sleep::end(k, sleeper);
+        }
         if preemption::point(k, Work::OBJECT).is_err() {
             break;
         }
@@ -76,12 +113,32 @@ pub fn fired(k: &impl Scheduling) {
         tick(k, now);
     }
     let deadline = timer.deadlines.earliest().map(|(_, deadline)| deadline);
-    let next = [deadline, timer.next_tick.get()]
+    let of_budgets = IS_MCS.then(|| see_to_budgets(k, now));
+    let next = [deadline, timer.next_tick.get(), of_budgets]
         .into_iter()
         .flatten()
         .min();
     timer.fires_at.set(next.unwrap_or(u64::MAX));
     cpu::set_timer(timer.fires_at.get());
+}
+
+/// Releases workers, and ends the running budget if it is time. Returns the next time for either.
+fn see_to_budgets(k: &impl Scheduling, now: u64) -> u64 {
+    let timer = &k.scheduler().timer;
+    while let Some((owner, release)) = timer.worker_releases.earliest()
+        && release <= now
+    {
+        worker::reconsider(k, owner);
+        if preemption::point(k, Work::OBJECT).is_err() {
+            break;
+        }
+    }
+    if timer.budget_end.get() <= now {
+        timer.budget_end.set(u64::MAX);
+        k.scheduler().request_reschedule();
+    }
+    let release = timer.worker_releases.earliest().map(|(_, time)| time);
+    timer.budget_end.get().min(release.unwrap_or(u64::MAX))
 }
 
 fn tick(k: &impl Scheduling, now: u64) {
@@ -92,11 +149,15 @@ fn tick(k: &impl Scheduling, now: u64) {
         own.request_reschedule();
     }
     if let Some(thread) = own.current.get()
-        && own.ready.best() == Rank::of(thread)
+        && needs_tick(k, thread)
     {
         own.timer.next_tick.set(Some(now + tick_period()));
         thread.ticks.update(|ticks| (ticks + 1) % TICKS_PER_SLICE);
-        if thread.ticks.get() == 0 {
+        let is_over = match IS_MCS {
+            true => thread.mcs.shares_context.get(),
+            false => thread.ticks.get() == 0,
+        };
+        if is_over {
             end_turn(k);
         }
     }

@@ -2,11 +2,12 @@
 //!
 //! A worker has no registers: its core runs it inside the kernel, one batch at a time. On its
 //! owner's core it competes at the owner's priority. On another core it stays only while that one
-//! has no thread to run.
+//! has no thread to run. Under MCS it runs on its owner's time, wherever that is.
 
-use super::preemption::{self, Work};
+use super::preemption;
 use super::ready::{Kind, Rank};
-use super::{Job, Next, Scheduling, notify};
+use super::{Job, Next, Scheduling, accounting, notify, timer};
+use crate::abi::IS_MCS;
 use crate::object::reference::Ref;
 use crate::object::thread::{Thread, Worker};
 use core::cmp::Ordering;
@@ -26,10 +27,20 @@ pub(super) fn take_turn(k: &impl Scheduling, thread: Option<Ref<Thread>>) -> Opt
         return None;
     }
     unqueue(k, owner);
-    if owner.is_worker_held() {
+    let release = if IS_MCS {
+        accounting::release_time(owner)
+    } else {
+        Some(0)
+    };
+    let Some(release) = release.filter(|_| !owner.is_worker_held()) else {
         owner.buffer.worker.set(Worker::Held);
         owner.buffer.with_rings(|rings| rings.requests.step_down());
-        return Some(preemption::point(k, Work::OBJECT).map_or(Next::Pause, |()| Next::Retry));
+        return Some(preemption::retry(k));
+    };
+    if IS_MCS && !accounting::has_come(k, release) {
+        owner.buffer.worker.set(Worker::Queued(k.index() as u8));
+        timer::set_worker_release(k, owner, release);
+        return Some(preemption::retry(k));
     }
     if is_remote && thread.is_some() {
         if !owner.buffer.go_offline() {
@@ -52,6 +63,16 @@ pub(super) fn place(k: &impl Scheduling, owner: Ref<Thread>) {
 pub(super) fn release(k: &impl Scheduling, owner: Ref<Thread>) {
     if owner.buffer.worker.get() == Worker::Held {
         place(k, owner);
+    }
+}
+
+/// Queues a worker again that was held back, since its owner's time may have changed.
+pub(super) fn reconsider(k: &impl Scheduling, owner: Ref<Thread>) {
+    if owner.buffer.release.time.get().is_some() {
+        unqueue(k, owner);
+        place(k, owner);
+    } else if !owner.is_worker_held() {
+        release(k, owner);
     }
 }
 
@@ -85,7 +106,10 @@ pub fn unqueue(k: &impl Scheduling, owner: Ref<Thread>) -> bool {
         return false;
     };
     let scheduler = k.scheduler_at(core.into());
-    scheduler.ready.remove(Job::Worker(owner));
+    match IS_MCS && owner.buffer.release.time.get().is_some() {
+        true => scheduler.timer.worker_releases.remove(owner),
+        false => scheduler.ready.remove(Job::Worker(owner)),
+    }
     (scheduler.sharing_worker).update(|sharing| sharing.filter(|&other| other != owner));
     k.core_at(core.into()).status.polling.store(false, Relaxed);
     owner.buffer.worker.set(Worker::Unqueued);

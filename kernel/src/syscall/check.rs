@@ -1,5 +1,7 @@
 //! A check of the kernel's invariants, for tests. It is slow, and panics on a violation.
 
+use super::check_mcs;
+use crate::abi::IS_MCS;
 use crate::cspace;
 use crate::irq;
 use crate::kernel::Kernel;
@@ -38,7 +40,7 @@ pub fn invariants(k: &Kernel) -> usize {
         let cap = slot.cap();
         assert_eq!(slot.previous(), Some(previous), "a broken derivation list");
         assert!(
-            !matches!(cap, Cap::Null | Cap::Reply { .. }),
+            !matches!(cap, Cap::Null | Cap::Reply { .. } | Cap::Receiver(_)),
             "{cap:?} is in the derivation list"
         );
         if let Some((place, ..)) = vspace::entry_of(k, cap) {
@@ -77,6 +79,11 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
             totals.pools += 1;
         }
         Cap::IrqHandler(irq) => assert!(irq::has_handler(k, irq), "IRQ {irq} is free"),
+        Cap::SchedContext { context, .. } => {
+            check_slot(context.outer_slot());
+            check_mcs::check_context(context);
+        }
+        Cap::ReplyObject { object, .. } => check_mcs::check_reply_object(object),
         cap => totals.spaces += usize::from(vspace::space_of(k, cap).is_some()),
     }
 }
@@ -84,8 +91,13 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
 fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
     let core = thread.core();
     check_waiter(thread.waiter());
+    if IS_MCS {
+        check_mcs::check_thread(k, thread);
+        (Role::OF_MCS.into_iter()).for_each(|role| check_slot(thread.slot(role)));
+    }
+    let is_queued = thread.is_runnable() && !thread.mcs.is_throttled.get();
     let is_in_place = match thread.state.get() {
-        State::Runnable => k.scheduler_at(core).threads().any(|other| other == thread),
+        State::Runnable if is_queued => k.scheduler_at(core).threads().any(|other| other == thread),
         State::AwaitingInterrupt => thread.is_attached(),
         _ => true,
     };
@@ -103,7 +115,7 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
             "{thread:?} would skip a needed check"
         );
     }
-    totals.runnable += usize::from(thread.is_runnable());
+    totals.runnable += usize::from(is_queued);
 
     let mut owned = thread.buffer.operations.iter();
     assert!(owned.all(|operation| operation.owner.get() == Some(thread)));
@@ -118,7 +130,9 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         assert_eq!(k.files_at(core).thread(number), Some(thread));
         totals.receivers += 1;
     }
-    if let Worker::Queued(core) = thread.buffer.worker.get() {
+    if let Worker::Queued(core) = thread.buffer.worker.get()
+        && thread.buffer.release.time.get().is_none()
+    {
         let mut queued = k.scheduler_at(core.into()).workers();
         assert!(thread.buffer.exists() && queued.any(|other| other == thread));
         totals.workers += 1;
@@ -257,6 +271,7 @@ fn check_endpoint(endpoint: Ref<WaitQueue>) {
         endpoint.try_lock().is_some(),
         "{endpoint:?} was left locked"
     );
+    check_mcs::check_order(&endpoint);
     let mut directions = endpoint.waiters.iter().map(is_sending);
     let first = directions.next();
     assert!(
@@ -266,6 +281,10 @@ fn check_endpoint(endpoint: Ref<WaitQueue>) {
 }
 
 fn check_notification(notification: Ref<Notification>) {
+    check_mcs::check_order(&notification.queue);
+    if let Some(context) = notification.context.get() {
+        assert_eq!(context.notification.get(), Some(notification));
+    }
     for waiter in notification.queue.waiters.iter() {
         assert_eq!(waiter.state(), State::Waiting(notification));
         assert!(!notification.is_signalled(), "{waiter:?} missed a signal");

@@ -25,7 +25,7 @@ pub fn syscall(k: &Kernel, thread: Ref<Thread>, syscall: Syscall) -> bool {
         Syscall::DebugPutChar => console::put(argument as u8),
         Syscall::DebugDumpScheduler => dump_scheduler(k),
         Syscall::DebugHalt if is_root_task(thread) => power::exit(0),
-        Syscall::DebugCapIdentify => context.set_result(cap().kind() as usize),
+        Syscall::DebugCapIdentify => context.set_result(thread.abi().kind_number(cap().kind())),
         Syscall::DebugNameThread => name_thread(thread, cap()),
         Syscall::DebugSnapshot | Syscall::DebugSendIpi => {}
         Syscall::ReadCounters if extensions => read_counters(k, thread, argument),

@@ -17,7 +17,7 @@ const SHORT_INVOCATION_WORDS: usize = 6;
 
 #[inline]
 pub fn perform(k: &Kernel, caller: Ref<Thread>, slot: Ref<Slot>, caps: &[Ref<Slot>], call: bool) {
-    let info = caller.context.info();
+    let info = caller.for_decoder(caller.context.info());
     let (short, long): (
         [usize; SHORT_INVOCATION_WORDS],
         [usize; MAX_INVOCATION_WORDS],

@@ -1,8 +1,10 @@
 //! Syscalls: which one, and on what.
 
 mod check;
+mod check_mcs;
 mod debug;
 mod invocation;
+mod mcs;
 mod parallel;
 mod sleep;
 mod worker;
@@ -10,6 +12,7 @@ mod worker;
 pub use parallel::in_parallel;
 pub use sleep::{only_waits, sleep, sleep_fast, starts_with_run};
 
+use crate::abi::IS_MCS;
 use crate::ipc::fastpath::{self, Fast};
 use crate::ipc::{self, SendMode, fault};
 use crate::kernel::Kernel;
@@ -18,8 +21,8 @@ use crate::object::lookup::ExtraCaps;
 use crate::object::queue::WaitQueue;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
-use crate::scheduler;
 use crate::smp::Smp;
+use crate::{reply_object, scheduler};
 use rel4_sys::error::LookupFailure;
 use rel4_sys::message::MessageInfo;
 use rel4_sys::object::Rights;
@@ -39,7 +42,9 @@ pub enum Path {
 pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Path {
     let number = thread.context.syscall_number();
     // Not a `match`, whose jump table costs more than these comparisons.
-    let fast = if number == Syscall::Call as isize && k.options().fastpath {
+    let fast = if thread.uses_mcs_abi() && number != Syscall::Sleep as isize {
+        None
+    } else if number == Syscall::Call as isize && k.options().fastpath {
         fastpath::call(k, thread)
     } else if number == Syscall::ReplyRecv as isize && k.options().fastpath {
         fastpath::reply_receive(k, thread)
@@ -56,8 +61,10 @@ pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Path {
 #[must_use]
 pub fn general(k: &Kernel, thread: Ref<Thread>) -> bool {
     let number = thread.context.syscall_number();
-    if let Some(mode) = send_mode(number) {
-        send(k, thread, mode);
+    if thread.uses_mcs_abi() {
+        return mcs::syscall(k, thread, number);
+    } else if let Some(mode) = send_mode(number) {
+        send(k, thread, thread.context.argument(0), mode);
     } else if number == Syscall::Yield as isize {
         scheduler::end_turn(k);
     } else {
@@ -103,12 +110,11 @@ pub fn reply_receive(k: &Kernel, thread: Ref<Thread>, endpoint: Ref<WaitQueue>, 
 }
 
 #[inline(always)]
-fn send(k: &Kernel, thread: Ref<Thread>, mode: SendMode) {
-    let cptr = thread.context.argument(0);
+fn send(k: &Kernel, thread: Ref<Thread>, cptr: usize, mode: SendMode) {
     let slot = thread.lookup(cptr).map_err(|failure| (cptr, failure));
     let (slot, caps) = match slot.and_then(|slot| Ok((slot, ExtraCaps::of_message(thread)?))) {
         Ok(found) => found,
-        Err(_) if mode == SendMode::NonBlocking => return,
+        Err(_) if !mode.blocks() => return,
         Err((cptr, failure)) => return fault::raise_for_cap(k, thread, cptr, false, failure),
     };
     match slot.cap() {
@@ -125,6 +131,9 @@ fn send(k: &Kernel, thread: Ref<Thread>, mode: SendMode) {
             badge,
         } if rights.allow(Rights::WRITE) => ipc::signal(k, notification, badge),
         Cap::Reply { .. } => ipc::reply(k, thread, slot),
+        Cap::ReplyObject { grant, object } if IS_MCS => {
+            reply_object::reply(k, thread, object, grant)
+        }
         _ => return invocation::perform(k, thread, slot, caps.slots(), mode == SendMode::Call),
     }
     // Neither a signal nor a reply is answered, so the kernel answers a call that makes one.

@@ -23,7 +23,7 @@ pub fn in_parallel(shared: &Shared<Kernel>) -> Option<Ref<Thread>> {
     let k = unsafe { shared.state() };
     require(k.options().fastpath && !k.scheduler().must_reschedule())?;
     let thread = k.scheduler().current()?;
-    require(!thread.is_foreign.get())?;
+    require(!thread.is_foreign.get() && !thread.uses_mcs_abi())?;
     let hand_over = hand_over(k, thread)?;
     thread.context.step();
     k.count(Counter::Syscall, 1);

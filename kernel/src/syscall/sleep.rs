@@ -10,7 +10,6 @@ use crate::object::thread::{State, Thread, Worker};
 use crate::scheduler::{self, HandOver, Scheduling, sleep, timer};
 use crate::smp::Smp;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
-use rel4_sys::fault::Fault;
 
 // The positions of the arguments.
 const PEER: usize = 0;
@@ -20,11 +19,10 @@ const DEADLINE: usize = 2;
 #[inline(never)]
 fn general(k: &Kernel, thread: Ref<Thread>) {
     let context = &thread.context;
-    // Without them no thread sleeps or has a syscall buffer, so every shorter path has given up.
+    // Without the extensions no thread sleeps or has a syscall buffer, so every shorter path has given up.
     if !k.options().extensions {
         context.rewind();
-        let (pc, number) = (context.pc(), context.syscall_number());
-        return fault::raise(k, thread, Fault::UnknownSyscall { pc, number });
+        return fault::raise(k, thread, fault::unknown_syscall(thread));
     }
     let flags = SleepFlags::from_bits_truncate(context.argument(FLAGS));
     if let Some((notification, badge)) = peer_of(thread) {

@@ -45,7 +45,7 @@ pub fn running(core: usize) -> Option<Ref<Thread>> {
                     buffer::run_worker(k, owner, buffer::Requests::Published);
                 }
                 Next::Idle => break,
-                Next::Pause | Next::Retry => {}
+                Next::Pause | Next::Retry | Next::Overrun(_) => {}
             }
         }
         k.scheduler().set_idle(true);

@@ -11,6 +11,7 @@ const PC: usize = 0;
 const RA: usize = 1;
 const SP: usize = 2;
 const TP: usize = 4;
+const T0: usize = 5;
 const A0: usize = 10;
 const A1: usize = 11;
 const A2: usize = 12;
@@ -58,6 +59,11 @@ impl Context {
     #[inline]
     pub fn argument(&self, index: usize) -> usize {
         self.get(A0 + index)
+    }
+
+    /// The address that MCS's NBSendRecv sends to.
+    pub fn second_cptr(&self) -> usize {
+        self.get(T0)
     }
 
     /// Sets the registers as a thread does before its trap.

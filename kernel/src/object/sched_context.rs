@@ -1,0 +1,168 @@
+//! The scheduling context of MCS, and what a thread has only under MCS.
+
+use super::cap::Cap;
+use super::queue::Notification;
+use super::reference::{Link, Ref};
+use super::refills::{Budget, MAX_REFILLS, Refill, Refills};
+use super::slot::{Holder, Slot};
+use super::thread::Thread;
+use core::cell::Cell;
+use core::mem::offset_of;
+use rel4_sys::mcs::MIN_REFILLS;
+
+/// The right to some processor time. Zeroed memory is one that has not been configured.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct SchedContext {
+    /// The context that is charged for this one's time too.
+    outer: Slot,
+    pub budget: Budget,
+    /// The ticks that were used since they were last reported.
+    pub consumed: Cell<u64>,
+    pub badge: Cell<usize>,
+    /// The thread that is bound to it, or has it on loan.
+    pub thread: Link<Thread>,
+    pub notification: Link<Notification>,
+    /// The caller that it goes back to first.
+    pub last_lender: Link<Thread>,
+    /// The thread that has yielded to it, and has not run since.
+    pub yielder: Link<Thread>,
+    pub core: Cell<u8>,
+    /// How many contexts it was configured within.
+    depth: Cell<u8>,
+    pub is_sporadic: Cell<bool>,
+    pub signals_overrun: Cell<bool>,
+    /// A larger object has more of them after these.
+    refills: [Cell<Refill>; MIN_REFILLS],
+}
+
+#[cfg(target_os = "none")]
+const _: () = {
+    assert!(size_of::<SchedContext>() == 1 << rel4_sys::mcs::MIN_CONTEXT_BITS);
+    assert!(size_of::<Refill>() == rel4_sys::mcs::REFILL_BYTES);
+};
+
+impl SchedContext {
+    pub fn depth(&self) -> usize {
+        self.depth.get().into()
+    }
+
+    /// Whether it was configured within a context that it has lost since.
+    #[inline]
+    pub fn has_lost_outer(&self) -> bool {
+        self.depth() != 0 && self.outer.is_empty()
+    }
+}
+
+impl Ref<SchedContext> {
+    pub fn outer_slot(self) -> Ref<Slot> {
+        self.part(|context| &context.outer)
+    }
+
+    /// Puts a new context within the one that `source` holds.
+    pub fn nest_in(self, outer: Ref<SchedContext>, source: Ref<Slot>) {
+        self.depth.set(outer.depth.get() + 1);
+        self.outer.held_by.set(Holder::SchedContext);
+        self.outer_slot().insert_copy(source.cap(), source);
+    }
+
+    /// This context, and those that it lies within.
+    #[inline]
+    pub fn and_outer(self) -> impl Iterator<Item = Self> {
+        core::iter::successors(Some(self), |context| context.outer.cap().sched_context())
+    }
+
+    /// The refills of a context that has been configured.
+    #[allow(unsafe_code)]
+    #[inline]
+    pub fn refills(&self) -> Refills<'_> {
+        // SAFETY: only `Refills::set` changes the capacity, to the length of a ring that came from here.
+        unsafe { self.with_ring(self.budget.capacity()) }
+    }
+
+    /// # Safety
+    /// The object has room for so many refills.
+    #[allow(unsafe_code)]
+    #[inline]
+    unsafe fn with_ring(&self, capacity: usize) -> Refills<'_> {
+        let start = self.address() + offset_of!(SchedContext, refills);
+        // SAFETY: the caller's promise. The object was zeroed when it was made, and any bytes are a refill.
+        let ring = unsafe {
+            core::slice::from_raw_parts(core::ptr::with_exposed_provenance(start), capacity)
+        };
+        Refills {
+            budget: &self.budget,
+            ring,
+        }
+    }
+}
+
+impl Cap {
+    #[inline]
+    pub fn sched_context(self) -> Option<Ref<SchedContext>> {
+        match self {
+            Self::SchedContext { context, .. } => Some(context),
+            _ => None,
+        }
+    }
+
+    /// The context's ring with this many extra refills, as far as they fit, for [`Refills::set`].
+    #[allow(unsafe_code)]
+    pub fn new_refills(&self, extra: usize) -> Option<Refills<'_>> {
+        let Self::SchedContext { bits, context } = self else {
+            return None;
+        };
+        let extra = extra.min(rel4_sys::mcs::max_extra_refills((*bits).into()));
+        // SAFETY: the struct ends with its refills, and the object's bytes after it hold the extra ones.
+        Some(unsafe { context.with_ring(MAX_REFILLS.min(MIN_REFILLS + extra)) })
+    }
+}
+
+impl Ref<Slot> {
+    /// The scheduling context whose outer one is in this slot.
+    #[allow(unsafe_code)]
+    #[inline]
+    pub fn inner_context(self) -> Option<Ref<SchedContext>> {
+        // SAFETY: only `nest_in` sets this holder, for the slot at that offset.
+        (self.held_by.get() == Holder::SchedContext)
+            .then(|| unsafe { self.whole::<_, { offset_of!(SchedContext, outer) }>() })
+    }
+}
+
+/// A caller's place among those that have lent one scheduling context on, from call to call.
+#[derive(Default)]
+pub struct Loan {
+    /// Set only in the last of them.
+    pub context: Link<SchedContext>,
+    pub earlier: Link<Thread>,
+    pub later: Link<Thread>,
+}
+
+/// What a thread has only under MCS.
+#[derive(Default)]
+pub struct ThreadMcs {
+    /// The context that it is bound to, has on loan, or shares.
+    pub context: Link<SchedContext>,
+    pub shares_context: Cell<bool>,
+    /// Its syscalls have the ABI of MCS, and not that of SMP.
+    pub has_mcs_abi: Cell<bool>,
+    /// It is runnable but out of time, and so in none of the scheduler's queues.
+    pub is_throttled: Cell<bool>,
+    /// The slot of the reply object of its latest receive, until that gets a call.
+    pub reply_object: Link<Slot>,
+    pub loan: Loan,
+    pub yielded_to: Link<SchedContext>,
+}
+
+impl ThreadMcs {
+    /// Whether no budget and no time slice of a scheduling context applies to the thread.
+    #[inline]
+    pub fn is_unlimited(&self) -> bool {
+        self.shares_context.get() && !self.has_limit()
+    }
+
+    #[inline]
+    pub fn has_limit(&self) -> bool {
+        (self.context.get()).is_none_or(|context| !context.budget.is_round_robin())
+    }
+}

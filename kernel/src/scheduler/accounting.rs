@@ -1,0 +1,189 @@
+//! Under MCS, charging a core's time to scheduling contexts, and holding back the jobs that have none.
+//!
+//! A job is checked only when its turn has come, on its own core. So a context needs no list of the
+//! threads that share it, and waking a thread is the same with and without MCS.
+
+use super::preemption;
+use super::{Job, Next, Scheduler, Scheduling, end_turn, make_look, timer, unload_thread};
+use crate::arch::cpu;
+use crate::object::reference::{Link, Ref};
+use crate::object::sched_context::SchedContext;
+use crate::object::thread::Thread;
+use core::cell::Cell;
+use rel4_sys::mcs::MIN_BUDGET_MICROSECONDS;
+
+const MICROSECONDS: u64 = 1_000_000;
+
+/// What a core's time goes to.
+pub(super) struct Account {
+    /// With those that it lies within. `None` while the core idles.
+    pub(super) context: Link<SchedContext>,
+    /// The time up to which they have been charged.
+    since: Cell<u64>,
+}
+
+impl Account {
+    pub const fn new() -> Self {
+        Self {
+            context: Cell::new(None),
+            since: Cell::new(0),
+        }
+    }
+
+    fn contexts(&self) -> impl Iterator<Item = Ref<SchedContext>> + use<> {
+        self.context.get().into_iter().flat_map(Ref::and_outer)
+    }
+
+    fn charge(&self) -> u64 {
+        let now = cpu::now();
+        let used = now.saturating_sub(self.since.replace(now));
+        for context in self.contexts() {
+            context.consumed.update(|sum| sum.saturating_add(used));
+            context.refills().charge(used, now, least_budget());
+        }
+        now
+    }
+}
+
+pub fn ticks(microseconds: u64) -> u64 {
+    (u128::from(microseconds) * u128::from(cpu::frequency()) / u128::from(MICROSECONDS)) as u64
+}
+
+/// The longest period, in microseconds. It is seL4's, and leaves room to add periods to any time.
+pub fn max_period() -> u64 {
+    u64::MAX / cpu::frequency().div_ceil(MICROSECONDS) / 8
+}
+
+pub fn least_budget() -> u64 {
+    cpu::frequency() / (MICROSECONDS / MIN_BUDGET_MICROSECONDS)
+}
+
+/// Charges this core's time so far. If that has used up a budget, returns the context that was running.
+pub(super) fn settle(k: &impl Scheduling) -> Option<Ref<SchedContext>> {
+    let own = k.scheduler();
+    let now = own.account.charge();
+    let mut has_run_out = false;
+    for context in own.account.contexts() {
+        let refills = context.refills();
+        if !context.budget.is_round_robin() {
+            has_run_out |= refills.due() > now;
+        } else if refills.left() < least_budget() {
+            refills.renew();
+            if own.current().is_some() && own.current() == context.thread.get() {
+                end_turn(k);
+            }
+        }
+    }
+    has_run_out.then(|| own.account.context.take())?
+}
+
+/// When the thread and its worker may run, or `None` if they have no time at all.
+pub fn release_time(thread: Ref<Thread>) -> Option<u64> {
+    let mut latest = 0;
+    for context in thread.mcs.context.get()?.and_outer() {
+        if !context.budget.is_set() || context.has_lost_outer() {
+            return None;
+        }
+        latest = latest.max(context.refills().due());
+    }
+    Some(latest)
+}
+
+/// Whether a release time has come, in the scheduler's present run.
+pub(super) fn has_come(k: &impl Scheduling, time: u64) -> bool {
+    time <= k.scheduler().account.since.get()
+}
+
+/// Holds back the thread that was chosen to run, if it has no time now, and says what to do then.
+pub(super) fn throttle(k: &impl Scheduling, thread: Ref<Thread>) -> Option<Next> {
+    match release_time(thread) {
+        Some(time) if has_come(k, time) => return None,
+        Some(time) => timer::set_deadline(k, thread, time),
+        None => {}
+    }
+    thread.mcs.is_throttled.set(true);
+    // The thread that had the core has blocked, is this one, or is back in its queue.
+    unload_thread(k);
+    Some(preemption::retry(k))
+}
+
+/// From now on, charges this core's time for `job`, and sets the timer for the end of its budget.
+pub(super) fn start(k: &impl Scheduling, job: Option<Job>) {
+    let account = &k.scheduler().account;
+    let (owner, now) = (job.map(Job::owner), account.since.get());
+    let innermost = owner.and_then(|owner| owner.mcs.context.get());
+    let is_new = account.context.replace(innermost) != innermost;
+    let mut left = u64::MAX;
+    for context in account.contexts() {
+        let (refills, is_bound) = (context.refills(), context.thread.get() == owner);
+        // A sporadic thread's period began when it unblocked.
+        let has_begun =
+            context.is_sporadic.get() && is_bound && owner.is_some_and(|it| it.is_runnable());
+        if is_new && !has_begun {
+            refills.activate(now);
+        }
+        if is_bound || !context.budget.is_round_robin() {
+            left = left.min(refills.left());
+        }
+    }
+    timer::set_budget_end(k, now.saturating_add(left));
+}
+
+/// Starts the period of a sporadic thread that has stopped waiting, unless its context is running.
+pub(super) fn note_unblocked(k: &impl Scheduling, thread: Ref<Thread>) {
+    if let Some(context) = thread.mcs.context.get()
+        && context.is_sporadic.get()
+        && k.scheduler_at(thread.core()).account.context.get() != Some(context)
+    {
+        context.refills().activate(cpu::now());
+    }
+}
+
+/// Whether the core can go to this thread with no change to its account or its timer.
+#[inline(always)]
+pub(super) fn continues(k: &impl Scheduling, thread: Ref<Thread>) -> bool {
+    thread.mcs.shares_context.get()
+        && !thread.uses_mcs_abi()
+        && thread.mcs.context.get() == k.scheduler().account.context.get()
+}
+
+/// The cores whose time is being charged to this context.
+fn running_on<K: Scheduling>(
+    k: &K,
+    context: Ref<SchedContext>,
+) -> impl Iterator<Item = (usize, &Scheduler)> {
+    let all = k.cores().map(|core| (core, k.scheduler_at(core)));
+    all.filter(move |(_, scheduler)| scheduler.account.contexts().any(|own| own == context))
+}
+
+/// Brings a context up to date and takes it off every core, before it changes or is deleted.
+pub fn stop(k: &impl Scheduling, context: Ref<SchedContext>) {
+    for (core, scheduler) in running_on(k, context) {
+        scheduler.account.charge();
+        scheduler.account.context.set(None);
+        make_look(k, core);
+    }
+}
+
+/// The microseconds that a context has used since this was last asked.
+pub fn take_consumed(k: &impl Scheduling, context: Ref<SchedContext>) -> usize {
+    running_on(k, context).for_each(|(_, scheduler)| _ = scheduler.account.charge());
+    let scaled = u128::from(context.consumed.take()) * u128::from(MICROSECONDS);
+    (scaled / u128::from(cpu::frequency())) as usize
+}
+
+/// MCS's Yield: the current thread gives up the refill that it is using, and its turn.
+pub fn give_up_refill(k: &impl Scheduling, thread: Ref<Thread>) {
+    if let Some(context) = thread.mcs.context.get()
+        && !thread.mcs.shares_context.get()
+    {
+        stop(k, context);
+        let (refills, now) = (context.refills(), cpu::now());
+        if context.budget.is_round_robin() {
+            refills.renew();
+        } else if refills.due() <= now {
+            refills.charge(refills.left(), now, least_budget());
+        }
+    }
+    end_turn(k);
+}
