@@ -196,17 +196,23 @@ mod slow {
     fn gcc_links_the_c_library_into_a_root_task_for_each_abi() {
         let folder = tempfile::tempdir().unwrap();
         run(tool().args(["c-library", "-o"]).arg(folder.path())).exits(0);
-        let mut gcc = common::command("riscv64-unknown-elf-gcc", folder.path());
-        gcc.args(["-O2", "-ffreestanding", "-nostdlib", "-mno-relax", "-I."]);
-        run(gcc.arg(common::guest_source("c_root.c")).arg("librel4.a")).exits(0);
-        for abi in ["smp", "single-core"] {
+        for (abi, define, start) in [
+            ("smp", None, ""),
+            ("single-core", Some("-DREL4_SINGLE_CORE"), ""),
+            ("mcs", Some("-DREL4_MCS"), "\0"),
+        ] {
+            let mut gcc = common::command("riscv64-unknown-elf-gcc", folder.path());
+            gcc.args(["-O2", "-ffreestanding", "-nostdlib", "-mno-relax", "-I."]);
+            gcc.args(define).arg(common::guest_source("c_root.c"));
+            run(gcc.arg("librel4.a")).exits(0);
             let flags = ["--abi", abi, "--until", "finished", "--timeout", "60"];
             let outcome = run(tool()
                 .arg("boot")
                 .arg(folder.path().join("a.out"))
                 .args(flags));
-            let errors = ["no error"; 6].join(", ");
-            assert_eq!(outcome.exits(0).stdout, format!("{errors}: finished\n"));
+            let errors = ["no error"; 7].join(", ");
+            let expected = format!("{start}{errors}: finished\n");
+            assert_eq!(outcome.exits(0).stdout, expected);
         }
     }
 

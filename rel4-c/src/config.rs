@@ -1,14 +1,16 @@
 //! What the caller gives a ring.
 
 use crate::error::{Error, Result, require};
+use crate::kernel;
 use core::ffi::c_void;
 use core::ptr;
 use rel4_sys::boot_info::slot;
 use rel4_sys::extension::operation::TOKENS;
+use rel4_sys::label::Abi;
 use rel4_sys::message::IpcBuffer;
 use rel4_sys::object::CapKind;
 use rel4_sys::protocol::start::{BROKER_SLOT, Resources, UINTR_CONTROL_SLOT};
-use rel4_sys::{PAGE_SIZE, USER_TOP, trap};
+use rel4_sys::{PAGE_SIZE, USER_TOP};
 use uintr_rt::Backend;
 
 /// The addresses of a ring: what one page table of the middle level covers.
@@ -83,8 +85,8 @@ impl Config {
 
     /// Checks what needs no invocation. A call on the wrong capability could block, or be a fault.
     #[rustfmt::skip]
-    pub(crate) fn check(&self) -> Result {
-        let holds = |cptr, kind| trap::identify(cptr) == kind as usize;
+    pub(crate) fn check(&self, abi: Abi) -> Result {
+        let holds = |cptr, kind| kernel::holds(abi, cptr, kind);
         let may_hold = |cptr, kind| cptr == 0 || holds(cptr, kind);
         let ipc_buffer = self.ipc_buffer.cast::<IpcBuffer>();
         let has_addresses = self.address.is_multiple_of(ADDRESS_BYTES)
@@ -98,6 +100,8 @@ impl Config {
         require((1..=MAX_ENTRIES).contains(&self.entries), Error::ConfigEntries)?;
         require(self.operations <= TOKENS, Error::ConfigOperations)?;
         require(self.channels <= MAX_CHANNELS, Error::ConfigChannels)?;
+        // Only a child of an SDK program has a broker, and the channels count on its `smp` ABI.
+        require(self.broker == 0 || abi != Abi::Mcs, Error::ConfigBroker)?;
         require(may_hold(self.broker, CapKind::Endpoint), Error::ConfigBroker)?;
         require(may_hold(self.uintr_control, CapKind::UintrControl), Error::ConfigUintrControl)
     }

@@ -1,15 +1,55 @@
-//! `seL4_Call` by a trap, for setting up and for the broker.
+//! Syscalls by a trap, in the calling thread's ABI: for setting up, for the broker and for printing.
 #![allow(unsafe_code)]
 
 use crate::error::{Error, Result, check_label};
 use core::array;
 use rel4_sys::label::{Abi, Label};
 use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
+use rel4_sys::object::{CapKind, ObjectType};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 
 /// The depth at which a slot's number is its address.
 pub(crate) const DEPTH: usize = usize::BITS as usize;
+
+/// Whether the calling thread has the ABI of MCS. If so, this has printed `byte`.
+///
+/// No other syscall tells the ABIs apart without a capability that is known to be good.
+fn print_if_mcs(byte: u8) -> bool {
+    const NUMBER: Syscall = Syscall::DebugCapIdentify;
+    const _: () =
+        assert!(Abi::Mcs.syscall_number(Syscall::DebugPutChar).unwrap() == NUMBER as isize);
+    // PutChar reads only the low byte and leaves the word as it is. No kind has so high a number.
+    let word = 0x100 | usize::from(byte);
+    trap::identify(word) == word
+}
+
+/// `seL4_DebugPutChar` for each byte.
+pub fn print(bytes: &[u8]) {
+    match bytes {
+        [first, rest @ ..] if print_if_mcs(*first) => {
+            (rest.iter()).for_each(|&byte| _ = print_if_mcs(byte))
+        }
+        _ => bytes.iter().copied().for_each(trap::put_char),
+    }
+}
+
+/// The calling thread's ABI, as far as syscalls and kinds of capabilities go. `Smp` stands for
+/// `SingleCore` too. Under MCS this prints a NUL.
+pub fn find_abi() -> Abi {
+    if print_if_mcs(0) { Abi::Mcs } else { Abi::Smp }
+}
+
+/// Whether the slot holds a capability of this kind.
+pub fn holds(abi: Abi, cptr: usize, kind: CapKind) -> bool {
+    let number = (abi.syscall_number(Syscall::DebugCapIdentify)).expect("every ABI has it");
+    let registers = Registers {
+        first: cptr,
+        ..Registers::default()
+    };
+    // SAFETY: it only looks the slot up.
+    unsafe { trap::raw(number, registers) }.first == abi.kind_number(kind)
+}
 
 #[derive(Clone, Copy)]
 pub struct Kernel {
@@ -18,16 +58,19 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Finds out how the kernel numbers its labels, by asking the thread `tcb`.
+    /// Finds out how the kernel numbers its labels, by asking the thread `tcb`. `abi` is from
+    /// [`find_abi`].
     ///
     /// # Safety
     /// This is the IPC buffer of the only thread that uses the result, for as long as it does.
-    pub unsafe fn new(ipc_buffer: *mut IpcBuffer, tcb: usize) -> Self {
-        let abi = Abi::Smp;
-        let smp = Self { ipc_buffer, abi };
+    pub unsafe fn new(ipc_buffer: *mut IpcBuffer, tcb: usize, abi: Abi) -> Self {
+        let kernel = Self { ipc_buffer, abi };
+        if abi == Abi::Mcs {
+            return kernel;
+        }
         // SAFETY: with SMP this message is too short to do anything. Without, its label is one past the
         // last that a thread has.
-        let abi = match unsafe { smp.invoke(tcb, Label::TcbSetFlags, &[], &[]) } {
+        let abi = match unsafe { kernel.invoke(tcb, Label::TcbSetFlags, &[], &[]) } {
             Err(Error::IllegalOperation) => Abi::SingleCore,
             _ => Abi::Smp,
         };
@@ -39,6 +82,15 @@ impl Kernel {
         self.abi
             .number(label)
             .expect("every ABI has the labels that the library uses")
+    }
+
+    /// The type's number in a retype.
+    pub fn object_number(self, kind: ObjectType) -> usize {
+        self.abi.object_number(kind)
+    }
+
+    pub fn is_empty(self, cptr: usize) -> bool {
+        holds(self.abi, cptr, CapKind::Null)
     }
 
     /// Returns the reply's label and its first words.

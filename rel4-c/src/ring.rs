@@ -9,7 +9,7 @@ use crate::channel::Channels;
 use crate::config::Config;
 use crate::entry::{Entries, Entry, Work};
 use crate::error::{Error, Result, require};
-use crate::kernel::DEPTH;
+use crate::kernel::{self, DEPTH};
 use crate::operations::Operations;
 use crate::space::Space;
 use crate::syscalls::Syscalls;
@@ -53,9 +53,10 @@ impl Ring {
     /// # Safety
     /// The configuration is as its fields say, until the ring is destroyed.
     pub(crate) unsafe fn create(config: Config) -> Result<&'static mut Self> {
-        config.check()?;
+        let abi = kernel::find_abi();
+        config.check(abi)?;
         // SAFETY: it has been checked, and the caller vouches for the rest.
-        let mut space = unsafe { Space::new(config) };
+        let mut space = unsafe { Space::new(config, abi) };
         // First, since a second ring would otherwise fail on the slots or the addresses of the first.
         Syscalls::check_thread(space.kernel, config.tcb)?;
         space.check_cnode()?;

@@ -10,10 +10,10 @@ use crate::error::{Error, Result, require};
 use crate::kernel::{DEPTH, Kernel};
 use core::ops::Range;
 use core::{ptr, slice};
-use rel4_sys::label::Label;
-use rel4_sys::object::{CapKind, ObjectType, RETYPE_FAN_OUT, Rights, VmAttributes};
+use rel4_sys::PAGE_SIZE;
+use rel4_sys::label::{Abi, Label};
+use rel4_sys::object::{ObjectType, RETYPE_FAN_OUT, Rights, VmAttributes};
 use rel4_sys::protocol::channel::Bitmap;
-use rel4_sys::{PAGE_SIZE, trap};
 
 /// What one leaf page table covers.
 const SPAN: usize = 2 << 20;
@@ -44,12 +44,12 @@ pub struct Pages {
 impl Space {
     /// # Safety
     /// The configuration has been checked, and is as its fields say.
-    pub unsafe fn new(config: Config) -> Self {
+    pub unsafe fn new(config: Config, abi: Abi) -> Self {
         let mut free_spans = Bitmap::new([0; _]);
         free_spans.give(FIRST_SHARED_SPAN..SPANS);
         Self {
             // SAFETY: the caller vouches for the IPC buffer.
-            kernel: unsafe { Kernel::new(config.ipc_buffer.cast(), config.tcb) },
+            kernel: unsafe { Kernel::new(config.ipc_buffer.cast(), config.tcb, abi) },
             config,
             used_slots: 0,
             top: config.address,
@@ -92,8 +92,9 @@ impl Space {
 
     /// Takes slots for the broker to fill. They must be empty, since the ring later deletes what is in them.
     pub fn take_empty_slots(&mut self, count: usize) -> Result<usize> {
+        let kernel = self.kernel;
         self.take_slots(count, |first| {
-            let is_empty = |n| trap::identify(first.wrapping_add(n)) == CapKind::Null as usize;
+            let is_empty = |n| kernel.is_empty(first.wrapping_add(n));
             require((0..count).all(is_empty), Error::ConfigSlots)
         })
     }
@@ -105,7 +106,7 @@ impl Space {
         for done in (0..count).step_by(RETYPE_FAN_OUT) {
             let count = RETYPE_FAN_OUT.min(count - done);
             self.take_slots(count, |slot| {
-                let words = [kind as usize, 0, 0, 0, slot, count];
+                let words = [kernel.object_number(kind), 0, 0, 0, slot, count];
                 // SAFETY: a retype takes only memory that no object has.
                 unsafe { kernel.invoke(untyped, Label::UntypedRetype, &[cnode], &words) }
             })

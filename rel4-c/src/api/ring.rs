@@ -170,7 +170,7 @@ pub unsafe extern "C" fn rel4_print(text: *const c_char) {
     if !text.is_null() {
         // SAFETY: the caller vouches that a pointer which is not null is a C string.
         let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
-        bytes.iter().copied().for_each(rel4_sys::trap::put_char);
+        crate::kernel::print(bytes);
     }
 }
 

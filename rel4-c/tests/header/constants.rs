@@ -6,13 +6,18 @@ use rel4_sys::object::{ObjectType, Rights, VmAttributes};
 use rel4_sys::protocol::broker::SIGNAL_BADGES;
 
 pub fn all() -> String {
-    let objects = ObjectType::ALL.iter();
-    let objects = objects.map(|&kind| (format!("{kind:?}"), kind as usize));
+    let objects = |abi: Abi| {
+        let named = |&kind| (format!("{kind:?}"), abi.object_number(kind));
+        macros("OBJECT", ObjectType::ALL.iter().map(named))
+    };
     let rights = Rights::iter_defined_names().chain([("ALL", Rights::all())]);
     let rights = rights.map(|(name, rights)| (name.into(), rights.bits()));
     let attributes = VmAttributes::iter_defined_names();
     let attributes = attributes.map(|(name, attribute)| (name.into(), attribute.bits()));
-    let is_common = |label| Abi::Smp.number(label) == Abi::SingleCore.number(label);
+    let is_common = |label| {
+        let others = [Abi::SingleCore, Abi::Mcs].map(|abi| abi.number(label));
+        others == [Abi::Smp.number(label); 2]
+    };
     let labels = |abi: Abi, common: bool| {
         let chosen = (Label::ALL.iter()).filter(|&&label| is_common(label) == common);
         let named = |&label| Some((format!("{label:?}"), abi.number(label)?));
@@ -20,27 +25,36 @@ pub fn all() -> String {
     };
     format!(
         "
+// Define REL4_MCS for a root task with the `mcs` ABI, or REL4_SINGLE_CORE for one with `single-core`.
+// A child of an SDK program defines neither, on any kernel.
+
 // The types of objects, for `rel4_prep_retype`.
-{}
+#ifndef REL4_MCS
+{}#else
+{}#endif
+
 // The bits of `seL4_CapRights`. Combine them with `|`.
 {}
 // `seL4_RISCV_VMAttributes`. With none set, a mapping is executable.
 {}
 // The labels of invocations, for `rel4_prep_invoke`. Those from 256 up are extensions.
 {}
-// Define REL4_SINGLE_CORE for a kernel with the `single-core` ABI, which numbers these differently.
-#ifndef REL4_SINGLE_CORE
+// Those that each ABI numbers in its own way.
+#if defined(REL4_MCS)
+{}#elif defined(REL4_SINGLE_CORE)
 {}#else
 {}#endif
 
 // A signal that is meant for the ring has a badge of only these bits, and at least one of them.
 #define REL4_SIGNAL_BADGES {SIGNAL_BADGES:#x}ul",
-        macros("OBJECT", objects),
+        objects(Abi::Smp),
+        objects(Abi::Mcs),
         macros("RIGHTS", rights),
         macros("VM", attributes),
         labels(Abi::Smp, true),
-        labels(Abi::Smp, false),
+        labels(Abi::Mcs, false),
         labels(Abi::SingleCore, false),
+        labels(Abi::Smp, false),
     )
 }
 
