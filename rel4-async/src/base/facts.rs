@@ -4,6 +4,7 @@ use super::error::{Error, Result};
 use super::explain;
 use alloc::vec::Vec;
 use core::fmt;
+use rel4_sys::extension::FEATURE_MCS;
 use rel4_sys::tool::bundle::Bundle;
 use spin::Once;
 use uintr_rt::Backend;
@@ -57,6 +58,10 @@ pub fn machine() -> &'static Machine {
 /// False until the kernel has been asked, so that the earliest panic can be printed.
 pub fn has_extensions() -> bool {
     MACHINE.get().is_some_and(|machine| machine.extensions)
+}
+
+pub fn has_mcs() -> bool {
+    machine().features & FEATURE_MCS != 0
 }
 
 /// The backend that the kernel attaches threads to, and so that of every exported doorbell.

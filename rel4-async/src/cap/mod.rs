@@ -159,9 +159,11 @@ mod private {
     capabilities! {
         /// What waits on an endpoint in a thread's place.
         OperationObject: Operation, Operation;
+        /// Processor time, under MCS.
+        SchedContext: SchedContext;
     }
 }
-pub(crate) use private::OperationObject;
+pub(crate) use private::{OperationObject, SchedContext};
 
 // Safe code can empty none of these slots. All but the first three are empty in a child.
 pub(crate) const OWN_CNODE: CNode = CNode(Handle::fixed(slot::CNODE));

@@ -91,6 +91,7 @@ impl Threads {
         // SAFETY: the thread is new, and only loses the ability to use capabilities.
         unsafe { Invocation::new(tcb.cptr(), Label::TcbSetForeign, [], []) }.trap()?;
         tcb.tcb_set_priority_blocking(INITIAL_TCB, self.priority)?;
+        crate::thread::set_time(*tcb, None)?;
         let sender = Rc::new(Sender {
             token: Cell::new(0),
             state: Cell::new(State::Stopped),

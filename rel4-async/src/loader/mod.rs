@@ -18,14 +18,15 @@ use crate::base::facts::{self, BROKER_SLOT, FAULTS_SLOT, UINTR_CONTROL_SLOT};
 use crate::base::identity::Identity;
 use crate::base::slots::{self, Entry};
 use crate::cap::{
-    ASID_POOL, CNode, Capability, Endpoint, INITIAL_TCB, Notification, Rights, Spaces, Tcb,
-    Untyped, UserContext, VSpace, cnode_guard, process,
+    ASID_POOL, CNode, Capability, Endpoint, INITIAL_TCB, Notification, Rights, SchedContext,
+    Spaces, Tcb, Untyped, UserContext, VSpace, cnode_guard, process,
 };
 use crate::memory::{
     self, AddressSpace, Contents, Frames, Owned, PAGE_SIZE, RootTable, SpaceOwner, Typed,
 };
 use crate::protocol::BROKER_PRIORITY;
 use crate::random::{self, SEED_BYTES};
+use crate::thread;
 use crate::{Error, KernelError, Resource, Result, syscall};
 use alloc::borrow::Cow;
 use alloc::string::String;
@@ -54,6 +55,7 @@ pub struct Plan {
     pub core: usize,
     pub priority: u8,
     pub memory: usize,
+    pub time: Option<thread::Budget>,
     pub backend: Backend,
     pub grants: Vec<Grant>,
 }
@@ -78,6 +80,21 @@ pub struct Loaded {
     pager: Option<Arc<Pager>>,
     space: SpaceOwner,
     _slot_table: Frames,
+    time: Option<Time>,
+}
+
+/// A child's budget of processor time. It gets no capability to either object.
+struct Time {
+    context: Owned<SchedContext>,
+    overrun: Owned<Notification>,
+}
+
+impl Time {
+    async fn new(budget: thread::Budget) -> Result<Self> {
+        let overrun = memory::allocate::<Notification>().await?;
+        let context = budget.context(Some(*overrun)).await?;
+        Ok(Self { context, overrun })
+    }
 }
 
 impl Loaded {
@@ -101,6 +118,10 @@ impl Loaded {
             return Err(Error::Denied);
         }
 
+        let time = match plan.time {
+            Some(budget) => Some(Time::new(budget).await?),
+            None => None,
+        };
         let (untypeds, budget) = set_aside(plan.memory).await?;
         let bytes = untypeds.iter().map(|bits| 1 << bits).sum();
         let first_grant = slot::FIRST_DYNAMIC + untypeds.len();
@@ -181,6 +202,7 @@ impl Loaded {
         }
         (tcb.tcb_set_sched_params(INITIAL_TCB, plan.priority, plan.priority)).await?;
         tcb.tcb_set_affinity(plan.core).await?;
+        thread::set_time(*tcb, time.as_ref().map(|time| &time.context))?;
         Ok(Self {
             tcb,
             vspace,
@@ -191,6 +213,7 @@ impl Loaded {
             pager: None,
             space: SpaceOwner::new(Contents::new(root_table, image.addresses, frames, tables)),
             _slot_table: slot_table,
+            time,
         })
     }
 
@@ -204,6 +227,11 @@ impl Loaded {
 
     pub fn vspace(&self) -> VSpace {
         self.vspace
+    }
+
+    /// What is signalled when it has used up its time.
+    pub fn overrun(&self) -> Option<Notification> {
+        self.time.as_ref().map(|time| *time.overrun)
     }
 
     pub fn address_space(&self) -> AddressSpace {

@@ -41,7 +41,7 @@ pub(crate) use addresses::Region;
 pub(crate) use frames::{Frames, SharedFrames};
 pub(crate) use heap::{grow_heap, reserve_heap};
 pub(crate) use mapping::{map_contiguous, map_guarded};
-pub(crate) use object::allocate_for_sdk;
+pub(crate) use object::{allocate_for_sdk, allocate_sched_context};
 pub(crate) use slot::Typed;
 pub(crate) use store::{set_up, spare};
 pub(crate) use tables::complete_tables;

@@ -4,7 +4,7 @@ use super::slot_pool::{SlotList, User};
 use super::store;
 use crate::base::slots::{self, Handle, Key, table};
 use crate::base::task::budget_failure;
-use crate::cap::{CNode, Capability, Frame, Object, ObjectType, Path, Untyped};
+use crate::cap::{CNode, Capability, Frame, Object, ObjectType, Path, SchedContext, Untyped};
 use crate::syscall::Batch;
 use crate::{Error, Result};
 use core::ops::Deref;
@@ -140,6 +140,11 @@ pub async fn allocate_cnode(bits: usize) -> Result<Owned<CNode>> {
         return budget_failure(Err(Error::InvalidInput("a CNode has at least two slots"))).await;
     }
     Owned::new(User::Program, ObjectType::CNode, bits).await
+}
+
+/// Makes a scheduling context of `2^bits` bytes, which has no time yet.
+pub async fn allocate_sched_context(bits: usize) -> Result<Owned<SchedContext>> {
+    Owned::new(User::Program, ObjectType::SchedContext, bits).await
 }
 
 /// Sets aside `2^bits` bytes of untyped memory.

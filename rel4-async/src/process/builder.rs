@@ -9,13 +9,14 @@ use crate::device::virtio;
 use crate::ipc::SharedMemory;
 use crate::loader::{Grant, Plan};
 use crate::protocol::{MAX_MEMORY_GRANTS, MAX_NAME, MemoryGrant, Permission};
-use crate::thread::Backend;
+use crate::thread::{Backend, Budget};
 use crate::{Error, Result};
 use alloc::borrow::Cow;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::ops::RangeInclusive;
+use core::time::Duration;
 
 /// Settings for a child process. It gets nothing that is not set here.
 #[derive(Clone)]
@@ -43,6 +44,7 @@ impl Builder {
                 core: 0,
                 priority: DEFAULT_PRIORITY.min(facts::priority_ceiling()),
                 memory: facts::DEFAULT_CHILD_MEMORY,
+                time: None,
                 backend: facts::process().backend,
                 grants: Vec::new(),
             },
@@ -86,6 +88,21 @@ impl Builder {
     /// Its image and its slots come on top, and its channels have a quota of their own.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.plan.memory = bytes;
+        self
+    }
+
+    /// Lets it run for at most `budget` in any `period`: all its threads, syscall workers and descendants
+    /// together, on all cores. Then it waits, and [`Child::overrun`] says so. That time also counts
+    /// against the parent's own budget, which is the only limit by default.
+    ///
+    /// The start fails with an [`InvalidInput`](crate::Error::InvalidInput) without the setting
+    /// `abi = "mcs"`, for a budget under 20 µs or above its period, for a period that is too long for the
+    /// kernel, and for more than 7 budgets one within the other.
+    pub fn budget(mut self, budget: Duration, period: Duration) -> Self {
+        self.plan.time = Some(Budget {
+            time: budget,
+            period,
+        });
         self
     }
 

@@ -1,11 +1,12 @@
 //! A child, from its loading to its end.
 
 use super::nested::{self, Reservation};
-use super::{Builder, ExitStatus, Faults};
+use super::{Builder, ExitStatus, Faults, overrun};
 use crate::Result;
 use crate::base::task::{budget_failure, consume_budget};
 use crate::base::{context, facts};
 use crate::broker::{self, Arrival, Permissions, Running};
+use crate::cap::Notification;
 use crate::ipc::Mailbox;
 use crate::loader::{self, Loaded};
 use crate::memory::{AddressSpace, RootTable};
@@ -97,12 +98,14 @@ impl Prepared {
 
     /// Starts it.
     pub fn start(self) -> Result<Child> {
+        let overrun = self.parts.loaded.overrun();
         let (id, space, exit) = self.parts.start(&self.builder)?;
         Ok(Child {
             builder: self.builder,
             id,
             space,
             exit,
+            overrun,
             status: None,
         })
     }
@@ -115,6 +118,7 @@ pub struct Child {
     id: u64,
     space: AddressSpace,
     exit: oneshot::Receiver<ExitStatus>,
+    overrun: Option<Notification>,
     status: Option<ExitStatus>,
 }
 
@@ -141,6 +145,22 @@ impl Child {
             .insert((&mut self.exit).await.unwrap_or(ExitStatus::Killed))
     }
 
+    /// Waits until it has used up its [budget](Builder::budget). It goes on in its next period, whether
+    /// or not anyone waits. Overruns that came since the last wait end the next one at once, and count
+    /// as one.
+    ///
+    /// The future does not borrow the child, so it can be awaited beside [`wait`](Self::wait). After a
+    /// restart, call this again.
+    ///
+    /// # Errors
+    /// `Disconnected` once the child has ended, and `InvalidInput` if it has no budget of its own.
+    ///
+    /// # Dropping the future
+    /// No overrun is lost: the next wait gets it.
+    pub fn overrun(&self) -> impl Future<Output = Result<()>> + use<> {
+        overrun::wait(self.overrun)
+    }
+
     /// Kills it, unless it has ended, and returns how it did.
     pub async fn kill(&mut self) -> ExitStatus {
         match Mailbox::current().filter(|_| self.status.is_none() && !context().blocking.get()) {
@@ -158,8 +178,9 @@ impl Child {
     pub async fn restart(&mut self) -> Result<()> {
         self.kill().await;
         let parts = Parts::load(&mut self.builder).await?;
+        let overrun = parts.loaded.overrun();
         (self.id, self.space, self.exit) = parts.start(&self.builder)?;
-        self.status = None;
+        (self.overrun, self.status) = (overrun, None);
         Ok(())
     }
 

@@ -4,6 +4,7 @@ mod builder;
 mod child;
 mod faults;
 mod nested;
+mod overrun;
 
 pub use crate::broker::ExitStatus;
 pub use builder::Builder;

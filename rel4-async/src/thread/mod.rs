@@ -1,5 +1,6 @@
 //! Threads of this process, each on a core of its choice and each with a runtime of its own.
 
+mod budget;
 mod join;
 mod native;
 mod pool;
@@ -13,6 +14,7 @@ pub use pool::spawn_blocking;
 pub use uintr_rt::Backend;
 pub use workers::add_syscall_workers;
 
+pub(crate) use budget::{Budget, set_time};
 pub(crate) use native::{Native, is_in_guard};
 pub(crate) use pool::{Kind, run_on_helper};
 
@@ -22,6 +24,7 @@ use crate::cap::{Tcb, process};
 use crate::runtime::Parts;
 use crate::{Result, memory, reactor};
 use alloc::string::String;
+use core::time::Duration;
 
 pub(crate) const DEFAULT_STACK: usize = 252 * 1024;
 /// More than a spawner allocates for a thread's records. With less left, it gets an error.
@@ -45,6 +48,7 @@ pub struct Builder {
     priority: u8,
     stack: usize,
     backend: Backend,
+    budget: Option<Budget>,
     is_system: bool,
 }
 
@@ -69,6 +73,7 @@ impl Builder {
             priority,
             stack: DEFAULT_STACK,
             backend: process.backend,
+            budget: None,
             is_system: false,
         }
     }
@@ -103,6 +108,20 @@ impl Builder {
     /// Its user-interrupt backend. It gets `Notify` if its core has no free guest file.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
+    }
+
+    /// Lets it run for at most `budget` in any `period`, together with its syscall workers. That time
+    /// also counts against its process's budget. The threads that it starts, and the helpers of
+    /// [`spawn_blocking`], run on the process's time.
+    ///
+    /// If it runs out while it holds a lock, such as the heap's, other threads wait for that lock until
+    /// its next period. The errors are those of [a child's budget](crate::process::Builder::budget).
+    pub fn budget(self, budget: Duration, period: Duration) -> Self {
+        let budget = Some(Budget {
+            time: budget,
+            period,
+        });
+        Self { budget, ..self }
     }
 
     /// Starts a thread that runs the future of `main` on a runtime of its own. When that future is

@@ -1,14 +1,14 @@
 //! A kernel thread with its stack, its IPC buffer and its fault endpoint.
 #![allow(unsafe_code)]
 
-use super::Builder;
+use super::{Builder, set_time};
 use crate::Result;
 use crate::base::thread::Thread;
 use crate::base::{Context, facts};
 use crate::cap::sealed::Sealed;
 use crate::cap::{
-    Capability, Endpoint, INITIAL_TCB, Notification, OWN_CNODE, OWN_VSPACE, Rights, Spaces, Tcb,
-    UserContext, process,
+    Capability, Endpoint, INITIAL_TCB, Notification, OWN_CNODE, OWN_VSPACE, Rights, SchedContext,
+    Spaces, Tcb, UserContext, process,
 };
 use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Typed};
 use crate::report::{IGNORED_FAULT, registry};
@@ -32,6 +32,8 @@ type Step = Box<dyn Fn() + Send + Sync>;
 /// Dropping it stops the thread wherever it is.
 struct Resources {
     tcb: Owned<Tcb>,
+    /// Its own budget.
+    context: Option<Owned<SchedContext>>,
     fault_endpoint: Typed<Endpoint>,
     /// Signalled when the thread has let go of everything.
     end: Owned<Notification>,
@@ -51,6 +53,10 @@ pub struct Native {
 
 impl Native {
     pub(super) async fn new(settings: Builder) -> Result<Self> {
+        let context = match settings.budget {
+            Some(budget) => Some(budget.context(None).await?),
+            None => None,
+        };
         let bytes = settings.stack.max(PAGE_SIZE).saturating_add(PAGE_SIZE);
         let stack = memory::map_guarded(bytes, GUARD).await?;
         let top = stack.len() - PAGE_SIZE;
@@ -78,9 +84,11 @@ impl Native {
         .await?;
         (tcb.tcb_set_sched_params(INITIAL_TCB, record.priority, record.priority)).await?;
         tcb.tcb_set_affinity(record.core).await?;
+        set_time(*tcb, context.as_ref())?;
         Ok(Self {
             resources: Some(Box::new(Resources {
                 tcb,
+                context,
                 fault_endpoint,
                 end,
                 _parker: parker,
@@ -136,7 +144,12 @@ impl Native {
 
     /// Blocks until the thread has ended. For a thread that has only its last steps left.
     pub fn wait_for_end(&self) {
+        let Resources { tcb, context, .. } = self.resources();
         if !self.resources().has_ended() {
+            // Otherwise this one might be blocked until that one's next period.
+            if context.is_some() {
+                _ = set_time(**tcb, None);
+            }
             // Otherwise any thread that runs in its place would hold this one up.
             let _loan = Loan::new(self.record(), facts::priority_ceiling());
             self.resources().end.wait_blocking();

@@ -58,6 +58,7 @@ const _: () = assert!(MAX_WORKERS == 7, "the message and the documentation say s
 
 /// Its queue, and what must outlive that.
 async fn make_worker() -> Result<(Queue, Owner, Box<dyn Any>)> {
+    // Under MCS it shares the time of this thread, which retypes it.
     let (own, tcb) = (thread::current(), memory::allocate_for_sdk::<Tcb>().await?);
     // SAFETY: the thread never runs.
     unsafe { tcb.tcb_set_space(spaces(process::faults())) }.await?;
