@@ -6,7 +6,7 @@
 use super::operation::Bound;
 use super::party::Party;
 use super::transfer::transfer;
-use super::{Ipc, donation, fault};
+use super::{Ipc, donation, fault, overrun};
 use crate::abi::IS_MCS;
 use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::WaitQueue;
@@ -16,6 +16,7 @@ use crate::object::thread::{State, Thread};
 use crate::object::waiter::{Object, Waiter};
 use crate::scheduler::Scheduling;
 use rel4_sys::extension::operation::Status;
+use rel4_sys::fault::Fault;
 use rel4_sys::object::Rights;
 
 /// What a sender waits for.
@@ -161,6 +162,11 @@ pub fn reply(k: &impl Scheduling, sender: impl Party, slot: Ref<Slot>) {
     let Some((caller, grant)) = take_reply(slot) else {
         return;
     };
+    let had_timeout = IS_MCS
+        && as_party!(caller, |caller| matches!(
+            caller.fault(),
+            Some(Fault::Timeout { .. })
+        ));
     as_party!(caller, |caller| if caller.fault().is_some() {
         fault::answer(k, sender, caller.thread());
     } else {
@@ -174,6 +180,9 @@ pub fn reply(k: &impl Scheduling, sender: impl Party, slot: Ref<Slot>) {
     });
     if IS_MCS && let Object::Thread(caller) = caller.object() {
         donation::give_back(k, caller);
+        if !had_timeout {
+            overrun::check_after_reply(k, caller);
+        }
     }
 }
 

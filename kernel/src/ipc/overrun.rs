@@ -4,7 +4,7 @@ use super::endpoint::{self, SendMode};
 use super::{fault, signal};
 use crate::object::reference::Ref;
 use crate::object::sched_context::SchedContext;
-use crate::object::thread::Role;
+use crate::object::thread::{Role, Thread};
 use crate::scheduler::{self, Scheduling, accounting, binding};
 use rel4_sys::fault::Fault;
 
@@ -21,6 +21,17 @@ pub fn report(k: &impl Scheduling, running: Ref<SchedContext>) {
         {
             signal(k, notification, context.badge.get());
         }
+    }
+}
+
+/// A caller whose server has used up its budget has a timeout fault too.
+pub(super) fn check_after_reply(k: &impl Scheduling, caller: Ref<Thread>) {
+    if let Some(context) = caller.mcs.context.get()
+        && context.thread.get() == Some(caller)
+        && context.budget.is_set()
+        && !binding::is_released(context)
+    {
+        raise_timeout(k, context);
     }
 }
 
