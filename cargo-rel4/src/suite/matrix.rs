@@ -1,6 +1,7 @@
 //! The configurations in which the suite boots a binary.
 
 use anyhow::{Result, ensure};
+use rel4_sys::label::Abi;
 
 use super::Extent;
 use crate::settings::Overrides;
@@ -27,6 +28,7 @@ const EXTRA: &[Configuration] = &[
     &[("cores", "4"), ("uintr", "auto"), ("stock-abi", "true")],
     &[("cores", "4"), ("uintr", "auto"), ("machine", "plic")],
     &[("cores", "4"), ("uintr", "aia"), ("debug", "true")],
+    &[("cores", "4"), ("uintr", "aia"), ("abi", "mcs")],
 ];
 
 /// The distinct configurations of `binary` that its manifest allows, each with `chosen` applied.
@@ -65,15 +67,20 @@ fn allowed(
     chosen: &Overrides,
 ) -> Result<Vec<Overrides>> {
     let metadata = binary.metadata()?;
+    let settings_of = |overrides: &Overrides| metadata.overrides.then(overrides).settings();
     let mut allowed = Vec::<Overrides>::new();
     for configuration in candidates {
         let mut overrides = Overrides::default();
         for (name, text) in *configuration {
             overrides.push(name, text)?;
         }
+        let needs_stock_abi = overrides.settings().stock_abi;
         let overrides = overrides.then(chosen);
-        let is_new = (allowed.iter()).all(|other| other.settings() != overrides.settings());
-        if is_new && metadata.allows(&metadata.overrides.then(&overrides)) {
+        let settings = settings_of(&overrides);
+        // Under MCS the SDK needs the extensions.
+        let can_boot = !(needs_stock_abi && settings.abi == Abi::Mcs);
+        let is_new = (allowed.iter()).all(|other| settings_of(other) != settings);
+        if can_boot && is_new && metadata.allows(&metadata.overrides.then(&overrides)) {
             allowed.push(overrides);
         }
     }
