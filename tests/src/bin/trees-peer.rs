@@ -17,7 +17,7 @@ use rel4::process::{Builder, ExitStatus, Fault};
 use rel4::time::{Duration, sleep};
 use rel4::{Env, Error, Resource, Result, thread};
 use rel4_tests::stress::hostile;
-use rel4_tests::trees::{PEER, UNMAPPED, WHO, paging, parent, peer, run, succeeds};
+use rel4_tests::trees::{PEER, UNMAPPED, WHO, budgets, paging, parent, peer, run, succeeds};
 
 const NO_ROOM: Error = Error::OutOf(Resource::Processes);
 
@@ -42,6 +42,8 @@ async fn main(env: Env) -> Result<u8> {
             Client::connect(WHO).await.err(),
             Some(Error::OutOf(Resource::Channels))
         ),
+        ["load", ref load @ ..] => budgets::play(env, load).await?,
+        ["nest", depth] => budgets::nest(number(depth)).await?,
         ["pager"] => {
             paging::a_bare_program().await?;
             paging::copy_on_write().await?;

@@ -1,10 +1,12 @@
 //! What the `trees` tests and their peer agree on.
 
+pub mod budgets;
 pub mod paging;
 
+use crate::pause;
 use alloc::vec::Vec;
 use rel4::process::{Builder, ExitStatus};
-use rel4::{Env, Result};
+use rel4::{Env, Result, memory};
 
 /// The program.
 pub const PEER: &str = "trees-peer";
@@ -48,4 +50,22 @@ pub fn bare_program(code: &[u32]) -> Vec<u8> {
     file.extend((header.iter().chain(&segment)).flat_map(|word| word.to_le_bytes()));
     file.extend(code.iter().flat_map(|word| word.to_le_bytes()));
     file
+}
+
+/// Runs `scenario` twice, since the first run may make page tables, which stay. If the second keeps
+/// anything, the test runs out of time.
+pub async fn gives_all_back(scenario: impl AsyncFn() -> Result<()>) -> Result<()> {
+    scenario().await?;
+    for _ in 0..4 {
+        pause().await;
+    }
+    let before = memory::usage();
+    scenario().await?;
+    // Channels are released a little later.
+    while memory::usage().free_memory < before.free_memory
+        || memory::usage().free_slots < before.free_slots
+    {
+        pause().await;
+    }
+    Ok(())
 }

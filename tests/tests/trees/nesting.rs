@@ -1,11 +1,12 @@
 //! Children that start children.
 
-use crate::{gives_all_back, pause};
+use crate::gives_all_back;
 use rel4::cap::{Frame, Rights};
 use rel4::device::Mmio;
 use rel4::ipc::{Message, Options, Server};
 use rel4::process::ExitStatus;
 use rel4::{Error, Resource, Result, memory};
+use rel4_tests::pause;
 use rel4_tests::trees::{WHO, parent, peer, succeeds};
 
 /// Runs `scenario` while this thread serves [`WHO`].

@@ -1,0 +1,269 @@
+//! Budgets on one core. Under `icount` the clock counts instructions, so shares of it are exact.
+#![no_std]
+#![no_main]
+
+extern crate alloc;
+
+use alloc::string::ToString;
+use alloc::sync::Arc;
+use core::hint::black_box;
+use core::pin::pin;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use futures_util::FutureExt;
+use futures_util::future::{Either, join, select};
+use rel4::process::{Builder, ExitStatus};
+use rel4::sel4::AsyncNotification;
+use rel4::time::{Duration, Instant, sleep, timeout};
+use rel4::{Error, Result, memory, thread};
+use rel4_tests::trees::budgets::{PERIOD, PRIORITY, load, ms, start};
+use rel4_tests::trees::{gives_all_back, parent, peer, succeeds};
+
+const BUDGET: Duration = ms(2);
+/// How many periods a measurement takes.
+const PERIODS: u32 = 10;
+
+/// With a heap that never has to grow, so that free memory changes only as the tests expect.
+#[rel4::main(heap = 8 << 20)]
+async fn main() {}
+
+/// Computes until `deadline`, and returns how long this thread has had the core.
+fn work_until(deadline: Instant) -> Duration {
+    /// Two readings of the clock that lie further apart show that another thread has run.
+    const STEP: Duration = Duration::from_micros(5);
+    let (mut worked, mut last) = (Duration::ZERO, Instant::now());
+    while last < deadline {
+        // QEMU is slow to read the clock.
+        (0..500).for_each(|round| _ = black_box(round));
+        let now = Instant::now();
+        if now - last < STEP {
+            worked += now - last;
+        }
+        last = now;
+    }
+    worked
+}
+
+/// Checks that the threads above this one take 20% of the core, within one point. Meanwhile this one is
+/// their neighbour, with a job of 7.5 ms that is due at the end of each period.
+#[track_caller]
+fn assert_a_fifth_is_taken() {
+    let (start, mut worked) = (Instant::now(), Duration::ZERO);
+    for period in 1..=PERIODS {
+        let in_time = work_until(start + PERIOD * period);
+        assert!(in_time >= PERIOD * 3 / 4, "{in_time:?} in period {period}");
+        worked += in_time;
+    }
+    let percent = 100.0 * (1.0 - worked.div_duration_f64(start.elapsed()));
+    rel4::println!("{percent:.2}% taken");
+    assert!((19.0..=21.0).contains(&percent));
+}
+
+async fn gets_a_fifth(load: Builder) -> Result<()> {
+    let _child = start(load.budget(BUDGET, PERIOD)).await?;
+    assert_a_fifth_is_taken();
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_child_that_spins() -> Result<()> {
+    gets_a_fifth(load("spin", 0)).await
+}
+
+#[rel4::test]
+async fn a_child_that_spins_in_four_threads() -> Result<()> {
+    gets_a_fifth(load("threads", 0)).await
+}
+
+#[rel4::test]
+async fn a_child_whose_child_spins() -> Result<()> {
+    gets_a_fifth(load("child", 1)).await
+}
+
+#[rel4::test]
+async fn a_child_that_floods_its_buffer_and_runs_it() -> Result<()> {
+    gets_a_fifth(load("run", 0)).await
+}
+
+#[rel4::test]
+async fn a_child_that_floods_its_buffer_and_leaves_it_to_the_worker() -> Result<()> {
+    gets_a_fifth(load("worker", 0)).await
+}
+
+#[rel4::test]
+async fn a_child_that_floods_added_workers() -> Result<()> {
+    gets_a_fifth(load("maps", 0)).await
+}
+
+#[rel4::test]
+async fn a_child_that_makes_scheduling_contexts() -> Result<()> {
+    gets_a_fifth(load("contexts", 0)).await
+}
+
+#[rel4::test]
+async fn the_smaller_of_two_nested_budgets_holds() -> Result<()> {
+    for inner in [load("thread", 0), load("child", 1)] {
+        gets_a_fifth(inner.clone().arg(8)).await?;
+        let _child = start(inner.arg(2).budget(ms(8), PERIOD)).await?;
+        assert_a_fifth_is_taken();
+    }
+    Ok(())
+}
+
+/// A thread's body that spins until the flag is set.
+fn spin_until(stop: &Arc<AtomicBool>) -> impl FnOnce() + use<> {
+    let stop = stop.clone();
+    move || while !stop.load(Relaxed) {}
+}
+
+fn budgeted_thread() -> thread::Builder {
+    (thread::Builder::new().priority(PRIORITY)).budget(BUDGET, PERIOD)
+}
+
+#[rel4::test]
+async fn a_thread_that_spins() -> Result<()> {
+    let stop = Arc::default();
+    let spinner = budgeted_thread().spawn_blocking(spin_until(&stop)).await?;
+    assert_a_fifth_is_taken();
+    stop.store(true, Relaxed);
+    spinner.await;
+    Ok(())
+}
+
+#[rel4::test]
+async fn what_a_thread_with_a_budget_starts_outlives_it() -> Result<()> {
+    let stop = Arc::default();
+    let body = spin_until(&stop);
+    let spawner = budgeted_thread().spawn(async || {
+        let thread = thread::Builder::new().priority(1).spawn_blocking(body);
+        join(thread, peer("exit").arg(7).priority(1).start()).await
+    });
+    let (thread, child) = spawner.await?.await;
+    stop.store(true, Relaxed);
+    thread?.await;
+    assert_eq!(child?.wait().await, ExitStatus::Exited(7));
+    Ok(())
+}
+
+#[rel4::test]
+async fn each_period_has_one_overrun_and_unseen_ones_count_as_one() -> Result<()> {
+    let (child, _) = start(load("spin", 0).budget(BUDGET, PERIOD)).await?;
+    work_until(Instant::now() + 3 * PERIOD);
+    child.overrun().await?;
+    child.overrun().await?;
+    let (start, mut count) = (Instant::now(), 0);
+    // It computes, since the clock of an idle machine follows the host's.
+    let mut next = child.overrun().boxed_local();
+    while start.elapsed() < 4 * PERIOD + PERIOD / 2 {
+        if let Some(outcome) = (&mut next).now_or_never() {
+            outcome?;
+            (next, count) = (child.overrun().boxed_local(), count + 1);
+        }
+        rel4::task::yield_now().await;
+    }
+    assert_eq!(count, 4);
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_parent_selects_the_child_that_overruns() -> Result<()> {
+    let (mut idle, _) = start(load("idle", 0).budget(BUDGET, PERIOD)).await?;
+    // Those of its start.
+    while timeout(2 * PERIOD, idle.overrun()).await.is_ok() {}
+    let (spinner, _) = start(load("spin", 0).budget(BUDGET, PERIOD)).await?;
+    for _ in 0..3 {
+        let (overrun, end) = (pin!(idle.overrun()), pin!(idle.wait()));
+        let first = select(select(overrun, end), pin!(spinner.overrun()))
+            .map(|first| match first {
+                Either::Left(_) => None,
+                Either::Right((outcome, _)) => Some(outcome),
+            })
+            .await;
+        assert_eq!(first, Some(Ok(())));
+    }
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_dropped_wait_loses_no_overrun() -> Result<()> {
+    let (child, _) = start(load("spin", 0).budget(BUDGET, ms(1000))).await?;
+    child.overrun().await?;
+    // One that is not polled again after its operation has taken the signal.
+    let mut dropped = child.overrun().boxed_local();
+    while timeout(PERIOD, &mut dropped).await.is_ok() {
+        dropped = child.overrun().boxed_local();
+    }
+    sleep(ms(1000)).await;
+    drop(dropped);
+    timeout(PERIOD, child.overrun()).await?
+}
+
+#[rel4::test]
+async fn a_wait_ends_with_the_child_and_a_restart_keeps_the_budget() -> Result<()> {
+    let (mut child, begun) = start(load("spin", 0).budget(BUDGET, PERIOD)).await?;
+    let earlier = child.overrun();
+    child.restart().await?;
+    assert_eq!(earlier.await, Err(Error::Disconnected));
+    AsyncNotification::new(*begun).await?.wait().await;
+    assert_a_fifth_is_taken();
+    child.overrun().await?;
+
+    let mut child = peer("exit").arg(0).budget(ms(100), ms(200)).start().await?;
+    let (overrun, status) = join(child.overrun(), child.wait()).await;
+    assert_eq!(
+        (overrun, status.success()),
+        (Err(Error::Disconnected), true)
+    );
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_child_that_is_out_of_budget_is_killed_at_once_and_gives_all_back() -> Result<()> {
+    gives_all_back(async || {
+        let period = Duration::from_secs(3600);
+        let (mut child, _) = start(load("threads", 0).budget(ms(30), period)).await?;
+        child.overrun().await?;
+        assert_eq!(child.kill().await, ExitStatus::Killed);
+        budgeted_thread().spawn(async || ()).await?.await;
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
+async fn a_bad_budget_is_refused_with_the_cause() -> Result<()> {
+    let before = memory::usage();
+    for (budget, period, cause) in [
+        (Duration::ZERO, PERIOD, "at least 20 µs"),
+        (Duration::from_nanos(19_999), PERIOD, "at least 20 µs"),
+        (BUDGET, Duration::ZERO, "at most its period"),
+        (
+            PERIOD + Duration::from_nanos(1),
+            PERIOD,
+            "at most its period",
+        ),
+        (BUDGET, Duration::MAX, "period is too long"),
+        (Duration::MAX, Duration::MAX, "period is too long"),
+    ] {
+        let child = peer("idle").budget(budget, period).start().await;
+        let thread = thread::Builder::new().budget(budget, period);
+        for error in [child.err(), thread.spawn_blocking(|| ()).await.err()] {
+            let message = error.expect("it is refused").to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+    assert!(memory::usage().free_memory >= before.free_memory);
+    let overrun = peer("idle").start().await?.overrun().await;
+    assert!(matches!(overrun, Err(Error::InvalidInput(_))));
+    Ok(())
+}
+
+#[rel4::test]
+async fn the_least_budget_is_enough_to_end() -> Result<()> {
+    let (least, period) = (Duration::from_micros(20), Duration::from_micros(100));
+    succeeds(peer("exit").arg(0).budget(least, period)).await
+}
+
+#[rel4::test]
+async fn seven_budgets_lie_within_each_other_and_no_more() -> Result<()> {
+    succeeds(parent("nest", 6).arg(6).budget(PERIOD, PERIOD)).await
+}
