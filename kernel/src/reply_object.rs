@@ -16,8 +16,7 @@ pub fn receive_with(k: &impl Ipc, receiver: Ref<Thread>, object: Option<Ref<Slot
     forget(receiver);
     if let Some(object) = object {
         empty(k, object);
-        object.update(Cap::Receiver(receiver));
-        receiver.mcs.reply_object.set(Some(object));
+        receiver.reserve_reply_object(object);
     }
 }
 

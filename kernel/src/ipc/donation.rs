@@ -25,39 +25,49 @@ pub(super) fn lend(
     };
     // The context of a timeout fault has nothing left for the handler.
     let may_lend = receiver.mcs.context.get().is_none()
-        && !sender.mcs.shares_context.get()
         && !matches!(sender.fault.get(), Some(Fault::Timeout { .. }));
-    let Some(context) = sender.mcs.context.get().filter(|_| may_lend) else {
+    let Some(context) = sender.mcs.own_context().filter(|_| may_lend) else {
         return;
     };
     if awaits_reply {
-        let earlier = context.last_lender.replace(Some(sender));
-        if let Some(earlier) = earlier {
-            earlier.mcs.loan.context.set(None);
-            earlier.mcs.loan.later.set(Some(sender));
-        }
-        sender.mcs.loan.earlier.set(earlier);
-        sender.mcs.loan.context.set(Some(context));
+        record_loan(sender, context);
     }
     binding::bind(k, context, receiver);
 }
 
+/// Makes a caller the last of those that have lent the context.
+#[inline(always)]
+pub(super) fn record_loan(caller: Ref<Thread>, context: Ref<SchedContext>) {
+    let earlier = context.last_lender.replace(Some(caller));
+    if let Some(earlier) = earlier {
+        earlier.mcs.loan.context.set(None);
+        earlier.mcs.loan.later.set(Some(caller));
+    }
+    caller.mcs.loan.earlier.set(earlier);
+    caller.mcs.loan.context.set(Some(context));
+}
+
 /// Returns the context that a caller has lent, now that its call is over.
 pub fn give_back(k: &impl Scheduling, caller: Ref<Thread>) {
-    let loan = &caller.mcs.loan;
-    let (context, earlier) = (loan.context.get(), loan.earlier.get());
-    forget_loan(caller);
-    let Some(context) = context else {
-        return;
-    };
-    context.last_lender.set(earlier);
-    earlier.inspect(|earlier| earlier.mcs.loan.context.set(Some(context)));
-    if caller.mcs.context.get().is_none() {
+    if let Some(context) = end_loan(caller)
+        && caller.mcs.context.get().is_none()
+    {
         binding::bind(k, context, caller);
     }
 }
 
+/// Takes a caller out of its list, and returns the context if it was the last.
+#[inline(always)]
+pub(super) fn end_loan(caller: Ref<Thread>) -> Option<Ref<SchedContext>> {
+    let (context, earlier) = (caller.mcs.loan.context.get(), caller.mcs.loan.earlier.get());
+    forget_loan(caller);
+    context?.last_lender.set(earlier);
+    earlier.inspect(|earlier| earlier.mcs.loan.context.set(context));
+    context
+}
+
 /// Takes a caller out of its list. The context stays where it is, and returns to no earlier caller.
+#[inline]
 pub fn forget_loan(caller: Ref<Thread>) {
     let loan = &caller.mcs.loan;
     (loan.context.take()).inspect(|context| context.last_lender.set(None));

@@ -21,7 +21,7 @@ use rel4_sys::fault::Fault;
 use rel4_sys::object::Rights;
 
 /// A party that waits, and for which a thread runs once the wait ends.
-trait Waiting: Party {
+pub(super) trait Waiting: Party {
     fn may_hand_over(self, k: &impl Scheduling) -> Option<HandOver>;
     /// Ends the wait, and leaves that thread runnable but in no queue.
     fn end_wait(self, k: &impl Scheduling);
@@ -223,7 +223,7 @@ fn wait_again(
 
 /// The endpoint that the thread names, if its message has no capabilities.
 #[inline(always)]
-fn named_endpoint(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights, usize)> {
+pub(super) fn named_endpoint(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights, usize)> {
     require(thread.context.info().caps() == 0)?;
     match thread.find(thread.context.argument(0))?.cap() {
         Cap::Endpoint {
@@ -236,7 +236,12 @@ fn named_endpoint(thread: Ref<Thread>) -> Option<(Ref<WaitQueue>, CapRights, usi
 }
 
 #[inline(always)]
-fn deliver(k: &impl Scheduling, sender: Ref<Thread>, receiver: impl Waiting, badge: usize) {
+pub(super) fn deliver(
+    k: &impl Scheduling,
+    sender: Ref<Thread>,
+    receiver: impl Waiting,
+    badge: usize,
+) {
     receiver.set_received(badge, copy_message(sender, receiver, sender.info()));
     receiver.end_wait(k);
 }

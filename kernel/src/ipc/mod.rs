@@ -10,6 +10,7 @@ mod operation;
 pub mod overrun;
 pub mod parallel;
 mod party;
+pub mod passive;
 mod transfer;
 
 pub use endpoint::{SendMode, drop_reply, receive, reply, send, take_or_wait};

@@ -26,8 +26,7 @@ pub fn report(k: &impl Scheduling, running: Ref<SchedContext>) {
 
 /// A caller whose server has used up its budget has a timeout fault too.
 pub(super) fn check_after_reply(k: &impl Scheduling, caller: Ref<Thread>) {
-    if let Some(context) = caller.mcs.context.get()
-        && context.thread.get() == Some(caller)
+    if let Some(context) = caller.mcs.own_context()
         && context.budget.is_set()
         && !binding::is_released(context)
     {

@@ -20,6 +20,9 @@ pub struct SchedContext {
     /// The ticks that were used since they were last reported.
     pub consumed: Cell<u64>,
     pub badge: Cell<usize>,
+    /// The ticks that the scheduler has spent on its threads while they waited for budget. They are charged
+    /// when it next runs: charged at once, they could put its refill off for ever.
+    pub overhead: Cell<u32>,
     /// The thread that is bound to it, or has it on loan.
     pub thread: Link<Thread>,
     pub notification: Link<Notification>,
@@ -154,7 +157,22 @@ pub struct ThreadMcs {
     pub yielded_to: Link<SchedContext>,
 }
 
+impl Ref<Thread> {
+    /// Makes an empty reply object the one that the thread, which has none, receives with.
+    #[inline]
+    pub fn reserve_reply_object(self, object: Ref<Slot>) {
+        object.update(Cap::Receiver(self));
+        self.mcs.reply_object.set(Some(object));
+    }
+}
+
 impl ThreadMcs {
+    /// The context that it is bound to or has on loan.
+    #[inline]
+    pub fn own_context(&self) -> Option<Ref<SchedContext>> {
+        self.context.get().filter(|_| !self.shares_context.get())
+    }
+
     /// Whether no budget and no time slice of a scheduling context applies to the thread.
     #[inline]
     pub fn is_unlimited(&self) -> bool {

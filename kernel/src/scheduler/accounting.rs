@@ -38,6 +38,7 @@ impl Account {
         let now = cpu::now();
         let used = now.saturating_sub(self.since.replace(now));
         for context in self.contexts() {
+            let used = used + u64::from(context.overhead.take());
             context.consumed.update(|sum| sum.saturating_add(used));
             context.refills().charge(used, now, least_budget());
         }
@@ -104,7 +105,23 @@ pub(super) fn throttle(k: &impl Scheduling, thread: Ref<Thread>) -> Option<Next>
     thread.mcs.is_throttled.set(true);
     // The thread that had the core has blocked, is this one, or is back in its queue.
     unload_thread(k);
-    Some(preemption::retry(k))
+    Some(end_throttling(k, thread))
+}
+
+/// Charges this run of the scheduler to the owner of the job that it has held back.
+pub(super) fn end_throttling(k: &impl Scheduling, owner: Ref<Thread>) -> Next {
+    add_overhead(k, owner, k.scheduler().account.since.get());
+    preemption::retry(k)
+}
+
+/// Moves the time since `start` from this core's account to a thread's. Otherwise a process could take
+/// the time of others by having many threads wait for its budget.
+pub(super) fn add_overhead(k: &impl Scheduling, owner: Ref<Thread>, start: u64) {
+    let spent = cpu::now().saturating_sub(start);
+    k.scheduler().account.since.update(|since| since + spent);
+    for context in owner.mcs.context.get().into_iter().flat_map(Ref::and_outer) {
+        (context.overhead).update(|sum| sum.saturating_add(spent.try_into().unwrap_or(u32::MAX)));
+    }
 }
 
 /// From now on, charges this core's time for `job`, and sets the timer for the end of its budget.
@@ -174,9 +191,7 @@ pub fn take_consumed(k: &impl Scheduling, context: Ref<SchedContext>) -> usize {
 
 /// MCS's Yield: the current thread gives up the refill that it is using, and its turn.
 pub fn give_up_refill(k: &impl Scheduling, thread: Ref<Thread>) {
-    if let Some(context) = thread.mcs.context.get()
-        && !thread.mcs.shares_context.get()
-    {
+    if let Some(context) = thread.mcs.own_context() {
         stop(k, context);
         let (refills, now) = (context.refills(), cpu::now());
         if context.budget.is_round_robin() {

@@ -19,6 +19,14 @@ pub fn bind(k: &impl Scheduling, context: Ref<SchedContext>, thread: Ref<Thread>
     }
 }
 
+/// Like [`bind`], for the current thread's context and a thread that is about to get its core.
+#[inline(always)]
+pub fn pass(context: Ref<SchedContext>, current: Ref<Thread>, next: Ref<Thread>) {
+    current.mcs.context.set(None);
+    next.mcs.context.set(Some(context));
+    context.thread.set(Some(next));
+}
+
 /// Takes a context from the thread that has it, if one does.
 pub fn unbind(k: &impl Scheduling, context: Ref<SchedContext>) {
     if let Some(thread) = context.thread.take() {
@@ -29,10 +37,9 @@ pub fn unbind(k: &impl Scheduling, context: Ref<SchedContext>) {
 
 /// Leaves a thread with this context to share, or with no time. It is bound to none afterwards.
 pub fn share(k: &impl Scheduling, thread: Ref<Thread>, shared: Option<Ref<SchedContext>>) {
-    let earlier = thread.mcs.context.replace(shared);
-    if !thread.mcs.shares_context.replace(shared.is_some()) {
-        earlier.inspect(|bound| bound.thread.set(None));
-    }
+    thread.mcs.own_context().inspect(|own| own.thread.set(None));
+    thread.mcs.context.set(shared);
+    thread.mcs.shares_context.set(shared.is_some());
     reconsider(k, thread);
 }
 

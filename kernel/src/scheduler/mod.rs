@@ -16,7 +16,9 @@ pub mod worker;
 
 pub use placement::{change_core, evict, resume, set_priority, unschedule};
 pub use ready::Job;
-pub use switch::{HandOver, grant_fpu, hand_over_to_woken, may_hand_over, unload_thread};
+pub use switch::{
+    HandOver, grant_fpu, hand_over_to_woken, may_hand_over, unload_thread, would_run_next,
+};
 
 use crate::abi::IS_MCS;
 use crate::arch::cpu;

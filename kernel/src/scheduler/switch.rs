@@ -36,16 +36,18 @@ pub struct HandOver {
     shares_priority: bool,
 }
 
-/// Succeeds if this thread, once woken, would run next when the current one blocks.
+/// Succeeds if this thread, once woken, would run next when the current one blocks, and on the same time.
 #[inline(always)]
 pub fn may_hand_over(k: &impl Scheduling, thread: Ref<Thread>) -> Option<HandOver> {
+    would_run_next(k, thread).filter(|_| !IS_MCS || accounting::continues(k, thread))
+}
+
+/// The same, whatever time the thread has.
+#[inline(always)]
+pub fn would_run_next(k: &impl Scheduling, thread: Ref<Thread>) -> Option<HandOver> {
     let ready = &k.scheduler().ready;
     let (rank, top) = (Rank::of(thread), ready.top(Kind::Thread));
-    (thread.core() == k.index()
-        && rank >= top
-        && !ready.has(Kind::Worker)
-        && (!IS_MCS || accounting::continues(k, thread)))
-    .then_some(HandOver {
+    (thread.core() == k.index() && rank >= top && !ready.has(Kind::Worker)).then_some(HandOver {
         thread,
         shares_priority: rank == top,
     })

@@ -7,7 +7,7 @@
 use super::deadlines::Deadlines;
 use super::preemption::{self, Work};
 use super::ready::{Kind, Rank};
-use super::{Scheduling, end_turn, make_ready, sleep, unschedule, worker};
+use super::{Scheduling, accounting, end_turn, make_ready, sleep, unschedule, worker};
 use crate::abi::IS_MCS;
 use crate::arch::cpu;
 use crate::object::queue::{AS_THREAD, AS_WORKER};
@@ -95,6 +95,7 @@ pub fn set_deadline(k: &impl Scheduling, thread: Ref<Thread>, deadline: u64) {
 /// Handles the timer's interrupt.
 pub fn fired(k: &impl Scheduling) {
     let (timer, now) = (&k.scheduler().timer, cpu::now());
+    let mut start = now;
     // Many sleepers are woken over several entries, as the timer then fires at once.
     while let Some((sleeper, deadline)) = timer.deadlines.earliest()
         && deadline <= now
@@ -102,8 +103,12 @@ pub fn fired(k: &impl Scheduling) {
         if IS_MCS && sleeper.mcs.is_throttled.get() {
             unschedule(k, sleeper);
             make_ready(k, sleeper);
+            accounting::add_overhead(k, sleeper, start);
         } else {
             sleep::end(k, sleeper);
+        }
+        if IS_MCS {
+            start = cpu::now();
         }
         if preemption::point(k, Work::OBJECT).is_err() {
             break;
@@ -128,7 +133,9 @@ fn see_to_budgets(k: &impl Scheduling, now: u64) -> u64 {
     while let Some((owner, release)) = timer.worker_releases.earliest()
         && release <= now
     {
+        let start = cpu::now();
         worker::reconsider(k, owner);
+        accounting::add_overhead(k, owner, start);
         if preemption::point(k, Work::OBJECT).is_err() {
             break;
         }

@@ -40,7 +40,7 @@ pub(super) fn take_turn(k: &impl Scheduling, thread: Option<Ref<Thread>>) -> Opt
     if IS_MCS && !accounting::has_come(k, release) {
         owner.buffer.worker.set(Worker::Queued(k.index() as u8));
         timer::set_worker_release(k, owner, release);
-        return Some(preemption::retry(k));
+        return Some(accounting::end_throttling(k, owner));
     }
     if is_remote && thread.is_some() {
         if !owner.buffer.go_offline() {

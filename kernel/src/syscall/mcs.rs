@@ -1,20 +1,30 @@
 //! The syscalls of a thread that has the ABI of MCS.
 
 use super::{other, receive, send};
-use crate::ipc::{self, SendMode, fault};
+use crate::ipc::fastpath::require;
+use crate::ipc::{self, SendMode, fault, passive};
 use crate::kernel::Kernel;
 use crate::object::cap::Cap;
 use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::reply_object;
-use crate::scheduler::accounting;
+use crate::scheduler::{HandOver, accounting};
+use crate::smp::Smp;
 use rel4_sys::error::LookupFailure;
 use rel4_sys::label::Abi;
 use rel4_sys::mcs::McsSyscall;
 use rel4_sys::object::Rights;
 
-/// The position of the argument that names a reply object.
-const REPLY_OBJECT: usize = 6;
+/// Carries out the syscall if it gives the core straight to another thread.
+#[inline(always)]
+pub fn fast(k: &Kernel, thread: Ref<Thread>, number: isize) -> Option<HandOver> {
+    require(k.options().fastpath)?;
+    if number == McsSyscall::Call as isize {
+        return passive::call(k, thread);
+    }
+    require(number == McsSyscall::ReplyRecv as isize)?;
+    passive::reply_receive(k, thread)
+}
 
 /// False if there is no syscall of that number.
 pub fn syscall(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
@@ -25,7 +35,7 @@ pub fn syscall(k: &Kernel, thread: Ref<Thread>, number: isize) -> bool {
         return common.is_some_and(|syscall| other(k, thread, syscall as isize));
     };
     let context = &thread.context;
-    let (cptr, reply) = (context.argument(0), context.argument(REPLY_OBJECT));
+    let (cptr, reply) = (context.argument(0), context.reply_cptr());
     let receives = match syscall {
         Call | Send | NBSend => {
             let mode = match syscall {

@@ -43,7 +43,7 @@ pub fn begin(k: &Kernel, thread: Ref<Thread>) -> Path {
     let number = thread.context.syscall_number();
     // Not a `match`, whose jump table costs more than these comparisons.
     let fast = if thread.uses_mcs_abi() && number != Syscall::Sleep as isize {
-        None
+        mcs::fast(k, thread, number).map(Fast::Done)
     } else if number == Syscall::Call as isize && k.options().fastpath {
         fastpath::call(k, thread)
     } else if number == Syscall::ReplyRecv as isize && k.options().fastpath {

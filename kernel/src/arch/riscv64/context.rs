@@ -15,6 +15,7 @@ const T0: usize = 5;
 const A0: usize = 10;
 const A1: usize = 11;
 const A2: usize = 12;
+const A6: usize = 16;
 const A7: usize = 17;
 
 /// The size of `ecall` and of `wfi`.
@@ -59,6 +60,12 @@ impl Context {
     #[inline]
     pub fn argument(&self, index: usize) -> usize {
         self.get(A0 + index)
+    }
+
+    /// The address of the reply object in a syscall of MCS.
+    #[inline]
+    pub fn reply_cptr(&self) -> usize {
+        self.get(A6)
     }
 
     /// The address that MCS's NBSendRecv sends to.
