@@ -114,14 +114,16 @@ pub(super) fn end_throttling(k: &impl Scheduling, owner: Ref<Thread>) -> Next {
     preemption::retry(k)
 }
 
-/// Moves the time since `start` from this core's account to a thread's. Otherwise a process could take
-/// the time of others by having many threads wait for its budget.
-pub(super) fn add_overhead(k: &impl Scheduling, owner: Ref<Thread>, start: u64) {
-    let spent = cpu::now().saturating_sub(start);
+/// Moves the time since `start` from this core's account to a thread's, and returns the present time.
+/// Otherwise a process could take the time of others by having many threads wait for its budget.
+pub(super) fn add_overhead(k: &impl Scheduling, owner: Ref<Thread>, start: u64) -> u64 {
+    let now = cpu::now();
+    let spent = now.saturating_sub(start);
     k.scheduler().account.since.update(|since| since + spent);
     for context in owner.mcs.context.get().into_iter().flat_map(Ref::and_outer) {
         (context.overhead).update(|sum| sum.saturating_add(spent.try_into().unwrap_or(u32::MAX)));
     }
+    now
 }
 
 /// From now on, charges this core's time for `job`, and sets the timer for the end of its budget.

@@ -193,7 +193,11 @@ pub fn next(k: &impl Scheduling) -> Next {
     if let Some(context) = accounting::settle(k) {
         return Next::Overrun(context);
     }
-    let next = decide(k);
+    // With no new settling, so that each job that is held back pays for the whole of its round.
+    let mut next = decide(k);
+    while next == Next::Retry && preemption::point(k, preemption::Work::SKIP).is_ok() {
+        next = decide(k);
+    }
     match next {
         Next::Run(job) => accounting::start(k, Some(job)),
         Next::Idle => accounting::start(k, None),

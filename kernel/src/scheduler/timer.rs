@@ -103,12 +103,12 @@ pub fn fired(k: &impl Scheduling) {
         if IS_MCS && sleeper.mcs.is_throttled.get() {
             unschedule(k, sleeper);
             make_ready(k, sleeper);
-            accounting::add_overhead(k, sleeper, start);
+            start = accounting::add_overhead(k, sleeper, start);
         } else {
             sleep::end(k, sleeper);
-        }
-        if IS_MCS {
-            start = cpu::now();
+            if IS_MCS {
+                start = cpu::now();
+            }
         }
         if preemption::point(k, Work::OBJECT).is_err() {
             break;

@@ -56,6 +56,12 @@ pub async fn play(env: Env, arguments: &[&str]) -> Result<()> {
                 spinner.clone().spawn_blocking(spin).await?;
             }
         }
+        ["crowd"] => {
+            let spinner = spinner.stack(16 << 10).priority(PRIORITY - 1);
+            for _ in 0..400 {
+                spinner.clone().spawn_blocking(spin).await?;
+            }
+        }
         ["thread", budget] => {
             let spinner = spinner.budget(ms(number(budget)), PERIOD);
             spinner.spawn_blocking(move || begin(begun)).await?.await;

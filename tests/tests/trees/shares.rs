@@ -74,6 +74,12 @@ async fn a_child_that_spins_in_four_threads() -> Result<()> {
     gets_a_fifth(load("threads", 0)).await
 }
 
+/// Each period the kernel stops and restarts them all.
+#[rel4::test]
+async fn a_child_with_hundreds_of_threads_that_wait_for_its_budget() -> Result<()> {
+    gets_a_fifth(load("crowd", 0)).await
+}
+
 #[rel4::test]
 async fn a_child_whose_child_spins() -> Result<()> {
     gets_a_fifth(load("child", 1)).await
