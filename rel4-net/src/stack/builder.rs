@@ -57,7 +57,7 @@ impl Builder {
     }
 
     /// Its seL4 priority. By default a process has the [usual one](process::Builder::priority), and a thread
-    /// its starter's.
+    /// that of the thread that starts it.
     pub fn priority(self, priority: u8) -> Self {
         Self {
             priority: Some(priority),
