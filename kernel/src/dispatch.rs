@@ -2,6 +2,7 @@
 //!
 //! The lock is released in the middle of an entry only here and for a run of maps, and no object is held then.
 
+use crate::abi::IS_MCS;
 use crate::arch::cpu;
 use crate::buffer::{self, Requests, parallel};
 use crate::cspace;
@@ -34,7 +35,9 @@ fn run_in_kernel(mut guard: Guard<Kernel>, next: Next) -> Guard<Kernel> {
         Next::Run(Job::Thread(_)) | Next::Retry => return guard,
         Next::Run(Job::Worker(owner)) => guard = run_worker(guard, owner),
         Next::Overrun(context) => {
-            ipc::overrun::report(&*guard, context);
+            if IS_MCS {
+                ipc::overrun::report(&*guard, context);
+            }
             return guard;
         }
         Next::Pause => guard.unlocked(|_| ()),

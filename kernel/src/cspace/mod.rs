@@ -156,8 +156,8 @@ fn leave_for_idle_core(k: &impl CSpace) {
 /// Makes a thread stop using what it had through one of its slots.
 fn slot_lost(k: &impl CSpace, thread: Ref<Thread>, role: Role) {
     match role {
-        Role::CSpace | Role::Reply | Role::FaultHandler => {}
-        Role::SharedContext => binding::share(k, thread, None),
+        Role::SharedContext if IS_MCS => binding::share(k, thread, None),
+        Role::CSpace | Role::Reply | Role::FaultHandler | Role::SharedContext => {}
         Role::VSpace => {
             scheduler::evict(k, thread);
             thread.space.forget();

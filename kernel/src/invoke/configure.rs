@@ -140,43 +140,42 @@ pub fn configure(
     label: Label,
     thread: Ref<Thread>,
 ) -> Result<(), Failure> {
-    let (mut frame, mut spaces, mut handler) = (None, None, None);
-    match (label, call.caller.uses_mcs_abi()) {
-        (Label::TcbConfigure, false) => {
-            let ([address, guard, _, buffer], [cspace, vspace, page]) =
-                (call.words()?, call.caps()?);
-            frame = Some(IpcFrame::decode(buffer, page)?);
-            spaces = Some(Spaces::decode(thread, guard, [cspace, vspace])?);
-            handler = Some(Handler::Address(address));
-        }
-        (Label::TcbConfigure, true) => {
-            let ([guard, _, buffer], [cspace, vspace, page]) = (call.words()?, call.caps()?);
-            frame = Some(IpcFrame::decode(buffer, page)?);
-            spaces = Some(Spaces::decode(thread, guard, [cspace, vspace])?);
-        }
-        (Label::TcbSetSpace, false) => {
+    let is_mcs = call.caller.uses_mcs_abi();
+    let frame = match label {
+        Label::TcbConfigure if is_mcs => Some((call.words::<3>()?[2], call.caps::<3>()?[2])),
+        Label::TcbConfigure => Some((call.words::<4>()?[3], call.caps::<3>()?[2])),
+        Label::TcbSetIpcBuffer => Some((call.words::<1>()?[0], call.caps::<1>()?[0])),
+        _ => None,
+    };
+    let frame = frame
+        .map(|(address, slot)| IpcFrame::decode(address, slot))
+        .transpose()?;
+    if label != Label::TcbSetIpcBuffer {
+        let (spaces, handler) = if !is_mcs {
             let [address, guard, _] = call.words()?;
-            spaces = Some(Spaces::decode(thread, guard, call.caps()?)?);
-            handler = Some(Handler::Address(address));
-        }
-        (Label::TcbSetSpace, true) => {
-            let ([guard, _], [endpoint, cspace, vspace]) = (call.words()?, call.caps()?);
-            spaces = Some(Spaces::decode(thread, guard, [cspace, vspace])?);
-            handler = Some(Handler::decode(endpoint, 1)?);
-        }
-        _ => {
-            let ([buffer], [page]) = (call.words()?, call.caps()?);
-            frame = Some(IpcFrame::decode(buffer, page)?);
-        }
-    }
-    if let Some(spaces) = spaces {
+            (
+                Spaces::decode(thread, guard, call.caps()?)?,
+                Some(Handler::Address(address)),
+            )
+        } else if label == Label::TcbSetSpace {
+            let ([guard, _], [handler, cspace, vspace]) = (call.words()?, call.caps()?);
+            (
+                Spaces::decode(thread, guard, [cspace, vspace])?,
+                Some(Handler::decode(handler, 1)?),
+            )
+        } else {
+            (
+                Spaces::decode(thread, call.words::<1>()?[0], call.caps()?)?,
+                None,
+            )
+        };
         spaces.install(k, thread);
+        if let Some(handler) = handler {
+            handler.install(k, thread, Role::FaultHandler);
+        }
     }
     if let Some(frame) = frame {
         frame.install(k, thread);
-    }
-    if let Some(handler) = handler {
-        handler.install(k, thread, Role::FaultHandler);
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ pub unsafe fn zero(memory: Range<usize>) {
 /// # Safety
 /// The memory is aligned for the object and holds no other. Unless it becomes an untyped or a
 /// device frame, it is zeroed RAM.
-#[inline]
+#[inline(always)]
 pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, core: u8) -> Cap {
     let (rights, address) = (CapRights::ALL, WINDOW.wrapping_add(physical));
     // SAFETY: the caller's promise. A thread or an operation is written first; for the rest, zeroes are valid.
@@ -102,10 +102,12 @@ pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, 
 #[inline(never)]
 unsafe fn create_thread(physical: usize, core: u8) -> Ref<Thread> {
     // SAFETY: the caller's promise.
-    unsafe {
-        pointer::<Thread>(physical).write(Thread::new(core));
+    let thread: Ref<Thread> = unsafe {
+        pointer::<Thread>(physical).write(Thread::default());
         Ref::at(WINDOW + physical)
-    }
+    };
+    thread.init(core);
+    thread
 }
 
 /// Makes an empty ASID pool.

@@ -213,17 +213,14 @@ pub struct Thread {
 const _: () = assert!(size_of::<Thread>() == 1 << rel4_sys::object::ObjectType::Tcb.size_bits(0));
 
 impl Thread {
-    /// A stopped thread on this core.
-    pub fn new(core: u8) -> Self {
-        let thread = Self::default();
-        thread.core.set(core);
-        for slot in thread.slots.iter().chain(&thread.buffer.frames) {
-            slot.held_by.set(Holder::Thread);
+    /// Makes a default thread a stopped one on this core. It works in place, since a thread is costly to move.
+    pub fn init(&self, core: u8) {
+        self.core.set(core);
+        for slots in [&self.slots[..], &self.buffer.frames, &self.mcs_slots] {
+            slots
+                .iter()
+                .for_each(|slot| slot.held_by.set(Holder::Thread));
         }
-        if IS_MCS {
-            (thread.mcs_slots.iter()).for_each(|slot| slot.held_by.set(Holder::Thread));
-        }
-        thread
     }
 
     /// The number of the core that runs the thread.
@@ -395,7 +392,7 @@ impl Ref<Slot> {
         if self.held_by.get() != Holder::Thread {
             return None;
         }
-        // SAFETY: only `Thread::new` sets this holder, and a thread is aligned to its size.
+        // SAFETY: only `Thread::init` sets this holder, and a thread is aligned to its size.
         let thread: Ref<Thread> = unsafe { Ref::at(self.address() & !(align_of::<Thread>() - 1)) };
         let role = [Role::CSpace, Role::VSpace, Role::IpcFrame, Role::Reply]
             .into_iter()

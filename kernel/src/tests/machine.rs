@@ -88,7 +88,8 @@ impl Machine {
 
     /// A runnable thread.
     pub fn thread(&self, core: usize, priority: u8) -> Ref<Thread> {
-        let thread = Ref::to(Box::leak(Box::new(Thread::new(core as u8))));
+        let thread = leak::<Thread>();
+        thread.init(core as u8);
         thread.priority.set(priority);
         (thread.cspace()).update(Cap::cnode(self.slots, 0, usize::BITS as u8 - RADIX));
         on(core, |k| scheduler::resume(k, thread));
