@@ -1,19 +1,12 @@
 //! What budgets do on any kernel and on several cores. `shares.rs` measures them.
 
 use alloc::string::ToString;
-use rel4::cap::ObjectType;
-use rel4::memory::{self, Slot};
 use rel4::time::Duration;
 use rel4::{Env, Error, Result, stats, thread};
 use rel4_tests::require;
+use rel4_tests::sdk::has_mcs;
 use rel4_tests::trees::budgets::{PERIOD, load, ms, start};
 use rel4_tests::trees::peer;
-
-async fn has_mcs(env: Env) -> Result<bool> {
-    let (untyped, slot) = (memory::allocate_untyped(8).await?, Slot::new()?);
-    let retype = untyped.untyped_retype(ObjectType::SchedContext, 8, env.cspace(), slot.cptr(), 1);
-    Ok(retype.await.is_ok())
-}
 
 #[rel4::test]
 async fn without_mcs_a_budget_is_an_error_that_names_the_setting(env: Env) -> Result<()> {

@@ -11,9 +11,10 @@ use core::pin::pin;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use futures_util::FutureExt;
 use futures_util::future::{Either, join, select};
-use rel4::process::{Builder, ExitStatus};
+use rel4::process::{Builder, Child, ExitStatus};
 use rel4::sel4::AsyncNotification;
-use rel4::time::{Duration, Instant, sleep, timeout};
+use rel4::task::yield_now;
+use rel4::time::{Duration, Instant, timeout};
 use rel4::{Error, Result, memory, thread};
 use rel4_tests::trees::budgets::{PERIOD, PRIORITY, load, ms, start};
 use rel4_tests::trees::{gives_all_back, parent, peer, succeeds};
@@ -150,12 +151,18 @@ async fn what_a_thread_with_a_budget_starts_outlives_it() -> Result<()> {
     Ok(())
 }
 
-#[rel4::test]
-async fn each_period_has_one_overrun_and_unseen_ones_count_as_one() -> Result<()> {
+/// A child that spins. One wait has taken all its earlier overruns, and another the latest.
+async fn just_after_an_overrun() -> Result<Child> {
     let (child, _) = start(load("spin", 0).budget(BUDGET, PERIOD)).await?;
     work_until(Instant::now() + 3 * PERIOD);
     child.overrun().await?;
     child.overrun().await?;
+    Ok(child)
+}
+
+#[rel4::test]
+async fn each_period_has_one_overrun_and_unseen_ones_count_as_one() -> Result<()> {
+    let child = just_after_an_overrun().await?;
     let (start, mut count) = (Instant::now(), 0);
     // It computes, since the clock of an idle machine follows the host's.
     let mut next = child.overrun().boxed_local();
@@ -164,7 +171,7 @@ async fn each_period_has_one_overrun_and_unseen_ones_count_as_one() -> Result<()
             outcome?;
             (next, count) = (child.overrun().boxed_local(), count + 1);
         }
-        rel4::task::yield_now().await;
+        yield_now().await;
     }
     assert_eq!(count, 4);
     Ok(())
@@ -172,9 +179,7 @@ async fn each_period_has_one_overrun_and_unseen_ones_count_as_one() -> Result<()
 
 #[rel4::test]
 async fn a_parent_selects_the_child_that_overruns() -> Result<()> {
-    let (mut idle, _) = start(load("idle", 0).budget(BUDGET, PERIOD)).await?;
-    // Those of its start.
-    while timeout(2 * PERIOD, idle.overrun()).await.is_ok() {}
+    let (mut idle, _) = start(load("idle", 0).budget(ms(100), ms(200))).await?;
     let (spinner, _) = start(load("spin", 0).budget(BUDGET, PERIOD)).await?;
     for _ in 0..3 {
         let (overrun, end) = (pin!(idle.overrun()), pin!(idle.wait()));
@@ -191,16 +196,16 @@ async fn a_parent_selects_the_child_that_overruns() -> Result<()> {
 
 #[rel4::test]
 async fn a_dropped_wait_loses_no_overrun() -> Result<()> {
-    let (child, _) = start(load("spin", 0).budget(BUDGET, ms(1000))).await?;
-    child.overrun().await?;
-    // One that is not polled again after its operation has taken the signal.
+    let child = just_after_an_overrun().await?;
     let mut dropped = child.overrun().boxed_local();
-    while timeout(PERIOD, &mut dropped).await.is_ok() {
-        dropped = child.overrun().boxed_local();
+    // Until the kernel has started its operation.
+    for _ in 0..100 {
+        assert_eq!((&mut dropped).now_or_never(), None);
+        yield_now().await;
     }
-    sleep(ms(1000)).await;
+    work_until(Instant::now() + PERIOD + PERIOD / 4);
     drop(dropped);
-    timeout(PERIOD, child.overrun()).await?
+    timeout(PERIOD / 4, child.overrun()).await?
 }
 
 #[rel4::test]
