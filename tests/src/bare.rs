@@ -1,6 +1,7 @@
 //! Threads that the SDK knows nothing of, so that a test can do anything to them.
 #![allow(unsafe_code)]
 
+use crate::rig::mcs;
 use alloc::boxed::Box;
 use rel4::cap::{Capability, Rights};
 use rel4::cap::{Endpoint, Frame, Notification, Spaces, Tcb, UserContext, VSpace};
@@ -11,6 +12,8 @@ use rel4::{Env, Result, thread};
 use rel4_sys::extension::Counter;
 use rel4_sys::extension::operation::SharedIpcBuffer;
 use rel4_sys::fault::Fault;
+use rel4_sys::label::Abi;
+use rel4_sys::mcs::McsSyscall;
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
@@ -27,11 +30,29 @@ type Body<'a> = Box<dyn Fn(&Own) + Sync + 'a>;
 
 /// What a thread has to itself.
 pub struct Own {
+    abi: Abi,
     core: usize,
     ipc_buffer: Mmio,
 }
 
 impl Own {
+    /// `seL4_Signal` or `seL4_Wait` in the thread's ABI.
+    fn on_notification(&self, syscall: Syscall, cptr: usize) {
+        let registers = Registers {
+            first: cptr,
+            ..Registers::default()
+        };
+        if let Some(number) = self.abi.syscall_number(syscall) {
+            // SAFETY: an empty message invokes nothing, and this thread's IPC buffer is never borrowed.
+            unsafe { trap::raw(number, registers) };
+        }
+    }
+
+    /// `seL4_Wait` in the thread's ABI.
+    pub fn wait(&self, notification: Notification) {
+        self.on_notification(Syscall::Recv, notification.cptr());
+    }
+
     /// A counter of the core that the thread started on. It is not one of those in registers.
     pub fn counter(&self, counter: Counter) -> usize {
         self.counter_of(self.core, counter)
@@ -60,9 +81,9 @@ struct Start<'a> {
 
 extern "C" fn enter(start: &Start<'_>) -> ! {
     (start.body)(&start.own);
-    trap::signal(start.finished.cptr());
+    (start.own).on_notification(Syscall::NBSend, start.finished.cptr());
     loop {
-        wait(*start.never);
+        start.own.wait(*start.never);
     }
 }
 
@@ -81,12 +102,26 @@ pub struct Bare<'a> {
 impl<'a> Bare<'a> {
     /// A thread that runs `body` once it is resumed.
     pub async fn new(core: usize, priority: u8, body: impl Fn(&Own) + Sync + 'a) -> Result<Self> {
+        Self::with_abi(Abi::Smp, core, priority, body).await
+    }
+
+    /// The same with an ABI, which `body` must keep to. [`Abi::Mcs`] needs a kernel with MCS.
+    pub async fn with_abi(
+        abi: Abi,
+        core: usize,
+        priority: u8,
+        body: impl Fn(&Own) + Sync + 'a,
+    ) -> Result<Self> {
         let (tcb, faults) = (memory::allocate::<Tcb>().await?, memory::allocate().await?);
+        if abi == Abi::Mcs {
+            mcs::set_abi(*tcb, abi)?;
+        }
         let (finished, ipc_frame) = (memory::allocate().await?, memory::allocate().await?);
         let stack = memory::map(STACK_BYTES).await?;
         let start = Box::new(Start {
             body: Box::new(body),
             own: Own {
+                abi,
                 core,
                 ipc_buffer: Mmio::map(*ipc_frame).await?,
             },
@@ -123,6 +158,11 @@ impl<'a> Bare<'a> {
         let thread = Self::new(core, priority, body).await?;
         thread.tcb.tcb_resume_blocking()?;
         Ok(thread)
+    }
+
+    /// The ABI that it was made with.
+    pub fn abi(&self) -> Abi {
+        self.start.own.abi
     }
 
     /// Its IPC buffer.
@@ -172,6 +212,16 @@ pub async fn settle() -> Result<()> {
     Ok(())
 }
 
+/// One of a core's counters that come in registers, for any thread.
+pub fn counter(core: usize, counter: Counter) -> usize {
+    let registers = Registers {
+        first: core,
+        ..Registers::default()
+    };
+    // SAFETY: the SDK borrows an IPC buffer only inside its own calls, and a bare thread never does.
+    unsafe { trap::syscall(Syscall::ReadCounters, registers) }.words[counter as usize]
+}
+
 /// `seL4_Wait` or `seL4_Recv`, for a bare thread. Returns the badge.
 pub fn wait(cap: impl Capability) -> usize {
     // SAFETY: a bare thread's IPC buffer is never borrowed.
@@ -192,4 +242,40 @@ pub unsafe fn call(cptr: usize, label: usize, words: &[usize]) -> Registers {
     // SAFETY: the caller vouches for the invocation. The SDK borrows an IPC buffer only inside its own
     // calls, and a bare thread never does.
     unsafe { trap::syscall(Syscall::Call, registers) }
+}
+
+/// Any syscall, with the further addresses that MCS takes in `a6` and `t0`.
+///
+/// # Safety
+/// As for [`trap::raw`].
+pub unsafe fn trap_with(number: isize, registers: Registers, [a6, t0]: [usize; 2]) -> Registers {
+    #[cfg(target_arch = "riscv64")]
+    {
+        let mut out = registers;
+        // SAFETY: the kernel changes only the registers named here, and what the caller allows.
+        unsafe {
+            core::arch::asm!(
+                "ecall",
+                in("a7") number,
+                in("a6") a6,
+                in("t0") t0,
+                inout("a0") out.first,
+                inout("a1") out.info.0,
+                inout("a2") out.words[0],
+                inout("a3") out.words[1],
+                inout("a4") out.words[2],
+                inout("a5") out.words[3],
+                options(nostack),
+            );
+        }
+        out
+    }
+    #[cfg(not(target_arch = "riscv64"))]
+    panic!("syscall {number} ({registers:?}, {a6}, {t0}) needs the kernel")
+}
+
+/// `seL4_Yield`, for a thread with [`Abi::Mcs`].
+pub fn yield_budget() {
+    // SAFETY: it changes no memory.
+    unsafe { trap::raw(McsSyscall::Yield as isize, Registers::default()) };
 }

@@ -3,7 +3,7 @@
 use super::message::{Arrival, Message};
 use super::ring::{self, Answer, Request, Ring};
 use super::{Place, Rig};
-use crate::bare::{self, Bare};
+use crate::bare::{self, Bare, Own};
 use alloc::collections::BTreeSet;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
@@ -14,7 +14,8 @@ use rel4::Result;
 use rel4::cap::{Capability, Notification, Rights};
 use rel4::memory::{Owned, Slot, allocate};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
-use rel4_sys::label::Label;
+use rel4_sys::label::{Abi, Label};
+use rel4_sys::mcs::McsSyscall;
 use rel4_sys::message::{MessageInfo, REGISTER_WORDS};
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
@@ -52,10 +53,10 @@ struct Mailbox {
 }
 
 impl Mailbox {
-    fn serve(&self, start: Notification) -> ! {
+    fn serve(&self, own: &Own, start: Notification) -> ! {
         static FINISHED: AtomicUsize = AtomicUsize::new(0);
         loop {
-            bare::wait(start);
+            own.wait(start);
             let job = self.job.lock().take();
             let result = job.map(|job| job());
             self.finished_at
@@ -90,12 +91,17 @@ pub struct Agent {
 impl Agent {
     /// One that waits for its first syscall.
     pub async fn new(rig: &Rc<Rig>, place: Place) -> Result<Rc<Self>> {
+        Self::with_abi(rig, place, Abi::Smp).await
+    }
+
+    /// The same with an ABI, to which it translates the syscalls and labels that it is given.
+    pub async fn with_abi(rig: &Rc<Rig>, place: Place, abi: Abi) -> Result<Rc<Self>> {
         rig.add_core(place.core).await?;
         let (start, bound) = (allocate::<Notification>().await?, allocate().await?);
         let mailbox = Arc::<Mailbox>::default();
         let (shared, started_by) = (mailbox.clone(), *start);
-        let serve = move |_: &_| shared.serve(started_by);
-        let thread = Bare::new(place.core, place.priority, serve).await?;
+        let serve = move |own: &Own| shared.serve(own, started_by);
+        let thread = Bare::with_abi(abi, place.core, place.priority, serve).await?;
         thread.tcb.tcb_bind_notification_blocking(*bound)?;
         let ring = Ring::new(*thread.tcb).await?;
         thread.tcb.tcb_resume_blocking()?;
@@ -128,10 +134,15 @@ impl Agent {
     }
 
     fn begin_trap(&self, syscall: Syscall, registers: Registers) {
+        let number = self.thread.abi().syscall_number(syscall);
+        self.begin_number(number.expect("its ABI has the syscall"), registers, [0; 2]);
+    }
+
+    fn begin_number(&self, number: isize, registers: Registers, further: [usize; 2]) {
         // SAFETY: tests give an agent only syscalls on their own objects, and its IPC buffer is
         // accessed only as atomics.
         self.begin(Arc::new(move || unsafe {
-            trap::syscall(syscall, registers)
+            bare::trap_with(number, registers, further)
         }));
     }
 
@@ -143,6 +154,13 @@ impl Agent {
     /// Has it make a syscall with a message.
     pub fn syscall(&self, syscall: Syscall, cptr: usize, message: &Message) {
         self.begin_syscall(syscall, cptr, message);
+        self.rig.settle();
+    }
+
+    /// Has it make a syscall of MCS, with the addresses for `a0`, `a6` and `t0`.
+    pub fn mcs_syscall(&self, syscall: McsSyscall, [a0, a6, t0]: [usize; 3], message: &Message) {
+        let registers = message.registers(a0, self.thread.ipc_buffer());
+        self.begin_number(syscall as isize, registers, [a6, t0]);
         self.rig.settle();
     }
 
@@ -218,6 +236,7 @@ impl Agent {
 
     /// Gives it an invocation, and does not settle.
     pub fn begin_invocation(&self, via: Via, request: &Request) {
+        let request = &request.in_abi(self.thread.abi());
         if via == Via::Trap {
             let message = Message {
                 label: request.label,

@@ -6,6 +6,7 @@
 
 mod agent;
 mod many;
+pub mod mcs;
 mod message;
 mod operation;
 mod party;
@@ -99,7 +100,8 @@ impl Rig {
         Rc::default()
     }
 
-    async fn add_core(&self, core: usize) -> Result<()> {
+    /// Has [`settle`](Self::settle) wait for a core on which no agent has started.
+    pub async fn add_core(&self, core: usize) -> Result<()> {
         if !self.cores.borrow().contains_key(&core) {
             let background = Background::new(core).await?;
             self.cores.borrow_mut().insert(core, background);

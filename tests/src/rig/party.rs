@@ -40,7 +40,11 @@ pub struct Party {
 impl Party {
     /// One that does nothing yet.
     pub async fn new(rig: &Rc<Rig>, kind: Kind, place: Place) -> Result<Self> {
-        let agent = Agent::new(rig, place).await?;
+        Self::played_by(Agent::new(rig, place).await?, kind).await
+    }
+
+    /// The same with a given agent.
+    pub async fn played_by(agent: Rc<Agent>, kind: Kind) -> Result<Self> {
         let operation = match kind {
             Kind::Thread => None,
             Kind::Operation(via) => Some((Operation::new(&agent).await?, via)),

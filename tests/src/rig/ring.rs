@@ -8,7 +8,7 @@ use rel4_sys::extension::operation::{COMPLETIONS_OFFSET, Completions};
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{self, Layout, MIN_CAPACITY, answer, request};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
-use rel4_sys::label::Label;
+use rel4_sys::label::{Abi, Label};
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
 use rel4_sys::trap;
 
@@ -53,6 +53,13 @@ impl Request {
     pub fn on_slot(label: Label, slot: usize) -> Self {
         let root = Env::get().cspace().cptr();
         Self::new(root, label, &[], &[slot, usize::BITS as usize])
+    }
+
+    /// The same with the number that its label has in an ABI. One that has none there stays.
+    pub fn in_abi(self, abi: Abi) -> Self {
+        let number = Label::from_raw(self.label).and_then(|label| abi.number(label));
+        let label = number.unwrap_or(self.label);
+        Self { label, ..self }
     }
 
     /// Its message info.

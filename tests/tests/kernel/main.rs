@@ -37,5 +37,6 @@ mod source;
 mod space;
 #[cfg(target_arch = "riscv64")]
 mod waiter;
+mod without_mcs;
 
 use rel4_tests::bare;

@@ -10,13 +10,15 @@ use rel4_sys::extension::operation::Status;
 use rel4_sys::label::Label::{OperationCall, OperationRecv, OperationReply};
 use rel4_sys::trap;
 use rel4_tests::rig::ring::CAPACITY;
-use rel4_tests::rig::{Kind, Message, Operation, Party, Place, Via};
+use rel4_tests::rig::{Kind, Message, Operation, Party, Place, Via, mcs};
 
-/// Each kind next to each other, with priorities that must not matter.
+/// Each kind next to each other, with priorities that must not matter. Under MCS they do, so they are equal.
 async fn mixed(pair: &Pair) -> Result<Vec<Party>> {
     let mut parties = Vec::new();
     let kinds = Kind::ALL.into_iter().chain(Kind::ALL.into_iter().rev());
-    for (kind, place) in kinds.zip(Place::all().into_iter().cycle()) {
+    let mut places = Place::all();
+    places.retain(|place| place.priority == Place::HOME.priority || !mcs::is_present());
+    for (kind, place) in kinds.zip(places.into_iter().cycle()) {
         parties.push(Party::new(&pair.rig, kind, place).await?);
     }
     Ok(parties)
