@@ -9,10 +9,12 @@ use fastrand::Rng;
 use futures_util::future::try_join_all;
 use rel4::time::{Duration, Instant};
 use rel4::{Env, Error, Result, memory, println};
+use rel4_sys::label::Abi;
+use rel4_tests::rig::mcs;
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, check_kernel, differential, long_work, nested_kills, operations, parallel,
-    restarts, sharing, streams, substitution, wake_ups,
+    Counts, Trial, check_kernel, contexts, differential, long_work, nested_kills, operations,
+    parallel, restarts, sharing, streams, substitution, wake_ups,
 };
 
 /// The heap and the page tables never shrink, so this much may stay in use. A leak of one page in
@@ -37,6 +39,8 @@ enum Scenario {
     Sharing,
     Mappings,
     PlainCalls,
+    Contexts,
+    McsDifferential,
     Hostile(Misdeed),
 }
 
@@ -61,8 +65,16 @@ impl Scenario {
             Self::PlainCalls,
         ];
         let on_ring = on_ring.into_iter().filter(|_| env.has_extensions());
+        let with_mcs = [Self::Contexts, Self::McsDifferential]
+            .into_iter()
+            .filter(|_| mcs::is_present());
         let hostile = Misdeed::ALL.map(Self::Hostile);
-        plain.into_iter().chain(on_ring).chain(hostile).collect()
+        plain
+            .into_iter()
+            .chain(on_ring)
+            .chain(with_mcs)
+            .chain(hostile)
+            .collect()
     }
 
     async fn run(self, seed: u64) -> Result<Counts> {
@@ -72,7 +84,9 @@ impl Scenario {
             Self::Neighbours => wake_ups::neighbours(trial, 1000).await,
             Self::Syscalls => wake_ups::syscalls(trial, 10_000).await,
             Self::Wakers => wake_ups::wakers(trial, 20_000).await,
-            Self::Differential => Ok(differential::compare(trial, 4).await?.0),
+            Self::Differential => Ok(differential::compare(trial, Abi::Smp, 4).await?.0),
+            Self::McsDifferential => Ok(differential::compare(trial, Abi::Mcs, 4).await?.0),
+            Self::Contexts => contexts::at_random(trial, 4).await,
             Self::Substitution => substitution::compare(trial, 2).await,
             Self::Operations => operations::races(trial, 10_000).await,
             Self::Flood => Ok(long_work::flood(trial, 3).await?.0),
@@ -109,10 +123,12 @@ async fn main(env: Env) -> Result<()> {
         // Alone, a scenario has no traffic to hide a lost wake-up. Together, they compete for cores.
         let mut mix = Vec::from_iter(turns.pop());
         mix.extend((0..rng.usize(..4).saturating_sub(1)).map(|_| all[rng.usize(..all.len())]));
-        if mix
-            .iter()
-            .any(|one| matches!(one, Scenario::Differential | Scenario::Substitution))
-        {
+        if mix.iter().any(|one| {
+            matches!(
+                one,
+                Scenario::Differential | Scenario::McsDifferential | Scenario::Substitution
+            )
+        }) {
             mix.truncate(1);
         }
         rel4::testing::start(&alloc::format!("round {round}, {mix:?}"));

@@ -5,34 +5,82 @@
 #![allow(unsafe_code)]
 
 use super::sandbox::{DONE, NEVER, Sandbox};
-use crate::rig::ring::{BUFFER_PAGES, Request, map_new_frames, set_syscall_buffer};
+use crate::bare;
+use crate::rig::mcs;
+use crate::rig::ring::{BUFFER_PAGES, CAPACITY, Request, map_new_frames, set_syscall_buffer};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{
+    AtomicU64, AtomicUsize,
+    Ordering::{Relaxed, Release},
+};
 use fastrand::Rng;
 use rel4::cap::{Capability, Tcb, Untyped, UserContext};
 use rel4::memory::{self, Mapping, Owned, PAGE_SIZE, Slot};
 use rel4::{Env, Result, thread};
+use rel4_sys::extension::syscall_buffer::request;
+use rel4_sys::label::Abi;
 use rel4_sys::message::{IpcBuffer, MessageInfo, REGISTER_WORDS};
-use rel4_sys::trap::{self, Registers};
+use rel4_sys::syscall::Syscall;
+use rel4_sys::trap::Registers;
 
 /// The IPC buffer's page, then the syscall buffer's, fit in this.
 const WINDOW_BITS: usize = 15;
 /// Actors take these addresses in turn. There are far more than ever live at once.
 const WINDOWS: (usize, usize) = (0x7_0000_0000, 64);
 
-/// Where an actor's two buffers are mapped.
+pub const PAGE_WORDS: usize = PAGE_SIZE / size_of::<usize>();
+
+/// Where an actor's two buffers are mapped, and its ABI.
 #[derive(Clone, Copy)]
-pub struct Port(usize);
+pub struct Port {
+    window: usize,
+    pub abi: Abi,
+    /// What a syscall has in `a6` and `t0`.
+    further: [usize; 2],
+}
 
 impl Port {
     fn ipc_buffer(self) -> *mut IpcBuffer {
-        self.0 as *mut _
+        self.window as *mut _
     }
 
     pub fn syscall_buffer(self) -> usize {
-        self.0 + PAGE_SIZE
+        self.window + PAGE_SIZE
+    }
+
+    /// The words of the syscall buffer.
+    pub fn buffer(self) -> &'static [AtomicUsize] {
+        // SAFETY: only actors touch the buffer, and only atomically.
+        unsafe { words_at(self.syscall_buffer(), BUFFER_PAGES * PAGE_SIZE) }
+    }
+
+    /// Publishes a request, without a thought for room or answers.
+    pub fn publish(self, request: &Request) {
+        let (buffer, request) = (self.buffer(), request.in_abi(self.abi));
+        let position = buffer[0].load(Relaxed);
+        let entry = &buffer[PAGE_WORDS + position % CAPACITY * request::SIZE..];
+        for (word, value) in entry.iter().zip(request.entry(position)) {
+            word.store(value, Relaxed);
+        }
+        buffer[0].store(position.wrapping_add(1), Release);
+    }
+
+    /// The same for syscalls with these addresses in `a6` and `t0`.
+    pub fn with_further(self, further: [usize; 2]) -> Self {
+        Self { further, ..self }
+    }
+
+    /// The number of a syscall that both ABIs have.
+    pub fn number(self, syscall: Syscall) -> isize {
+        self.abi.syscall_number(syscall).unwrap_or(0)
+    }
+
+    /// Makes such a syscall with an empty message, and returns `a0`.
+    pub fn simple(self, syscall: Syscall, first: usize) -> usize {
+        self.trap(self.number(syscall), first, MessageInfo(0), &[], &[])
+            .first
     }
 
     /// Makes any syscall with this message.
@@ -58,14 +106,15 @@ impl Port {
             for (index, &word) in words.iter().enumerate() {
                 (&raw mut (*self.ipc_buffer()).words[index]).write_volatile(word);
             }
-            trap::raw(number, registers)
+            bare::trap_with(number, registers, self.further)
         }
     }
 
     /// Makes an invocation with any syscall.
-    pub fn invoke(self, number: isize, request: &Request) -> Registers {
+    pub fn invoke(self, syscall: Syscall, request: &Request) -> Registers {
+        let request = request.in_abi(self.abi);
         self.trap(
-            number,
+            self.number(syscall),
             request.cptr,
             request.info(),
             &request.caps,
@@ -124,6 +173,10 @@ pub struct Actor {
 
 impl Actor {
     pub async fn new(sandbox: &Sandbox, core: usize, priority: u8) -> Result<Self> {
+        Self::with_abi(Abi::Smp, sandbox, core, priority).await
+    }
+
+    pub async fn with_abi(abi: Abi, sandbox: &Sandbox, core: usize, priority: u8) -> Result<Self> {
         static NEXT_WINDOW: AtomicUsize = AtomicUsize::new(0);
         let env = Env::get();
         let window = WINDOWS.0 + ((NEXT_WINDOW.fetch_add(1, Relaxed) % WINDOWS.1) << WINDOW_BITS);
@@ -131,6 +184,9 @@ impl Actor {
         let memory = memory::allocate_untyped(WINDOW_BITS).await?;
         let frames = map_new_frames(*memory, window, 1 + BUFFER_PAGES).await?;
         let tcb = memory::allocate::<Tcb>().await?;
+        if abi == Abi::Mcs {
+            mcs::set_abi(*tcb, abi)?;
+        }
         let ipc_frame = frames[0].get().expect("the frame is still there");
         // SAFETY: the thread has not started, and the frame is set aside for it.
         unsafe { tcb.tcb_configure(sandbox.spaces(), window, ipc_frame) }.await?;
@@ -141,7 +197,11 @@ impl Actor {
         }
         Ok(Self {
             tcb,
-            port: Port(window),
+            port: Port {
+                window,
+                abi,
+                further: [0; 2],
+            },
             frames,
             _memory: memory,
             stack: memory::map(32 << 10).await?,
@@ -208,9 +268,8 @@ extern "C" fn run(script: &Script) -> ! {
     while script.begun.fetch_add(1, Relaxed) < script.steps {
         (script.step)(script.port, &mut rng);
     }
-    trap::signal(DONE);
+    script.port.simple(Syscall::NBSend, DONE);
     loop {
-        // SAFETY: nothing holds a reference to the IPC buffer.
-        unsafe { trap::wait(NEVER, true) };
+        script.port.simple(Syscall::Recv, NEVER);
     }
 }

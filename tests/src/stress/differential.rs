@@ -5,6 +5,7 @@ use super::actor::{Actor, Port};
 use super::invocations::{self, kind_of};
 use super::sandbox::{DEPTH, Pool, ROOT, SLOTS, Sandbox, arena, slot};
 use super::{Counts, Trial, any_core, check_kernel};
+use crate::rig::mcs;
 use crate::rig::ring::{CAPACITY, Request};
 use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
@@ -16,7 +17,7 @@ use rel4_sys::extension::foreign::CONTEXT_START;
 use rel4_sys::extension::ring::{Consumer, Producer};
 use rel4_sys::extension::syscall_buffer::{Layout, answer, request};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
-use rel4_sys::label::Label;
+use rel4_sys::label::{Abi, Label};
 use rel4_sys::message::{CONTEXT_WORDS, MessageInfo};
 use rel4_sys::object::CapKind;
 use rel4_sys::syscall::Syscall;
@@ -37,6 +38,16 @@ impl Outcome {
     fn new(info: MessageInfo, word: impl Fn(usize) -> usize) -> Self {
         let word = |index| (index < info.length()).then(|| word(index));
         Self(info.label(), core::array::from_fn(word))
+    }
+
+    /// Leaves out the word that tells how long a thread has run.
+    fn without_time(mut self, request: &Request) -> Self {
+        if let Some(Label::SchedContextConsumed | Label::SchedContextYieldTo) =
+            Label::from_raw(request.label)
+        {
+            self.1[0] = self.1[0].map(|word| if self.0 == 0 { 0 } else { word });
+        }
+        self
     }
 
     fn empty(label: usize) -> Self {
@@ -74,22 +85,36 @@ impl Record {
         Some(request)
     }
 
+    /// Adds an invocation, or two.
+    fn make_up(&mut self, port: Port, rng: &mut Rng) {
+        let random = || comparable(port, invocations::random(port, rng));
+        let next = self.write_back(port).unwrap_or_else(random);
+        // These depend on whether the thread has run into its fault yet.
+        let thread = match Label::from_raw(next.label) {
+            Some(Label::TcbSetAbi | Label::TcbSetSchedParams) => Some(next.cptr),
+            Some(Label::SchedContextBind) => Some(next.caps[0]),
+            _ => None,
+        };
+        let suspend = thread.map(|thread| Request::new(thread, Label::TcbSuspend, &[], &[]));
+        let room = STRETCH - self.invocations.len();
+        self.invocations
+            .extend(suspend.into_iter().chain([next]).take(room));
+    }
+
     /// Carries out the invocations that it has, and then makes up more.
     fn run_by_trap(&mut self, port: Port, rng: &mut Rng) {
         for position in 0..STRETCH {
             if position == self.invocations.len() {
-                let next = self.write_back(port);
-                (self.invocations)
-                    .push(next.unwrap_or_else(|| comparable(invocations::random(rng))));
+                self.make_up(port, rng);
             }
             let invocation = &self.invocations[position];
-            // The ring refuses an endpoint, on which a trap would block.
-            if kind_of(invocation.cptr) == Some(CapKind::Endpoint) {
+            // The ring refuses an endpoint, on which a trap would block, and a reply object.
+            if let Some(CapKind::Endpoint | CapKind::Reply) = kind_of(port, invocation.cptr) {
                 let (label, ..) = KernelError::IllegalOperation.encode();
                 self.outcomes.push(Outcome::empty(label));
                 continue;
             }
-            let reply = port.invoke(Syscall::Call as isize, invocation);
+            let reply = port.invoke(Syscall::Call, invocation);
             self.outcomes.push(match reply.first {
                 0 => Outcome::new(reply.info, |index| port.word(&reply, index)),
                 // A signal has no reply, and leaves the registers as they were.
@@ -99,13 +124,16 @@ impl Record {
     }
 
     /// In batches of any size, on this core or another.
-    fn run_by_ring(&mut self, (requests, answers): &Rings, rng: &mut Rng) {
+    fn run_by_ring(&mut self, abi: Abi, (requests, answers): &Rings, rng: &mut Rng) {
         while self.outcomes.len() < STRETCH {
             let (first, size) = (self.outcomes.len(), rng.usize(1..=CAPACITY));
             let batch = self.invocations.iter().enumerate().skip(first).take(size);
             let size = batch.len();
             for (token, invocation) in batch {
-                let words = requests.push().iter().zip(invocation.entry(token));
+                let words = requests
+                    .push()
+                    .iter()
+                    .zip(invocation.in_abi(abi).entry(token));
                 words.for_each(|(word, value)| word.set(value));
             }
             _ = requests.publish();
@@ -135,7 +163,7 @@ type Rings = (
 );
 
 /// Leaves out the requests whose results may differ.
-fn comparable(mut invocation: Request) -> Request {
+fn comparable(port: Port, mut invocation: Request) -> Request {
     let [_, second, ..] = &mut invocation.words;
     match Label::from_raw(invocation.label) {
         // An answer in the ring has no room for more.
@@ -145,7 +173,7 @@ fn comparable(mut invocation: Request) -> Request {
         // A deletion that destroys its own path fails if it is preempted, and so starts again.
         Some(Label::CNodeRevoke | Label::CNodeDelete) => {
             *second = DEPTH.min(*second);
-            if kind_of(invocation.cptr) == Some(CapKind::CNode) {
+            if kind_of(port, invocation.cptr) == Some(CapKind::CNode) {
                 invocation.cptr = ROOT;
             }
         }
@@ -169,6 +197,9 @@ impl Bench {
         sandbox.reset(self.pool.cap).await?;
         sandbox.put(slot::PRIVILEGED, env.asid_control()?).await?;
         sandbox.put(slot::PRIVILEGED + 1, env.domain_set()?).await?;
+        if mcs::is_present() {
+            mcs::copy_sched_control(env.cores() - 1, sandbox.slot(slot::PRIVILEGED + 3)).await?;
+        }
         let handler = sandbox.slot(slot::PRIVILEGED + 2);
         env.irq_control()?
             .irq_control_get(UNUSED_IRQ, handler)
@@ -187,7 +218,7 @@ impl Bench {
         self.actor.start(seed, 1, move |port, rng| {
             let mut record = shared.lock();
             way(&mut record, port, rng);
-            record.kinds = core::array::from_fn(|index| kind_of(arena(index)));
+            record.kinds = core::array::from_fn(|index| kind_of(port, arena(index)));
         })?;
         self.sandbox.done.wait_blocking();
         self.counts.merge(check_kernel());
@@ -195,15 +226,15 @@ impl Bench {
     }
 }
 
-/// Compares `sequences` of them. It needs the kernel's extensions, and no other thread may take or
+/// Compares `sequences` of them in an ABI. It needs the kernel's extensions, and no other thread may take or
 /// free a guest file meanwhile.
 ///
 /// Returns also the labels that have succeeded at least once.
-pub async fn compare(trial: Trial, sequences: u64) -> Result<(Counts, BTreeSet<usize>)> {
+pub async fn compare(trial: Trial, abi: Abi, sequences: u64) -> Result<(Counts, BTreeSet<usize>)> {
     let (mut rng, sandbox) = (trial.rng, Sandbox::new().await?);
     sandbox.remove_fault_endpoint().await?;
     let mut bench = Bench {
-        actor: Actor::new(&sandbox, any_core(&mut rng), DEFAULT_PRIORITY).await?,
+        actor: Actor::with_abi(abi, &sandbox, any_core(&mut rng), DEFAULT_PRIORITY).await?,
         sandbox,
         pool: Pool::new().await?,
         counts: Counts::default(),
@@ -217,21 +248,25 @@ pub async fn compare(trial: Trial, sequences: u64) -> Result<(Counts, BTreeSet<u
         bench.reset().await?;
         let mut by_trap = Vec::new();
         for stretch in 0..STRETCHES {
-            let opening = invocations::opening();
+            let opening = invocations::opening(abi);
             let given = if stretch == 0 { &opening[..] } else { &[] };
             by_trap.push(bench.run(rng.u64(..), given, Record::run_by_trap)?);
         }
         bench.reset().await?;
         for expected in by_trap {
             let rings = rings.clone();
-            let by_ring =
-                bench.run(rng.u64(..), &expected.invocations, move |record, _, rng| {
-                    record.run_by_ring(&rings.lock(), rng);
-                })?;
+            let by_ring = bench.run(
+                rng.u64(..),
+                &expected.invocations,
+                move |record, port, rng| {
+                    record.run_by_ring(port.abi, &rings.lock(), rng);
+                },
+            )?;
             let outcomes = expected.outcomes.iter().zip(&by_ring.outcomes);
             for (invocation, (trap, ring)) in expected.invocations.iter().zip(outcomes) {
                 assert_eq!(
-                    trap, ring,
+                    trap.without_time(invocation),
+                    ring.without_time(invocation),
                     "trap and ring differ in sequence {sequence}, on {invocation:x?}"
                 );
                 succeeded.extend((trap.0 == 0).then_some(invocation.label));

@@ -4,6 +4,7 @@
 //! input and where its threads run, but not how the cores interleave.
 
 mod actor;
+pub mod contexts;
 pub mod differential;
 pub mod echo;
 mod ends;

@@ -32,6 +32,8 @@ pub const FAULTS: usize = ROOT + 2;
 pub const NEVER: usize = ROOT + 3;
 /// A frame for the buffers of operations, if one was put there.
 pub const BUFFERS: usize = ROOT + 4;
+/// A slot that stays empty.
+pub const NOTHING: usize = ROOT + 5;
 
 /// What an arena starts with.
 pub mod slot {

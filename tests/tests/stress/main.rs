@@ -9,11 +9,13 @@ extern crate alloc;
 use alloc::format;
 use alloc::vec::Vec;
 use rel4::{Env, Result, memory, println, testing};
-use rel4_sys::label::Label;
+use rel4_sys::label::{Abi, Label};
+use rel4_tests::require;
+use rel4_tests::rig::mcs;
 use rel4_tests::stress::hostile::{self, Misdeed};
 use rel4_tests::stress::{
-    Counts, Trial, check_kernel, differential, long_work, nested_kills, operations, parallel,
-    restarts, sharing, streams, substitution, wake_ups,
+    Counts, Trial, check_kernel, contexts, differential, long_work, nested_kills, operations,
+    parallel, restarts, sharing, streams, substitution, wake_ups,
 };
 
 const SEED: u64 = 0x5e14;
@@ -138,36 +140,75 @@ async fn no_waker_in_a_million_loses_its_wake_up() -> Result<()> {
     wakes_arrive(MILLION).await
 }
 
+async fn trap_and_ring_agree(env: Env, abi: Abi) -> Result<()> {
+    let can_succeed = |&&label: &&Label| match label {
+        // The arena has no IRQ control, there is one domain, and a trap has no such label.
+        Label::IrqControlGet
+        | Label::IrqControlGetTrigger
+        | Label::DomainScheduleConfigure
+        | Label::DomainScheduleSetStart
+        | Label::ConsoleWrite => false,
+        Label::UintrControlAttach | Label::TcbDetachUintr | Label::IrqHandlerRoute => {
+            env.uintr_control().is_some()
+        }
+        _ => abi.number(label).is_some() && (!label.needs_mcs() || mcs::is_present()),
+    };
+    let mut missing = Vec::from_iter(Label::ALL.iter().filter(can_succeed));
+    let mut counts = Counts::default();
+    // Some labels succeed only after several others, so it takes as many seeds as it needs.
+    for seed in SEED..SEED + 10 {
+        let (more, succeeded) = differential::compare(Trial::new(seed), abi, 20).await?;
+        counts.merge(more);
+        missing.retain(|&&label| !succeeded.contains(&(label as usize)));
+        if missing.is_empty() {
+            break;
+        }
+    }
+    println!("{counts}");
+    assert!(missing.is_empty(), "{missing:?} never succeeded");
+    let all = counts.of("invocations compared");
+    assert!((all / 4..all * 3 / 4).contains(&counts.of("of them refused")));
+    Ok(())
+}
+
 #[rel4::test]
 async fn trap_and_ring_give_the_same_results(env: Env) -> Result<()> {
-    if !env.has_extensions() {
-        testing::skip("there is no ring");
-        return Ok(());
-    }
-    let (counts, succeeded) = differential::compare(Trial::new(SEED), 20).await?;
-    println!("{counts}");
-    let (all, refused) = (
-        counts.of("invocations compared"),
-        counts.of("of them refused"),
+    require!(env.has_extensions(), "there is no ring");
+    trap_and_ring_agree(env, Abi::Smp).await
+}
+
+#[rel4::test]
+async fn trap_and_ring_give_the_same_results_in_the_mcs_abi(env: Env) -> Result<()> {
+    require!(env.has_extensions() && mcs::is_present(), "there is no MCS");
+    trap_and_ring_agree(env, Abi::Mcs).await
+}
+
+async fn contexts_stay_consistent(episodes: u64) -> Result<()> {
+    require!(
+        Env::get().has_extensions() && mcs::is_present(),
+        "there is no MCS"
     );
-    assert!((all / 4..all * 3 / 4).contains(&refused));
-    for &label in Label::ALL {
-        let can_succeed = match label {
-            // The arena has no IRQ control, there is one domain, and a trap has no such label.
-            Label::IrqControlGet
-            | Label::IrqControlGetTrigger
-            | Label::DomainScheduleConfigure
-            | Label::DomainScheduleSetStart
-            | Label::ConsoleWrite => false,
-            Label::UintrControlAttach | Label::TcbDetachUintr | Label::IrqHandlerRoute => {
-                env.uintr_control().is_some()
-            }
-            _ => true,
-        };
-        let has_succeeded = succeeded.contains(&(label as usize));
-        assert!(has_succeeded || !can_succeed, "{label:?} never succeeded");
+    // How far an episode gets depends on how its threads interleave, so it takes as many as it needs.
+    let mut counts = Counts::default();
+    for seed in SEED..SEED + 50 {
+        counts.merge(contexts::at_random(Trial::new(seed), episodes).await?);
+        if contexts::EVENTS.iter().all(|event| counts.of(event) >= 10) {
+            println!("{counts}");
+            return Ok(());
+        }
     }
-    Ok(())
+    panic!("some events are rare: {counts}");
+}
+
+#[rel4::test]
+async fn random_use_of_contexts_keeps_the_kernel_consistent() -> Result<()> {
+    contexts_stay_consistent(8).await
+}
+
+#[rel4::test]
+#[ignore = "long"]
+async fn five_hundred_episodes_with_contexts_keep_the_kernel_consistent() -> Result<()> {
+    contexts_stay_consistent(500).await
 }
 
 async fn operations_look_like_threads(env: Env, scripts: u64) -> Result<()> {

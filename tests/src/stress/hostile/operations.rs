@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::rig::Request;
+use crate::stress::actor::Port;
 use crate::stress::awkward_word;
 use crate::stress::ends::Ends;
 use crate::stress::invocations::{find, on_operation};
@@ -50,7 +51,7 @@ impl Buffers {
     }
 
     /// Writes a message, and returns the requests that bind an operation to it and then act on it.
-    pub fn requests(&self, rng: &mut Rng) -> [Request; 2] {
+    pub fn requests(&self, port: Port, rng: &mut Rng) -> [Request; 2] {
         const LABELS: [Label; 8] = [
             OperationCall,
             OperationCall,
@@ -68,9 +69,9 @@ impl Buffers {
         (message.words[..8].iter()).for_each(|word| word.set(awkward_word(rng)));
         (message.caps_or_badges.iter()).for_each(|cap| cap.set(arena(rng.usize(..SLOTS))));
         message.receive_cnode.set(ROOT);
-        message.receive_index.set(find(rng, CapKind::Null));
+        message.receive_index.set(find(port, rng, CapKind::Null));
         message.receive_depth.set(DEPTH);
-        let request = on_operation(rng, label);
+        let request = on_operation(port, rng, label);
         let words = [
             rng.usize(..TOKENS),
             awkward_word(rng),

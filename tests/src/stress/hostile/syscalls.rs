@@ -3,21 +3,23 @@
 
 use super::operations::Buffers;
 use super::{ACTOR_PRIORITY, janitor, supervise};
-use crate::rig::ring::{BUFFER_PAGES, CAPACITY, Request};
-use crate::stress::actor::{Actor, Port, words_at};
+use crate::rig::mcs;
+use crate::rig::ring::{CAPACITY, Request};
+use crate::stress::actor::{Actor, PAGE_WORDS, Port};
 use crate::stress::invocations::{self, FIRST_UNUSED, find};
-use crate::stress::sandbox::{DEPTH, ROOT, SLOTS, Sandbox, arena};
+use crate::stress::sandbox::{DEPTH, FAULTS, ROOT, SLOTS, Sandbox, arena};
 use crate::stress::tally::Tally;
 use crate::stress::{any_core, awkward_word, check_kernel};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 use rel4::cap::AsidPool;
 use rel4::{Env, Result};
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::extension::syscall_buffer::request;
-use rel4_sys::label::Label;
+use rel4_sys::label::{Abi, Label};
+use rel4_sys::mcs::McsSyscall;
 use rel4_sys::message::MessageInfo;
 use rel4_sys::object::{CapKind, CopyFlags};
 use rel4_sys::syscall::Syscall::{self, *};
@@ -25,7 +27,6 @@ use rel4_sys::{PAGE_SIZE, trap};
 
 const CALLERS: usize = 3;
 const STEPS: u64 = 400;
-const PAGE_WORDS: usize = PAGE_SIZE / size_of::<usize>();
 
 /// Adds the ends of its operations to the tally.
 pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64> {
@@ -35,7 +36,12 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64
     let _janitor = janitor(&sandbox, rng).await?;
     let mut actors = Vec::new();
     for _ in 0..=CALLERS {
-        actors.push(Actor::new(&sandbox, any_core(rng), ACTOR_PRIORITY).await?);
+        let abi = if mcs::is_present() && rng.bool() {
+            Abi::Mcs
+        } else {
+            Abi::Smp
+        };
+        actors.push(Actor::with_abi(abi, &sandbox, any_core(rng), ACTOR_PRIORITY).await?);
     }
     let ports: [Port; CALLERS] = core::array::from_fn(|index| actors[index].port);
     // An actor that can reach its own thread or buffer soon wrecks it, so not every one can. And a
@@ -56,18 +62,18 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64
         let (must_open, buffers) = (AtomicBool::new(index == 0), buffers.clone());
         actor.start(rng.u64(..), STEPS, move |port, rng| {
             if must_open.swap(false, Ordering::Relaxed) {
-                for invocation in invocations::opening() {
-                    port.invoke(Call as isize, &invocation);
+                for invocation in invocations::opening(port.abi) {
+                    port.invoke(Call, &invocation);
                 }
             }
-            let harmless = |rng: &mut Rng| harmless(rng, !scribbles);
+            let harmless = |rng: &mut Rng| harmless(port, rng, !scribbles);
             match rng.u8(..26) {
                 0..2 if has_ring => submit(port, &[harmless(rng)], rng),
                 2..7 if has_ring => submit(port, &[(); 4].map(|()| harmless(rng)), rng),
                 0..16 => invoke(port, &[harmless(rng)], rng),
                 16..20 => communicate(port, rng),
-                20..23 if has_ring => submit(port, &buffers.requests(rng), rng),
-                _ => invoke(port, &buffers.requests(rng), rng),
+                20..23 if has_ring => submit(port, &buffers.requests(port, rng), rng),
+                _ => invoke(port, &buffers.requests(port, rng), rng),
             }
         })?;
     }
@@ -82,14 +88,19 @@ pub async fn episode(rng: &mut Rng, pool: AsidPool, tally: &Tally) -> Result<u64
 }
 
 /// Any invocation but one that could make another actor run this process's code from a wrong state.
-fn harmless(rng: &mut Rng, reaches_actors: bool) -> Request {
-    let mut invocation = invocations::random(rng);
+fn harmless(port: Port, rng: &mut Rng, reaches_actors: bool) -> Request {
+    let mut invocation = invocations::random(port, rng);
     match Label::from_raw(invocation.label) {
         Some(Label::TcbWriteRegisters) => invocation.words[2] %= PAGE_SIZE,
         // Its pc is whatever the IPC buffer holds by the time that it runs.
         Some(Label::TcbWriteContext) if reaches_actors => {
             invocation.label = Label::TcbReadContext as usize;
         }
+        // With another ABI its syscalls would mean something else, and a handler can set its registers.
+        Some(Label::TcbSetAbi | Label::TcbSetTimeoutEndpoint) if reaches_actors => {
+            invocation.label = Label::TcbShareSchedContext as usize;
+        }
+        Some(Label::TcbSetSchedParams) if reaches_actors => invocation.caps[2] = FAULTS,
         Some(Label::TcbCopyRegisters) => {
             invocation.words[0] &= !(CopyFlags::FRAME | CopyFlags::INTEGER).bits();
         }
@@ -105,27 +116,13 @@ fn harmless(rng: &mut Rng, reaches_actors: bool) -> Request {
 fn invoke(port: Port, requests: &[Request], rng: &mut Rng) {
     let number = [Call, Call, Send, NBSend][rng.usize(..4)];
     for request in requests {
-        port.invoke(number as isize, request);
+        port.invoke(number, request);
     }
-}
-
-fn buffer_of(port: Port) -> &'static [AtomicUsize] {
-    // SAFETY: only actors touch the buffer, through this slice.
-    unsafe { words_at(port.syscall_buffer(), BUFFER_PAGES * PAGE_SIZE) }
 }
 
 /// Publishes a few requests, without a thought for room or answers.
 fn submit(port: Port, requests: &[Request], rng: &mut Rng) {
-    let buffer = buffer_of(port);
-    let published = &buffer[0];
-    for request in requests {
-        let position = published.load(Ordering::Relaxed);
-        let entry = &buffer[PAGE_WORDS + position % CAPACITY * request::SIZE..];
-        for (word, value) in entry.iter().zip(request.entry(position)) {
-            word.store(value, Ordering::Relaxed);
-        }
-        published.store(position.wrapping_add(1), Ordering::Release);
-    }
+    requests.iter().for_each(|request| port.publish(request));
     let flags = SleepFlags::from_bits_retain(rng.usize(..16));
     let deadline = trap::ticks() + rng.u64(..500);
     trap::sleep(arena(rng.usize(..SLOTS)), flags, deadline);
@@ -153,26 +150,34 @@ fn communicate(port: Port, rng: &mut Rng) {
         ReadCounters,
         RunWorker,
     ];
+    let only_mcs = McsSyscall::ALL[rng.usize(..McsSyscall::ALL.len())] as isize;
     let number = match awkward_word(rng).cast_signed() {
-        number if rng.u8(..8) == 0 && Syscall::from_raw(number).is_none() => number,
-        _ => QUIET[rng.usize(..QUIET.len())] as isize,
+        number if rng.u8(..8) == 0 && port.abi.syscall(number).is_none() => number,
+        _ if port.abi == Abi::Mcs && rng.bool() => only_mcs,
+        _ => port
+            .abi
+            .syscall_number(QUIET[rng.usize(..QUIET.len())])
+            .unwrap_or(only_mcs),
     };
     let kinds = [CapKind::Endpoint, CapKind::Notification, CapKind::Reply];
     let kind = match number == RunWorker as isize {
         true => CapKind::Tcb,
         false => kinds[rng.usize(..5) / 2],
     };
-    let cptr = arena(find(rng, kind));
+    let cptr = arena(find(port, rng, kind));
     let caps: [usize; 3] = core::array::from_fn(|_| arena(rng.usize(..SLOTS)));
     let words: [usize; 8] = core::array::from_fn(|_| awkward_word(rng));
-    port.receive_in(ROOT, find(rng, CapKind::Null), DEPTH);
+    port.receive_in(ROOT, find(port, rng, CapKind::Null), DEPTH);
     // With a label that is no invocation, in case the slot has changed.
     let info = MessageInfo(rng.usize(..) | 1 << 40);
-    port.trap(number, cptr, info, &caps, &words);
+    let further =
+        [CapKind::Reply, kinds[rng.usize(..kinds.len())]].map(|kind| arena(find(port, rng, kind)));
+    port.with_further(further)
+        .trap(number, cptr, info, &caps, &words);
 }
 
 fn scribble(port: Port, rng: &mut Rng) {
-    let buffer = buffer_of(port);
+    let buffer = port.buffer();
     let published = buffer[0].load(Ordering::Relaxed);
     let (index, value) = match rng.u16(..) {
         // A wrong index removes the buffer, which ends the fun.
