@@ -42,7 +42,7 @@ pub fn inherit(thread: Ref<Thread>, maker: Ref<Thread>) {
     let source = maker.slot(Role::SharedContext);
     if let Some(context) = source.cap().sched_context() {
         (thread.slot(Role::SharedContext)).insert_copy(source.cap(), source);
-        thread.mcs.context.set(Some(context));
+        thread.mcs.sched_context.set(Some(context));
         thread.mcs.shares_context.set(true);
     }
 }

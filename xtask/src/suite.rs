@@ -27,6 +27,9 @@ pub struct Options {
     /// Run a short soak
     #[arg(long)]
     soak: bool,
+    /// Run the kernel's host tests that need its build with MCS
+    #[arg(long)]
+    kernel_mcs: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -36,10 +39,11 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
     let Options {
         all,
         soak,
+        kernel_mcs,
         mut selection,
     } = options;
     let started = Instant::now();
-    let names_a_part = soak || selection.names_a_part();
+    let names_a_part = soak || kernel_mcs || selection.names_a_part();
     let is_quick = !all && !names_a_part;
     let is_everything = !names_a_part && selection.filter.is_none();
     if is_quick && is_everything {
@@ -49,13 +53,16 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
     }
 
     let mut suite = Suite::new(workspace, "./x test");
-    if !soak || selection.names_a_part() {
+    if !names_a_part || selection.names_a_part() {
         let extent = if is_quick {
             Extent::Quick
         } else {
             Extent::Whole
         };
         suite.run(selection, extent, overrides)?;
+    }
+    if kernel_mcs || is_everything {
+        suite.step("--kernel-mcs", |_| test_kernel_with_mcs(workspace));
     }
     if soak || (all && is_everything) {
         let options = soak::Options {
@@ -79,6 +86,20 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
         name_the_slowest(&mut suite.steps);
     }
     suite.summarise()
+}
+
+/// The kernel's other host tests give their threads no time, so they run only without MCS.
+fn test_kernel_with_mcs(workspace: &Workspace) -> Result<()> {
+    let mut command = workspace.cargo();
+    command.args([
+        "test",
+        "--package=rel4-kernel",
+        "--bins",
+        "--features=mcs",
+        "tests::budgets",
+    ]);
+    ensure!(command.status()?.success(), "cargo test failed");
+    Ok(())
 }
 
 /// It only warns, since a busy host is slow too.

@@ -124,7 +124,7 @@ impl Workspace {
     }
 
     /// A Cargo command that runs in this workspace.
-    pub(crate) fn cargo(&self) -> Command {
+    pub fn cargo(&self) -> Command {
         let mut command = cargo(&self.directory);
         command.envs(self.is_quiet.then_some(("CARGO_TERM_QUIET", "true")));
         command

@@ -19,7 +19,7 @@ use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::object::table::{Mapping, ROOT_ASID, Table};
 use crate::object::thread::{Role, Thread};
-use crate::scheduler::{accounting, binding};
+use crate::scheduler::{binding, units};
 use crate::smp::Smp;
 use crate::vspace::VSpace;
 use crate::{cspace, threads, uintr};
@@ -279,7 +279,7 @@ fn add_time(
 ) -> Result<SlotRegion, Error> {
     let target = arena.object(ObjectType::SchedContext, MIN_CONTEXT_BITS as u8)?;
     cspace.insert(ROOT_CONTEXT_SLOT, target);
-    let slice = accounting::ticks(ROOT_SLICE_MICROSECONDS);
+    let slice = units::ticks(ROOT_SLICE_MICROSECONDS);
     let settings = Settings {
         target,
         budget: slice,

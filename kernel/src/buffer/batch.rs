@@ -19,7 +19,7 @@ use core::ops::ControlFlow;
 use rel4_sys::error::KernelError;
 use rel4_sys::extension::Counter;
 use rel4_sys::extension::ring::Word;
-use rel4_sys::extension::syscall_buffer::{answer, request};
+use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::label::Label;
 use rel4_sys::message::{MAX_CAPS, MessageInfo};
 
@@ -101,7 +101,7 @@ pub fn run_one_reply(k: &Kernel, owner: Ref<Thread>, rings: &Rings) -> Option<Ba
         label: info.label(),
         words: &words,
         caps: &[],
-        reply_room: answer::MAX_WORDS,
+        is_trap: false,
     };
     let mut batch = Batch::new();
     let began = trace::now();
@@ -223,7 +223,7 @@ fn perform_request(k: &Kernel, caller: Ref<Thread>, entry: &[Word; request::SIZE
         label,
         words,
         caps: caps.slots(),
-        reply_room: answer::MAX_WORDS,
+        is_trap: false,
     };
     invoke::perform(k, &invocation)
 }

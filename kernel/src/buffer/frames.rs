@@ -8,7 +8,7 @@ use crate::object::thread::{Rings, Thread};
 use crate::vspace::Tables;
 use core::ops::ControlFlow;
 use rel4_sys::extension::ring::Word;
-use rel4_sys::extension::syscall_buffer::{answer, request};
+use rel4_sys::extension::syscall_buffer::request;
 use rel4_sys::message::MessageInfo;
 
 const MAP: MessageInfo = MessageInfo::new(PAGE_MAP, 1, 3);
@@ -66,7 +66,7 @@ fn map_or_unmap<T: Tables>(
         label,
         words,
         caps,
-        reply_room: answer::MAX_WORDS,
+        is_trap: false,
     };
     if info == UNMAP {
         let outcome = invoke::invoke_frame(tables, &invocation(PAGE_UNMAP, &[], &[]));

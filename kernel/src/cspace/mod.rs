@@ -62,13 +62,15 @@ pub fn delete(k: &impl CSpace, slot: Ref<Slot>) {
         _ => {}
     }
     let was_final = !matches!(cap, Cap::Frame { .. } | Cap::Untyped { .. }) && slot.is_final();
+    // While the slot is full, so that the outer contexts are charged too.
+    if IS_MCS && let Some(inner) = slot.inner_context() {
+        accounting::stop(k, inner);
+    }
     slot.clear();
     if let Some((thread, role)) = slot.holder() {
         slot_lost(k, thread, role);
     } else if let Some(operation) = slot.operation() {
         unbind(k, operation);
-    } else if IS_MCS && let Some(inner) = slot.inner_context() {
-        accounting::stop(k, inner);
     }
     if was_final {
         destroy(k, cap);

@@ -33,7 +33,6 @@ use crate::smp::Smp;
 use crate::vspace::Conflict;
 use rel4_sys::error::KernelError;
 use rel4_sys::label::Label;
-use rel4_sys::message::MAX_WORDS;
 use rel4_sys::object::Rights;
 
 /// A request to an object, copied out of wherever user space put it.
@@ -43,8 +42,8 @@ pub struct Invocation<'a> {
     pub label: usize,
     pub words: &'a [usize],
     pub caps: &'a [Ref<Slot>],
-    /// The most words that the reply may have.
-    pub reply_room: usize,
+    /// Whether the caller waits for the reply, and has not put the request in its syscall buffer.
+    pub is_trap: bool,
 }
 
 /// What a successful invocation says.
@@ -167,11 +166,6 @@ impl Invocation<'_> {
             self.thread_argument()?.max_priority.get().into(),
         )?;
         Ok(priority as u8)
-    }
-
-    /// Whether the caller waits for the reply, which then has all the room of a message.
-    fn is_trap(&self) -> bool {
-        self.reply_room == MAX_WORDS
     }
 }
 

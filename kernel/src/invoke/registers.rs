@@ -6,6 +6,7 @@ use crate::object::reference::Ref;
 use crate::object::thread::Thread;
 use crate::{scheduler, threads};
 use rel4_sys::error::KernelError;
+use rel4_sys::extension::syscall_buffer::answer;
 use rel4_sys::message::{CONTEXT_WORDS, FRAME_WORDS};
 use rel4_sys::object::CopyFlags;
 
@@ -15,7 +16,8 @@ const CHANGE_STATE: usize = 1;
 pub fn read(k: &Kernel, call: &Invocation<'_>, thread: Ref<Thread>) -> Outcome {
     let [flags, count] = call.words()?;
     require_range(count, 1, CONTEXT_WORDS)?;
-    require(thread != call.caller && count <= call.reply_room, ILLEGAL)?;
+    let fits = call.is_trap || count <= answer::MAX_WORDS;
+    require(thread != call.caller && fits, ILLEGAL)?;
     if flags & CHANGE_STATE != 0 {
         threads::suspend(k, thread);
     }

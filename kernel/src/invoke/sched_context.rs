@@ -10,7 +10,7 @@ use crate::object::cap::Cap;
 use crate::object::reference::Ref;
 use crate::object::sched_context::SchedContext;
 use crate::object::thread::{Role, Thread};
-use crate::scheduler::{accounting, binding};
+use crate::scheduler::{accounting, binding, units};
 use crate::smp::Smp;
 use rel4_sys::label::Label;
 use rel4_sys::mcs::{ContextFlags, MAX_NESTING, MIN_BUDGET_MICROSECONDS, max_extra_refills};
@@ -49,7 +49,7 @@ pub fn invoke(
                 ILLEGAL,
             )?;
             // A request in a syscall buffer has nobody to put off.
-            let yielder = call.is_trap().then_some(call.caller);
+            let yielder = call.is_trap.then_some(call.caller);
             if !binding::yield_to(k, context, yielder) {
                 return Ok(Reply::Word(accounting::take_consumed(k, context)));
             }
@@ -83,7 +83,7 @@ fn bind(k: &Kernel, call: &Invocation<'_>, context: Ref<SchedContext>) -> Result
 
 /// Whether the two are free or bound to each other. As in seL4, a blocked thread needs budget to wake with.
 pub fn may_bind(context: Ref<SchedContext>, thread: Ref<Thread>) -> bool {
-    let are_free = context.thread.get().is_none() && thread.mcs.context.get().is_none();
+    let are_free = context.thread.get().is_none() && thread.mcs.sched_context.get().is_none();
     (are_free || context.thread.get() == Some(thread))
         && (!thread.is_blocked() || binding::is_released(context))
 }
@@ -106,7 +106,7 @@ fn configure_within(
     let outer = source.cap().sched_context().ok_or(ILLEGAL)?;
     // A context that has not been configured is outside no other, so there can be no cycle.
     require(
-        !context.budget.is_set() && outer.depth() + 1 < MAX_NESTING,
+        !context.is_configured() && outer.depth() + 1 < MAX_NESTING,
         ILLEGAL,
     )?;
     context.nest_in(outer, source);
@@ -129,7 +129,7 @@ impl Settings {
         let [budget, period, extra_refills, badge, flags] = call.words()?;
         let (least, most) = (
             MIN_BUDGET_MICROSECONDS as usize,
-            accounting::max_period() as usize,
+            units::max_period() as usize,
         );
         require_range(budget, least, most)?;
         require_range(period, least, most)?;
@@ -140,8 +140,8 @@ impl Settings {
         require_range(extra_refills, 0, max_extra_refills(bits.into()))?;
         Ok(Self {
             target,
-            budget: accounting::ticks(budget as u64),
-            period: accounting::ticks(period as u64),
+            budget: units::ticks(budget as u64),
+            period: units::ticks(period as u64),
             extra_refills,
             badge,
             flags: ContextFlags::from_bits_truncate(flags),
@@ -163,14 +163,14 @@ impl Settings {
             .is_some_and(|thread| thread.is_runnable());
         if self.budget == self.period && context.depth() == 0 {
             refills.set(self.budget, 0, 0, self.budget);
-        } else if is_in_use && context.budget.is_set() && !has_moved {
+        } else if is_in_use && context.is_configured() && !has_moved {
             // A running thread gets no more in this period than it had left.
             let (due, left) = (context.refills().due().max(now), context.refills().left());
             refills.set(
                 self.budget,
                 self.period,
                 due,
-                left.max(accounting::least_budget()),
+                left.max(units::least_budget()),
             );
         } else {
             refills.set(self.budget, self.period, now, self.budget);
@@ -181,6 +181,6 @@ impl Settings {
             .set(self.flags.contains(ContextFlags::SPORADIC));
         let signals = self.flags.contains(ContextFlags::SIGNAL_OVERRUN) && k.options().extensions;
         context.signals_overrun.set(signals);
-        binding::follow(k, context);
+        binding::update_thread(k, context);
     }
 }

@@ -83,7 +83,7 @@ pub fn share_context(
     let context = source
         .cap()
         .sched_context()
-        .filter(|context| context.budget.is_set());
+        .filter(|context| context.is_configured());
     let (context, slot) = (context.ok_or(ILLEGAL)?, thread.slot(Role::SharedContext));
     if source != slot {
         // The fast path answers a thread that shares with no look at its loan.

@@ -2,6 +2,7 @@
 //!
 //! The walk can be preempted, so its position is kept here, and moves when a sender leaves the queue.
 
+use crate::abi::IS_MCS;
 use crate::object::queue::WaitQueue;
 use crate::object::reference::{Link, Ref};
 use crate::object::thread::{State, Thread};
@@ -40,10 +41,12 @@ impl Cancellation {
 
     /// Whether the walk in progress looks for this badge on this endpoint.
     pub fn seeks(&self, endpoint: Ref<WaitQueue>, badge: usize) -> bool {
-        self.badge.get() == badge
-            && self
-                .position()
-                .is_some_and(|(_, walked, _)| walked == endpoint)
+        self.badge.get() == badge && self.walks(endpoint)
+    }
+
+    fn walks(&self, endpoint: Ref<WaitQueue>) -> bool {
+        self.position()
+            .is_some_and(|(_, walked, _)| walked == endpoint)
     }
 
     /// Starts a walk. The one before must be finished.
@@ -60,6 +63,16 @@ impl Cancellation {
         let (sender, endpoint, badge) = self.position()?;
         self.pass(endpoint, sender);
         Some((sender, badge == self.badge.get()))
+    }
+
+    /// Adds a waiter to a queue. During a walk it goes last whatever its priority, or the senders that
+    /// the walk restarts could keep it from ending.
+    #[inline(always)]
+    pub(super) fn add_waiter(&self, queue: Ref<WaitQueue>, waiter: Ref<Waiter>) {
+        match IS_MCS && self.walks(queue) {
+            true => queue.waiters.add_last(waiter),
+            false => queue.waiters.add(waiter),
+        }
     }
 
     /// Takes a sender out of its endpoint's queue, and out of the walk's way.

@@ -24,7 +24,7 @@ pub(super) fn lend(
         return;
     };
     // The context of a timeout fault has nothing left for the handler.
-    let may_lend = receiver.mcs.context.get().is_none()
+    let may_lend = receiver.mcs.sched_context.get().is_none()
         && !matches!(sender.fault.get(), Some(Fault::Timeout { .. }));
     let Some(context) = sender.mcs.own_context().filter(|_| may_lend) else {
         return;
@@ -50,7 +50,7 @@ pub(super) fn record_loan(caller: Ref<Thread>, context: Ref<SchedContext>) {
 /// Returns the context that a caller has lent, now that its call is over.
 pub fn give_back(k: &impl Scheduling, caller: Ref<Thread>) {
     if let Some(context) = end_loan(caller)
-        && caller.mcs.context.get().is_none()
+        && caller.mcs.sched_context.get().is_none()
     {
         binding::bind(k, context, caller);
     }
@@ -83,7 +83,7 @@ pub(super) fn lend_for_signal(
 ) {
     if let Some(context) = notification.context.get()
         && context.thread.get().is_none()
-        && thread.mcs.context.get().is_none()
+        && thread.mcs.sched_context.get().is_none()
     {
         binding::bind(k, context, thread);
     }

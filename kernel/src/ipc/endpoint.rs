@@ -55,7 +55,7 @@ macro_rules! as_party {
 /// Sends the message of the current thread or of an operation, or the thread's fault.
 #[inline(always)]
 pub fn send(
-    k: &impl Scheduling,
+    k: &impl Ipc,
     sender: impl Party,
     endpoint: Ref<WaitQueue>,
     badge: usize,
@@ -87,7 +87,7 @@ pub fn send(
     } else if !mode.blocks() {
         return;
     } else {
-        endpoint.waiters.add(sender.as_waiter());
+        k.cancellation().add_waiter(endpoint, sender.as_waiter());
         sender.set_state(State::Sending {
             call,
             rights,
@@ -158,7 +158,7 @@ pub fn take_or_wait(k: &impl Ipc, receiver: impl Party, endpoint: Ref<WaitQueue>
 
 /// Answers the call whose reply capability is in `slot`, if there is one.
 #[inline(always)]
-pub fn reply(k: &impl Scheduling, sender: impl Party, slot: Ref<Slot>) {
+pub fn reply(k: &impl Ipc, sender: impl Party, slot: Ref<Slot>) {
     let Some((caller, grant)) = take_reply(slot) else {
         return;
     };
@@ -198,7 +198,7 @@ fn can_reply(receiver: Ref<Waiter>) -> bool {
         }
 }
 
-/// Deletes a reply capability, if the slot holds one. As in seL4, a thread that called waits on.
+/// Deletes a reply capability, if the slot holds one. A thread that called waits on, as in seL4 without MCS.
 #[inline]
 pub fn drop_reply(k: &impl Scheduling, slot: Ref<Slot>) {
     #[cold]

@@ -2,7 +2,7 @@
 
 use super::endpoint::{self, SendMode};
 use super::party::Party;
-use super::transfer;
+use super::{Ipc, transfer};
 use crate::abi::IS_MCS;
 use crate::arch::console;
 use crate::object::cap::{Cap, CapRights};
@@ -17,7 +17,7 @@ use rel4_sys::object::Rights;
 
 /// Reports a fault of the current thread, whose pc is at the faulting instruction.
 #[cold]
-pub fn raise(k: &impl Scheduling, thread: Ref<Thread>, fault: Fault) {
+pub fn raise(k: &impl Ipc, thread: Ref<Thread>, fault: Fault) {
     if let Some((endpoint, rights, badge)) = handler(thread) {
         record(thread, fault);
         endpoint::send(k, thread, endpoint, badge, rights, SendMode::Call);
@@ -71,7 +71,7 @@ pub(super) fn record(thread: Ref<Thread>, fault: Fault) {
 /// Reports that a capability address in the current thread's syscall did not resolve.
 #[cold]
 pub fn raise_for_cap(
-    k: &impl Scheduling,
+    k: &impl Ipc,
     thread: Ref<Thread>,
     cptr: usize,
     receiving: bool,

@@ -57,7 +57,7 @@ pub fn reorder(k: &impl Ipc, thread: Ref<Thread>) {
         _ => return,
     };
     leave_queue(k, waiter, state);
-    queue.waiters.add(waiter);
+    k.cancellation().add_waiter(queue, waiter);
 }
 
 /// Ends an operation with this status, if it waits.

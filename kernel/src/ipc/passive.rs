@@ -69,7 +69,9 @@ fn may_pass(
     next: Ref<Thread>,
 ) -> Option<(Ref<SchedContext>, HandOver)> {
     let context = current.mcs.own_context()?;
-    require(next.mcs.context.get().is_none() && usize::from(context.core.get()) == next.core())?;
+    require(
+        next.mcs.sched_context.get().is_none() && usize::from(context.core.get()) == next.core(),
+    )?;
     require(next.buffer.worker.get() == Worker::Unqueued)?;
     Some((context, scheduler::would_run_next(k, next)?))
 }

@@ -15,6 +15,7 @@ pub mod sched_context;
 pub mod slot;
 pub mod table;
 pub mod thread;
+pub mod thread_mcs;
 pub mod wait_list;
 pub mod waiter;
 

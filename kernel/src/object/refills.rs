@@ -37,11 +37,6 @@ impl Budget {
     }
 
     #[inline]
-    pub fn is_set(&self) -> bool {
-        self.capacity() != 0
-    }
-
-    #[inline]
     pub fn is_round_robin(&self) -> bool {
         self.period.get() == 0
     }
@@ -50,8 +45,8 @@ impl Budget {
 /// A budget that has been set, and the ring of its refills.
 #[derive(Clone, Copy)]
 pub struct Refills<'a> {
-    pub budget: &'a Budget,
-    pub ring: &'a [Cell<Refill>],
+    pub(super) budget: &'a Budget,
+    pub(super) ring: &'a [Cell<Refill>],
 }
 
 impl Refills<'_> {
@@ -123,7 +118,7 @@ impl Refills<'_> {
                     amount: amount - piece,
                 });
             }
-            self.give_back(time.saturating_add(period), piece);
+            self.add_refill(time.saturating_add(period), piece);
             rest -= piece;
         }
         while self.left() < least && self.count() > 1 {
@@ -145,7 +140,7 @@ impl Refills<'_> {
         self.budget.is_round_robin() || amounts.sum::<u64>() == self.budget.amount.get()
     }
 
-    fn give_back(self, time: u64, amount: u64) {
+    fn add_refill(self, time: u64, amount: u64) {
         // The refill in use must not grow, or it would never end.
         if self.count() < 2 {
             return self.push(time, amount);

@@ -1,4 +1,4 @@
-//! The scheduling context of MCS, and what a thread has only under MCS.
+//! The scheduling context of MCS.
 
 use super::cap::Cap;
 use super::queue::Notification;
@@ -16,11 +16,11 @@ use rel4_sys::mcs::MIN_REFILLS;
 pub struct SchedContext {
     /// The context that is charged for this one's time too.
     outer: Slot,
-    pub budget: Budget,
+    budget: Budget,
     /// The ticks that were used since they were last reported.
     pub consumed: Cell<u64>,
     pub badge: Cell<usize>,
-    /// The ticks that the scheduler has spent on its threads while they waited for budget. They are charged
+    /// The ticks that the scheduler has spent on stopping and waking its threads. They are charged
     /// when it next runs: charged at once, they could put its refill off for ever.
     pub overhead: Cell<u32>,
     /// The thread that is bound to it, or has it on loan.
@@ -46,6 +46,16 @@ const _: () = {
 };
 
 impl SchedContext {
+    #[inline]
+    pub fn is_configured(&self) -> bool {
+        self.budget.capacity() != 0
+    }
+
+    #[inline]
+    pub fn is_round_robin(&self) -> bool {
+        self.budget.is_round_robin()
+    }
+
     pub fn depth(&self) -> usize {
         self.depth.get().into()
     }
@@ -79,7 +89,8 @@ impl Ref<SchedContext> {
     #[allow(unsafe_code)]
     #[inline]
     pub fn refills(&self) -> Refills<'_> {
-        // SAFETY: only `Refills::set` changes the capacity, to the length of a ring that came from here.
+        // SAFETY: only `Refills::set` changes the capacity, to the length of its ring. Only `with_ring`
+        // pairs this budget with a ring, and its other caller checks the room.
         unsafe { self.with_ring(self.budget.capacity()) }
     }
 
@@ -129,58 +140,5 @@ impl Ref<Slot> {
         // SAFETY: only `nest_in` sets this holder, for the slot at that offset.
         (self.held_by.get() == Holder::SchedContext)
             .then(|| unsafe { self.whole::<_, { offset_of!(SchedContext, outer) }>() })
-    }
-}
-
-/// A caller's place among those that have lent one scheduling context on, from call to call.
-#[derive(Default)]
-pub struct Loan {
-    /// Set only in the last of them.
-    pub context: Link<SchedContext>,
-    pub earlier: Link<Thread>,
-    pub later: Link<Thread>,
-}
-
-/// What a thread has only under MCS.
-#[derive(Default)]
-pub struct ThreadMcs {
-    /// The context that it is bound to, has on loan, or shares.
-    pub context: Link<SchedContext>,
-    pub shares_context: Cell<bool>,
-    /// Its syscalls have the ABI of MCS, and not that of SMP.
-    pub has_mcs_abi: Cell<bool>,
-    /// It is runnable but out of time, and so in none of the scheduler's queues.
-    pub is_throttled: Cell<bool>,
-    /// The slot of the reply object of its latest receive, until that gets a call.
-    pub reply_object: Link<Slot>,
-    pub loan: Loan,
-    pub yielded_to: Link<SchedContext>,
-}
-
-impl Ref<Thread> {
-    /// Makes an empty reply object the one that the thread, which has none, receives with.
-    #[inline]
-    pub fn reserve_reply_object(self, object: Ref<Slot>) {
-        object.update(Cap::Receiver(self));
-        self.mcs.reply_object.set(Some(object));
-    }
-}
-
-impl ThreadMcs {
-    /// The context that it is bound to or has on loan.
-    #[inline]
-    pub fn own_context(&self) -> Option<Ref<SchedContext>> {
-        self.context.get().filter(|_| !self.shares_context.get())
-    }
-
-    /// Whether no budget and no time slice of a scheduling context applies to the thread.
-    #[inline]
-    pub fn is_unlimited(&self) -> bool {
-        self.shares_context.get() && !self.has_limit()
-    }
-
-    #[inline]
-    pub fn has_limit(&self) -> bool {
-        (self.context.get()).is_none_or(|context| !context.budget.is_round_robin())
     }
 }

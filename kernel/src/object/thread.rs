@@ -4,8 +4,8 @@ use super::cap::{Cap, CapRights};
 use super::operation::Operation;
 use super::queue::{AS_OWNED, Links, Member, Notification, Queue, WaitQueue};
 use super::reference::{Link, Ref};
-use super::sched_context::ThreadMcs;
 use super::slot::{Holder, Slot, Slots};
+use super::thread_mcs::ThreadMcs;
 use super::waiter::Waiter;
 use crate::abi::{self, IS_MCS};
 use crate::arch::File;
@@ -80,7 +80,7 @@ pub struct SyscallBuffer {
     pub badge: Cell<usize>,
     pub worker: Cell<Worker>,
     /// When a worker that is out of time can go on.
-    pub release: Deadline,
+    pub next_refill: Deadline,
     /// While another thread runs the worker, the address of the notification that tells it of answers.
     pub user: Cell<Option<usize>>,
     /// Whether the Sleep call in progress, perhaps preempted since, has answered a request.
@@ -169,6 +169,8 @@ pub const NAME_BYTES: usize = 32;
 /// A thread.
 #[derive(Default)]
 #[repr(C, align(2048))]
+// Pointers are wider on the host.
+#[cfg_attr(not(target_os = "none"), repr(align(4096)))]
 pub struct Thread {
     pub context: Context,
     pub state: Cell<State>,
@@ -211,6 +213,8 @@ pub struct Thread {
 
 #[cfg(target_os = "none")]
 const _: () = assert!(size_of::<Thread>() == 1 << rel4_sys::object::ObjectType::Tcb.size_bits(0));
+
+const _: () = assert!(size_of::<Thread>() == align_of::<Thread>());
 
 impl Thread {
     /// Makes a default thread a stopped one on this core. It works in place, since a thread is costly to move.

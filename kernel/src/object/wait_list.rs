@@ -42,6 +42,12 @@ impl WaitList {
         }
     }
 
+    /// Under MCS, adds a waiter behind all others, as if its priority were no higher than theirs.
+    pub fn add_last(&self, waiter: Ref<Waiter>) {
+        let lowest = self.last().map_or(u8::MAX, |last| last.priority.get());
+        self.add_by_priority(waiter, waiter.current_priority().min(lowest));
+    }
+
     #[inline(always)]
     pub fn remove(&self, waiter: Ref<Waiter>) {
         match IS_MCS {

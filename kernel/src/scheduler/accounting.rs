@@ -4,15 +4,13 @@
 //! threads that share it, and waking a thread is the same with and without MCS.
 
 use super::preemption;
+use super::units::{least_budget, microseconds};
 use super::{Job, Next, Scheduler, Scheduling, end_turn, make_look, timer, unload_thread};
 use crate::arch::cpu;
 use crate::object::reference::{Link, Ref};
 use crate::object::sched_context::SchedContext;
 use crate::object::thread::Thread;
 use core::cell::Cell;
-use rel4_sys::mcs::MIN_BUDGET_MICROSECONDS;
-
-const MICROSECONDS: u64 = 1_000_000;
 
 /// What a core's time goes to.
 pub(super) struct Account {
@@ -20,6 +18,8 @@ pub(super) struct Account {
     pub(super) context: Link<SchedContext>,
     /// The time up to which they have been charged.
     since: Cell<u64>,
+    /// The refill that the last throttled thread waits for, and how many waited for it before that one.
+    last_throttled: Cell<(u64, u64)>,
 }
 
 impl Account {
@@ -27,11 +27,21 @@ impl Account {
         Self {
             context: Cell::new(None),
             since: Cell::new(0),
+            last_throttled: Cell::new((0, 0)),
         }
     }
 
     fn contexts(&self) -> impl Iterator<Item = Ref<SchedContext>> + use<> {
         self.context.get().into_iter().flat_map(Ref::and_outer)
+    }
+
+    /// A deadline for a thread that waits for the refill at `time`. Each is a tick later than the one
+    /// before, so that the threads keep their order.
+    fn next_deadline(&self, time: u64) -> u64 {
+        let (last, before) = self.last_throttled.get();
+        let ahead = if last == time { before + 1 } else { 0 };
+        self.last_throttled.set((time, ahead));
+        time.saturating_add(ahead)
     }
 
     fn charge(&self) -> u64 {
@@ -46,19 +56,6 @@ impl Account {
     }
 }
 
-pub fn ticks(microseconds: u64) -> u64 {
-    (u128::from(microseconds) * u128::from(cpu::frequency()) / u128::from(MICROSECONDS)) as u64
-}
-
-/// The longest period, in microseconds. It is seL4's, and leaves room to add periods to any time.
-pub fn max_period() -> u64 {
-    u64::MAX / cpu::frequency().div_ceil(MICROSECONDS) / 8
-}
-
-pub fn least_budget() -> u64 {
-    cpu::frequency() / (MICROSECONDS / MIN_BUDGET_MICROSECONDS)
-}
-
 /// Charges this core's time so far. If that has used up a budget, returns the context that was running.
 pub(super) fn settle(k: &impl Scheduling) -> Option<Ref<SchedContext>> {
     let own = k.scheduler();
@@ -66,7 +63,7 @@ pub(super) fn settle(k: &impl Scheduling) -> Option<Ref<SchedContext>> {
     let mut has_run_out = false;
     for context in own.account.contexts() {
         let refills = context.refills();
-        if !context.budget.is_round_robin() {
+        if !context.is_round_robin() {
             has_run_out |= refills.due() > now;
         } else if refills.left() < least_budget() {
             refills.renew();
@@ -75,14 +72,18 @@ pub(super) fn settle(k: &impl Scheduling) -> Option<Ref<SchedContext>> {
             }
         }
     }
+    // A budget that is shorter than a turn must go round too.
+    if has_run_out && own.current().is_some_and(|it| it.mcs.shares_context.get()) {
+        end_turn(k);
+    }
     has_run_out.then(|| own.account.context.take())?
 }
 
 /// When the thread and its worker may run, or `None` if they have no time at all.
 pub fn release_time(thread: Ref<Thread>) -> Option<u64> {
     let mut latest = 0;
-    for context in thread.mcs.context.get()?.and_outer() {
-        if !context.budget.is_set() || context.has_lost_outer() {
+    for context in thread.mcs.sched_context.get()?.and_outer() {
+        if !context.is_configured() || context.has_lost_outer() {
             return None;
         }
         latest = latest.max(context.refills().due());
@@ -91,15 +92,15 @@ pub fn release_time(thread: Ref<Thread>) -> Option<u64> {
 }
 
 /// Whether a release time has come, in the scheduler's present run.
-pub(super) fn has_come(k: &impl Scheduling, time: u64) -> bool {
+pub(super) fn is_due(k: &impl Scheduling, time: u64) -> bool {
     time <= k.scheduler().account.since.get()
 }
 
 /// Holds back the thread that was chosen to run, if it has no time now, and says what to do then.
 pub(super) fn throttle(k: &impl Scheduling, thread: Ref<Thread>) -> Option<Next> {
     match release_time(thread) {
-        Some(time) if has_come(k, time) => return None,
-        Some(time) => timer::set_deadline(k, thread, time),
+        Some(time) if is_due(k, time) => return None,
+        Some(time) => timer::set_deadline(k, thread, k.scheduler().account.next_deadline(time)),
         None => {}
     }
     thread.mcs.is_throttled.set(true);
@@ -115,12 +116,18 @@ pub(super) fn end_throttling(k: &impl Scheduling, owner: Ref<Thread>) -> Next {
 }
 
 /// Moves the time since `start` from this core's account to a thread's, and returns the present time.
-/// Otherwise a process could take the time of others by having many threads wait for its budget.
+/// Otherwise a process could take the time of others by having many threads wait.
 pub(super) fn add_overhead(k: &impl Scheduling, owner: Ref<Thread>, start: u64) -> u64 {
     let now = cpu::now();
     let spent = now.saturating_sub(start);
     k.scheduler().account.since.update(|since| since + spent);
-    for context in owner.mcs.context.get().into_iter().flat_map(Ref::and_outer) {
+    for context in owner
+        .mcs
+        .sched_context
+        .get()
+        .into_iter()
+        .flat_map(Ref::and_outer)
+    {
         (context.overhead).update(|sum| sum.saturating_add(spent.try_into().unwrap_or(u32::MAX)));
     }
     now
@@ -130,7 +137,7 @@ pub(super) fn add_overhead(k: &impl Scheduling, owner: Ref<Thread>, start: u64) 
 pub(super) fn start(k: &impl Scheduling, job: Option<Job>) {
     let account = &k.scheduler().account;
     let (owner, now) = (job.map(Job::owner), account.since.get());
-    let innermost = owner.and_then(|owner| owner.mcs.context.get());
+    let innermost = owner.and_then(|owner| owner.mcs.sched_context.get());
     let is_new = account.context.replace(innermost) != innermost;
     let mut left = u64::MAX;
     for context in account.contexts() {
@@ -138,10 +145,10 @@ pub(super) fn start(k: &impl Scheduling, job: Option<Job>) {
         // A sporadic thread's period began when it unblocked.
         let has_begun =
             context.is_sporadic.get() && is_bound && owner.is_some_and(|it| it.is_runnable());
-        if is_new && !has_begun {
+        if is_new && !has_begun && !context.is_round_robin() && !runs_elsewhere(k, context) {
             refills.activate(now);
         }
-        if is_bound || !context.budget.is_round_robin() {
+        if is_bound || !context.is_round_robin() {
             left = left.min(refills.left());
         }
     }
@@ -150,9 +157,9 @@ pub(super) fn start(k: &impl Scheduling, job: Option<Job>) {
 
 /// Starts the period of a sporadic thread that has stopped waiting, unless its context is running.
 pub(super) fn note_unblocked(k: &impl Scheduling, thread: Ref<Thread>) {
-    if let Some(context) = thread.mcs.context.get()
+    if let Some(context) = thread.mcs.sched_context.get()
         && context.is_sporadic.get()
-        && k.scheduler_at(thread.core()).account.context.get() != Some(context)
+        && running_on(k, context).next().is_none()
     {
         context.refills().activate(cpu::now());
     }
@@ -163,7 +170,7 @@ pub(super) fn note_unblocked(k: &impl Scheduling, thread: Ref<Thread>) {
 pub(super) fn continues(k: &impl Scheduling, thread: Ref<Thread>) -> bool {
     thread.mcs.shares_context.get()
         && !thread.uses_mcs_abi()
-        && thread.mcs.context.get() == k.scheduler().account.context.get()
+        && thread.mcs.sched_context.get() == k.scheduler().account.context.get()
 }
 
 /// The cores whose time is being charged to this context.
@@ -175,11 +182,17 @@ fn running_on<K: Scheduling>(
     all.filter(move |(_, scheduler)| scheduler.account.contexts().any(|own| own == context))
 }
 
-/// Brings a context up to date and takes it off every core, before it changes or is deleted.
+/// Whether its period is under way on another core, which has yet to charge for it.
+fn runs_elsewhere(k: &impl Scheduling, context: Ref<SchedContext>) -> bool {
+    running_on(k, context).any(|(core, _)| core != k.index())
+}
+
+/// Brings a context up to date and takes it off every core, before it changes or is deleted. Until
+/// those cores schedule, the context around it pays.
 pub fn stop(k: &impl Scheduling, context: Ref<SchedContext>) {
     for (core, scheduler) in running_on(k, context) {
         scheduler.account.charge();
-        scheduler.account.context.set(None);
+        scheduler.account.context.set(context.and_outer().nth(1));
         make_look(k, core);
     }
 }
@@ -187,8 +200,7 @@ pub fn stop(k: &impl Scheduling, context: Ref<SchedContext>) {
 /// The microseconds that a context has used since this was last asked.
 pub fn take_consumed(k: &impl Scheduling, context: Ref<SchedContext>) -> usize {
     running_on(k, context).for_each(|(_, scheduler)| _ = scheduler.account.charge());
-    let scaled = u128::from(context.consumed.take()) * u128::from(MICROSECONDS);
-    (scaled / u128::from(cpu::frequency())) as usize
+    microseconds(context.consumed.take()) as usize
 }
 
 /// MCS's Yield: the current thread gives up the refill that it is using, and its turn.
@@ -196,7 +208,7 @@ pub fn give_up_refill(k: &impl Scheduling, thread: Ref<Thread>) {
     if let Some(context) = thread.mcs.own_context() {
         stop(k, context);
         let (refills, now) = (context.refills(), cpu::now());
-        if context.budget.is_round_robin() {
+        if context.is_round_robin() {
             refills.renew();
         } else if refills.due() <= now {
             refills.charge(refills.left(), now, least_budget());

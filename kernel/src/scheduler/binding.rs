@@ -12,8 +12,8 @@ use rel4_sys::message::MessageInfo;
 pub fn bind(k: &impl Scheduling, context: Ref<SchedContext>, thread: Ref<Thread>) {
     unbind(k, context);
     context.thread.set(Some(thread));
-    thread.mcs.context.set(Some(context));
-    follow(k, context);
+    thread.mcs.sched_context.set(Some(context));
+    update_thread(k, context);
     if thread.is_runnable() {
         accounting::note_unblocked(k, thread);
     }
@@ -22,29 +22,29 @@ pub fn bind(k: &impl Scheduling, context: Ref<SchedContext>, thread: Ref<Thread>
 /// Like [`bind`], for the current thread's context and a thread that is about to get its core.
 #[inline(always)]
 pub fn pass(context: Ref<SchedContext>, current: Ref<Thread>, next: Ref<Thread>) {
-    current.mcs.context.set(None);
-    next.mcs.context.set(Some(context));
+    current.mcs.sched_context.set(None);
+    next.mcs.sched_context.set(Some(context));
     context.thread.set(Some(next));
 }
 
 /// Takes a context from the thread that has it, if one does.
 pub fn unbind(k: &impl Scheduling, context: Ref<SchedContext>) {
     if let Some(thread) = context.thread.take() {
-        thread.mcs.context.set(None);
-        reconsider(k, thread);
+        thread.mcs.sched_context.set(None);
+        recheck_time(k, thread);
     }
 }
 
 /// Leaves a thread with this context to share, or with no time. It is bound to none afterwards.
 pub fn share(k: &impl Scheduling, thread: Ref<Thread>, shared: Option<Ref<SchedContext>>) {
     thread.mcs.own_context().inspect(|own| own.thread.set(None));
-    thread.mcs.context.set(shared);
+    thread.mcs.sched_context.set(shared);
     thread.mcs.shares_context.set(shared.is_some());
-    reconsider(k, thread);
+    recheck_time(k, thread);
 }
 
 /// Makes the context's thread see a change to it, and move to its core. An interrupt file cannot move.
-pub fn follow(k: &impl Scheduling, context: Ref<SchedContext>) {
+pub fn update_thread(k: &impl Scheduling, context: Ref<SchedContext>) {
     let (Some(thread), core) = (context.thread.get(), context.core.get().into()) else {
         return;
     };
@@ -52,16 +52,16 @@ pub fn follow(k: &impl Scheduling, context: Ref<SchedContext>) {
         evict(k, thread);
         change_core(k, thread, core);
     }
-    reconsider(k, thread);
+    recheck_time(k, thread);
 }
 
 /// Whether the context has budget that a thread could use now.
 pub fn is_released(context: Ref<SchedContext>) -> bool {
-    context.budget.is_set() && context.refills().due() <= cpu::now()
+    context.is_configured() && context.refills().due() <= cpu::now()
 }
 
 /// Has the scheduler check the time of a thread and of its worker again.
-fn reconsider(k: &impl Scheduling, thread: Ref<Thread>) {
+fn recheck_time(k: &impl Scheduling, thread: Ref<Thread>) {
     if thread.mcs.is_throttled.get() {
         unschedule(k, thread);
         make_ready(k, thread);
@@ -71,7 +71,7 @@ fn reconsider(k: &impl Scheduling, thread: Ref<Thread>) {
         // It may be in the middle of a syscall that has yet to block.
         k.scheduler().request_reschedule();
     }
-    worker::reconsider(k, thread);
+    worker::requeue(k, thread);
 }
 
 /// Puts the thread of a context first among those of its priority. If it then comes before `yielder`,

@@ -86,7 +86,7 @@ impl<const ROLE: usize> Deadlines<ROLE> {
     #[inline(always)]
     fn of(thread: &Thread) -> &Deadline {
         match ROLE {
-            AS_WORKER => &thread.buffer.release,
+            AS_WORKER => &thread.buffer.next_refill,
             _ => &thread.deadline,
         }
     }

@@ -12,6 +12,7 @@ mod ready;
 pub mod sleep;
 mod switch;
 pub mod timer;
+pub mod units;
 pub mod worker;
 
 pub use placement::{change_core, evict, resume, set_priority, unschedule};
@@ -58,7 +59,7 @@ pub struct Scheduler {
     /// A deletion was preempted here, and the core finishes it before it idles.
     has_idle_work: Cell<bool>,
     fpu: switch::Fpu,
-    budget: preemption::Budget,
+    tally: preemption::Tally,
     timer: timer::Timer,
     account: accounting::Account,
     ready: Ready,
@@ -92,7 +93,7 @@ impl Scheduler {
             has_new_code: Cell::new(false),
             has_idle_work: Cell::new(false),
             fpu: switch::Fpu::new(),
-            budget: preemption::Budget::new(),
+            tally: preemption::Tally::new(),
             timer: timer::Timer::new(),
             account: accounting::Account::new(),
             ready: Ready::new(),

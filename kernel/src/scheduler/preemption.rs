@@ -40,14 +40,14 @@ impl Work {
 const QUANTA_BEFORE_UNLOCK: u8 = 4;
 
 /// One core's account of its work.
-pub(super) struct Budget {
+pub(super) struct Tally {
     /// Work done since the last check for a reason to be preempted.
     work: Cell<usize>,
     /// Checks in a row that found another core waiting for the lock.
     contended_quanta: Cell<u8>,
 }
 
-impl Budget {
+impl Tally {
     pub const fn new() -> Self {
         Self {
             work: Cell::new(0),
@@ -60,7 +60,7 @@ impl Budget {
 #[inline]
 pub fn point(k: &impl Scheduling, done: Work) -> Step {
     charge(k, done);
-    if k.scheduler().budget.work.get() >= Work::QUANTUM && should_give_way(k) {
+    if k.scheduler().tally.work.get() >= Work::QUANTUM && should_give_way(k) {
         return Err(Preempted);
     }
     Ok(())
@@ -75,14 +75,14 @@ pub(super) fn retry(k: &impl Scheduling) -> Next {
 /// Accounts for work that cannot stop here. The next preemption point makes up for it.
 #[inline]
 pub fn charge(k: &impl Scheduling, done: Work) {
-    k.scheduler().budget.work.update(|work| work + done.0);
+    k.scheduler().tally.work.update(|work| work + done.0);
 }
 
 #[inline(never)]
 fn should_give_way(k: &impl Scheduling) -> bool {
     let own = k.scheduler();
-    let quanta = &own.budget.contended_quanta;
-    own.budget.work.set(0);
+    let quanta = &own.tally.contended_quanta;
+    own.tally.work.set(0);
     let mut overdue = false;
     if k.lock().look().wanting() > 1 {
         quanta.update(|quanta| (quanta + 1) % QUANTA_BEFORE_UNLOCK);

@@ -7,7 +7,7 @@
 use super::deadlines::Deadlines;
 use super::preemption::{self, Work};
 use super::ready::{Kind, Rank};
-use super::{Scheduling, accounting, end_turn, make_ready, sleep, unschedule, worker};
+use super::{Job, Scheduling, accounting, end_turn, notify, sleep, unschedule, worker};
 use crate::abi::IS_MCS;
 use crate::arch::cpu;
 use crate::object::queue::{AS_THREAD, AS_WORKER};
@@ -26,7 +26,7 @@ pub(super) struct Timer {
     /// Sleepers, and threads that wait for a refill.
     pub(super) deadlines: Deadlines<AS_THREAD>,
     /// Workers that wait for a refill.
-    pub(super) worker_releases: Deadlines<AS_WORKER>,
+    pub(super) waiting_workers: Deadlines<AS_WORKER>,
     /// When the running job's budget or time slice ends.
     budget_end: Cell<u64>,
 }
@@ -37,7 +37,7 @@ impl Timer {
             next_tick: Cell::new(None),
             fires_at: Cell::new(u64::MAX),
             deadlines: Deadlines::new(),
-            worker_releases: Deadlines::new(),
+            waiting_workers: Deadlines::new(),
             budget_end: Cell::new(u64::MAX),
         }
     }
@@ -79,9 +79,9 @@ pub(super) fn set_budget_end(k: &impl Scheduling, time: u64) {
 }
 
 /// Queues a worker again at `time`.
-pub(super) fn set_worker_release(k: &impl Scheduling, owner: Ref<Thread>, time: u64) {
+pub(super) fn set_worker_deadline(k: &impl Scheduling, owner: Ref<Thread>, time: u64) {
     let timer = &k.scheduler().timer;
-    timer.worker_releases.insert(owner, time);
+    timer.waiting_workers.insert(owner, time);
     timer.fire_by(time);
 }
 
@@ -102,13 +102,13 @@ pub fn fired(k: &impl Scheduling) {
     {
         if IS_MCS && sleeper.mcs.is_throttled.get() {
             unschedule(k, sleeper);
-            make_ready(k, sleeper);
-            start = accounting::add_overhead(k, sleeper, start);
+            k.scheduler().ready.push_back(Job::Thread(sleeper));
+            notify(k, k.index());
         } else {
             sleep::end(k, sleeper);
-            if IS_MCS {
-                start = cpu::now();
-            }
+        }
+        if IS_MCS {
+            start = accounting::add_overhead(k, sleeper, start);
         }
         if preemption::point(k, Work::OBJECT).is_err() {
             break;
@@ -118,7 +118,7 @@ pub fn fired(k: &impl Scheduling) {
         tick(k, now);
     }
     let deadline = timer.deadlines.earliest().map(|(_, deadline)| deadline);
-    let of_budgets = IS_MCS.then(|| see_to_budgets(k, now));
+    let of_budgets = IS_MCS.then(|| expire_budgets(k, now));
     let next = [deadline, timer.next_tick.get(), of_budgets]
         .into_iter()
         .flatten()
@@ -128,13 +128,13 @@ pub fn fired(k: &impl Scheduling) {
 }
 
 /// Releases workers, and ends the running budget if it is time. Returns the next time for either.
-fn see_to_budgets(k: &impl Scheduling, now: u64) -> u64 {
+fn expire_budgets(k: &impl Scheduling, now: u64) -> u64 {
     let timer = &k.scheduler().timer;
-    while let Some((owner, release)) = timer.worker_releases.earliest()
+    while let Some((owner, release)) = timer.waiting_workers.earliest()
         && release <= now
     {
         let start = cpu::now();
-        worker::reconsider(k, owner);
+        worker::requeue(k, owner);
         accounting::add_overhead(k, owner, start);
         if preemption::point(k, Work::OBJECT).is_err() {
             break;
@@ -144,7 +144,7 @@ fn see_to_budgets(k: &impl Scheduling, now: u64) -> u64 {
         timer.budget_end.set(u64::MAX);
         k.scheduler().request_reschedule();
     }
-    let release = timer.worker_releases.earliest().map(|(_, time)| time);
+    let release = timer.waiting_workers.earliest().map(|(_, time)| time);
     timer.budget_end.get().min(release.unwrap_or(u64::MAX))
 }
 

@@ -37,9 +37,9 @@ pub(super) fn take_turn(k: &impl Scheduling, thread: Option<Ref<Thread>>) -> Opt
         owner.buffer.with_rings(|rings| rings.requests.step_down());
         return Some(preemption::retry(k));
     };
-    if IS_MCS && !accounting::has_come(k, release) {
+    if IS_MCS && !accounting::is_due(k, release) {
         owner.buffer.worker.set(Worker::Queued(k.index() as u8));
-        timer::set_worker_release(k, owner, release);
+        timer::set_worker_deadline(k, owner, release);
         return Some(accounting::end_throttling(k, owner));
     }
     if is_remote && thread.is_some() {
@@ -67,8 +67,8 @@ pub(super) fn release(k: &impl Scheduling, owner: Ref<Thread>) {
 }
 
 /// Queues a worker again that was held back, since its owner's time may have changed.
-pub(super) fn reconsider(k: &impl Scheduling, owner: Ref<Thread>) {
-    if owner.buffer.release.time.get().is_some() {
+pub(super) fn requeue(k: &impl Scheduling, owner: Ref<Thread>) {
+    if owner.buffer.next_refill.time.get().is_some() {
         unqueue(k, owner);
         place(k, owner);
     } else if !owner.is_worker_held() {
@@ -106,8 +106,8 @@ pub fn unqueue(k: &impl Scheduling, owner: Ref<Thread>) -> bool {
         return false;
     };
     let scheduler = k.scheduler_at(core.into());
-    match IS_MCS && owner.buffer.release.time.get().is_some() {
-        true => scheduler.timer.worker_releases.remove(owner),
+    match IS_MCS && owner.buffer.next_refill.time.get().is_some() {
+        true => scheduler.timer.waiting_workers.remove(owner),
         false => scheduler.ready.remove(Job::Worker(owner)),
     }
     (scheduler.sharing_worker).update(|sharing| sharing.filter(|&other| other != owner));

@@ -131,7 +131,7 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         totals.receivers += 1;
     }
     if let Worker::Queued(core) = thread.buffer.worker.get()
-        && thread.buffer.release.time.get().is_none()
+        && thread.buffer.next_refill.time.get().is_none()
     {
         let mut queued = k.scheduler_at(core.into()).workers();
         assert!(thread.buffer.exists() && queued.any(|other| other == thread));

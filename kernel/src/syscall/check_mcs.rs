@@ -13,7 +13,7 @@ pub fn check_thread(k: &Kernel, thread: Ref<Thread>) {
     let (mcs, loan) = (&thread.mcs, &thread.mcs.loan);
     let shared = thread.slot(Role::SharedContext).cap().sched_context();
     assert_eq!(mcs.shares_context.get(), shared.is_some());
-    match mcs.context.get() {
+    match mcs.sched_context.get() {
         Some(context) if shared.is_none() => assert_eq!(context.thread.get(), Some(thread)),
         context => assert_eq!(context, shared),
     }
@@ -26,7 +26,7 @@ pub fn check_thread(k: &Kernel, thread: Ref<Thread>) {
             "nothing will release {thread:?}"
         );
     }
-    if thread.buffer.release.time.get().is_some() {
+    if thread.buffer.next_refill.time.get().is_some() {
         assert!(matches!(thread.buffer.worker.get(), Worker::Queued(_)));
     }
     (mcs.reply_object.get()).inspect(|object| assert_eq!(object.cap(), Cap::Receiver(thread)));
@@ -46,10 +46,10 @@ pub fn check_thread(k: &Kernel, thread: Ref<Thread>) {
 pub fn check_context(context: Ref<SchedContext>) {
     let own = Some(context);
     assert!(
-        !context.budget.is_set() || context.refills().is_whole(),
+        !context.is_configured() || context.refills().is_whole(),
         "{context:?} has lost budget"
     );
-    (context.thread.get()).inspect(|thread| assert_eq!(thread.mcs.context.get(), own));
+    (context.thread.get()).inspect(|thread| assert_eq!(thread.mcs.sched_context.get(), own));
     (context.notification.get()).inspect(|bound| assert_eq!(bound.context.get(), own));
     (context.last_lender.get()).inspect(|lender| assert_eq!(lender.mcs.loan.context.get(), own));
     (context.yielder.get()).inspect(|yielder| assert_eq!(yielder.mcs.yielded_to.get(), own));

@@ -7,7 +7,7 @@ use crate::object::reference::Ref;
 use crate::object::slot::Slot;
 use crate::object::thread::Thread;
 use crate::vspace;
-use rel4_sys::message::{CONTEXT_WORDS, MAX_WORDS, MessageInfo, REGISTER_WORDS};
+use rel4_sys::message::{CONTEXT_WORDS, MessageInfo, REGISTER_WORDS};
 
 /// The most words that any invocation reads: those of WriteRegisters.
 const MAX_INVOCATION_WORDS: usize = 2 + CONTEXT_WORDS;
@@ -39,7 +39,7 @@ pub fn perform(k: &Kernel, caller: Ref<Thread>, slot: Ref<Slot>, caps: &[Ref<Slo
         label: info.label(),
         words,
         caps,
-        reply_room: MAX_WORDS,
+        is_trap: true,
     };
     let outcome = invoke::perform(k, &invocation);
     vspace::finish_shootdown(k);

@@ -1,5 +1,7 @@
 //! Host tests of the subsystems together. One host thread plays each core in turn.
 
+#[cfg(feature = "mcs")]
+mod budgets;
 mod ipc;
 mod machine;
 mod scheduling;

@@ -160,6 +160,11 @@ const AFFINITY: usize = Label::TcbSetAffinity as usize;
 /// Labels from here up are ours.
 const FIRST_EXTENSION: usize = Label::TcbSetSyscallBuffer as usize;
 
+const FIRST_MCS_EXTENSION: usize = Label::TcbSetAbi as usize;
+/// The labels that seL4 has only with MCS lie among ours, since [`Abi::Smp`] has no numbers for them.
+const FIRST_OF_MCS: usize = Label::TcbSetTimeoutEndpoint as usize;
+const LAST_OF_MCS: usize = Label::SchedContextYieldTo as usize;
+
 /// seL4's labels under MCS, from number 1 on.
 #[rustfmt::skip]
 const MCS_LABELS: [Label; 46] = {
@@ -184,16 +189,13 @@ impl Label {
     /// Whether seL4 lacks it in every configuration.
     #[inline]
     pub const fn is_extension(self) -> bool {
-        let number = self as usize;
-        number >= FIRST_EXTENSION
-            && !(Self::TcbSetTimeoutEndpoint as usize <= number && self.needs_mcs())
+        self as usize >= FIRST_EXTENSION && !matches!(self as usize, FIRST_OF_MCS..=LAST_OF_MCS)
     }
 
     /// Whether only an MCS kernel has it.
     #[inline]
     pub const fn needs_mcs(self) -> bool {
-        let number = self as usize;
-        Self::TcbSetAbi as usize <= number && number <= Self::SchedContextYieldTo as usize
+        matches!(self as usize, FIRST_MCS_EXTENSION..=LAST_OF_MCS)
     }
 }
 
