@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::env;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -52,6 +53,7 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
             .extend(["--skip".into(), SLOW_MODULE.into()]);
     }
 
+    let filter = selection.filter.clone().unwrap_or_default();
     let mut suite = Suite::new(workspace, "./x test");
     if !names_a_part || selection.names_a_part() {
         let extent = if is_quick {
@@ -62,7 +64,7 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
         suite.run(selection, extent, overrides)?;
     }
     if kernel_mcs || is_everything {
-        suite.step("--kernel-mcs", |_| test_kernel_with_mcs(workspace));
+        suite.step("--kernel-mcs", |_| test_kernel_with_mcs(workspace, &filter));
     }
     if soak || (all && is_everything) {
         let options = soak::Options {
@@ -89,16 +91,15 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
 }
 
 /// The kernel's other host tests give their threads no time, so they run only without MCS.
-fn test_kernel_with_mcs(workspace: &Workspace) -> Result<()> {
+fn test_kernel_with_mcs(workspace: &Workspace, filter: &str) -> Result<()> {
     let mut command = workspace.cargo();
-    command.args([
-        "test",
-        "--package=rel4-kernel",
-        "--bins",
-        "--features=mcs",
-        "tests::budgets",
-    ]);
-    ensure!(command.status()?.success(), "cargo test failed");
+    command.args(["test", "--package=rel4-kernel", "--bins", "--features=mcs"]);
+    command.arg(format!("tests::budgets::{filter}"));
+    let output = command.stderr(Stdio::inherit()).output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    print!("{report}");
+    ensure!(output.status.success(), "cargo test failed");
+    ensure!(!report.contains("running 0 tests"), "no test matches");
     Ok(())
 }
 

@@ -72,8 +72,10 @@ pub(super) fn settle(k: &impl Scheduling) -> Option<Ref<SchedContext>> {
             }
         }
     }
-    // A budget that is shorter than a turn must go round too.
-    if has_run_out && own.current().is_some_and(|it| it.mcs.shares_context.get()) {
+    // A budget that is shorter than a turn must go round too. If a worker used it, the thread may be another's.
+    let must_wait =
+        |thread: Ref<Thread>| thread.mcs.shares_context.get() && release_time(thread) > Some(now);
+    if has_run_out && own.current().is_some_and(must_wait) {
         end_turn(k);
     }
     has_run_out.then(|| own.account.context.take())?

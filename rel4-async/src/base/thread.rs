@@ -5,7 +5,7 @@ use super::slots::Handle;
 use super::{context, facts};
 use alloc::string::String;
 use core::ops::Range;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 use rel4_sys::boot_info::slot;
 
 /// The priority of the root's main thread, and of child processes unless they are given another.
@@ -26,6 +26,8 @@ pub struct Thread {
     pub is_system: bool,
     /// Set during a receive that returns nothing, and does not end the process, if its capability is gone.
     pub tolerates_cap_fault: AtomicBool,
+    /// For a thread with a budget, the slot of the time that it runs on while it has inherited none.
+    pub own_time: Option<AtomicUsize>,
     pub has_ended: AtomicBool,
     pub parker: Parker,
     pub inheritance: Inheritance,
@@ -51,6 +53,7 @@ impl Thread {
             stack: 0..0,
             is_system: true,
             tolerates_cap_fault: AtomicBool::new(false),
+            own_time: None,
             has_ended: AtomicBool::new(false),
             parker: Parker::new(),
             inheritance: Inheritance {

@@ -93,7 +93,8 @@ impl Builder {
 
     /// Lets it run for at most `budget` in any `period`: all its threads, syscall workers and descendants
     /// together, on all cores. Then it waits, and [`Child::overrun`] says so. That time also counts
-    /// against the parent's own budget, which is the only limit by default.
+    /// against the parent's own budget, which is the only limit by default. On several cores at once it can
+    /// use more in one period, and then waits for longer.
     ///
     /// The start fails with an [`InvalidInput`](crate::Error::InvalidInput) without the setting
     /// `abi = "mcs"`, for a budget under 20 µs or above its period, for a period that is too long for the

@@ -150,7 +150,7 @@ impl Child {
     /// as one.
     ///
     /// The future does not borrow the child, so it can be awaited beside [`wait`](Self::wait). After a
-    /// restart, call this again.
+    /// restart, call this again. Of two waits at once, one gets each overrun.
     ///
     /// # Errors
     /// `Disconnected` once the child has ended, and `InvalidInput` if it has no budget of its own.

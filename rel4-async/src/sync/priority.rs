@@ -2,6 +2,7 @@
 //!
 //! A thread that meets a held [`Lock`](super::Lock) raises itself and the holder to the process's
 //! *ceiling*, the highest priority that its threads can have. Each goes back once it holds no lock.
+//! A raised thread also runs on the process's time, and not on a budget of its own.
 //! A [`Loan`] gives a thread a lesser priority for a longer time.
 //!
 //! ```text
@@ -16,6 +17,7 @@ use crate::base::{arch, context, facts};
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use rel4_sys::boot_info::slot;
 
 const NORMAL: u8 = 0;
 const RAISED: u8 = 1;
@@ -56,6 +58,20 @@ pub fn raise(thread: &Thread) {
     if thread.own_priority() != ceiling {
         arch::set_priority(thread, ceiling);
     }
+    lend_time(thread);
+}
+
+/// Otherwise the thread could run out of budget while others spin or wait for it.
+fn lend_time(thread: &Thread) {
+    if thread.own_time.is_some() {
+        arch::share_time(thread, slot::TCB);
+    }
+}
+
+fn restore_time(thread: &Thread) {
+    if let Some(own) = &thread.own_time {
+        arch::share_time(thread, own.load(SeqCst));
+    }
 }
 
 /// The priority of a thread that is not raised.
@@ -80,6 +96,7 @@ fn lower(thread: &Thread) {
     if thread.own_priority() != facts::priority_ceiling() {
         arch::set_priority(thread, effective(thread));
     }
+    restore_time(thread);
     thread.inheritance.state.store(NORMAL, SeqCst);
 }
 
@@ -115,14 +132,17 @@ fn change_loans(thread: &Thread, priority: u8, change: i32) {
     // The thread's own trap could undo ours, so help it through that first.
     while inheritance.state.load(SeqCst) == LOWERING {
         arch::set_priority(thread, ceiling);
+        lend_time(thread);
         arch::yield_thread();
     }
     // A raised thread finds the loan when it restores itself.
     if inheritance.state.load(SeqCst) == NORMAL {
         arch::set_priority(thread, effective(thread));
+        restore_time(thread);
         // It may have raised itself just before that, and now waits for the guard.
         if inheritance.state.load(SeqCst) == RAISED {
             arch::set_priority(thread, ceiling);
+            lend_time(thread);
         }
     }
     drop(guard);

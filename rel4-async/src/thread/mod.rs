@@ -114,8 +114,9 @@ impl Builder {
     /// also counts against its process's budget. The threads that it starts, and the helpers of
     /// [`spawn_blocking`], run on the process's time.
     ///
-    /// If it runs out while it holds a lock, such as the heap's, other threads wait for that lock until
-    /// its next period. The errors are those of [a child's budget](crate::process::Builder::budget).
+    /// While another thread waits for one of the SDK's own locks that it holds, such as the heap's, it runs on
+    /// the process's time. One that waits for a [`Mutex`](crate::sync::Mutex) waits for its next period.
+    /// The errors are those of [a child's budget](crate::process::Builder::budget).
     pub fn budget(self, budget: Duration, period: Duration) -> Self {
         let budget = Some(Budget {
             time: budget,

@@ -17,7 +17,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 /// Rust does not probe the stack on this target, so the guard must be wider than any frame.
 const GUARD: usize = 64 << 20;
@@ -33,7 +33,7 @@ type Step = Box<dyn Fn() + Send + Sync>;
 struct Resources {
     tcb: Owned<Tcb>,
     /// Its own budget.
-    context: Option<Owned<SchedContext>>,
+    _context: Option<Owned<SchedContext>>,
     fault_endpoint: Typed<Endpoint>,
     /// Signalled when the thread has let go of everything.
     end: Owned<Notification>,
@@ -70,6 +70,7 @@ impl Native {
             priority: settings.priority,
             stack: stack.address()..stack.address() + top,
             is_system: settings.is_system,
+            own_time: context.as_ref().map(|own| own.cptr().into()),
             ..Thread::initial()
         });
         record.parker.use_notification(parker.cptr());
@@ -88,7 +89,7 @@ impl Native {
         Ok(Self {
             resources: Some(Box::new(Resources {
                 tcb,
-                context,
+                _context: context,
                 fault_endpoint,
                 end,
                 _parker: parker,
@@ -144,11 +145,11 @@ impl Native {
 
     /// Blocks until the thread has ended. For a thread that has only its last steps left.
     pub fn wait_for_end(&self) {
-        let Resources { tcb, context, .. } = self.resources();
         if !self.resources().has_ended() {
             // Otherwise this one might be blocked until that one's next period.
-            if context.is_some() {
-                _ = set_time(**tcb, None);
+            if let Some(own_time) = &self.record().own_time {
+                own_time.store(INITIAL_TCB.cptr(), SeqCst);
+                _ = set_time(*self.resources().tcb, None);
             }
             // Otherwise any thread that runs in its place would hold this one up.
             let _loan = Loan::new(self.record(), facts::priority_ceiling());

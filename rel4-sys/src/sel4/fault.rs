@@ -141,7 +141,8 @@ impl Fault {
         (info.label(), words)
     }
 
-    /// Reads a fault message, padded with zeros. `None` if it is not one.
+    /// Reads a fault message, padded with zeros. `None` if it is not one. The label is a [`FaultLabel`],
+    /// which a handler with the ABI of MCS gets [renumbered](crate::label::Abi::fault_number).
     pub fn decode(label: usize, words: [usize; MAX_FAULT_WORDS]) -> Option<Self> {
         let [pc, second, third, fourth, ..] = words;
         Some(match FaultLabel::from_raw(label)? {

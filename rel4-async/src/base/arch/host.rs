@@ -64,6 +64,8 @@ impl Parker {
 
 pub fn set_priority(_: &Thread, _: u8) {}
 
+pub fn share_time(_: &Thread, _: usize) {}
+
 pub fn registers() -> UserContext {
     panic!("{NO_KERNEL}")
 }

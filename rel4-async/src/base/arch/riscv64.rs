@@ -63,18 +63,27 @@ impl Parker {
 
 /// `seL4_TCB_SetPriority` on a thread of this process. It does nothing if the thread is gone.
 pub fn set_priority(thread: &Thread, priority: u8) {
+    set_scheduling(thread, Label::TcbSetPriority, slot::TCB, priority.into());
+}
+
+/// The same for `TCB_ShareSchedContext`, with the capability in the slot `time`.
+pub fn share_time(thread: &Thread, time: usize) {
+    set_scheduling(thread, Label::TcbShareSchedContext, time, 0);
+}
+
+fn set_scheduling(thread: &Thread, label: Label, cap: usize, word: usize) {
     let Ok(_pinned) = thread.tcb.key().pin() else {
         return;
     };
     let registers = Registers {
         first: thread.tcb.cptr(),
-        info: MessageInfo::new(Label::TcbSetPriority as usize, 1, 1),
-        words: [priority.into(), 0, 0, 0],
+        info: MessageInfo::new(label as usize, 1, 1),
+        words: [word, 0, 0, 0],
     };
     // SAFETY: the IPC buffer is this thread's, and is not borrowed while a lock is taken. The pinned
-    // slot holds a TCB, whose priority has no bearing on memory.
+    // slot holds a TCB, whose priority and time have no bearing on memory.
     unsafe {
-        (*context().ipc_buffer).caps_or_badges[0] = slot::TCB;
+        (*context().ipc_buffer).caps_or_badges[0] = cap;
         trap::syscall(Syscall::Call, registers);
     }
 }
