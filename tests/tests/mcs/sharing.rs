@@ -320,3 +320,24 @@ async fn a_thread_can_move_itself_to_another_context() -> Result<()> {
     timeline.assert(&[[0, 600]]);
     Ok(())
 }
+
+#[rel4::test]
+async fn destroying_a_context_in_the_middle_does_not_undo_the_charge_to_the_outer_one() -> Result<()>
+{
+    let outer = Context::new(0, BUDGET).await?;
+    let parent = sharer(outer.cptr(), LOW, |_| ()).await?;
+    let (child, middle) = within(parent.tcb(), LOW, Budget::FULL).await?;
+    let (_other, inner) = within(child.tcb(), LOW, Budget::FULL).await?;
+    let revoke = Request::on_slot(Label::CNodeRevoke, middle.object.memory.cptr()).in_abi(Abi::Mcs);
+    let subject = sharer(inner.cptr(), HIGH, move |timeline| {
+        timeline.work(300);
+        // SAFETY: only the context is made from that memory.
+        unsafe { bare::call(revoke.cptr, revoke.label, &revoke.words[..revoke.length]) };
+        timeline.spin();
+    })
+    .await?;
+    Clock::start(&[&subject]).await?.until(1000).await;
+    subject.timeline.assert(&[[0, 300]]);
+    assert_near(outer.consumed(), 300);
+    Ok(())
+}

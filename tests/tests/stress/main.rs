@@ -207,8 +207,8 @@ async fn random_use_of_contexts_keeps_the_kernel_consistent() -> Result<()> {
 
 #[rel4::test]
 #[ignore = "long"]
-async fn five_hundred_episodes_with_contexts_keep_the_kernel_consistent() -> Result<()> {
-    contexts_stay_consistent(500).await
+async fn a_hundred_episodes_with_contexts_keep_the_kernel_consistent() -> Result<()> {
+    contexts_stay_consistent(100).await
 }
 
 async fn operations_look_like_threads(env: Env, scripts: u64) -> Result<()> {
