@@ -66,6 +66,7 @@ const NUMBERS: &[(Label, Option<usize>, usize, Option<usize>)] = &[
     (TcbSetAbi, Some(0x10f), 0x10f, Some(0x10f)),
     (TcbShareSchedContext, Some(0x110), 0x110, Some(0x110)),
     (SchedContextConfigureWithin, Some(0x111), 0x111, Some(0x111)),
+    (SchedContextCharge, Some(0x112), 0x112, Some(0x112)),
     (TcbSetTimeoutEndpoint, Some(0x180), 0x180, Some(9)),
     (SchedControlConfigureFlags, Some(0x181), 0x181, Some(33)),
     (SchedContextBind, Some(0x182), 0x182, Some(34)),

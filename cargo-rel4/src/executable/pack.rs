@@ -22,6 +22,7 @@ const SECTION_COUNT_AND_NAMES: Range<usize> = 60..64;
 /// The start of the file header of a little-endian RV64 executable.
 const IDENTITY: &[u8] = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\xf3\0\x01\0\0\0";
 const SEGMENT_ENTRY_SIZE: usize = 56;
+const SECTION_ENTRY_SIZE: usize = 64;
 
 impl Executable {
     /// Its physical memory from the first byte to the last, padded to a page.
@@ -193,7 +194,7 @@ fn add_sections(file: &mut Vec<u8>, segments: &[ProgramHeader]) {
             .flat_map(|word| word.to_le_bytes()),
     );
     file[SECTION_TABLE_OFFSET].copy_from_slice(&(table as u64).to_le_bytes());
-    file[SECTION_SIZE].copy_from_slice(&(size_of_val(&names) as u16).to_le_bytes());
+    file[SECTION_SIZE].copy_from_slice(&(SECTION_ENTRY_SIZE as u16).to_le_bytes());
     let count_and_names = [sections.len() as u16, 1].map(u16::to_le_bytes);
     file[SECTION_COUNT_AND_NAMES].copy_from_slice(count_and_names.as_flattened());
 }

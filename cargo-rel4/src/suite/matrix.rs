@@ -74,13 +74,13 @@ fn allowed(
         for (name, text) in *configuration {
             overrides.push(name, text)?;
         }
-        let needs_stock_abi = overrides.settings().stock_abi;
         let overrides = overrides.then(chosen);
         let settings = settings_of(&overrides);
-        // Under MCS the SDK needs the extensions.
-        let can_boot = !(needs_stock_abi && settings.abi == Abi::Mcs);
+        // Under MCS the SDK needs the extensions. A user who asks for both gets that as an error.
+        let conflicts = settings.stock_abi && settings.abi == Abi::Mcs;
+        let is_wanted = !conflicts || (chosen.sets("stock-abi") && chosen.sets("abi"));
         let is_new = (allowed.iter()).all(|other| settings_of(other) != settings);
-        if can_boot && is_new && metadata.allows(&metadata.overrides.then(&overrides)) {
+        if is_wanted && is_new && metadata.allows(&metadata.overrides.then(&overrides)) {
             allowed.push(overrides);
         }
     }

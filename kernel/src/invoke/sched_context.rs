@@ -55,6 +55,10 @@ pub fn invoke(
             }
         }
         Label::SchedContextConfigureWithin => configure_within(k, call, context)?,
+        Label::SchedContextCharge => {
+            let [nanoseconds] = call.words()?;
+            context.add_overhead(units::ticks_in_nanoseconds(nanoseconds as u64));
+        }
         _ => return Err(ILLEGAL),
     }
     DONE

@@ -2,6 +2,7 @@
 
 use super::endpoint::{self, SendMode};
 use super::{Ipc, fault, signal};
+use crate::arch::cpu;
 use crate::object::reference::Ref;
 use crate::object::sched_context::SchedContext;
 use crate::object::thread::{Role, Thread};
@@ -18,6 +19,7 @@ pub fn report(k: &impl Ipc, running: Ref<SchedContext>) {
         raise_timeout(k, context);
         if let Some(notification) = context.notification.get()
             && context.signals_overrun.get()
+            && context.refills().note_overrun(cpu::now())
         {
             signal(k, notification, context.badge.get());
         }

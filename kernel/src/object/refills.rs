@@ -28,6 +28,8 @@ pub struct Budget {
     capacity: Cell<u8>,
     first: Cell<u8>,
     count: Cell<u8>,
+    /// The part of a period in which an overrun was last noted, counted from 1 and wrapping.
+    last_overrun: Cell<u32>,
 }
 
 impl Budget {
@@ -71,6 +73,7 @@ impl Refills<'_> {
         budget.capacity.set(self.ring.len() as u8);
         budget.first.set(0);
         budget.count.set(0);
+        budget.last_overrun.set(0);
         self.push(due, available);
         if available < amount {
             self.push(due.saturating_add(period), amount - available);
@@ -128,6 +131,19 @@ impl Refills<'_> {
         }
     }
 
+    /// Notes that the budget has run out. False if it did less than a period ago, as a budget in several
+    /// refills does after each.
+    pub fn note_overrun(self, now: u64) -> bool {
+        let (part, last) = (self.part(now) as u32, &self.budget.last_overrun);
+        let part = part.wrapping_add(1);
+        // Rounding can take a part or two off a whole period.
+        let is_new = last.get() == 0 || u64::from(part.wrapping_sub(last.get())) >= PARTS - 2;
+        if is_new {
+            last.set(part);
+        }
+        is_new
+    }
+
     /// Starts the next time slice of round robin.
     pub fn renew(self) {
         let (time, amount) = (self.due(), self.budget.amount.get());
@@ -147,8 +163,7 @@ impl Refills<'_> {
         }
         let place = self.at(self.count() - 1);
         let last = place.get();
-        let part = |time: u64| time / self.budget.period.get().div_ceil(PARTS);
-        let is_near = || self.ring.len() == MAX_REFILLS && part(time) == part(last.time);
+        let is_near = || self.ring.len() == MAX_REFILLS && self.part(time) == self.part(last.time);
         if time <= last.time.saturating_add(last.amount)
             || self.count() == self.ring.len()
             || is_near()
@@ -157,6 +172,11 @@ impl Refills<'_> {
         } else {
             self.push(time, amount);
         }
+    }
+
+    /// The number of the part of a period that `time` lies in.
+    fn part(self, time: u64) -> u64 {
+        time / (self.budget.period.get() / PARTS).max(1)
     }
 
     #[inline]
@@ -234,6 +254,14 @@ mod tests {
         with_refills(2, |refills| {
             refills.charge(1000 * AMOUNT + 500, PERIOD, LEAST);
             assert_eq!((refills.due(), refills.left()), (1000 * PERIOD, 1500));
+        });
+    }
+
+    #[test]
+    fn a_budget_in_two_refills_has_one_overrun_in_each_period() {
+        with_refills(4, |refills| {
+            let ends = (0..10).flat_map(|period| [500, 4500].map(|end| period * PERIOD + end));
+            assert_eq!(ends.filter(|&end| refills.note_overrun(end)).count(), 10);
         });
     }
 

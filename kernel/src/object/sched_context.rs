@@ -20,8 +20,8 @@ pub struct SchedContext {
     /// The ticks that were used since they were last reported.
     pub consumed: Cell<u64>,
     pub badge: Cell<usize>,
-    /// The ticks that the scheduler has spent on stopping and waking its threads. They are charged
-    /// when it next runs: charged at once, they could put its refill off for ever.
+    /// The ticks that the scheduler or a server has spent on its threads. They are charged when it next
+    /// runs: charged at once, they could put its refill off for ever.
     pub overhead: Cell<u32>,
     /// The thread that is bound to it, or has it on loan.
     pub thread: Link<Thread>,
@@ -54,6 +54,10 @@ impl SchedContext {
     #[inline]
     pub fn is_round_robin(&self) -> bool {
         self.budget.is_round_robin()
+    }
+
+    pub fn add_overhead(&self, ticks: u64) {
+        (self.overhead).update(|sum| sum.saturating_add(ticks.try_into().unwrap_or(u32::MAX)));
     }
 
     pub fn depth(&self) -> usize {

@@ -123,14 +123,8 @@ pub(super) fn add_overhead(k: &impl Scheduling, owner: Ref<Thread>, start: u64) 
     let now = cpu::now();
     let spent = now.saturating_sub(start);
     k.scheduler().account.since.update(|since| since + spent);
-    for context in owner
-        .mcs
-        .sched_context
-        .get()
-        .into_iter()
-        .flat_map(Ref::and_outer)
-    {
-        (context.overhead).update(|sum| sum.saturating_add(spent.try_into().unwrap_or(u32::MAX)));
+    if let Some(innermost) = owner.mcs.sched_context.get() {
+        (innermost.and_outer()).for_each(|context| context.add_overhead(spent));
     }
     now
 }

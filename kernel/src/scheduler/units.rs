@@ -9,6 +9,14 @@ pub fn ticks(microseconds: u64) -> u64 {
     scale(microseconds, cpu::frequency(), MICROSECONDS_PER_SECOND)
 }
 
+pub fn ticks_in_nanoseconds(nanoseconds: u64) -> u64 {
+    scale(
+        nanoseconds,
+        cpu::frequency(),
+        1000 * MICROSECONDS_PER_SECOND,
+    )
+}
+
 pub fn microseconds(ticks: u64) -> u64 {
     scale(ticks, MICROSECONDS_PER_SECOND, cpu::frequency())
 }
@@ -26,5 +34,7 @@ pub fn max_period() -> u64 {
 /// In two parts, so that no product overflows.
 #[inline(always)]
 fn scale(value: u64, to: u64, from: u64) -> u64 {
-    value / from * to + value % from * to / from
+    (value / from)
+        .saturating_mul(to)
+        .saturating_add(value % from * to / from)
 }

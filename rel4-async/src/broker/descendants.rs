@@ -9,7 +9,7 @@ use super::processes::{ExitStatus, Parts, Process, give_caps, new_process};
 use super::threads::copy_of;
 use super::{Broker, Permissions, Reply};
 use crate::Resource;
-use crate::cap::{CNode, Capability, Notification, Rights, Tcb, VSpace};
+use crate::cap::{CNode, Capability, Notification, Rights, SchedContext, Tcb, VSpace};
 use crate::loader;
 use crate::memory::{Owned, Typed};
 use crate::protocol::{Ending, Permission, Refusal};
@@ -78,6 +78,7 @@ pub struct Descendant {
     tcb: Typed<Tcb>,
     _cspace: Typed<CNode>,
     vspace: Option<Owned<VSpace>>,
+    pub sched_context: Option<Typed<SchedContext>>,
 }
 
 impl Descendant {
@@ -134,6 +135,7 @@ impl Broker {
         parent: u64,
         id: u64,
         [tcb, cspace, notification]: [usize; 3],
+        sched_context: Option<usize>,
     ) -> Reply<()> {
         let owner = &self.processes[&parent];
         let reserved = owner.children.reserved.get(&id);
@@ -142,6 +144,10 @@ impl Broker {
         let tcb = copy_of::<Tcb>(owner.slot(tcb)).await?;
         let cspace = copy_of::<CNode>(owner.slot(cspace)).await?;
         let notification = copy_of::<Notification>(owner.slot(notification)).await?;
+        let sched_context = match sched_context {
+            Some(slot) => Some(copy_of::<SchedContext>(owner.slot(slot)).await?),
+            None => None,
+        };
         give_caps(*cspace, id).await?;
         tcb.tcb_resume_blocking()?;
 
@@ -153,6 +159,7 @@ impl Broker {
             tcb,
             _cspace: cspace,
             vspace: reserved.vspace,
+            sched_context,
         });
         self.add_process(
             id,

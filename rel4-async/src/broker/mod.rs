@@ -15,6 +15,7 @@ mod processes;
 mod relay;
 mod stall;
 mod threads;
+mod time;
 
 pub use permissions::Permissions;
 pub use processes::{Arrival, ExitStatus, ResetHook, Running, give_caps, new_process, submit};
@@ -49,6 +50,8 @@ struct Broker {
     accounts: accounts::Accounts,
     rtc: Option<alarm::Rtc>,
     last_id: Id,
+    /// In ticks, under MCS.
+    work_began: u64,
 }
 
 pub fn caps() -> BrokerCaps {
@@ -88,6 +91,7 @@ async fn serve() {
     loop {
         let badge = caps().endpoint.recv_blocking(&mut message);
         let process = badge as u64 >> 1;
+        broker.begin_work();
         if badge & 1 == 0 {
             broker.signal_due_alarms();
         } else if process == relay::PROCESS {
@@ -114,6 +118,7 @@ async fn serve() {
             sel4::reply_blocking(&protocol::message(&broker.answer(process, request).await));
         }
         broker.drop_own_handles();
+        broker.charge_work(process);
         // The runtime may have taken the RTC's signal while it served the request.
         while reactor::current().take_pending() & reactor::vectors::BROKER.bit() != 0 {
             broker.signal_due_alarms();
@@ -138,7 +143,11 @@ impl Broker {
             .filter(|&(&id, _)| protocol::doorbell_badge(id) & badges != 0)
             .flat_map(|(_, process)| process.threads.iter().copied());
         let has_requests = |id: &Id| self.threads[id].has_requests();
-        for id in Vec::from_iter(signalled.filter(has_requests)) {
+        let busy = Vec::from_iter(signalled.filter(has_requests));
+        if busy.is_empty() {
+            self.charge_doorbell(badges);
+        }
+        for id in busy {
             self.serve_page(id).await;
         }
     }
@@ -155,6 +164,7 @@ impl Broker {
             };
             let answer = self.answer(process, protocol::decode(&request)).await;
             (self.threads.get(&id)).inspect(|thread| thread.answer(answer));
+            self.charge_work(process);
         }
     }
 

@@ -6,7 +6,7 @@ use super::permissions::{Names, Permissions};
 use super::{Broker, Reply, caps, done, encode};
 use crate::base::facts::{BROKER_DOORBELL_SLOT, BROKER_SLOT};
 use crate::cap::{
-    CNode, Capability, INITIAL_TCB, OWN_CNODE, OWN_VSPACE, Path, Rights, Tcb, VSpace,
+    CNode, Capability, INITIAL_TCB, OWN_CNODE, OWN_VSPACE, Path, Rights, SchedContext, Tcb, VSpace,
 };
 use crate::loader::{BrokerCaps, Loaded};
 use crate::protocol::{self, ChildRequest, Ending, Id, ROOT, Refusal, Request, Words};
@@ -138,7 +138,7 @@ pub enum Parts {
 }
 
 pub struct Process {
-    parent: u64,
+    pub parent: u64,
     monitor: Tcb,
     cspace: CNode,
     pub vspace: VSpace,
@@ -187,6 +187,15 @@ impl Process {
         self.monitor
     }
 
+    /// That of its own budget, if it has one.
+    pub fn sched_context(&self) -> Option<SchedContext> {
+        match &self.parts {
+            Parts::Root => None,
+            Parts::Child(child) => child.loaded.sched_context(),
+            Parts::Descendant(descendant) => descendant.sched_context.as_deref().copied(),
+        }
+    }
+
     pub fn badge(&self) -> u64 {
         self.permissions.as_ref().map_or(0, |own| own.badge)
     }
@@ -223,9 +232,13 @@ impl Broker {
                 tcb,
                 cspace,
                 notification,
+                sched_context,
             } => {
                 let slots = [tcb, cspace, notification];
-                encode(self.start_reserved(sender, process, slots).await)
+                encode(
+                    self.start_reserved(sender, process, slots, sched_context)
+                        .await,
+                )
             }
             ChildRequest::Collect => encode(Ok(self.collect(sender))),
         }

@@ -2,7 +2,7 @@
 //!
 //! Its address space holds the image, a page for the IPC buffer, the start-up record with the files of
 //! the programs that it may start, and the slot table.
-//! Its CSpace holds the fixed slots, the untypeds of its budget, and the grants.
+//! Its CSpace holds the fixed slots, the untypeds of its memory, and the grants.
 #![allow(unsafe_code)]
 
 mod grant;
@@ -55,7 +55,7 @@ pub struct Plan {
     pub core: usize,
     pub priority: u8,
     pub memory: usize,
-    pub time: Option<thread::Budget>,
+    pub budget: Option<thread::Budget>,
     pub backend: Backend,
     pub grants: Vec<Grant>,
 }
@@ -72,7 +72,7 @@ pub struct Loaded {
     tcb: Owned<Tcb>,
     vspace: VSpace,
     /// Before the CNode and the endpoint: until this destroys them, its threads need a place to fault.
-    _budget: Vec<Owned<Untyped>>,
+    _memory: Vec<Owned<Untyped>>,
     /// The CNode, with the guard that makes a slot's number its address.
     cspace: Typed<CNode>,
     cnode: Owned<CNode>,
@@ -118,11 +118,11 @@ impl Loaded {
             return Err(Error::Denied);
         }
 
-        let time = match plan.time {
+        let time = match plan.budget {
             Some(budget) => Some(Time::new(budget).await?),
             None => None,
         };
-        let (untypeds, budget) = set_aside(plan.memory).await?;
+        let (untypeds, memory) = set_aside(plan.memory).await?;
         let bytes = untypeds.iter().map(|bits| 1 << bits).sum();
         let first_grant = slot::FIRST_DYNAMIC + untypeds.len();
         let first_free = first_grant + plan.grants.len();
@@ -176,7 +176,7 @@ impl Loaded {
             (FAULTS_SLOT, faults.path()),
         ];
         let uintr_control = process::uintr_control().map(|own| (UINTR_CONTROL_SLOT, own.path()));
-        let untypeds = (slot::FIRST_DYNAMIC..).zip(budget.iter().map(|untyped| untyped.path()));
+        let untypeds = (slot::FIRST_DYNAMIC..).zip(memory.iter().map(|untyped| untyped.path()));
         for (index, source) in fixed.into_iter().chain(uintr_control).chain(untypeds) {
             cnode.slot(index).cnode_copy(source, Rights::all()).await?;
         }
@@ -206,7 +206,7 @@ impl Loaded {
         Ok(Self {
             tcb,
             vspace,
-            _budget: budget,
+            _memory: memory,
             cspace,
             cnode,
             _faults: faults,
@@ -227,6 +227,11 @@ impl Loaded {
 
     pub fn vspace(&self) -> VSpace {
         self.vspace
+    }
+
+    /// That of its own budget, if it has one.
+    pub fn sched_context(&self) -> Option<SchedContext> {
+        self.time.as_ref().map(|time| *time.context)
     }
 
     /// What is signalled when it has used up its time.

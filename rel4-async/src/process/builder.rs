@@ -44,7 +44,7 @@ impl Builder {
                 core: 0,
                 priority: DEFAULT_PRIORITY.min(facts::priority_ceiling()),
                 memory: facts::DEFAULT_CHILD_MEMORY,
-                time: None,
+                budget: None,
                 backend: facts::process().backend,
                 grants: Vec::new(),
             },
@@ -100,7 +100,7 @@ impl Builder {
     /// `abi = "mcs"`, for a budget under 20 µs or above its period, for a period that is too long for the
     /// kernel, and for more than 7 budgets one within the other.
     pub fn budget(mut self, budget: Duration, period: Duration) -> Self {
-        self.plan.time = Some(Budget {
+        self.plan.budget = Some(Budget {
             time: budget,
             period,
         });

@@ -93,6 +93,7 @@ impl Reservation {
             tcb: running.loaded.tcb().cptr(),
             cspace: running.loaded.cspace().cptr(),
             notification: ends.expect("`new` has started the helper").cptr(),
+            sched_context: running.loaded.sched_context().map(Capability::cptr),
         };
         // First, since the child may end before the broker's answer is read.
         RUNNING.with(|all| all.insert(process, running));

@@ -29,6 +29,8 @@ pub enum ChildRequest {
         tcb: usize,
         cspace: usize,
         notification: usize,
+        /// That of the child's budget, which pays for its requests.
+        sched_context: Option<usize>,
     },
     /// `Option<(u64, Ending)>`: a child that has ended. Until then it counts as one of the sender's.
     Collect,

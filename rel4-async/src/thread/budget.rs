@@ -19,8 +19,8 @@ const CONTEXT_BITS: usize = 11;
 const NEEDS_MCS: Error = Error::InvalidInput(
     "a budget needs the kernel with MCS: set `abi = \"mcs\"` in [package.metadata.rel4], or pass `--abi mcs`",
 );
-const TOO_SHORT: Error = Error::InvalidInput("a budget is at least 20 µs");
-const ABOVE_PERIOD: Error = Error::InvalidInput("a budget is at most its period");
+const TOO_SHORT: &str = "a budget is at least 20 µs";
+const ABOVE_PERIOD: &str = "a budget is at most its period";
 const TOO_DEEP: Error = Error::InvalidInput("at most 7 budgets lie one within the other");
 const _: () = assert!(
     MIN_BUDGET_MICROSECONDS == 20 && MAX_NESTING == 1 + 7,
@@ -56,12 +56,18 @@ impl Budget {
         if !facts::has_mcs() {
             Err(NEEDS_MCS)
         } else if self.time < Duration::from_micros(MIN_BUDGET_MICROSECONDS) {
-            Err(TOO_SHORT)
+            Err(self.refusal(TOO_SHORT))
         } else if self.time > self.period {
-            Err(ABOVE_PERIOD)
+            Err(self.refusal(ABOVE_PERIOD))
         } else {
             Ok(())
         }
+    }
+
+    fn refusal(self, rule: &'static str) -> Error {
+        let Self { time, period } = self;
+        let details = format_args!("{rule}, and this one is {time:?} in {period:?}");
+        Error::InvalidInput(explain::with_details(rule, details))
     }
 }
 
@@ -89,6 +95,13 @@ pub fn set_time(thread: Tcb, context: Option<&Owned<SchedContext>>) -> Result<()
         None if facts::has_mcs() => invoke(thread, Label::TcbShareSchedContext, INITIAL_TCB, []),
         None => Ok(()),
     }
+}
+
+/// Takes `time` out of a budget, and not out of those around it. It does nothing if the context is gone.
+pub fn charge(context: SchedContext, time: Duration) {
+    let words = [time.as_nanos() as usize];
+    // SAFETY: it changes only when threads run.
+    _ = unsafe { Invocation::new(context.cptr(), Label::SchedContextCharge, [], words) }.trap();
 }
 
 fn invoke<const WORDS: usize>(

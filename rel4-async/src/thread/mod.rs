@@ -14,7 +14,7 @@ pub use pool::spawn_blocking;
 pub use uintr_rt::Backend;
 pub use workers::add_syscall_workers;
 
-pub(crate) use budget::{Budget, set_time};
+pub(crate) use budget::{Budget, charge, set_time};
 pub(crate) use native::{Native, is_in_guard};
 pub(crate) use pool::{Kind, run_on_helper};
 

@@ -121,6 +121,8 @@ crate::numbered! {
         TcbShareSchedContext = 0x110,
         /// Extension under MCS: give a scheduling context a budget out of a thread's.
         SchedContextConfigureWithin = 0x111,
+        /// Extension under MCS: take time out of a scheduling context's budget.
+        SchedContextCharge = 0x112,
         /// `seL4_TCB_SetTimeoutEndpoint`. Only an MCS kernel has this and the next six.
         TcbSetTimeoutEndpoint = 0x180,
         /// `seL4_SchedControl_ConfigureFlags`.

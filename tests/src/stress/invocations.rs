@@ -232,6 +232,7 @@ fn plausible(port: Port, rng: &mut Rng) -> Request {
             };
             new(cap(target), label, &[cap(extra)], &any_budget(rng).words())
         }
+        SchedContextCharge => new(cap(CapKind::SchedContext), label, &[], &[any]),
         SchedContextBind
         | SchedContextUnbind
         | SchedContextUnbindObject

@@ -16,6 +16,7 @@ use rel4::{Env, Error, Result, blocking, thread};
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::label::Label;
 use rel4_sys::mcs::MIN_CONTEXT_BITS;
+use rel4_sys::protocol::start::BROKER_DOORBELL_SLOT;
 use rel4_sys::trap;
 
 /// The period of most budgets.
@@ -94,6 +95,18 @@ pub async fn play(env: Env, arguments: &[&str]) -> Result<()> {
         }
         ["maps"] => return map_with_workers(env, begun).await,
         ["contexts"] => spin_on_own_contexts(spinner.priority(PRIORITY - 1)).await?,
+        ["broker"] => {
+            begun.signal();
+            loop {
+                rel4::ipc::SharedMemory::new(64 << 10).await?;
+            }
+        }
+        ["doorbell"] => {
+            begun.signal();
+            loop {
+                trap::signal(BROKER_DOORBELL_SLOT);
+            }
+        }
         ["idle"] => {
             begun.signal();
             return pending().await;

@@ -7,13 +7,16 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rel4::cap::{Capability, Frame, Notification, ObjectType, Tcb, UserContext};
 use rel4::memory::{self, Slot, allocate};
 use rel4::{Env, Result, thread};
+use rel4_sys::label::Label;
 use rel4_sys::label::{Abi, Label};
 use rel4_sys::mcs::{ContextFlags, MAX_NESTING};
 use rel4_sys::object::CapKind;
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 use rel4_tests::bare::{self, HIGH, LOW};
+use rel4_tests::rig::mcs;
 use rel4_tests::rig::mcs::{Budget, CONTEXT_BITS, Context, EMPTY, share};
+use rel4_tests::rig::ring::Request;
 use rel4_tests::rig::{Request, Rig, Via};
 use rel4_tests::stress::check_kernel;
 
@@ -209,6 +212,24 @@ async fn time_on_an_inner_context_is_charged_to_both() -> Result<()> {
     assert_near(inner.consumed(), 400);
     assert_near(outer.consumed(), 1200);
     check_kernel();
+    Ok(())
+}
+
+#[rel4::test]
+async fn a_charge_comes_out_of_that_context_alone() -> Result<()> {
+    let outer = Context::new(0, Budget::FULL).await?;
+    let parent = sharer(outer.cptr(), LOW, |_| ()).await?;
+    let (child, inner) = within(parent.tcb(), HIGH, Budget::new(200, 2000)).await?;
+    mcs::invoke(&Request::new(
+        inner.cptr(),
+        Label::SchedContextCharge,
+        &[],
+        &[150_000],
+    ))?;
+    Clock::start(&[&child]).await?.until(3000).await;
+    child.timeline.assert(&[[0, 200], [2000, 2050]]);
+    assert_near(inner.consumed(), 400);
+    assert_near(outer.consumed(), 250);
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use rel4_sys::boot_info::{BootInfo, find_chunk, slot};
 use rel4_sys::extension::CHUNK_EXTENSIONS;
 use rel4_sys::label::Label;
 use rel4_tests::bare::call;
-use rel4_tests::sdk::has_mcs;
+use rel4_tests::rig::mcs;
 
 /// The content of a frame that the root task starts with.
 async fn read_frame(cptr: usize) -> Result<Vec<u8>> {
@@ -41,7 +41,7 @@ async fn the_announcement_starts_as_in_version_1_and_then_names_version_4(env: E
     extra.truncate(words(&boot_info)[0]);
     let chunk = find_chunk(&extra, CHUNK_EXTENSIONS).map(words);
     let control = env.uintr_control().map_or(0, Capability::cptr);
-    let features = usize::from(control != 0) | usize::from(has_mcs(env).await?) << 2;
+    let features = usize::from(control != 0) | usize::from(mcs::is_present()) << 2;
     let expected = [1, features, control, 4];
     assert_eq!(chunk, env.has_extensions().then(|| expected.into()));
     Ok(())

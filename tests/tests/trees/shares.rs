@@ -44,19 +44,24 @@ fn work_until(deadline: Instant) -> Duration {
     worked
 }
 
-/// Checks that the threads above this one take 20% of the core, within one point. Meanwhile this one is
-/// their neighbour, with a job of 7.5 ms that is due at the end of each period.
+/// The share of the core that the threads above this one take. Meanwhile this one is their neighbour,
+/// with a job of this length that is due at the end of each period.
 #[track_caller]
-fn assert_a_fifth_is_taken() {
+fn percent_taken(job: Duration) -> f64 {
     let (start, mut worked) = (Instant::now(), Duration::ZERO);
     for period in 1..=PERIODS {
         let in_time = work_until(start + PERIOD * period);
-        assert!(in_time >= PERIOD * 3 / 4, "{in_time:?} in period {period}");
+        assert!(in_time >= job, "{in_time:?} in period {period}");
         worked += in_time;
     }
     let percent = 100.0 * (1.0 - worked.div_duration_f64(start.elapsed()));
     rel4::println!("{percent:.2}% taken");
-    assert!((19.0..=21.0).contains(&percent));
+    percent
+}
+
+#[track_caller]
+fn assert_a_fifth_is_taken() {
+    assert!((19.0..=21.0).contains(&percent_taken(PERIOD * 3 / 4)));
 }
 
 async fn gets_a_fifth(load: Builder) -> Result<()> {
@@ -102,6 +107,17 @@ async fn a_child_that_floods_added_workers() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_child_that_keeps_the_broker_busy() -> Result<()> {
+    for name in ["broker", "doorbell"] {
+        let _child = start(load(name, 0).budget(BUDGET, PERIOD)).await?;
+        let percent = percent_taken(PERIOD * 7 / 10);
+        // It pays an estimate for what the broker cannot measure.
+        assert!((15.0..=21.0).contains(&percent));
+    }
+    Ok(())
+}
+
+#[rel4::test]
 async fn a_child_that_makes_scheduling_contexts() -> Result<()> {
     gets_a_fifth(load("contexts", 0)).await
 }
@@ -133,6 +149,30 @@ async fn a_thread_that_spins() -> Result<()> {
     assert_a_fifth_is_taken();
     stop.store(true, Relaxed);
     spinner.await;
+    Ok(())
+}
+
+/// The thread does little but take the heap's lock, so it mostly runs out while it holds that.
+#[rel4::test]
+async fn a_thread_that_runs_out_with_a_lock_holds_up_no_other() -> Result<()> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let allocate = || drop(black_box(alloc::vec![0_u8; 1]));
+    let is_stopped = stop.clone();
+    let thread =
+        (thread::Builder::new().priority(PRIORITY)).budget(Duration::from_micros(200), ms(2));
+    let thread = thread.spawn_blocking(move || {
+        while !is_stopped.load(Relaxed) {
+            allocate()
+        }
+    });
+    let (thread, start) = (thread.await?, Instant::now());
+    while start.elapsed() < 4 * PERIOD {
+        let before = Instant::now();
+        (0..20).for_each(|_| allocate());
+        assert!(before.elapsed() < ms(1));
+    }
+    stop.store(true, Relaxed);
+    thread.await;
     Ok(())
 }
 
