@@ -14,7 +14,7 @@ use futures_util::future::{Either, join, select};
 use rel4::process::{Builder, Child, ExitStatus};
 use rel4::sel4::AsyncNotification;
 use rel4::task::yield_now;
-use rel4::time::{Duration, Instant, timeout};
+use rel4::time::{Duration, Instant};
 use rel4::{Error, Result, memory, thread};
 use rel4_tests::trees::budgets::{PERIOD, PRIORITY, load, ms, start};
 use rel4_tests::trees::{gives_all_back, parent, peer, succeeds};
@@ -191,6 +191,18 @@ async fn what_a_thread_with_a_budget_starts_outlives_it() -> Result<()> {
     Ok(())
 }
 
+/// A time-out that keeps the core busy, since the clock of an idle machine follows the host's.
+async fn poll_for<T>(time: Duration, mut future: impl Future<Output = T> + Unpin) -> Option<T> {
+    let start = Instant::now();
+    while start.elapsed() < time {
+        if let Some(output) = (&mut future).now_or_never() {
+            return Some(output);
+        }
+        yield_now().await;
+    }
+    None
+}
+
 /// A child that spins. One wait has taken all its earlier overruns, and another the latest.
 async fn just_after_an_overrun() -> Result<Child> {
     let (child, _) = start(load("spin", 0).budget(BUDGET, PERIOD)).await?;
@@ -203,17 +215,11 @@ async fn just_after_an_overrun() -> Result<Child> {
 #[rel4::test]
 async fn each_period_has_one_overrun_and_unseen_ones_count_as_one() -> Result<()> {
     let child = just_after_an_overrun().await?;
-    let (start, mut count) = (Instant::now(), 0);
-    // It computes, since the clock of an idle machine follows the host's.
-    let mut next = child.overrun().boxed_local();
-    while start.elapsed() < 4 * PERIOD + PERIOD / 2 {
-        if let Some(outcome) = (&mut next).now_or_never() {
-            outcome?;
-            (next, count) = (child.overrun().boxed_local(), count + 1);
-        }
-        yield_now().await;
+    for _ in 0..4 {
+        let mut next = pin!(child.overrun());
+        assert_eq!(poll_for(PERIOD / 2, &mut next).await, None);
+        assert_eq!(poll_for(PERIOD * 3 / 4, next).await, Some(Ok(())));
     }
-    assert_eq!(count, 4);
     Ok(())
 }
 
@@ -238,14 +244,12 @@ async fn a_parent_selects_the_child_that_overruns() -> Result<()> {
 async fn a_dropped_wait_loses_no_overrun() -> Result<()> {
     let child = just_after_an_overrun().await?;
     let mut dropped = child.overrun().boxed_local();
-    // Until the kernel has started its operation.
-    for _ in 0..100 {
-        assert_eq!((&mut dropped).now_or_never(), None);
-        yield_now().await;
-    }
+    assert_eq!(poll_for(PERIOD / 10, &mut dropped).await, None);
     work_until(Instant::now() + PERIOD + PERIOD / 4);
     drop(dropped);
-    timeout(PERIOD / 4, child.overrun()).await?
+    let next = poll_for(PERIOD / 10, pin!(child.overrun())).await;
+    assert_eq!(next, Some(Ok(())));
+    Ok(())
 }
 
 #[rel4::test]
