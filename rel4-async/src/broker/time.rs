@@ -9,8 +9,9 @@ use crate::thread;
 use core::time::Duration;
 use rel4_sys::trap;
 
-/// What the broker cannot measure of a request: the switches to and from it, and the relay's work.
-const UNSEEN: Duration = Duration::from_micros(2);
+/// What the broker cannot measure of a request, at a nanosecond for each instruction: the switches to and
+/// from it, the relay's work, and the charge itself.
+const UNSEEN: Duration = Duration::from_micros(5);
 
 impl Broker {
     /// The time from now on goes to the next process that is charged.

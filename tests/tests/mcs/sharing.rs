@@ -7,16 +7,13 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use rel4::cap::{Capability, Frame, Notification, ObjectType, Tcb, UserContext};
 use rel4::memory::{self, Slot, allocate};
 use rel4::{Env, Result, thread};
-use rel4_sys::label::Label;
 use rel4_sys::label::{Abi, Label};
 use rel4_sys::mcs::{ContextFlags, MAX_NESTING};
 use rel4_sys::object::CapKind;
 use rel4_sys::syscall::Syscall;
 use rel4_sys::trap::{self, Registers};
 use rel4_tests::bare::{self, HIGH, LOW};
-use rel4_tests::rig::mcs;
-use rel4_tests::rig::mcs::{Budget, CONTEXT_BITS, Context, EMPTY, share};
-use rel4_tests::rig::ring::Request;
+use rel4_tests::rig::mcs::{self, Budget, CONTEXT_BITS, Context, EMPTY, share};
 use rel4_tests::rig::{Request, Rig, Via};
 use rel4_tests::stress::check_kernel;
 
