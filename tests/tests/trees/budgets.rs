@@ -9,7 +9,7 @@ use rel4_tests::trees::budgets::{PERIOD, load, ms, start};
 use rel4_tests::trees::peer;
 
 #[rel4::test]
-async fn without_mcs_a_budget_is_an_error_that_names_the_setting(env: Env) -> Result<()> {
+async fn without_mcs_a_budget_is_an_error_that_names_the_setting() -> Result<()> {
     require!(!mcs::is_present(), "the kernel has MCS");
     let child = peer("idle").budget(ms(2), PERIOD).start().await;
     let thread = thread::Builder::new().budget(ms(2), PERIOD);
