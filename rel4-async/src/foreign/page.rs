@@ -94,10 +94,13 @@ impl Pool {
         Ok(free.pop().expect("a run has pages"))
     }
 
-    /// The pages that are free, or that the pool could still get.
+    /// The pages that are free, or that the pool could still get. What the process has taken of its
+    /// reserve does not count, since [`trim`](Self::trim) gives that back to it for good.
     pub fn available(&self) -> usize {
-        let more = memory::free_memory().saturating_sub(self.reserve.get());
-        self.free.borrow().len() + more / PAGE_SIZE / RUN * RUN
+        let (free, reserve) = (memory::free_memory(), self.reserve.get());
+        let more = free.saturating_sub(reserve) / PAGE_SIZE / RUN * RUN;
+        let missing = reserve.saturating_sub(free).div_ceil(PAGE_SIZE);
+        (self.free.borrow().len() + more).saturating_sub(missing)
     }
 
     /// Gives runs without a page in use back to the process, while over `kept` pages are free.

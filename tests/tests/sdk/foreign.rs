@@ -331,6 +331,26 @@ async fn a_plain_receive_by_the_host_loses_no_answer() -> Result<()> {
 }
 
 #[rel4::test]
+async fn a_trim_that_refills_the_reserve_leaves_as_many_pages_available() -> Result<()> {
+    const PAGES: usize = 1024;
+    hosted(async |host| {
+        drop(Result::<Vec<_>>::from_iter(
+            (0..PAGES).map(|_| host.page()),
+        )?);
+        host.set_reserve(memory::usage().free_memory + PAGES / 2 * PAGE_SIZE);
+        let before = host.available_pages();
+        host.trim(0);
+        // This waits until the memory has come back.
+        memory::usage();
+        // The count is rounded to the pool's steps.
+        assert!(before.abs_diff(PAGES / 2) <= PAGES / 8, "{before}");
+        assert!(host.available_pages().abs_diff(before) <= PAGES / 8);
+        Ok(())
+    })
+    .await
+}
+
+#[rel4::test]
 async fn a_thread_is_a_host_only_once() -> Result<()> {
     hosted(async |_| {
         let second = Host::new(LOW, at_once).await;
