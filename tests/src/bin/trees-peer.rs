@@ -4,9 +4,11 @@
 
 extern crate alloc;
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::future::pending;
+use core::pin::Pin;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use futures_util::FutureExt;
 use rel4::cap::{Capability, Endpoint, Frame, Rights};
@@ -35,15 +37,15 @@ async fn main(env: Env) -> Result<u8> {
         ["raw-chain", depth] => hostile::parent::chain(number(depth)).await?,
         ["statuses"] => statuses(env).await?,
         ["permissions"] => permissions().await?,
-        ["room"] => room().await?,
+        ["room"] => boxed(room).await?,
         ["memory"] => memory_comes_back().await?,
         ["hog"] => hog().await?,
         ["starved"] => assert_eq!(
             Client::connect(WHO).await.err(),
             Some(Error::OutOf(Resource::Channels))
         ),
-        ["load", ref load @ ..] => budgets::play(env, load).await?,
-        ["nest", depth] => budgets::nest(number(depth)).await?,
+        ["load", ref load @ ..] => boxed(|| budgets::play(env, load)).await?,
+        ["nest", depth] => boxed(|| budgets::nest(number(depth))).await?,
         ["pager"] => {
             paging::a_bare_program().await?;
             paging::copy_on_write().await?;
@@ -185,6 +187,11 @@ async fn permissions() -> Result<()> {
     Ok(())
 }
 
+/// Without optimisation, each future that `main` makes itself adds to its stack frame.
+fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::pin(make())
+}
+
 /// It may have two descendants.
 async fn room() -> Result<()> {
     let refusal = async |child: Builder| child.start().await.err();
@@ -215,7 +222,7 @@ async fn memory_comes_back() -> Result<()> {
     drop(peer("idle").start().await?);
     assert_eq!(memory::usage(), before, "after a drop");
     for polls in [1, 4, 16] {
-        let mut start = alloc::boxed::Box::pin(peer("idle").start());
+        let mut start = Box::pin(peer("idle").start());
         for _ in 0..polls {
             if start.as_mut().now_or_never().is_some() {
                 break;
