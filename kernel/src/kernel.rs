@@ -8,6 +8,7 @@ use crate::irq::{Irq, Sources};
 use crate::object::reference::Ref;
 use crate::scheduler::{self, Scheduler, Scheduling};
 use crate::smp::{self, Lock, Locked, RemoteCall, Smp};
+use crate::uintc::{ReceiverUses, Uintc};
 use crate::uintr::{self, Doorbells, Files, UserInterrupts};
 use crate::vspace::{self, Spaces, Tlb, VSpace};
 use core::cell::Cell;
@@ -35,6 +36,7 @@ struct Shared {
     spaces: Spaces,
     sources: Sources,
     doorbells: Doorbells,
+    receiver_uses: ReceiverUses,
 }
 
 /// All the kernel's state that lies in no object.
@@ -82,6 +84,7 @@ impl System {
                 spaces: Spaces::new(),
                 sources: Sources::new(),
                 doorbells: Doorbells::new(),
+                receiver_uses: ReceiverUses::new(),
             }),
             // SAFETY: the loop above wrote every element, and the two arrays have one layout.
             cores: unsafe {
@@ -163,6 +166,12 @@ unsafe impl Smp for Kernel {
 
     fn finish_shared_work(&self) {
         vspace::finish_shared_changes(self);
+    }
+}
+
+impl Uintc for Kernel {
+    fn receiver_uses(&self) -> &ReceiverUses {
+        &self.shared().receiver_uses
     }
 }
 

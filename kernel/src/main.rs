@@ -33,6 +33,9 @@ mod smp;
 mod trace;
 
 #[cfg(any(test, target_os = "none"))]
+mod uintc;
+
+#[cfg(any(test, target_os = "none"))]
 mod uintr;
 
 #[cfg(any(test, target_os = "none"))]

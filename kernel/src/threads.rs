@@ -95,7 +95,7 @@ fn finish_cancellation(k: &impl Ipc) -> Step {
     Ok(())
 }
 
-/// Frees the thread's interrupt file, if it has one.
+/// Frees the thread's interrupt file or its receiver, if it has one.
 pub fn detach(k: &impl Irq, thread: Ref<Thread>) {
     if !thread.is_attached() {
         return;

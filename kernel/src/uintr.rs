@@ -1,7 +1,8 @@
 //! User interrupts: which thread has which interrupt file, and what the hardware is set up for.
 //!
-//! A thread that has a file is *attached*. Its vectors reach it without the kernel while it runs.
-//! While it sleeps its file is *watched*, so that a pending vector interrupts the kernel instead.
+//! A thread that has a file, or a [receiver](crate::uintc), is *attached*. Its vectors reach it without the
+//! kernel while it runs. While it sleeps its file is *watched*, so that a pending vector interrupts the
+//! kernel instead.
 
 use crate::arch::paging::Level;
 use crate::arch::{File, MAX_FILES, uintr as backend};
@@ -9,8 +10,8 @@ use crate::bits::set_bits;
 use crate::object::cap::Cap;
 use crate::object::reference::{Link, Ref};
 use crate::object::slot::Slot;
-use crate::object::thread::Thread;
-use crate::smp::Smp;
+use crate::object::thread::{Attachment, Thread};
+use crate::uintc::{self, Uintc};
 use core::cell::Cell;
 use rel4_sys::MAX_CORES;
 
@@ -18,7 +19,7 @@ use rel4_sys::MAX_CORES;
 const LOWEST_VECTOR: usize = 1;
 
 /// Access to the state of user interrupts.
-pub trait UserInterrupts: Smp {
+pub trait UserInterrupts: Uintc {
     fn files(&self) -> &Files;
     fn files_at(&self, core: usize) -> &Files;
     fn doorbells(&self) -> Ref<Doorbells>;
@@ -26,10 +27,10 @@ pub trait UserInterrupts: Smp {
 
 /// One core's interrupt files.
 pub struct Files {
-    /// The hardware is set up for an attached thread.
-    loaded: Cell<bool>,
-    /// That thread's wait for an interrupt enters the kernel.
-    traps_waits: Cell<bool>,
+    /// What the hardware is set up for: the attachment of the current thread.
+    loaded: Cell<Attachment>,
+    /// That thread has a file, and its wait for an interrupt does not enter the kernel.
+    waits_unseen: Cell<bool>,
     /// The files whose threads sleep, and those that the hardware was last told of.
     watched: Cell<u8>,
     watching: Cell<u8>,
@@ -40,8 +41,8 @@ pub struct Files {
 impl Files {
     pub const fn new() -> Self {
         Self {
-            loaded: Cell::new(false),
-            traps_waits: Cell::new(false),
+            loaded: Cell::new(Attachment::None),
+            waits_unseen: Cell::new(false),
             watched: Cell::new(0),
             watching: Cell::new(0),
             threads: [const { Cell::new(None) }; _],
@@ -51,13 +52,19 @@ impl Files {
     /// Whether the core's current thread is attached.
     #[inline(always)]
     pub fn is_loaded(&self) -> bool {
-        self.loaded.get()
+        !matches!(self.loaded.get(), Attachment::None)
+    }
+
+    /// Whether it has a file, and so is translated as a guest.
+    #[inline]
+    pub fn runs_guest(&self) -> bool {
+        matches!(self.loaded.get(), Attachment::File(_))
     }
 
     /// Whether the core's current thread can wait for an interrupt without the kernel knowing.
     #[inline]
     pub fn may_wait_unseen(&self) -> bool {
-        self.loaded.get() && !self.traps_waits.get()
+        self.waits_unseen.get()
     }
 
     pub fn thread(&self, file: File) -> Option<Ref<Thread>> {
@@ -78,8 +85,8 @@ impl Doorbells {
     }
 }
 
-/// Whether threads can be attached on this machine.
-pub fn is_available() -> bool {
+/// Whether the machine has files for threads.
+pub fn has_files() -> bool {
     backend::files() != 0
 }
 
@@ -111,51 +118,73 @@ pub fn free_file(k: &impl UserInterrupts, core: usize) -> Option<File> {
 /// Gives a free file of its core to a thread that is not current.
 pub fn assign(k: &impl UserInterrupts, thread: Ref<Thread>, file: File) {
     k.files_at(thread.core()).threads[usize::from(file.get())].set(Some(thread));
-    thread.file.set(Some(file));
+    thread.attachment.set(Attachment::File(file));
     thread.guest.set(backend::initial_context());
     thread.space.forget();
 }
 
-/// Frees the file of a thread that is not current.
+/// Frees the file or the receiver of a thread that is not current.
 pub fn release(k: &impl UserInterrupts, thread: Ref<Thread>) {
     unwatch(k, thread);
-    if let Some(file) = thread.file.take() {
-        k.files_at(thread.core()).threads[usize::from(file.get())].set(None);
+    match thread.attachment.take() {
+        Attachment::None => {}
+        Attachment::File(file) => {
+            k.files_at(thread.core()).threads[usize::from(file.get())].set(None)
+        }
+        Attachment::Receiver(receiver) => uintc::release(k, receiver),
     }
 }
 
-/// Makes the vector of each bit of a badge pending in a thread's file.
+/// Makes the vector of each bit of a badge pending for an attached thread.
 #[inline(never)]
-pub fn signal(core: usize, file: File, badge: usize) {
+pub fn signal(thread: Ref<Thread>, badge: usize) {
     let mut vectors = badge & !1;
     if vectors == 0 || badge & 1 != 0 {
         vectors |= 1 << LOWEST_VECTOR;
     }
-    set_bits(vectors as u64).for_each(|vector| backend::signal(core, file, vector));
+    match thread.attachment.get() {
+        Attachment::None => {}
+        Attachment::File(file) => {
+            set_bits(vectors as u64).for_each(|vector| backend::signal(thread.core(), file, vector))
+        }
+        Attachment::Receiver(receiver) => uintc::signal(receiver, vectors),
+    }
 }
 
-/// Sets the hardware up for an attached thread.
-pub fn load(k: &impl UserInterrupts, thread: Ref<Thread>, file: File) {
-    backend::load(&thread.guest.get(), file);
-    k.files().loaded.set(true);
+/// Sets the hardware up for a thread, if that is attached.
+pub fn load(k: &impl UserInterrupts, thread: Ref<Thread>) {
+    match thread.attachment.get() {
+        Attachment::None => return,
+        Attachment::File(file) => {
+            backend::load(&thread.guest.get(), file);
+            k.files().waits_unseen.set(true);
+        }
+        Attachment::Receiver(receiver) => uintc::load(k, receiver),
+    }
+    k.files().loaded.set(thread.attachment.get());
 }
 
 /// Undoes [`load`], if it was done for this thread, the current one.
 #[inline]
 pub fn unload(k: &impl UserInterrupts, thread: Ref<Thread>) {
-    if k.files().loaded.take() {
-        thread.guest.set(backend::unload());
-        k.files().traps_waits.set(false);
+    match k.files().loaded.get() {
+        Attachment::None => return,
+        Attachment::File(_) => {
+            thread.guest.set(backend::unload());
+            k.files().waits_unseen.set(false);
+        }
+        Attachment::Receiver(receiver) => uintc::unload(receiver),
     }
+    k.files().loaded.set(Attachment::None);
 }
 
-/// Has the loaded thread's waits enter the kernel if the core has other work, or any sleeper: the
-/// thread's claims may have hidden a sleeper's vector, which only the kernel can look for.
+/// Has the waits of the loaded thread, which has a file, enter the kernel if the core has other work, or
+/// any sleeper: the thread's claims may have hidden a sleeper's vector, which only the kernel can look for.
 #[inline]
 pub fn trap_waits_if_needed(k: &impl UserInterrupts, has_other_work: bool) {
     let files = k.files();
     let trap = has_other_work || files.watched.get() != 0;
-    if files.traps_waits.replace(trap) != trap {
+    if files.waits_unseen.replace(!trap) == trap {
         backend::trap_waits(trap);
     }
 }
@@ -163,7 +192,7 @@ pub fn trap_waits_if_needed(k: &impl UserInterrupts, has_other_work: bool) {
 /// Has a loaded thread sleep in the kernel the next time. While it waits unseen it seems to run, and so
 /// every shootdown in its address space has to wake its core.
 pub fn trap_next_wait(k: &impl UserInterrupts) {
-    if k.files().is_loaded() {
+    if k.files().may_wait_unseen() {
         trap_waits_if_needed(k, true);
     }
 }
@@ -182,7 +211,7 @@ pub fn watch(k: &impl UserInterrupts, file: File) {
 /// Notes that a thread no longer sleeps. Its core tells the hardware before it runs the thread.
 #[inline]
 pub fn unwatch(k: &impl UserInterrupts, thread: Ref<Thread>) {
-    if let Some(file) = thread.file.get() {
+    if let Some(file) = thread.file() {
         let files = k.files_at(thread.core());
         files.watched.update(|files| files & !(1 << file.get()));
     }

@@ -16,7 +16,7 @@ pub struct Registers {
     pub words: [usize; REGISTER_WORDS],
 }
 
-/// What a loom model puts in place of the two instructions that need the machine.
+/// What a loom model puts in place of the instructions that need the machine.
 #[cfg(rel4_loom)]
 #[doc(hidden)]
 pub mod model {
@@ -28,6 +28,9 @@ pub mod model {
     pub struct Instructions {
         pub ecall: fn(isize, Registers) -> Registers,
         pub rdtime: fn() -> u64,
+        pub uipi_send: fn(usize),
+        pub uipi_read: fn() -> usize,
+        pub fence: fn(),
     }
 
     pub static INSTRUCTIONS: OnceLock<Instructions> = OnceLock::new();

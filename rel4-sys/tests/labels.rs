@@ -74,6 +74,9 @@ const NUMBERS: &[(Label, Option<usize>, usize, Option<usize>)] = &[
     (SchedContextUnbindObject, Some(0x184), 0x184, Some(36)),
     (SchedContextConsumed, Some(0x185), 0x185, Some(37)),
     (SchedContextYieldTo, Some(0x186), 0x186, Some(38)),
+    (UintrControlAttachReceiver, Some(0x190), 0x190, Some(0x190)),
+    (SenderTableSet, Some(0x191), 0x191, Some(0x191)),
+    (SenderTableClear, Some(0x192), 0x192, Some(0x192)),
     (ConsoleWrite, Some(0x1ff), 0x1ff, Some(0x1ff)),
 ];
 
@@ -106,7 +109,7 @@ fn a_label_is_an_extension_or_needs_mcs_as_its_numbers_say() {
         assert_eq!(label.is_extension(), mcs >= Some(0x100), "{label:?}");
         assert_eq!(
             label.needs_mcs(),
-            (0x10f..0x1ff).contains(&smp),
+            (0x10f..0x190).contains(&smp),
             "{label:?}"
         );
     }

@@ -85,6 +85,8 @@ fn object_types_have_their_numbers_and_sizes() {
         (MegaPage, 9, 21),
         (PageTable, 10, 12),
         (Operation, 0x100, 7),
+        (UintrReceiver, 0x101, 6),
+        (SenderTable, 0x102, 14),
     ];
     assert_eq!(rows.len(), ObjectType::ALL.len());
     for (kind, number, bits) in rows {

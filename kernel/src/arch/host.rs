@@ -15,6 +15,8 @@ pub enum Request {
     Mask(usize),
     Unmask(Line),
     SignalFile { file: File, vector: usize },
+    LoadReceiver { receiver: u16, core: usize },
+    UnloadReceiver(u16),
 }
 
 thread_local! {
@@ -151,6 +153,41 @@ pub mod mmu {
 pub mod power {
     pub fn exit(status: u8) -> ! {
         panic!("the machine ends with status {status}");
+    }
+}
+
+pub mod uintc {
+    use super::{Request, record};
+    use crate::arch::context::HandlerContext;
+    use std::cell::Cell;
+
+    thread_local! {
+        pub static PENDING: [Cell<usize>; 2] = const { [const { Cell::new(0) }; _] };
+    }
+
+    pub fn receivers() -> usize {
+        PENDING.with(|all| all.len())
+    }
+
+    pub fn reset(receiver: u16) {
+        claim(receiver);
+    }
+
+    pub fn signal(receiver: u16, vectors: usize) {
+        PENDING.with(|all| all[usize::from(receiver)].update(|pending| pending | vectors));
+    }
+
+    pub fn claim(receiver: u16) -> usize {
+        PENDING.with(|all| all[usize::from(receiver)].take())
+    }
+
+    pub fn load(_: &HandlerContext, receiver: u16, _: usize, core: usize) {
+        record(Request::LoadReceiver { receiver, core });
+    }
+
+    pub fn unload(receiver: u16) -> HandlerContext {
+        record(Request::UnloadReceiver(receiver));
+        HandlerContext::default()
     }
 }
 

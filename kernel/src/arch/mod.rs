@@ -12,7 +12,7 @@
 //! | `mmu` | Loading an address space, and fences |
 //! | `fpu` | The floating-point registers |
 //! | `interrupts` | Device interrupts, and interrupts between cores |
-//! | `uintr` | The hardware that interrupts a thread without the kernel |
+//! | `uintr`, `uintc`, `uintc_format` | The two kinds of hardware that interrupt a thread without the kernel |
 //! | `console`, `power` | Output, and ending the machine |
 //! | `device_tree`, `platform`, `setup` | For boot: finding the hardware, and preparing a core |
 //!
@@ -24,10 +24,12 @@ pub mod host;
 mod riscv64;
 
 #[cfg(test)]
-pub use host::{console, cpu, fpu, interrupts, mmu, power, uintr};
+pub use host::{console, cpu, fpu, interrupts, mmu, power, uintc, uintr};
 #[cfg(not(test))]
-pub use riscv64::{console, cpu, entry, fpu, interrupts, mmu, platform, power, setup, uintr};
-pub use riscv64::{context, device_tree, paging, trap};
+pub use riscv64::{
+    console, cpu, entry, fpu, interrupts, mmu, platform, power, setup, uintc, uintr,
+};
+pub use riscv64::{context, device_tree, paging, trap, uintc_format};
 
 /// The highest interrupt source that the kernel serves.
 pub const MAX_SOURCE: usize = 127;

@@ -22,13 +22,13 @@ use crate::object::thread::{Role, Thread};
 use crate::scheduler::{binding, units};
 use crate::smp::Smp;
 use crate::vspace::VSpace;
-use crate::{cspace, threads, uintr};
+use crate::{cspace, threads, uintc, uintr};
 use core::ops::Range;
 use fdt::Fdt;
 use rel4_sys::boot_info::{CHUNK_DEVICE_TREE, ChunkHeader, SlotRegion, slot};
 use rel4_sys::extension::{
     Announcement, CHUNK_EXTENSIONS, EXTENSION_VERSION, FEATURE_GUEST_FILES, FEATURE_MCS,
-    FEATURE_TRACE, LATEST_VERSION,
+    FEATURE_TRACE, FEATURE_UINTC, LATEST_VERSION,
 };
 use rel4_sys::mcs::{
     ContextFlags, MIN_CONTEXT_BITS, McsBootInfo, ROOT_CONTEXT_SLOT, ROOT_SLICE_MICROSECONDS,
@@ -163,26 +163,31 @@ impl CSpace {
     }
 }
 
-fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<[usize; 4]>, Error> {
+fn announce(kernel: &Kernel, cspace: &mut CSpace) -> Result<Option<[usize; 5]>, Error> {
     if !kernel.options().extensions {
         return Ok(None);
     }
-    let (features, uintr_control) = match uintr::is_available() {
-        true => (
-            FEATURE_GUEST_FILES,
-            cspace.append([Cap::UintrControl])?.start,
-        ),
-        false => (0, 0),
-    };
-    let feature = |is_on, bit| if is_on { bit } else { 0 };
-    let [version, features, control] = zerocopy::transmute!(Announcement {
+    let (has_files, has_uintc) = (uintr::has_files(), uintc::is_available());
+    let control = cspace
+        .append((has_files || has_uintc).then_some(Cap::UintrControl))?
+        .start;
+    let when = |is_on, word| if is_on { word } else { 0 };
+    let [version, features, for_files] = zerocopy::transmute!(Announcement {
         version: EXTENSION_VERSION,
-        features: features
-            | feature(crate::trace::IS_ON, FEATURE_TRACE)
-            | feature(IS_MCS, FEATURE_MCS),
-        uintr_control,
+        features: when(has_files, FEATURE_GUEST_FILES)
+            | when(crate::trace::IS_ON, FEATURE_TRACE)
+            | when(IS_MCS, FEATURE_MCS)
+            | when(has_uintc, FEATURE_UINTC),
+        uintr_control: when(has_files, control),
     });
-    Ok(Some([version, features, control, LATEST_VERSION]))
+    let for_uintc = when(has_uintc, control);
+    Ok(Some([
+        version,
+        features,
+        for_files,
+        LATEST_VERSION,
+        for_uintc,
+    ]))
 }
 
 fn chunk_length(content: &[u8]) -> usize {

@@ -70,7 +70,7 @@ impl Deferred {
         !self.is_empty() && memory.start <= self.highest.get() && self.lowest.get() < memory.end
     }
 
-    /// Adds the slots of a CNode or a thread. There are at least two.
+    /// Adds the slots of a CNode, a thread or a sender table. There are at least two.
     pub fn add_slots(&self, slots: Slots) {
         assert!(slots.count() >= 2);
         let start = slots.start();

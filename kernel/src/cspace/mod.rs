@@ -9,11 +9,11 @@ use crate::object::cap::Cap;
 use crate::object::operation::Operation;
 use crate::object::reference::Ref;
 use crate::object::slot::Slot;
-use crate::object::thread::{Role, Thread};
+use crate::object::thread::{NO_DELETION, Role, Thread};
 use crate::scheduler::preemption::{self, Preempted, Step, Work};
 use crate::scheduler::{self, accounting, binding};
 use crate::vspace::{self, VSpace};
-use crate::{reply_object, threads};
+use crate::{reply_object, threads, uintc};
 use core::ops::Range;
 use deferred::{Deferred, Piece};
 
@@ -71,6 +71,8 @@ pub fn delete(k: &impl CSpace, slot: Ref<Slot>) {
         slot_lost(k, thread, role);
     } else if let Some(operation) = slot.operation() {
         unbind(k, operation);
+    } else if let Some((table, index)) = slot.sender_entry() {
+        uintc::clear_entry(k, table, index);
     }
     if was_final {
         destroy(k, cap);
@@ -90,14 +92,11 @@ pub fn revoke(k: &impl CSpace, slot: Ref<Slot>) -> Step {
 /// that was preempted.
 pub fn deleting(k: &impl CSpace, caller: Ref<Thread>, deletions: impl FnOnce() -> Step) -> Step {
     let depth = k.capabilities().deferred.depth();
-    let floor = caller
-        .deletion_floor
-        .get()
-        .map_or(depth, |floor| depth.min(floor as usize));
-    caller.deletion_floor.set(Some(floor as u32));
+    let floor = depth.min(caller.deletion_floor.get() as usize);
+    caller.deletion_floor.set(floor as u32);
     deletions().inspect_err(|_| leave_for_idle_core(k))?;
     finish_deferred(k, floor)?;
-    caller.deletion_floor.set(None);
+    caller.deletion_floor.set(NO_DELETION);
     Ok(())
 }
 
@@ -209,6 +208,13 @@ fn destroy(k: &impl CSpace, last: Cap) {
         Cap::Operation(operation) => {
             unbind(k, operation);
             ipc::drop_reply(k, operation.reply_slot());
+        }
+        Cap::UintrReceiver(receiver) => {
+            (receiver.thread.get()).inspect(|&thread| threads::detach(k, thread));
+        }
+        Cap::SenderTable(table) => {
+            (table.thread.get()).inspect(|&thread| threads::detach(k, thread));
+            deferred.add_slots(table.slots());
         }
         Cap::Table { .. } => vspace::delete_table(k, last),
         Cap::AsidPool { index, .. } => vspace::delete_pool(k, index.into()),

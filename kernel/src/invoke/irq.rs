@@ -52,7 +52,7 @@ pub fn invoke_handler(k: &Kernel, call: &Invocation<'_>, label: Label, irq: u8) 
             let [vector] = call.words()?;
             let thread = call.thread_argument()?;
             require_range(vector, 1, MAX_VECTOR)?;
-            let file = thread.file.get().ok_or(ILLEGAL)?;
+            let file = thread.file().ok_or(ILLEGAL)?;
             cspace::clear_irq(k, irq);
             irq::route(k, irq, thread, file, vector);
         }

@@ -15,6 +15,7 @@ mod registers;
 pub mod sched_context;
 mod thread;
 mod thread_mcs;
+mod uintc;
 mod uintr;
 mod untyped;
 
@@ -121,6 +122,8 @@ fn perform_on_other(k: &Kernel, call: &Invocation<'_>) -> Outcome {
         (Cap::IrqHandler(irq), Some(label)) => irq::invoke_handler(k, call, label, irq),
         (Cap::Domain, Some(Label::DomainSet)) => thread::set_domain(call),
         (Cap::UintrControl, Some(Label::UintrControlAttach)) => uintr::attach(k, call),
+        (Cap::UintrControl, Some(Label::UintrControlAttachReceiver)) => uintc::attach(k, call),
+        (Cap::SenderTable(table), Some(label)) => uintc::invoke_table(k, call, label, table),
         (Cap::SchedContext { context, .. }, Some(label)) if IS_MCS => {
             sched_context::invoke(k, call, label, context)
         }

@@ -49,7 +49,7 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Threa
         }
         Label::TcbSetAffinity => {
             let [core] = call.words()?;
-            let may_move = !thread.is_attached() || core == thread.core();
+            let may_move = thread.file().is_none() || core == thread.core();
             let is_bound = IS_MCS && thread.mcs.own_context().is_some();
             require(k.cores().contains(&core) && may_move && !is_bound, ILLEGAL)?;
             scheduler::change_core(k, thread, core);

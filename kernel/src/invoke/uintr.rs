@@ -1,4 +1,4 @@
-//! The invocation of `UintrControl`.
+//! Attaching a thread to a guest file.
 
 use super::{DONE, ILLEGAL, Invocation, Outcome, require};
 use crate::kernel::Kernel;

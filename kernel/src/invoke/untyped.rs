@@ -15,7 +15,7 @@ use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::scheduler::preemption::{self, Step, Work};
 use crate::smp::Smp;
-use crate::{cspace, threads};
+use crate::{cspace, threads, uintc};
 use rel4_sys::PAGE_SIZE;
 use rel4_sys::error::KernelError;
 use rel4_sys::label::Abi;
@@ -79,6 +79,9 @@ fn object_size(
     let kind = (abi.object_type(kind))
         .filter(|&kind| match kind {
             ObjectType::Operation => k.options().extensions,
+            ObjectType::UintrReceiver | ObjectType::SenderTable => {
+                k.options().extensions && uintc::is_available()
+            }
             ObjectType::SchedContext | ObjectType::Reply => IS_MCS,
             _ => true,
         })

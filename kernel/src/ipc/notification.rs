@@ -35,8 +35,9 @@ fn signal_bound(
     thread: Ref<Thread>,
     badge: usize,
 ) {
-    if let Some(file) = thread.file.get() {
-        uintr::signal(thread.core(), file, badge);
+    // A file gets the vector even if the signal ends a wait, and a receiver only if it does not.
+    if thread.file().is_some() {
+        uintr::signal(thread, badge);
     }
     match thread.state.get() {
         State::Sleeping => sleep::cancel(k, thread),
@@ -47,7 +48,8 @@ fn signal_bound(
         {
             endpoint.waiters.remove(thread.waiter());
         }
-        _ if thread.is_attached() => return,
+        _ if thread.file().is_some() => return,
+        _ if thread.is_attached() => return uintr::signal(thread, badge),
         _ => return notification.post(badge),
     }
     deliver(k, notification, thread, badge);

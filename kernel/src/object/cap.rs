@@ -7,6 +7,7 @@ use super::sched_context::SchedContext;
 use super::slot::{Slot, Slots, SlotsStart};
 use super::table::{AsidPool, Mapping, Space, Table};
 use super::thread::Thread;
+use super::uintc::{Receiver, SenderTable};
 use super::waiter::Waiter;
 use crate::abi::IS_MCS;
 use crate::arch::paging::Level;
@@ -86,6 +87,8 @@ pub enum Cap {
     },
     /// Only inside a reply object: the thread that receives with it.
     Receiver(Ref<Thread>),
+    UintrReceiver(Ref<Receiver>),
+    SenderTable(Ref<SenderTable>),
 }
 
 /// [`Rights`] in one byte.
@@ -280,6 +283,8 @@ impl Cap {
             Self::Operation(_) => CapKind::Operation,
             Self::SchedContext { .. } => CapKind::SchedContext,
             Self::SchedControl(_) => CapKind::SchedControl,
+            Self::UintrReceiver(_) => CapKind::UintrReceiver,
+            Self::SenderTable(_) => CapKind::SenderTable,
         }
     }
 
@@ -298,6 +303,8 @@ impl Cap {
             }
             Self::Thread(thread) => of(thread),
             Self::Operation(operation) => of(operation),
+            Self::UintrReceiver(receiver) => of(receiver),
+            Self::SenderTable(table) => of(table),
             Self::Frame { page, level, .. } => ((page as usize) << PAGE_BITS, level.size()),
             Self::Table { table, .. } => of(table),
             Self::AsidPool { pool, .. } => of(pool),

@@ -8,6 +8,7 @@ use super::reference::Ref;
 use super::slot::{Slot, Slots};
 use super::table::AsidPool;
 use super::thread::Thread;
+use super::uintc::SenderTable;
 use crate::abi::IS_MCS;
 use crate::arch::paging::{Level, WINDOW, pointer};
 use core::ops::Range;
@@ -82,6 +83,12 @@ pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, 
                 table: Ref::at(address),
                 mapping: None,
             },
+            ObjectType::UintrReceiver => Cap::UintrReceiver(Ref::at(address)),
+            ObjectType::SenderTable => {
+                let table = Ref::<SenderTable>::at(address);
+                table.init();
+                Cap::SenderTable(table)
+            }
             ObjectType::SchedContext if IS_MCS => Cap::SchedContext {
                 bits,
                 context: Ref::at(address),

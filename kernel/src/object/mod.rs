@@ -16,6 +16,7 @@ pub mod slot;
 pub mod table;
 pub mod thread;
 pub mod thread_mcs;
+pub mod uintc;
 pub mod wait_list;
 pub mod waiter;
 

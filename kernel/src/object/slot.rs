@@ -38,6 +38,7 @@ pub(super) enum Holder {
     Thread,
     Operation,
     SchedContext,
+    SenderTable,
 }
 
 #[cfg(target_os = "none")]

@@ -6,6 +6,7 @@ use super::queue::{AS_OWNED, Links, Member, Notification, Queue, WaitQueue};
 use super::reference::{Link, Ref};
 use super::slot::{Holder, Slot, Slots};
 use super::thread_mcs::ThreadMcs;
+use super::uintc::Receiver;
 use super::waiter::Waiter;
 use crate::abi::{self, IS_MCS};
 use crate::arch::File;
@@ -50,8 +51,20 @@ pub enum State {
     AwaitingReply,
     /// In the Sleep syscall.
     Sleeping,
-    /// Attached, and in an instruction that waits for an interrupt.
+    /// With a guest file, and in an instruction that waits for an interrupt.
     AwaitingInterrupt,
+}
+
+/// The hardware through which a thread takes interrupts without the kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(u8)]
+pub enum Attachment {
+    #[default]
+    None,
+    /// A guest interrupt file. The thread runs in VS-mode.
+    File(File),
+    /// A receiver of the UINTC.
+    Receiver(Ref<Receiver>),
 }
 
 /// Where the worker of a syscall buffer is.
@@ -162,6 +175,9 @@ impl Role {
     pub const TIMEOUT_HANDLER: Self = Self::Reply;
 }
 
+/// Above every count of deferred deletions.
+pub const NO_DELETION: u32 = u32::MAX;
+
 const SLOT_RADIX: u8 = 2;
 /// The longest name that a thread keeps.
 pub const NAME_BYTES: usize = 32;
@@ -184,8 +200,8 @@ pub struct Thread {
     pub is_foreign: Cell<bool>,
     /// The core whose floating-point registers this thread last loaded.
     pub fpu_core: Cell<Option<u8>>,
-    /// The interrupt file of a thread that is attached.
-    pub file: Cell<Option<File>>,
+    /// How many deletions were deferred when this thread's unfinished deletion began, or [`NO_DELETION`].
+    pub deletion_floor: Cell<u32>,
     /// Belongs to the waiter, which has no room for it.
     pub(super) other_end: Link<Waiter>,
     pub space: CheckedSpace,
@@ -200,8 +216,7 @@ pub struct Thread {
     /// The fault that the thread is reporting.
     pub fault: Cell<Option<Fault>>,
     pub fault_handler: Cell<usize>,
-    /// How many deletions were deferred when this thread's unfinished deletion began.
-    pub deletion_floor: Cell<Option<u32>>,
+    pub attachment: Cell<Attachment>,
     pub deadline: Deadline,
     slots: [Slot; 1 << SLOT_RADIX],
     pub buffer: SyscallBuffer,
@@ -220,6 +235,7 @@ impl Thread {
     /// Makes a default thread a stopped one on this core. It works in place, since a thread is costly to move.
     pub fn init(&self, core: u8) {
         self.core.set(core);
+        self.deletion_floor.set(NO_DELETION);
         for slots in [&self.slots[..], &self.buffer.frames, &self.mcs_slots] {
             slots
                 .iter()
@@ -308,7 +324,23 @@ impl Thread {
     /// Whether the thread takes interrupts without the kernel.
     #[inline]
     pub fn is_attached(&self) -> bool {
-        self.file.get().is_some()
+        !matches!(self.attachment.get(), Attachment::None)
+    }
+
+    #[inline]
+    pub fn file(&self) -> Option<File> {
+        match self.attachment.get() {
+            Attachment::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn receiver(&self) -> Option<Ref<Receiver>> {
+        match self.attachment.get() {
+            Attachment::Receiver(receiver) => Some(receiver),
+            _ => None,
+        }
     }
 
     /// Whether the bound notification holds a signal.

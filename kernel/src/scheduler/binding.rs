@@ -48,7 +48,7 @@ pub fn update_thread(k: &impl Scheduling, context: Ref<SchedContext>) {
     let (Some(thread), core) = (context.thread.get(), context.core.get().into()) else {
         return;
     };
-    if thread.core() != core && !thread.is_attached() {
+    if thread.core() != core && thread.file().is_none() {
         evict(k, thread);
         change_core(k, thread, core);
     }

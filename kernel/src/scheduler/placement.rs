@@ -47,7 +47,7 @@ pub fn set_priority(k: &impl Scheduling, thread: Ref<Thread>, priority: u8) {
     }
 }
 
-/// Moves a thread that is not attached to another core.
+/// Moves a thread that has no guest file to another core.
 pub fn change_core(k: &impl Scheduling, thread: Ref<Thread>, core: usize) {
     if thread.core() == core {
         return;

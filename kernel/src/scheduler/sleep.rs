@@ -5,7 +5,7 @@ use super::{HandOver, Scheduling, block, switch, timer, wake};
 use crate::arch::cpu;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
-use crate::uintr;
+use crate::{uintc, uintr};
 use rel4_sys::extension::NO_DEADLINE;
 
 /// Blocks the current thread until the deadline, or until it has a vector pending.
@@ -18,9 +18,20 @@ pub fn until(k: &impl Scheduling, thread: Ref<Thread>, state: State, deadline: u
         }
         timer::set_deadline(k, thread, deadline);
     }
-    if let Some(file) = thread.file.get() {
+    if thread.is_attached() {
+        look_for_vectors(k, thread);
+    }
+}
+
+/// Ends the sleep that the current thread has just begun, if it has a vector pending.
+#[inline(never)]
+fn look_for_vectors(k: &impl Scheduling, thread: Ref<Thread>) {
+    if let Some(file) = thread.file() {
         uintr::watch(k, file);
         wake_pending(k);
+    } else if let Some(vectors @ 1..) = thread.receiver().map(uintc::claim) {
+        end(k, thread);
+        thread.context.set_result(vectors);
     }
 }
 

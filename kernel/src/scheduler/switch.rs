@@ -136,7 +136,7 @@ fn switch_extended_state(k: &impl Scheduling, thread: Ref<Thread>) {
         unload_thread(k);
         load_thread(k, thread);
     }
-    if k.files().is_loaded() {
+    if k.files().runs_guest() {
         let has_work = own.ready.best() != Rank::NONE || own.has_idle_work.get();
         // A wait that the kernel does not see would be charged as work.
         let is_charged = IS_MCS && !thread.mcs.is_unlimited();
@@ -154,11 +154,9 @@ fn load_thread(k: &impl Scheduling, thread: Ref<Thread>) {
         fpu::enable();
         own.fpu.enabled.set(true);
     }
-    if let Some(file) = thread.file.get() {
-        // Whoever woke the thread may have been on another core, and could not tell the hardware.
-        if uintr::is_still_watched(k, file) {
-            sleep::wake_pending(k);
-        }
-        uintr::load(k, thread, file);
+    // Whoever woke the thread may have been on another core, and could not tell the hardware.
+    if (thread.file()).is_some_and(|file| uintr::is_still_watched(k, file)) {
+        sleep::wake_pending(k);
     }
+    uintr::load(k, thread);
 }

@@ -13,7 +13,7 @@ use core::sync::atomic::fence;
 /// What only the core itself can do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum RemoteCall {
-    /// Come into the kernel, for a shootdown. The core cannot leave before it gets the lock.
+    /// Come into the kernel, as for a shootdown. The core cannot leave before it gets the lock.
     LeaveUserMode,
     /// Save what the hardware holds of the current thread.
     UnloadThread,

@@ -12,9 +12,11 @@ use crate::object::reference::Ref;
 use crate::object::slot::{Slot, Slots};
 use crate::object::table::{Space, Table, next_table};
 use crate::object::thread::{Role, State, Thread, Worker};
+use crate::object::uintc::SenderTable;
 use crate::object::waiter::Waiter;
 use crate::scheduler::Scheduling;
 use crate::smp::Smp;
+use crate::uintc::Uintc;
 use crate::uintr::UserInterrupts;
 use crate::vspace::{self, VSpace};
 use core::ops::Range;
@@ -26,7 +28,8 @@ struct Totals {
     objects: usize,
     runnable: usize,
     workers: usize,
-    receivers: usize,
+    files: usize,
+    receiver_uses: usize,
     pools: usize,
     spaces: usize,
 }
@@ -78,6 +81,11 @@ fn check_object(k: &Kernel, slot: Ref<Slot>, totals: &mut Totals) {
             assert_eq!(k.spaces().pools().nth(index.into()), Some(Some(pool)));
             totals.pools += 1;
         }
+        Cap::UintrReceiver(receiver) => {
+            let thread = receiver.thread.get();
+            assert!(thread.is_none_or(|thread| thread.receiver() == Some(receiver)));
+        }
+        Cap::SenderTable(table) => totals.receiver_uses += check_sender_table(table),
         Cap::IrqHandler(irq) => assert!(irq::has_handler(k, irq), "IRQ {irq} is free"),
         Cap::SchedContext { context, .. } => {
             check_slot(context.outer_slot());
@@ -98,7 +106,7 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
     let is_queued = thread.is_runnable() && !thread.mcs.is_throttled.get();
     let is_in_place = match thread.state.get() {
         State::Runnable if is_queued => k.scheduler_at(core).threads().any(|other| other == thread),
-        State::AwaitingInterrupt => thread.is_attached(),
+        State::AwaitingInterrupt => thread.file().is_some(),
         _ => true,
     };
     assert!(
@@ -107,7 +115,7 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         thread.state.get()
     );
     if thread.space.epoch.get() == k.tlb_at(core).epoch() {
-        let space = vspace::space_of(k, thread.vspace().cap()).filter(|_| !thread.is_attached());
+        let space = vspace::space_of(k, thread.vspace().cap()).filter(|_| thread.file().is_none());
         let checked = thread.space.translation.get();
         assert_eq!(
             checked,
@@ -126,9 +134,14 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
     if let Some(notification) = thread.bound.get() {
         assert_eq!(notification.bound.get(), Some(thread));
     }
-    if let Some(number) = thread.file.get() {
+    if let Some(number) = thread.file() {
         assert_eq!(k.files_at(core).thread(number), Some(thread));
-        totals.receivers += 1;
+        totals.files += 1;
+    }
+    if let Some(receiver) = thread.receiver() {
+        let sender = receiver.table.get().and_then(|table| table.thread.get());
+        assert_eq!([receiver.thread.get(), sender], [Some(thread); 2]);
+        totals.receiver_uses += 1;
     }
     if let Worker::Queued(core) = thread.buffer.worker.get()
         && thread.buffer.next_refill.time.get().is_none()
@@ -150,6 +163,17 @@ fn check_thread(k: &Kernel, thread: Ref<Thread>, totals: &mut Totals) {
         "an IPC buffer without a frame"
     );
     thread.slots().iter().for_each(check_slot);
+}
+
+/// Returns the number of valid entries.
+fn check_sender_table(table: Ref<SenderTable>) -> usize {
+    let table_of = |thread: Ref<Thread>| thread.receiver()?.table.get();
+    assert!((table.thread.get()).is_none_or(|thread| table_of(thread) == Some(table)));
+    for (index, slot) in table.slots().iter().enumerate() {
+        check_slot(slot);
+        assert_eq!(slot.is_empty(), table.entries.receiver(index).is_none());
+    }
+    table.slots().iter().filter(|slot| !slot.is_empty()).count()
 }
 
 fn check_operation(operation: Ref<Operation>) {
@@ -216,7 +240,9 @@ fn check_cores(k: &Kernel, totals: &Totals) {
     let workers = total(&|core| k.scheduler_at(core).workers().count());
     assert_eq!(workers, totals.workers, "queued workers");
     let attached = total(&|core| k.files_at(core).attached_count());
-    assert_eq!(attached, totals.receivers, "attached threads");
+    assert_eq!(attached, totals.files, "threads with a file");
+    let uses = k.receiver_uses().total();
+    assert_eq!(uses, totals.receiver_uses, "uses of receivers");
     assert_eq!(k.lock().look().sharing(), 0, "the lock is held and shared");
     for core in k.cores() {
         assert!(

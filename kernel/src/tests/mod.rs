@@ -7,4 +7,5 @@ mod machine;
 mod scheduling;
 mod sharing;
 mod shootdown;
+mod uintc;
 mod worker;

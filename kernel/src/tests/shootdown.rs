@@ -158,8 +158,18 @@ fn a_thread_that_is_given_another_space_enters_that_one() {
 }
 
 #[test]
-fn a_thread_that_is_attached_enters_its_space_as_a_guest() {
+fn a_thread_with_a_file_enters_its_space_as_a_guest() {
     let Fixture { thread, space, .. } = Fixture::new();
     on(0, |k| uintr::assign(k, thread, File::MIN));
     assert_eq!(enter(1, thread), [load(space), Request::Fence]);
+}
+
+#[test]
+fn a_thread_with_a_receiver_is_no_guest_and_loses_a_removed_frame() {
+    let Fixture { thread, frame, .. } = Fixture::new();
+    super::uintc::attach(thread);
+    running(1);
+    assert_eq!(enter(1, thread), []);
+    assert_eq!(change(0, vspace::unmap, frame), [Request::InterruptCore(1)]);
+    assert_eq!(enter(1, thread), [Request::Fence]);
 }

@@ -28,7 +28,7 @@ pub fn try_enter(k: &impl VSpace, thread: Ref<Thread>) -> bool {
 #[inline(never)]
 pub fn check_and_enter(k: &impl VSpace, thread: Ref<Thread>) {
     let space = space_of(k, thread.vspace().cap()).map(Space::translation);
-    if thread.is_attached() {
+    if thread.file().is_some() {
         return enter_guest(k, space);
     }
     let steps = k.tlb().enter_host(space, mmu::has_asids());
@@ -95,7 +95,7 @@ pub fn is_spurious_fault(
         return false;
     }
     k.count(Counter::TlbChanges, 1);
-    if !thread.is_attached() {
+    if thread.file().is_none() {
         mmu::fence_host();
         return true;
     }

@@ -81,7 +81,7 @@ fn mark_stale(k: &impl VSpace, asid: Asid) {
         if core == k.index() {
             continue;
         }
-        let is_guest = k.files_at(core).is_loaded();
+        let is_guest = k.files_at(core).runs_guest();
         let running_in = if is_guest { tlb.guest() } else { tlb.host() };
         if running_in.is_some_and(|space| space.asid() == asid) {
             shootdown.running.update(|cores| cores | 1 << core);

@@ -116,7 +116,7 @@ impl Tlb {
         self.start_epoch();
     }
 
-    /// Prepares to run an attached thread.
+    /// Prepares to run a thread that has a guest file.
     pub(super) fn enter_guest(&self, space: Option<Translation>) -> Steps {
         let load = self.guest.replace(space) != space;
         let fence = self.guest_stale.take() || load;

@@ -18,6 +18,8 @@ pub const FEATURE_GUEST_FILES: usize = 1;
 pub const FEATURE_TRACE: usize = 2;
 /// The feature bit that says the kernel has [MCS](crate::mcs), and our extensions to that.
 pub const FEATURE_MCS: usize = 4;
+/// The feature bit that says threads can take user interrupts from a [UINTC](crate::hardware::uintc).
+pub const FEATURE_UINTC: usize = 8;
 /// The word of `TCB_SetAbi` that chooses [`Abi::Smp`](crate::label::Abi::Smp).
 pub const ABI_SMP: usize = 0;
 /// The word that chooses [`Abi::Mcs`](crate::label::Abi::Mcs).
@@ -27,7 +29,8 @@ pub const ABI_MCS: usize = 1;
 pub const CHUNK_EXTENSIONS: usize = 0x7265_6c34;
 
 /// How the kernel tells the root task which extensions it has. From version 2 on, its
-/// [`LATEST_VERSION`] follows in the next word.
+/// [`LATEST_VERSION`] follows in the next word. With [`FEATURE_UINTC`], the word after that is the slot of
+/// the `UintrControl` capability: programs that know only guest files must not find it here.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Announcement {
@@ -58,6 +61,10 @@ pub const NO_DEADLINE: u64 = u64::MAX;
 pub const ALL_CORES: usize = usize::MAX;
 /// The highest user-interrupt vector. The lowest is 1.
 pub const MAX_VECTOR: usize = 63;
+/// The number of entries in a sender table.
+pub const SENDER_ENTRIES: usize = 256;
+/// The highest vector in such an entry. The QEMU fork computes a sent vector's bit in a signed 32-bit word.
+pub const MAX_SENT_VECTOR: usize = 30;
 /// The most bytes that one ConsoleWrite syscall prints.
 pub const MAX_CONSOLE_BYTES: usize = crate::message::MAX_WORDS * size_of::<usize>();
 

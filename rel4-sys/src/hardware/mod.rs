@@ -8,4 +8,5 @@ pub mod finisher;
 pub mod imsic;
 pub mod rtc;
 pub mod uart;
+pub mod uintc;
 pub mod virtio;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub const PAGER_SLOT: usize = 8;
 /// The broker's endpoint.
 pub const BROKER_SLOT: usize = 12;
-/// The right to hand out guest interrupt files.
+/// The right to attach threads to the hardware for user interrupts.
 pub const UINTR_CONTROL_SLOT: usize = 13;
 /// The endpoint for the faults of its later threads.
 pub const FAULTS_SLOT: usize = 14;

@@ -89,7 +89,7 @@ crate::numbered! {
         TcbSetSyscallBuffer = 0x100,
         /// Extension: give a thread a guest interrupt file.
         UintrControlAttach = 0x101,
-        /// Extension: free a thread's guest interrupt file.
+        /// Extension: free a thread's guest interrupt file, or its receiver.
         TcbDetachUintr = 0x102,
         /// Extension: send an interrupt straight to a guest interrupt file.
         IrqHandlerRoute = 0x103,
@@ -137,6 +137,12 @@ crate::numbered! {
         SchedContextConsumed = 0x185,
         /// `seL4_SchedContext_YieldTo`.
         SchedContextYieldTo = 0x186,
+        /// Extension: make a thread a receiver of the UINTC, and give it a sender table.
+        UintrControlAttachReceiver = 0x190,
+        /// Extension: let an entry of a sender table signal what a notification capability does.
+        SenderTableSet = 0x191,
+        /// Extension: empty such an entry.
+        SenderTableClear = 0x192,
         /// Extension: print bytes. Valid in a syscall buffer only.
         ConsoleWrite = 0x1ff,
     }

@@ -8,6 +8,7 @@ use super::label::Abi;
 use super::object::{CapKind, ObjectType};
 use super::syscall::Syscall;
 use core::mem::offset_of;
+use core::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The slot of the root task's scheduling context.
@@ -123,10 +124,10 @@ impl Abi {
     /// The object type that has this number in a retype, if there is one.
     #[inline]
     pub fn object_type(self, number: usize) -> Option<ObjectType> {
+        const EXTENSIONS: Range<usize> =
+            ObjectType::Operation as usize..ObjectType::SchedContext as usize;
         match self {
-            Self::Mcs if number != ObjectType::Operation as usize => {
-                OBJECT_TYPES.get(number).copied()
-            }
+            Self::Mcs if !EXTENSIONS.contains(&number) => OBJECT_TYPES.get(number).copied(),
             _ => ObjectType::from_raw(number),
         }
     }

@@ -36,6 +36,10 @@ crate::numbered! {
         PageTable = 8,
         /// Extension: waits on an endpoint or a notification in a thread's place.
         Operation = 0x100,
+        /// Extension: the state of a thread that takes interrupts from a UINTC.
+        UintrReceiver = 0x101,
+        /// Extension: what such a thread may signal without the kernel.
+        SenderTable = 0x102,
         /// Processor time. Only an MCS kernel has this and the next.
         SchedContext = 0x180,
         /// Holds the right to answer a call.
@@ -57,6 +61,8 @@ impl ObjectType {
             Self::Page | Self::PageTable => crate::PAGE_BITS,
             Self::MegaPage => 21,
             Self::Operation => 7,
+            Self::UintrReceiver => 6,
+            Self::SenderTable => 14,
         }
     }
 }
@@ -94,7 +100,7 @@ crate::numbered! {
         Zombie = 18,
         /// The right to set domains.
         Domain = 20,
-        /// Extension: the right to hand out guest interrupt files.
+        /// Extension: the right to attach threads to the hardware for user interrupts.
         UintrControl = 22,
         /// Extension: an operation.
         Operation = 24,
@@ -102,6 +108,10 @@ crate::numbered! {
         SchedContext = 26,
         /// The right to give out the time of one core.
         SchedControl = 28,
+        /// Extension: a receiver of user interrupts.
+        UintrReceiver = 30,
+        /// Extension: a sender table.
+        SenderTable = 32,
     }
 }
 

@@ -68,6 +68,8 @@ pub enum Uintr {
     Aia,
     /// seL4 notifications.
     Notify,
+    /// The N extension with a UINTC, where the machine has them.
+    Uintc,
 }
 
 /// What a test binary does in this boot.
@@ -160,7 +162,7 @@ impl<'a> Bundle<'a> {
         let bundle = Self {
             bytes,
             settings: Settings {
-                uintr: [Uintr::Auto, Uintr::Aia, Uintr::Notify]
+                uintr: [Uintr::Auto, Uintr::Aia, Uintr::Notify, Uintr::Uintc]
                     .into_iter()
                     .find(|&uintr| uintr as u8 == header.uintr)?,
                 test_action: [TestAction::RunAll, TestAction::List, TestAction::RunNamed]

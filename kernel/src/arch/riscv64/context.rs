@@ -209,3 +209,15 @@ pub struct GuestContext {
     /// Whether the thread has lowered itself to VU-mode.
     pub(super) in_user_mode: bool,
 }
+
+/// The U-mode interrupt registers of a thread that has a UINTC's receiver.
+#[derive(Clone, Copy, Default)]
+pub struct HandlerContext {
+    pub(super) status: u8,
+    pub(super) enabled: u8,
+    pub(super) vector: usize,
+    pub(super) scratch: usize,
+    pub(super) pc: usize,
+    pub(super) cause: usize,
+    pub(super) value: usize,
+}

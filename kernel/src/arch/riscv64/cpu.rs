@@ -5,6 +5,7 @@ use super::csr::{
 };
 use super::platform;
 use crate::arch::Pending;
+use rel4_sys::hardware::uintc::USER_INTERRUPT;
 
 pub use super::entry::sync_instructions;
 
@@ -50,9 +51,9 @@ pub fn wait_for_interrupt() {
 pub fn wait_for_controller() {
     let has_guests = platform::get().guest_files != 0;
     let guest_interrupts = has_guests.then(|| csr::HIE.swap(0));
-    csr::SIE.clear(TIMER_INTERRUPT);
+    let enabled = csr::SIE.clear(TIMER_INTERRUPT | USER_INTERRUPT);
     wait_for_interrupt();
-    csr::SIE.set(TIMER_INTERRUPT);
+    csr::SIE.set(enabled);
     if let Some(enabled) = guest_interrupts {
         csr::HIE.write(enabled);
     }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use core::arch::asm;
-use rel4_sys::hardware::csr as numbers;
+use rel4_sys::hardware::{csr as numbers, uintc};
 
 pub use numbers::{EXTERNAL_INTERRUPT, TIMER_INTERRUPT};
 
@@ -64,7 +64,17 @@ macro_rules! registers {
 }
 
 registers! {
+    USTATUS = uintc::USTATUS,
+    UIE = uintc::UIE,
+    UTVEC = uintc::UTVEC,
+    USCRATCH = uintc::USCRATCH,
+    UEPC = 0x041,
+    UCAUSE = 0x042,
+    UTVAL = 0x043,
+    UIP = uintc::UIP,
     SSTATUS = numbers::SSTATUS,
+    SEDELEG = 0x102,
+    SIDELEG = 0x103,
     SIE = numbers::SIE,
     SCOUNTEREN = numbers::SCOUNTEREN,
     SENVCFG = numbers::SENVCFG,
@@ -78,6 +88,9 @@ registers! {
     SIREG = numbers::SIREG,
     STOPEI = numbers::STOPEI,
     SATP = numbers::SATP,
+    SUIST = 0x1b0,
+    SUIRS = 0x1b1,
+    SUICFG = 0x1b2,
     VSSTATUS = 0x200,
     VSIE = 0x204,
     VSTVEC = 0x205,

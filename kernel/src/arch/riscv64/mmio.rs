@@ -34,6 +34,10 @@ impl Registers {
         self.physical
     }
 
+    pub fn size(self) -> usize {
+        self.size
+    }
+
     #[inline]
     pub fn read<T: Copy>(self, offset: usize) -> T {
         // SAFETY: the register belongs to the device, and callers read integers.

@@ -4,6 +4,7 @@ pub mod context;
 pub mod device_tree;
 pub mod paging;
 pub mod trap;
+pub mod uintc_format;
 
 // These touch the hardware, so host tests leave them out.
 #[cfg(not(test))]
@@ -40,5 +41,7 @@ pub mod power;
 mod probe;
 #[cfg(not(test))]
 pub mod setup;
+#[cfg(not(test))]
+pub mod uintc;
 #[cfg(not(test))]
 pub mod uintr;

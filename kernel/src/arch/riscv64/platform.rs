@@ -7,7 +7,7 @@ use super::device_tree::harts::Harts;
 use super::imsic::Imsic;
 use super::mmio::Registers;
 use super::plic::Plic;
-use super::{console, mmu, power, setup};
+use super::{console, mmu, power, setup, uintc};
 use crate::arch::MAX_FILES;
 use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicBool;
@@ -27,6 +27,8 @@ pub struct Platform {
     pub sources: usize,
     /// Guest files on each core; 0 if anything that VS-mode needs is missing.
     pub guest_files: usize,
+    /// The UINTC, if threads can use it and have no guest files.
+    pub(super) uintc: Option<Registers>,
     pub(super) has_sstc: bool,
     has_asids: bool,
 }
@@ -50,6 +52,7 @@ static PLATFORM: Found = Found(UnsafeCell::new(Platform {
     }),
     sources: 0,
     guest_files: 0,
+    uintc: None,
     has_sstc: false,
     has_asids: false,
 }));
@@ -117,11 +120,15 @@ pub unsafe fn discover(
         .ok_or("the interrupt controller lies above the addresses that the kernel maps")?;
     let sources = description.sources.min(controller.max_source());
     controller.init(sources, harts.cores.len());
+    let guest_files = guest_files(&controller, &harts);
+    // SAFETY: the caller guarantees that the tree describes this machine.
+    let uintc = (guest_files == 0).then(|| unsafe { uintc::probe(tree, &harts) });
     let platform = Platform {
         cores: harts.cores.len(),
         hart_ids: core::array::from_fn(|core| harts.cores.get(core).map_or(0, |hart| hart.id)),
         frequency: harts.frequency,
-        guest_files: guest_files(&controller, &harts),
+        guest_files,
+        uintc: uintc.flatten(),
         controller,
         sources,
         has_sstc: harts.cores.iter().all(|hart| hart.has_sstc),

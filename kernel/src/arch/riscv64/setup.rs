@@ -4,7 +4,7 @@ use super::cpu::set_timer;
 use super::csr::{self, EXTERNAL_INTERRUPT, SOFTWARE_INTERRUPT, TIMER_INTERRUPT};
 use super::guest::WIDTH_64;
 use super::probe::try_write;
-use super::{console, entry, mmu, platform, power};
+use super::{console, entry, mmu, platform, power, uintc};
 
 /// `hstatus`: VS-mode's use of `satp` traps.
 const TRAP_TRANSLATION: usize = 1 << 20;
@@ -37,6 +37,7 @@ pub fn init(core: usize) {
     if platform.guest_files != 0 {
         init_guest_mode(core);
     }
+    platform.uintc.into_iter().for_each(uintc::init_core);
     // After the last `try_write`, whose trap changes it.
     csr::SSTATUS.write(csr::SSTATUS.read() & STATUS_WIDTH);
     csr::SIE.write(SOFTWARE_INTERRUPT | TIMER_INTERRUPT | EXTERNAL_INTERRUPT);

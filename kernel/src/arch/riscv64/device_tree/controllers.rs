@@ -6,10 +6,15 @@ use core::ops::Range;
 use fdt::Fdt;
 use fdt::node::FdtNode;
 use rel4_sys::MAX_CORES;
+use rel4_sys::hardware::uintc;
+
+const USER_SOFTWARE_INTERRUPT: usize = 0;
+const SUPERVISOR_EXTERNAL_INTERRUPT: usize = 9;
 
 const PLIC: &[&str] = &["riscv,plic0", "sifive,plic-1.0.0"];
 const APLIC: &[&str] = &["riscv,aplic"];
 const IMSIC: &[&str] = &["riscv,imsics"];
+const UINTC: &[&str] = &[uintc::COMPATIBLE];
 const CORE_LOCAL: &[&str] = &[
     "riscv,clint0",
     "sifive,clint0",
@@ -49,10 +54,21 @@ pub fn find(tree: &Fdt<'_>, harts: &Harts) -> Option<Description> {
     Some(found)
 }
 
+/// The registers of the machine's UINTC if it has one, or why that cannot be used.
+pub fn find_uintc(tree: &Fdt<'_>, harts: &Harts) -> Option<Result<Range<usize>, &'static str>> {
+    find_device(tree, UINTC, |node| {
+        // A receiver has 16 bits for the ID of its hart.
+        let reaches_all = harts.outputs(node.own, USER_SOFTWARE_INTERRUPT).is_some()
+            && (harts.cores.iter()).all(|hart| u16::try_from(hart.id).is_ok());
+        let registers = node.regions().next()?;
+        Some((reaches_all.then_some(registers)).ok_or("it does not reach every core"))
+    })
+}
+
 /// Whether the node is a controller of any kind and for any mode.
 pub(super) fn is_controller(node: FdtNode<'_, '_>) -> bool {
     node.compatible().is_some_and(|own| {
-        let kinds = [PLIC, APLIC, IMSIC, CORE_LOCAL];
+        let kinds = [PLIC, APLIC, IMSIC, UINTC, CORE_LOCAL];
         (own.all()).any(|name| kinds.iter().any(|names| names.contains(&name)))
     })
 }
@@ -66,7 +82,7 @@ fn find_aia(tree: &Fdt<'_>, harts: &Harts) -> Option<Description> {
         };
         Some((
             files,
-            harts.outputs(node.own)?,
+            harts.outputs(node.own, SUPERVISOR_EXTERNAL_INTERRUPT)?,
             number(node.own, "phandle")?,
         ))
     })?;
@@ -87,7 +103,7 @@ fn find_plic(tree: &Fdt<'_>, harts: &Harts) -> Option<Description> {
         Some(Description {
             registers: node.regions().next()?,
             sources: number(node.own, "riscv,ndev")?,
-            outputs: harts.outputs(node.own)?,
+            outputs: harts.outputs(node.own, SUPERVISOR_EXTERNAL_INTERRUPT)?,
             files: None,
         })
     })
@@ -102,6 +118,25 @@ mod tests {
         let root = machine([hart(0).without("mmu-type"), hart(1)]).text("compatible", board);
         let tree = devices.into_iter().fold(root, Draft::child).build();
         find(&tree, &Harts::read(&tree, 1, MAX_CORES).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_uintc_must_reach_the_user_mode_of_every_core() {
+        let found = |outputs: Option<&[u32]>| {
+            let controller = |outputs| {
+                device(uintc::COMPATIBLE, 0x1000, 0x4000).cells("interrupts-extended", outputs)
+            };
+            let root = machine([hart(0), hart(1)]);
+            let tree = (outputs.map(controller).into_iter())
+                .fold(root, Draft::child)
+                .build();
+            find_uintc(&tree, &Harts::read(&tree, 0, MAX_CORES).unwrap())
+        };
+        let refused = Some(Err("it does not reach every core"));
+        assert_eq!(found(Some(&[100, 0, 101, 0])), Some(Ok(0x1000..0x5000)));
+        assert_eq!(found(Some(&[100, 0])), refused);
+        assert_eq!(found(Some(&[100, 0, 101, 9])), refused);
+        assert_eq!(found(None), None);
     }
 
     fn plic(sources: u32) -> [Draft; 1] {

@@ -7,8 +7,6 @@ use fdt::Fdt;
 use fdt::node::FdtNode;
 use rel4_sys::MAX_CORES;
 
-const SUPERVISOR_EXTERNAL_INTERRUPT: usize = 9;
-
 pub struct Hart {
     pub id: usize,
     /// By which an interrupt controller names it.
@@ -79,8 +77,12 @@ impl Harts {
         })
     }
 
-    /// Each core's place among a controller's outputs, if it has one to each supervisor mode.
-    pub(super) fn outputs(&self, controller: FdtNode<'_, '_>) -> Option<[usize; MAX_CORES]> {
+    /// Each core's place among a controller's outputs, if it has one to this interrupt of each.
+    pub(super) fn outputs(
+        &self,
+        controller: FdtNode<'_, '_>,
+        interrupt: usize,
+    ) -> Option<[usize; MAX_CORES]> {
         let (cells, _) = controller
             .property("interrupts-extended")?
             .value
@@ -88,7 +90,7 @@ impl Harts {
         let outputs: &[[[u8; 4]; 2]] = cells.as_chunks().0;
         let mut places = [0; MAX_CORES];
         for (place, hart) in places.iter_mut().zip(&self.cores) {
-            let wanted = [hart.handle, SUPERVISOR_EXTERNAL_INTERRUPT].map(Some);
+            let wanted = [hart.handle, interrupt].map(Some);
             *place =
                 (outputs.iter()).position(|output| output.map(|cell| integer(&cell)) == wanted)?;
         }

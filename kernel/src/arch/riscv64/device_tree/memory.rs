@@ -132,10 +132,14 @@ mod tests {
             .child(bank(0x2000).text("status", "disabled"))
             .child(bank(0x3000))
             .child(device("riscv,aplic", 0x5000, 0x1000).text("status", "disabled"))
-            .child(device("riscv,aclint-mtimer", 0x6ff8, 8));
+            .child(device("riscv,aclint-mtimer", 0x6ff8, 8))
+            .child(device("riscv,uintc0", 0x8000, 0x4000));
         let map = MemoryMap::read(&root.build()).unwrap();
         assert_eq!(*map.ram, [0x1000..0x2000, 0x3000..0x4000]);
-        assert_eq!(*map.private, [0x5000..0x6000, 0x6000..0x7000]);
+        assert_eq!(
+            *map.private,
+            [0x5000..0x6000, 0x6000..0x7000, 0x8000..0xc000]
+        );
     }
 
     #[test]
