@@ -135,6 +135,11 @@ impl Env {
 
     /// The right to hand out guest interrupt files, on a machine that has them.
     pub fn uintr_control(self) -> Option<UintrControl> {
-        cap::process::uintr_control()
+        cap::process::uintr_control().filter(|_| !facts::offered_backend().uses_sender_table())
+    }
+
+    /// The right to attach threads to a UINTC, on a machine that has one.
+    pub fn uintc_control(self) -> Option<UintrControl> {
+        cap::process::uintr_control().filter(|_| facts::offered_backend().uses_sender_table())
     }
 }

@@ -3,6 +3,7 @@
 
 use crate::backend::{Interface, dispatch};
 use crate::{Backend, Vector};
+use rel4_sys::extension::SENDER_ENTRIES;
 
 /// The means to signal one vector of one receiver.
 #[derive(Clone, Copy, Debug)]
@@ -11,8 +12,12 @@ pub struct Doorbell {
     /// Where it was imported, unless `backend` exports no doorbell.
     pub(crate) address: usize,
     pub(crate) vector: Vector,
+    /// Its index in the sender's table, if `backend` uses one.
+    pub(crate) entry: Option<u8>,
     backend: Backend,
 }
+
+const _: () = assert!(SENDER_ENTRIES == 1 << u8::BITS);
 
 impl Doorbell {
     /// Signals `notification`, a capability whose badge is the vector's bit. That reaches a receiver
@@ -22,6 +27,7 @@ impl Doorbell {
             notification,
             address: 0,
             vector,
+            entry: None,
             backend: Backend::Notify,
         }
     }
@@ -39,7 +45,18 @@ impl Doorbell {
         }
     }
 
-    /// The capability to signal, if signalling takes a kernel entry. A sender that is about to sleep
+    /// Sends through this entry of a sender table, which `SenderTableSet` has made from the notification.
+    /// Without one, a backend that [uses a table](Backend::uses_sender_table) signals the notification.
+    ///
+    /// Only the thread that has the table may then signal the doorbell. Another's signal can be lost.
+    pub const fn through(self, entry: u8) -> Self {
+        Self {
+            entry: Some(entry),
+            ..self
+        }
+    }
+
+    /// The capability to signal, if signalling always takes a kernel entry. A sender that is about to sleep
     /// can put it in its [`Sleep`](crate::Sleep), and save one.
     #[inline]
     pub fn notification(&self) -> Option<usize> {
@@ -54,10 +71,10 @@ impl Doorbell {
     }
 }
 
-/// Where a thread goes on after a fault at `pc`, if that was its store to a doorbell page.
+/// Where a thread goes on after a fault at `pc`, if that was its access to a doorbell page.
 ///
 /// A page is revoked when its receiver is gone, which a sender learns only later. Its fault handler
-/// skips the store, so that a peer cannot crash it.
+/// skips the access, so that a peer cannot crash it.
 pub fn resume_after_lost_doorbell(pc: usize) -> Option<usize> {
     let resume = |backend: &Backend| dispatch!(backend, B => B::resume_after_lost_doorbell(pc));
     Backend::ALL.iter().find_map(resume)

@@ -5,6 +5,7 @@ use crate::Backend;
 use crate::backend::{Interface, dispatch};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use rel4_sys::extension::ring::Word;
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use rel4_sys::trap;
 
@@ -47,6 +48,8 @@ pub struct Receiver {
     pub(crate) interrupts_seen: Cell<usize>,
     /// What the backend's own timer is set to.
     pub(crate) deadline: Cell<u64>,
+    /// Not 0 while the thread sleeps, for senders to read.
+    pub(crate) sleep_flag: Option<&'static Word>,
 }
 
 impl Receiver {
@@ -63,7 +66,20 @@ impl Receiver {
             handler: HandlerState::default(),
             interrupts_seen: Cell::new(0),
             deadline: Cell::new(NO_DEADLINE),
+            sleep_flag: None,
         }
+    }
+
+    /// Tells senders in the page at `address` whether this thread sleeps. A backend that
+    /// [uses a sender table](Backend::uses_sender_table) needs that, and its senders map the page read-only.
+    ///
+    /// # Safety
+    /// The page is zeroed, is used for nothing else, and stays mapped while the receiver lives.
+    pub unsafe fn exporting(mut self, address: usize) -> Self {
+        // SAFETY: the caller keeps the page, whose first word is a valid atomic, for as long as `self`.
+        // The reference never leaves `self`.
+        self.sleep_flag = Some(unsafe { &*core::ptr::with_exposed_provenance(address) });
+        self
     }
 
     /// Changes from `Notify` to `backend`.

@@ -1,7 +1,7 @@
 //! Choosing a backend, and what a doorbell then needs. Delivery is tested on the kernel.
 #![allow(unsafe_code)]
 
-use rel4_sys::extension::FEATURE_GUEST_FILES;
+use rel4_sys::extension::{FEATURE_GUEST_FILES, FEATURE_UINTC};
 use uintr_rt::{Backend, Doorbell, Nap, Receiver, Sleep, Vector};
 
 const SLOT: usize = 20;
@@ -10,7 +10,11 @@ const DOORBELL: Doorbell = Doorbell::new(SLOT, Vector::new(1));
 #[test]
 fn the_offered_backend_follows_the_features_that_are_known() {
     let unknown = 1 << 63;
-    for (features, backend) in [(0, Backend::Notify), (FEATURE_GUEST_FILES, Backend::Aia)] {
+    for (features, backend) in [
+        (0, Backend::Notify),
+        (FEATURE_GUEST_FILES, Backend::Aia),
+        (FEATURE_UINTC, Backend::Uintc),
+    ] {
         assert_eq!(Backend::offered(features), backend);
         assert_eq!(Backend::offered(features | unknown), backend);
     }
@@ -18,8 +22,13 @@ fn the_offered_backend_follows_the_features_that_are_known() {
 
 #[test]
 fn a_backend_keeps_its_number() {
-    let backends = [Some(Backend::Aia), Some(Backend::Notify), None];
-    assert_eq!([0, 1, u8::MAX].map(Backend::from_raw), backends);
+    let backends = [
+        Some(Backend::Aia),
+        Some(Backend::Notify),
+        Some(Backend::Uintc),
+        None,
+    ];
+    assert_eq!([0, 1, 2, u8::MAX].map(Backend::from_raw), backends);
 }
 
 #[test]
@@ -29,6 +38,7 @@ fn only_an_exported_doorbell_does_without_the_kernel() {
     assert_eq!(DOORBELL.notification(), Some(SLOT));
     assert_eq!(import(Backend::Notify).notification(), Some(SLOT));
     assert_eq!(import(Backend::Aia).notification(), None);
+    assert_eq!(import(Backend::Uintc).through(0).notification(), None);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The invocations on interrupts, and signals.
 
 use super::{
-    Capability, IrqControl, IrqHandler, Notification, Path, Tcb, UintrControl, by_trap,
-    invocations, receive_unless_gone,
+    Capability, IrqControl, IrqHandler, Notification, Path, SenderTable, Tcb, UintrControl,
+    UintrReceiver, by_trap, invocations, receive_unless_gone,
 };
 use crate::syscall;
 use crate::{Error, KernelError, Resource, Result};
@@ -63,6 +63,29 @@ impl UintrControl {
             }
             attached => attached.map(drop),
         }
+    }
+
+    invocations! {
+        /// Our extension: lets `thread` take the interrupts of the UINTC, and send those that `table` names.
+        /// With none of the controller's receivers free, the error is [`KernelError::NotEnoughMemory`].
+        uintr_attach_receiver / uintr_attach_receiver_blocking(self, thread: Tcb, receiver: UintrReceiver, table: SenderTable) by Trap =
+            self, UintrControlAttachReceiver, [thread.cptr(), receiver.cptr(), table.cptr()], [],
+            uses [self, thread, receiver, table];
+    }
+}
+
+impl SenderTable {
+    invocations! {
+        /// Our extension: lets an empty entry send the vector in the badge of `notification`, to the thread
+        /// that this is bound to. Revoking the capability empties the entry.
+        sender_table_set / sender_table_set_blocking(self, entry: u8, notification: Notification) =
+            self, SenderTableSet, [notification.cptr()], [entry.into()],
+            uses [self, notification];
+
+        /// Our extension: empties an entry.
+        sender_table_clear / sender_table_clear_blocking(self, entry: u8) =
+            self, SenderTableClear, [], [entry.into()],
+            uses [self];
     }
 }
 

@@ -148,8 +148,12 @@ capabilities! {
     AsidPool: AsidPool;
     /// The right to set a thread's domain.
     DomainSet: Domain;
-    /// The right to hand out guest interrupt files. An extension of our kernel.
+    /// The right to attach threads to the hardware for user interrupts. An extension of our kernel.
     UintrControl: UintrControl;
+    /// What a thread takes the interrupts of a UINTC with. An extension of our kernel.
+    UintrReceiver: UintrReceiver, UintrReceiver;
+    /// What such a thread may signal without the kernel.
+    SenderTable: SenderTable, SenderTable;
 }
 
 #[allow(dead_code)]

@@ -3,6 +3,7 @@
 
 use super::Mailbox;
 use super::names::{self, Listener};
+use super::sender_entries::SenderEntries;
 use crate::Result;
 use crate::base::facts;
 use crate::cap::{CNode, Capability, Path};
@@ -27,6 +28,8 @@ pub struct Lease {
     side: Side,
     layout: Layout,
     place: Option<Place>,
+    /// Where the two doorbells are in the thread's sender table.
+    entries: [Option<u8>; 2],
     /// The server's name, for the report of a stall.
     server: Rc<str>,
 }
@@ -45,6 +48,7 @@ impl Lease {
             side,
             layout: Layout::new(offer.options),
             place: None,
+            entries: [None; 2],
             server,
         }
     }
@@ -69,15 +73,22 @@ impl Lease {
 
     /// Makes the end that the broker has opened. It must be known before the next event is handled,
     /// which may say that it has closed.
-    fn into_channel(self, opened: Opened, role: Role) -> Rc<Channel> {
+    fn into_channel(mut self, opened: Opened, role: Role) -> Rc<Channel> {
+        let backend = facts::offered_backend();
+        if let Some(table) = sender_entries().filter(|_| opened.has_doorbell_page) {
+            self.entries = [0, 1].map(|index| table.add(self.place().slots[index].get()?));
+        }
         let (Place { region, slots }, id, layout) = (self.place(), self.channel, self.layout);
         let at = |offset| (region.start() + offset) as *mut u8;
-        let doorbell = |slot: &Slot, vector| match Doorbell::new(slot.cptr(), vector) {
+        let doorbell = |index: usize, vector| {
+            let plain = Doorbell::new(slots[index].cptr(), vector);
             // SAFETY: the page is the last of the region, which the lease keeps for the doorbell.
-            doorbell if opened.has_doorbell_page => unsafe {
-                doorbell.import(facts::offered_backend(), region.start() + layout.bytes())
-            },
-            doorbell => doorbell,
+            let import = || unsafe { plain.import(backend, region.start() + layout.bytes()) };
+            match self.entries[index] {
+                Some(entry) => import().through(entry),
+                None if opened.has_doorbell_page && !backend.uses_sender_table() => import(),
+                None => plain,
+            }
         };
         // SAFETY: the broker has mapped the layout in the region, until the lease is dropped. Its words
         // are atomics, for which any content is valid.
@@ -92,8 +103,8 @@ impl Lease {
                 ),
                 data: at(layout.data_offset()),
                 doorbells: [
-                    doorbell(&slots[0], vectors::WATCHED),
-                    doorbell(&slots[1], vectors::of_parked_channel(id)),
+                    doorbell(0, vectors::WATCHED),
+                    doorbell(1, vectors::of_parked_channel(id)),
                 ],
                 peer_is_remote: opened.peer_is_remote,
             };
@@ -167,12 +178,19 @@ impl Link for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let (channel, side, place) = (self.channel, self.side, self.place.take());
+        if let Some(table) = sender_entries() {
+            (self.entries.into_iter().flatten()).for_each(|entry| table.remove(entry));
+        }
         // Without a mailbox the thread has ended, and the broker has released all its channels.
         if let Some(mailbox) = Mailbox::current() {
             // The addresses are used again only once the memory is gone.
             mailbox.post::<()>(&Request::Release { channel, side }, move |_| drop(place));
         }
     }
+}
+
+fn sender_entries() -> Option<&'static SenderEntries> {
+    Mailbox::current()?.sender_entries.as_deref()
 }
 
 /// A client's end, which closes when this is dropped.

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::names::Names;
+use super::sender_entries::SenderEntries;
 use crate::Result;
 use crate::base::{Local, LocalKey, context, facts};
-use crate::cap::{Capability, Frame, Notification, process};
+use crate::cap::{Capability, Frame, Notification, SenderTable, process};
 use crate::channel::Channels;
 use crate::memory::{PAGE_SIZE, Region};
 use crate::protocol::{self, Event, Id, Page, Request, WORDS, Words};
@@ -83,6 +84,8 @@ impl Drop for Registration {
 pub struct Mailbox {
     pub(super) thread: Id,
     pub(super) names: Names,
+    /// On the heap, so that the loop's state shares a page of the stack with its frames.
+    pub(super) sender_entries: Option<Box<SenderEntries>>,
     /// `None` once the thread has ended, and then the page is gone.
     registration: Cell<Option<Registration>>,
     page: &'static Page,
@@ -100,13 +103,14 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub fn new(registration: Registration) -> Self {
+    pub fn new(registration: Registration, table: Option<SenderTable>) -> Self {
         // SAFETY: the broker has mapped the page until the registration is dropped. `stop` does that,
         // and makes the mailbox unreachable.
         let page = unsafe { Page::at(registration.region.start()) };
         Self {
             thread: registration.thread,
             names: Names::new(),
+            sender_entries: table.map(SenderEntries::new).map(Box::new),
             registration: Cell::new(Some(registration)),
             page,
             requests: page.requests().producer(),

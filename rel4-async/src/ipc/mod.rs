@@ -31,6 +31,7 @@ pub(crate) mod handle;
 mod link;
 mod mailbox;
 mod names;
+mod sender_entries;
 mod server;
 mod shared_memory;
 

@@ -17,7 +17,7 @@ pub use source::Source;
 pub use waker::ThreadWaker;
 
 use crate::base::task::{NO_RUNTIME, Rel4};
-use crate::base::{Local, LocalKey, facts};
+use crate::base::{Local, LocalKey};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -74,15 +74,19 @@ pub fn current() -> &'static Reactor {
 
 impl Reactor {
     /// # Safety
-    /// `notification` is bound to the calling thread for as long as the reactor lives. If `backend`
-    /// exports a doorbell, the kernel has attached the thread to it.
-    pub unsafe fn new(notification: usize, backend: Backend, waker: ThreadWaker) -> Self {
+    /// `receiver` is the calling thread's, with the bound `notification`, and has not been attached. If
+    /// `backend` exports a doorbell, the kernel has attached the thread to it.
+    pub unsafe fn new(
+        receiver: Receiver,
+        notification: usize,
+        backend: Backend,
+        waker: ThreadWaker,
+    ) -> Self {
         let waker = Arc::new(waker);
         let (to_wake, to_defer) = (waker.clone(), waker.clone());
         Self {
             executor: Executor::with_deferral(move || to_wake.wake(), move || to_defer.defer()),
-            // SAFETY: the caller vouches for the notification.
-            receiver: unsafe { Receiver::new(notification, facts::machine().extensions) },
+            receiver,
             notification,
             vectors: Vectors::new(),
             sleeps: Cell::new(0),

@@ -1,25 +1,28 @@
 //! A thread's runtime: its kernel objects, and the sources that its loop drives.
 #![allow(unsafe_code)]
 
+mod attachment;
+
+use crate::Result;
 use crate::base::thread::Thread;
 use crate::base::{context, facts};
-use crate::cap::{Capability, Frame, Notification, OWN_VSPACE, Rights, Tcb, process};
+use crate::cap::{Capability, Notification, Rights, Tcb, process};
 use crate::channel::Channels;
 use crate::ipc::{Mailbox, Registration};
-use crate::memory::{self, Mapping, Owned, PAGE_SIZE, Region, Slot, Typed};
+use crate::memory::{self, Mapping, Owned, Typed};
 use crate::operation::Operations;
 use crate::reactor::{self, Reactor, ThreadWaker, vectors};
 use crate::report::stall;
 use crate::syscall::{Actions, Invocation, Queue};
 use crate::trace::{self, Tracer};
-use crate::{Error, Resource, Result};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use attachment::{File, Uintc};
 use rel4_sys::extension::operation::COMPLETIONS_OFFSET;
 use rel4_sys::extension::syscall_buffer::frames;
 use rel4_sys::label::Label;
-use uintr_rt::{Backend, Doorbell};
+use uintr_rt::{Backend, Doorbell, Receiver};
 
 /// There is no queue on stock seL4, and no mailbox for the broker itself. Each may use those before it.
 type Sources = ((Option<(Queue, Operations)>, Option<Mailbox>), Channels);
@@ -60,6 +63,7 @@ pub struct Parts {
     registration: Option<Registration>,
     notification: Owned<Notification>,
     buffer: Option<Mapping>,
+    uintc: Option<Uintc>,
     /// Until the runtime takes them.
     for_thread: Option<(ThreadWaker, StartHeap)>,
     backend: Backend,
@@ -81,29 +85,36 @@ impl Parts {
             true => Some(register_buffer(tcb).await?),
             false => None,
         };
-        let page = match backend.exports_doorbell() && backend == facts::offered_backend() {
-            true => attach(tcb).await?,
-            false => None,
+        let is_offered = backend.exports_doorbell() && backend == facts::offered_backend();
+        let (file, uintc) = match process::uintr_control().filter(|_| is_offered) {
+            Some(control) if backend.uses_sender_table() => {
+                (None, Uintc::attach(control, tcb).await?)
+            }
+            Some(control) => (File::attach(control, tcb).await?, None),
+            None => (None, None),
         };
-        let backend = page.as_ref().map_or(Backend::Notify, |_| backend);
+        let frame =
+            (file.as_ref().map(|file| *file.frame)).or(uintc.as_ref().map(|own| *own.frame));
+        let backend = frame.map_or(Backend::Notify, |_| backend);
         let badged = Typed::mint(*notification, Rights::WRITE, vectors::WAKE.bit()).await?;
         let local = Doorbell::new(badged.cptr(), vectors::WAKE);
         // SAFETY: the waker keeps the region, which holds only the doorbell that `attach` has mapped.
-        let by_store = |(_, region): &(_, Region)| unsafe { local.import(backend, region.start()) };
-        let doorbells = [local, page.as_ref().map_or(local, by_store)];
-        let frame = page.as_ref().map(|(frame, _)| **frame);
+        let by_store = |file: &File| unsafe { local.import(backend, file.region.start()) };
+        // A waker signals only a thread that sleeps, which a UINTC cannot wake.
+        let doorbells = [local, file.as_ref().map_or(local, by_store)];
         let registration = match register {
             true => Some(Registration::new(*notification, frame, thread.core).await?),
             false => None,
         };
         Ok(Self {
             for_thread: Some((
-                ThreadWaker::new(thread.clone(), doorbells, (badged, page)),
+                ThreadWaker::new(thread.clone(), doorbells, (badged, file)),
                 StartHeap::new(buffer.is_some(), future_bytes)?,
             )),
             registration,
             notification,
             buffer,
+            uintc,
             backend,
         })
     }
@@ -134,12 +145,21 @@ impl Parts {
                 )
             });
             let notification = self.notification.cptr();
-            (Reactor::new(notification, self.backend, waker), queue)
+            let mut receiver = Receiver::new(notification, facts::machine().extensions);
+            if let Some(uintc) = &self.uintc {
+                receiver = receiver.exporting(uintc.page.address());
+            }
+            (
+                Reactor::new(receiver, notification, self.backend, waker),
+                queue,
+            )
         };
         if trace::is_on() {
             reactor.executor.observe(Box::<Tracer>::default());
         }
-        let mailbox = self.registration.take().map(Mailbox::new);
+        let table = self.uintc.as_ref().map(|uintc| *uintc.table);
+        let mailbox =
+            (self.registration.take()).map(|registration| Mailbox::new(registration, table));
         (reactor, ((queue, mailbox), Channels::default()))
     }
 }
@@ -164,19 +184,4 @@ pub async fn register_buffer(thread: Tcb) -> Result<Mapping> {
     };
     register.trap()?;
     Ok(buffer)
-}
-
-/// Attaches the thread to the offered backend if that has room, and maps the doorbell that it exports.
-async fn attach(thread: Tcb) -> Result<Option<(Typed<Frame>, Region)>> {
-    let Some(control) = process::uintr_control() else {
-        return Ok(None);
-    };
-    let (region, slot) = (Region::new(PAGE_SIZE, 0).await?, Slot::for_sdk()?);
-    match control.uintr_attach(thread, slot.path()).await {
-        Err(Error::OutOf(Resource::GuestFiles)) => return Ok(None),
-        attached => attached?,
-    }
-    let frame = Typed::<Frame>::new(slot).ok_or(Error::Stale)?;
-    (frame.page_map(OWN_VSPACE, region.start(), Rights::READ_WRITE)).await?;
-    Ok(Some((frame, region)))
 }

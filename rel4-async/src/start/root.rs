@@ -97,21 +97,31 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
     }
     // After the test device, which reports a heap that is too large.
     super::set_up_heap().await?;
-    if let Some((announcement, rest)) = extensions {
+    // The words that later kernels have added to the announcement.
+    let later_word = |index: usize| {
+        let (words, _) = extensions?.1.as_chunks();
+        words.get(index).copied().map(usize::from_le_bytes)
+    };
+    if let Some(announcement) = announcement {
         let oldest = announcement.version;
-        let latest = usize::read_from_prefix(rest).map_or(oldest, |(latest, _)| latest);
+        let latest = later_word(0).unwrap_or(oldest);
         assert!(
             (oldest..=latest).contains(&LATEST_VERSION),
             "the kernel has extensions of versions {oldest} to {latest}, and this SDK needs {LATEST_VERSION}"
         );
     }
 
-    let uintr_control = (announcement.map(|chunk| chunk.uintr_control)).filter(|&slot| slot != 0);
+    let offered = facts::offered_backend();
+    let uintr_control = match offered.uses_sender_table() {
+        true => later_word(1),
+        false => announcement.map(|chunk| chunk.uintr_control),
+    };
+    let uintr_control = uintr_control.filter(|&slot| slot != 0);
     // SAFETY: the kernel says that the slot holds this capability.
     let control = uintr_control.map(|slot| unsafe { UintrControl::from_cptr(slot) });
-    let backend = match (root.bundle.settings().uintr, control) {
-        (Uintr::Aia, Some(_)) => Backend::Aia,
-        (Uintr::Auto, Some(control)) if guest_traps_are_cheap(control)? => facts::offered_backend(),
+    let backend = match (root.bundle.settings().uintr, offered, control) {
+        (Uintr::Aia, Backend::Aia, _) | (Uintr::Uintc, Backend::Uintc, _) => offered,
+        (Uintr::Auto, Backend::Aia, Some(control)) if guest_traps_are_cheap(control)? => offered,
         _ => Backend::Notify,
     };
     let (broker, broker_doorbell) = broker::set_up().await?;

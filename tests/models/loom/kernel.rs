@@ -1,9 +1,10 @@
-//! The kernel as `docs/kernel.md` describes it, as far as a `Notify` runtime uses it, and the clock.
+//! The kernel as `docs/kernel.md` describes it, as far as a runtime uses it, the clock, and a UINTC.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::mem;
 use std::rc::Rc;
 
+use loom::sync::atomic::{AtomicUsize, Ordering, fence};
 use loom::sync::{Condvar, Mutex};
 use rel4::__models::{Clock, MACHINE, Machine};
 use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
@@ -25,7 +26,13 @@ loom::thread_local! {
 
 /// Gives the SDK this machine. The tests of the process share it, and it has no state.
 pub fn boot() {
-    INSTRUCTIONS.get_or_init(|| Instructions { ecall, rdtime });
+    INSTRUCTIONS.get_or_init(|| Instructions {
+        ecall,
+        rdtime,
+        uipi_send,
+        uipi_read: || current().notification.claim(),
+        fence: || fence(Ordering::SeqCst),
+    });
     MACHINE.call_once(|| Machine {
         cores: 2,
         extensions: true,
@@ -41,9 +48,24 @@ pub struct Notification {
     signalled: Condvar,
     /// Every badge that has come. Hidden from loom, so that recording orders nothing.
     history: Cell<usize>,
+    /// If its thread is attached to the UINTC, the vectors that wait there. They wake nobody.
+    receiver: Option<AtomicUsize>,
 }
 
 impl Notification {
+    /// That of a thread which is attached to the UINTC.
+    pub fn with_receiver() -> Self {
+        Self {
+            receiver: Some(AtomicUsize::new(0)),
+            ..Self::default()
+        }
+    }
+
+    /// The controller's registers order nothing by themselves.
+    fn claim(&self) -> usize {
+        (self.receiver.as_ref()).map_or(0, |pending| pending.swap(0, Ordering::Relaxed))
+    }
+
     pub fn signal(&self, badge: usize) {
         self.history.update(|history| history | badge);
         *self.badges.lock().unwrap() |= badge;
@@ -119,6 +141,11 @@ impl Tcb {
         }
         let has_answered = (self.worker.as_ref()).is_some_and(|worker| worker.submit(flags));
         let waits = flags.contains(SleepFlags::WAIT) && !has_answered;
+        if let vectors @ 1.. = if waits { self.notification.claim() } else { 0 } {
+            // As the kernel does around each access to the controller.
+            fence(Ordering::SeqCst);
+            return vectors;
+        }
         let badges = self.notification.receive(waits && deadline == NO_DEADLINE);
         if waits && badges == 0 {
             TIME.with(|time| time.update(|now| now.max(deadline)));
@@ -127,8 +154,19 @@ impl Tcb {
     }
 }
 
+fn current() -> Tcb {
+    TCB.with(|tcb| tcb.get().expect("the thread has entered").clone())
+}
+
+/// Each capability is also in every sender table, in the entry that has its slot's number.
+fn uipi_send(entry: usize) {
+    let (notification, badge) = current().cspace.get(entry);
+    let pending = notification.receiver.as_ref().expect("it is attached");
+    pending.fetch_or(badge, Ordering::Relaxed);
+}
+
 fn ecall(number: isize, mut registers: Registers) -> Registers {
-    let tcb = TCB.with(|tcb| tcb.get().expect("the thread has entered").clone());
+    let tcb = current();
     let Registers { first, info, words } = registers;
     match Syscall::from_raw(number) {
         Some(Syscall::NBSend) => tcb.cspace.signal(first),

@@ -18,4 +18,5 @@ mod dropped_calls;
 mod lone_peer;
 mod parking;
 mod syscalls;
+mod uintc;
 mod wakes;

@@ -13,7 +13,7 @@ use rel4::__models::reactor::{self, Reactor, ThreadWaker, vectors};
 use rel4::__models::syscall::Queue;
 use rel4::__models::{DEFAULT_PRIORITY, Thread};
 use rel4_sys::extension::ring::{Control, Ring, Word};
-use uintr_rt::Backend;
+use uintr_rt::{Backend, Receiver};
 
 use crate::kernel::{self, Tcb};
 
@@ -67,7 +67,14 @@ impl Runtime {
         let waker = ThreadWaker::new(thread, [self.tcb.doorbell(vectors::WAKE); 2], ());
         let notification = self.tcb.cspace.mint(&self.tcb.notification, 0);
         // SAFETY: the slot holds the notification of the thread that was just entered, and stays.
-        let reactor = unsafe { Reactor::new(notification, Backend::Notify, waker) };
+        let reactor = unsafe {
+            Reactor::new(
+                Receiver::new(notification, true),
+                notification,
+                Backend::Notify,
+                waker,
+            )
+        };
         let sources = (self.queue, Channels::default());
         reactor::run(|| (reactor, sources), |_, _| unreachable!(), || main)
     }

@@ -297,6 +297,14 @@ fn plausible(port: Port, rng: &mut Rng) -> Request {
             let caps = [cap(CapKind::Tcb), ROOT];
             new(cap(CapKind::UintrControl), label, &caps, &[empty, DEPTH])
         }
+        UintrControlAttachReceiver => {
+            let caps = [CapKind::Tcb, CapKind::UintrReceiver, CapKind::SenderTable].map(&mut cap);
+            new(cap(CapKind::UintrControl), label, &caps, &[])
+        }
+        SenderTableSet | SenderTableClear => {
+            let notification = cap(CapKind::Notification);
+            new(cap(CapKind::SenderTable), label, &[notification], &[small])
+        }
         OperationBind => {
             // Another place in the frame has the status that allows a start.
             let words = [

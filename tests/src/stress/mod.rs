@@ -58,7 +58,7 @@ impl Trial {
     }
 
     fn place(&mut self) -> Place {
-        let either = [Backend::Aia, Backend::Notify][self.rng.usize(..2)];
+        let either = [crate::hardware_backend(), Backend::Notify][self.rng.usize(..2)];
         Place {
             core: any_core(&mut self.rng),
             backend: self.backend.unwrap_or(either),

@@ -120,7 +120,8 @@ impl Sandbox {
         self.put(slot::ARENA, *self.arena).await?;
         self.put(slot::ASID_POOL, pool).await?;
         self.put(slot::UNTYPED, *self.untyped).await?;
-        if let Some(control) = Env::get().uintr_control() {
+        let env = Env::get();
+        if let Some(control) = env.uintr_control().or(env.uintc_control()) {
             self.put(slot::UINTR_CONTROL, control).await?;
         }
         Ok(())

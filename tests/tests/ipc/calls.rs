@@ -165,10 +165,9 @@ async fn messages_outlive_their_sender() -> Result<()> {
 
 #[rel4::test]
 async fn the_two_ends_may_have_different_backends() -> Result<()> {
-    let other = if thread::backend() == Backend::Aia {
-        Backend::Notify
-    } else {
-        Backend::Aia
+    let other = match thread::backend() {
+        Backend::Notify => rel4_tests::hardware_backend(),
+        _ => Backend::Notify,
     };
     let _child = peer("echo")
         .arg(8)

@@ -20,6 +20,8 @@ mod random;
 mod support;
 mod tasks;
 mod threads;
+#[cfg(target_arch = "riscv64")]
+mod uintc;
 mod uintr;
 mod versions;
 mod workers;

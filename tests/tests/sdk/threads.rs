@@ -62,7 +62,7 @@ async fn a_thread_of_higher_priority_has_only_its_own_core(env: Env) -> Result<(
 
 #[rel4::test]
 async fn threads_of_either_backend_wake_each_other(env: Env) -> Result<()> {
-    for backend in [Backend::Aia, Backend::Notify] {
+    for backend in [rel4_tests::hardware_backend(), Backend::Notify] {
         let (ping, pings) = async_channel::bounded(1);
         let (pong, pongs) = async_channel::bounded(1);
         let echo = async move || {

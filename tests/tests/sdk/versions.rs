@@ -40,9 +40,12 @@ async fn the_announcement_starts_as_in_version_1_and_then_names_version_4(env: E
     }
     extra.truncate(words(&boot_info)[0]);
     let chunk = find_chunk(&extra, CHUNK_EXTENSIONS).map(words);
-    let control = env.uintr_control().map_or(0, Capability::cptr);
-    let features = usize::from(control != 0) | usize::from(mcs::is_present()) << 2;
-    let expected = [1, features, control, 4];
+    let [for_files, for_uintc] =
+        [env.uintr_control(), env.uintc_control()].map(|own| own.map_or(0, Capability::cptr));
+    let features = usize::from(for_files != 0)
+        | usize::from(mcs::is_present()) << 2
+        | usize::from(for_uintc != 0) << 3;
+    let expected = [1, features, for_files, 4, for_uintc];
     assert_eq!(chunk, env.has_extensions().then(|| expected.into()));
     Ok(())
 }

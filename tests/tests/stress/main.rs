@@ -148,6 +148,11 @@ async fn trap_and_ring_agree(env: Env, abi: Abi) -> Result<()> {
         | Label::DomainScheduleConfigure
         | Label::DomainScheduleSetStart
         | Label::ConsoleWrite => false,
+        // It needs a badge of one bit, on the notification of an attached thread. `sdk` tests it.
+        Label::SenderTableSet => false,
+        Label::UintrControlAttachReceiver | Label::SenderTableClear => {
+            env.uintc_control().is_some()
+        }
         Label::UintrControlAttach | Label::TcbDetachUintr | Label::IrqHandlerRoute => {
             env.uintr_control().is_some()
         }

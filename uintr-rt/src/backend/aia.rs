@@ -5,41 +5,26 @@
 //! until zero, lower the line after an empty wake-up, and never count on the handler having run.
 
 use super::Interface;
+use super::instructions::{handler, riscv};
 use crate::{Doorbell, Receiver, Sleep};
 use rel4_sys::extension::{FEATURE_GUEST_FILES, NO_DEADLINE};
 use rel4_sys::hardware::csr::{
-    EXTERNAL_INTERRUPT, SIREG, SISELECT, STIMECMP, STOPEI, TIMER_INTERRUPT,
+    EXTERNAL_INTERRUPT, SIREG, SISELECT, SSCRATCH, SSTATUS, STIMECMP, STOPEI, TIMER_INTERRUPT,
 };
 use rel4_sys::hardware::imsic;
 
 const SSTATUS_SIE: usize = 1 << 1;
+const SSTATUS_SPIE: usize = 1 << 5;
+const SRET: u32 = 0x1020_0073;
 /// The word of pending and enable bits for the identities from 64 up, which are not vectors.
 const SPARE: usize = 1;
-
-/// Runs instructions that exist on RISC-V only. Elsewhere the crate merely has to compile. `@NAME`
-/// passes the constant that is the number of a CSR.
-macro_rules! riscv {
-    ($($code:literal),* $(, @$csr:ident)* $(; $name:ident = $value:expr)* $(=> $out:ident)?) => {
-        #[cfg(target_arch = "riscv64")]
-        // SAFETY: each use touches only this thread's own virtual supervisor registers, and the
-        // handler that they may let in preserves every register.
-        unsafe {
-            core::arch::asm!($($code,)* $($csr = const $csr,)* $($name = in(reg) $value,)* $($out = out(reg) $out,)? options(nostack));
-        }
-        #[cfg(not(target_arch = "riscv64"))]
-        {
-            $(let _ = $csr;)*
-            $(let _ = $value;)*
-            $($out = 0;)?
-        }
-    };
-}
 
 pub struct Aia;
 
 impl Interface for Aia {
     const FEATURES: usize = FEATURE_GUEST_FILES;
     const EXPORTS_DOORBELL: bool = true;
+    const USES_SENDER_TABLE: bool = false;
     const ROUTES_DEVICES: bool = true;
     const LOOK_ENTERS_KERNEL: bool = false;
 
@@ -102,27 +87,7 @@ impl Interface for Aia {
     }
 }
 
-// The handler counts the interrupt and clears SPIE, so that `sret` leaves interrupts masked: a
-// storm of doorbells costs one interrupt until the thread has claimed. `sscratch` points at the
-// receiver's `HandlerState`.
-#[cfg(target_arch = "riscv64")]
-core::arch::global_asm!(
-    ".pushsection .text.rel4_uintr_handler, \"ax\"",
-    ".balign 4",
-    ".globl rel4_uintr_handler",
-    "rel4_uintr_handler:",
-    "csrrw t0, sscratch, t0",
-    "sd t1, 0(t0)",
-    "ld t1, 8(t0)",
-    "addi t1, t1, 1",
-    "sd t1, 8(t0)",
-    "li t1, 1 << 5",
-    "csrc sstatus, t1",
-    "ld t1, 0(t0)",
-    "csrrw t0, sscratch, t0",
-    "sret",
-    ".popsection",
-);
+handler!("rel4_uintr_handler", SSCRATCH, SSTATUS, SSTATUS_SPIE, SRET);
 
 /// Two instructions of four bytes each, so that the store has a known address.
 #[cfg(target_arch = "riscv64")]

@@ -5,7 +5,9 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod aia;
+mod instructions;
 pub(crate) mod notify;
+pub(crate) mod uintc;
 
 use crate::{Doorbell, Receiver, Sleep};
 
@@ -17,6 +19,9 @@ pub enum Backend {
     Aia,
     /// Through seL4 notifications, on any machine.
     Notify,
+    /// Through the N extension and a UINTC. A send to a thread that runs, and its delivery, need no
+    /// kernel entry. Sleeping and waking do.
+    Uintc,
 }
 
 /// Evaluates an expression with `B` as the backend's [`Interface`]. It is a match and not a table of
@@ -32,6 +37,10 @@ macro_rules! dispatch {
                 type $B = $crate::backend::notify::Notify;
                 $expression
             }
+            $crate::Backend::Uintc => {
+                type $B = $crate::backend::uintc::Uintc;
+                $expression
+            }
         }
     };
 }
@@ -43,6 +52,8 @@ pub(crate) trait Interface {
     const FEATURES: usize;
     /// See [`Backend::exports_doorbell`].
     const EXPORTS_DOORBELL: bool;
+    /// See [`Backend::uses_sender_table`].
+    const USES_SENDER_TABLE: bool;
     /// See [`Backend::routes_devices`].
     const ROUTES_DEVICES: bool;
     /// See [`Receiver::look_enters_kernel`].
@@ -78,7 +89,7 @@ pub(crate) trait Interface {
 
 impl Backend {
     /// Every backend, with those that need the most of the machine first.
-    pub(crate) const ALL: &[Self] = &[Self::Aia, Self::Notify];
+    pub(crate) const ALL: &[Self] = &[Self::Aia, Self::Uintc, Self::Notify];
 
     /// The one that a kernel with these [feature bits](rel4_sys::extension::Announcement::features)
     /// attaches threads to. It is `Notify` if the machine has no hardware for user interrupts.
@@ -93,11 +104,19 @@ impl Backend {
         Self::ALL.iter().copied().find(|&own| own as u8 == raw)
     }
 
-    /// Whether a thread needs `UintrControlAttach` first. That exports its doorbell as a frame,
-    /// which a sender maps and [imports](Doorbell::import).
+    /// Whether the kernel must attach a thread first, and the thread then has a frame that a sender maps
+    /// and [imports](Doorbell::import). `UintrControlAttach` does both, unless the backend
+    /// [uses a sender table](Self::uses_sender_table).
     #[inline]
     pub const fn exports_doorbell(self) -> bool {
         dispatch!(self, B => B::EXPORTS_DOORBELL)
+    }
+
+    /// Whether a thread is attached by `UintrControlAttachReceiver`, and [provides](Receiver::exporting) the
+    /// frame itself. A doorbell then also needs [an entry](Doorbell::through) of the sender's table.
+    #[inline]
+    pub const fn uses_sender_table(self) -> bool {
+        dispatch!(self, B => B::USES_SENDER_TABLE)
     }
 
     /// Whether `IrqHandlerRoute` can send a device's interrupt straight to the thread. If not, the

@@ -9,6 +9,7 @@ pub struct Notify;
 impl Interface for Notify {
     const FEATURES: usize = 0;
     const EXPORTS_DOORBELL: bool = false;
+    const USES_SENDER_TABLE: bool = false;
     const ROUTES_DEVICES: bool = false;
     const LOOK_ENTERS_KERNEL: bool = true;
 
