@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::disk::e2fsprogs;
-use crate::settings::Overrides;
+use crate::settings::{Overrides, Settings};
 use crate::workspace::{Workspace, is_for_guest, uses_sdk};
 use crate::{TARGET, qemu, unit_tests};
 
@@ -15,11 +15,17 @@ use crate::{TARGET, qemu, unit_tests};
 pub fn run(directory: &Path, flags: &Overrides) -> bool {
     let workspace = Workspace::open(directory).ok();
     let workspace = workspace.filter(|workspace| workspace.packages().iter().any(uses_sdk));
+    let settings = settings_of_run(workspace.as_ref(), flags);
     let mut findings = vec![
         ("Rust", check_rust()),
         ("target", check_target().map(|()| TARGET.into())),
-        ("QEMU", check_qemu(workspace.as_ref(), flags)),
+        ("QEMU", check_qemu(&settings)),
     ];
+    if settings.asks_for_uintc() {
+        let usable = qemu::uintc::check(&settings).context("threads fall back to `notify`");
+        let detail = "the machine has the controller, and the firmware delegates its interrupt";
+        findings.push(("uintc", usable.map(|()| detail.into())));
+    }
     if let Some(workspace) = workspace {
         findings.push(("project", check_project(&workspace)));
     }
@@ -79,12 +85,15 @@ pub fn check_target() -> Result<()> {
     Ok(())
 }
 
-/// Checks the one that `cargo run` would use. A bad manifest is for [`check_project`] to report.
-fn check_qemu(workspace: Option<&Workspace>, flags: &Overrides) -> Result<String> {
+/// Those that `cargo run` would use. A bad manifest is for [`check_project`] to report.
+fn settings_of_run(workspace: Option<&Workspace>, flags: &Overrides) -> Settings {
     let settings = workspace.and_then(|own| own.find(None).ok()?.settings(flags).ok());
-    let settings = settings.unwrap_or_else(|| flags.settings());
+    settings.unwrap_or_else(|| flags.settings())
+}
+
+fn check_qemu(settings: &Settings) -> Result<String> {
     (settings.firmware.as_deref()).map_or(Ok(()), qemu::check_firmware)?;
-    qemu::check_version(&settings.qemu)
+    qemu::check_version(&settings.qemu, settings.board)
 }
 
 fn check_project(workspace: &Workspace) -> Result<String> {

@@ -70,6 +70,7 @@ impl fmt::Display for Ending {
 pub struct Machine<'a> {
     system: &'a System,
     qemu: PathBuf,
+    board: Board,
     ports: Ports,
     process: Process,
     console: Console,
@@ -84,9 +85,6 @@ pub struct Machine<'a> {
     last_output: Option<Instant>,
     /// Whether the guest has begun to report on its stall.
     time_is_up: bool,
-    /// Whether an [`Exit`] line ends the boot. Any process can print one, so it counts only on a
-    /// board that has no other way to end.
-    ends_by_report: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -189,7 +187,7 @@ impl<'a> Machine<'a> {
             terminal: terminal.clone(),
         };
         let process = Process::spawn(command, belongings).or_else(|error| {
-            qemu::check_version(&settings.qemu)?;
+            qemu::check_version(&settings.qemu, settings.board)?;
             Err(error).context("cannot start QEMU")
         })?;
         let has_output_files = streams.output.is_some();
@@ -215,6 +213,7 @@ impl<'a> Machine<'a> {
         Ok(Self {
             system,
             qemu: settings.qemu.clone(),
+            board: settings.board,
             ports,
             process,
             console: Console::default(),
@@ -226,7 +225,6 @@ impl<'a> Machine<'a> {
             started: Instant::now(),
             last_output: None,
             time_is_up: false,
-            ends_by_report: settings.board == Board::SifiveU,
         })
     }
 
@@ -375,7 +373,8 @@ impl<'a> Machine<'a> {
         if let Some(text) = DumpText::parse(&line) {
             return self.dumps.add_text(text, arrival);
         }
-        if let Some(Exit(status)) = Exit::parse(&line).filter(|_| self.ends_by_report) {
+        // Any process can print such a line, so it counts only on a board that has no other way to end.
+        if let Some(Exit(status)) = Exit::parse(&line).filter(|_| self.board == Board::SifiveU) {
             return self.end(Ending::Exited(status));
         }
         match Report::parse(&line, &mut [0; _]) {
@@ -410,6 +409,7 @@ impl<'a> Machine<'a> {
 
     fn exit_status(&mut self) -> Result<u8> {
         let (status, errors) = self.process.wait()?;
+        let errors = qemu::uintc::without_start_up_lines(&errors);
         self.terminal
             .as_deref()
             .inspect(|terminal| terminal.release());
@@ -419,7 +419,7 @@ impl<'a> Machine<'a> {
             eprint!("{errors}");
             return Ok(code as u8);
         }
-        qemu::check_version(&self.qemu)?;
+        qemu::check_version(&self.qemu, self.board)?;
         match Vec::from_iter(errors.lines()).join("; ").as_str() {
             "" => bail!("QEMU ended before the guest did ({status})"),
             errors => bail!("QEMU ended before the guest did: {errors}"),

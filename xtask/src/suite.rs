@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use cargo_rel4::suite::{Extent, Selection, Suite};
-use cargo_rel4::{Overrides, Workspace};
+use cargo_rel4::{Overrides, Workspace, check_uintc};
 use clap::Args;
 
 use crate::soak;
@@ -53,6 +53,9 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
             .extend(["--skip".into(), SLOW_MODULE.into()]);
     }
 
+    let boots_guests = soak || !names_a_part || selection.names_guests();
+    let on_uintc = boots_guests.then(|| on_uintc_machine(overrides));
+    let overrides = on_uintc.iter().flatten().next().unwrap_or(overrides);
     let filter = selection.filter.clone().unwrap_or_default();
     let mut suite = Suite::new(workspace, "./x test");
     if !names_a_part || selection.names_a_part() {
@@ -87,7 +90,18 @@ pub fn run(workspace: &Workspace, options: Options, overrides: &Overrides) -> Re
     if is_quick && time > QUICK_BUDGET {
         name_the_slowest(&mut suite.steps);
     }
+    if let Some(Err(reason)) = &on_uintc {
+        println!("skipped: the `uintc` backend, since {reason:#}");
+    }
     suite.summarise()
+}
+
+/// The settings with the machine `uintc`, unless they choose another, if that then has its backend.
+fn on_uintc_machine(chosen: &Overrides) -> Result<Overrides> {
+    let mut machine = Overrides::default();
+    machine.push("machine", "uintc")?;
+    let overrides = machine.then(chosen);
+    check_uintc(&overrides.settings()).map(|()| overrides)
 }
 
 /// The kernel's other host tests give their threads no time, so they run only without MCS.

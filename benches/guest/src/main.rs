@@ -54,6 +54,7 @@ async fn main(env: Env) -> Result<()> {
 fn backend(case: Case) -> Backend {
     match case.way {
         Way::Aia => Backend::Aia,
+        Way::Uintc => Backend::Uintc,
         Way::Sync | Way::Notify => Backend::Notify,
     }
 }

@@ -8,7 +8,7 @@ use rel4_bench_plan::files::{DEPTHS, Workload};
 use crate::guest;
 use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
 
-pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
+pub fn measure(workspace: &Workspace, base: &Settings, quick: bool) -> Result<Vec<Row>> {
     let repeats = if quick { 3 } else { 7 };
     let system = workspace.system(workspace.find(Some("bench-files"))?, &Settings::default())?;
     let boots = crate::CORES.len() * repeats;
@@ -18,7 +18,7 @@ pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
         let settings = Settings {
             cores,
             scratch_disk: true,
-            ..Settings::default()
+            ..base.clone()
         };
         let output = guest::run(&system, &settings, Job::default(), &progress)?;
         for line in serde_json::Deserializer::from_slice(&output).into_iter() {

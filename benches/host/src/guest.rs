@@ -8,6 +8,7 @@ use cargo_rel4::{Ending, Event, Job, Machine, Settings, System, Workspace};
 use indicatif::ProgressBar;
 use rel4_bench_plan::{Case, Operation, PACE_MICROS, Sample, Way};
 
+use crate::platform;
 use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
 
 /// Beyond the powers of two, to show that the cost does not grow with the number of tasks.
@@ -19,18 +20,24 @@ const SWEEP_TASKS: usize = 32;
 /// Under `icount` this is 4 million instructions.
 pub const COUNTED_MICROS: u64 = 4000;
 
-pub fn measure(workspace: &Workspace, bench: Bench, quick: bool) -> Result<Vec<Row>> {
+pub fn measure(
+    workspace: &Workspace,
+    base: &Settings,
+    bench: Bench,
+    quick: bool,
+) -> Result<Vec<Row>> {
     let (repeats, micros) = if quick { (5, 30_000) } else { (11, 40_000) };
     let mut boots = Vec::new();
     for cores in crate::CORES {
         for repeat in 0..repeats + usize::from(cores == 1) {
             let icount = repeat == repeats;
-            let cases = cases(bench, cores, if icount { COUNTED_MICROS } else { micros });
+            let micros = if icount { COUNTED_MICROS } else { micros };
+            let cases = cases(bench, cores, platform::backends(base), micros);
             let settings = |fastpath| Settings {
                 cores,
                 icount,
                 fastpath,
-                ..Settings::default()
+                ..base.clone()
             };
             if bench == Bench::Ipc {
                 let sync = cases.iter().filter(|case| case.way == Way::Sync);
@@ -77,7 +84,7 @@ pub fn system(workspace: &Workspace) -> Result<System> {
     workspace.system(workspace.find(Some("bench"))?, &Settings::default())
 }
 
-fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
+fn cases(bench: Bench, cores: usize, backends: &[Way], micros: u64) -> Vec<Case> {
     let mut cases = Vec::new();
     let mut add = |operation, tasks, ways: &[Way]| {
         cases.extend(ways.iter().map(|&way| Case {
@@ -87,29 +94,29 @@ fn cases(bench: Bench, cores: usize, micros: u64) -> Vec<Case> {
             micros,
         }));
     };
-    let (all, backends) = ([Way::Sync, Way::Notify, Way::Aia], [Way::Notify, Way::Aia]);
+    let all = [&[Way::Sync], backends].concat();
     let powers = |most: usize| (0..=most.ilog2()).map(|bits| 1 << bits);
     if bench == Bench::Syscalls {
         (powers(512).chain(CROWDS)).for_each(|tasks| add(Operation::MapUnmap, tasks, &all));
         if cores > 1 {
-            add(Operation::Workers { count: 2 }, 1000, &backends);
-            add(Operation::Processes { count: 1 }, 256, &backends);
-            add(Operation::Processes { count: 2 }, 256, &backends);
+            add(Operation::Workers { count: 2 }, 1000, backends);
+            add(Operation::Processes { count: 1 }, 256, backends);
+            add(Operation::Processes { count: 2 }, 256, backends);
         }
         return cases;
     }
     let call = |words, work_micros| Operation::Call { words, work_micros };
     (powers(256).chain(CROWDS)).for_each(|tasks| add(call(1, 0), tasks, &all));
     powers(256).for_each(|tasks| add(call(10, 0), tasks, &all));
-    add(Operation::EndpointServer, 1, &backends);
+    add(Operation::EndpointServer, 1, backends);
     for tasks in [1, 32, 1000] {
-        add(Operation::Service, tasks, &backends);
-        add(Operation::EndpointClient, tasks, &backends);
+        add(Operation::Service, tasks, backends);
+        add(Operation::EndpointClient, tasks, backends);
     }
     // On one core the server cannot run while the client does, so every batch needs a doorbell.
     if cores > 1 {
         for share in SWEEP {
-            add(call(1, PACE_MICROS * share / 100), SWEEP_TASKS, &backends);
+            add(call(1, PACE_MICROS * share / 100), SWEEP_TASKS, backends);
         }
     }
     cases
@@ -181,10 +188,8 @@ fn key(bench: Bench, case: &Case, settings: &Settings) -> Key {
         _ if case.operation == Operation::Service => Mode::Service,
         _ if case.operation == Operation::EndpointServer => Mode::EndpointServer,
         _ if case.operation == Operation::EndpointClient => Mode::EndpointClient,
-        Way::Sync if settings.fastpath => Mode::Sync,
-        Way::Sync => Mode::SyncSlowpath,
-        Way::Notify => Mode::AsyncNotify,
-        Way::Aia => Mode::AsyncAia,
+        Way::Sync if !settings.fastpath => Mode::SyncSlowpath,
+        way => way.into(),
     };
     Key {
         words,

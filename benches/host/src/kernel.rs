@@ -1,17 +1,17 @@
 //! The `switch` and `irq` experiments. They only count instructions, so one boot of each machine is enough.
 
 use anyhow::Result;
-use cargo_rel4::{Overrides, Settings, Workspace};
+use cargo_rel4::{Settings, Workspace};
 use indicatif::ProgressBar;
 use rel4_bench_plan::{Case, Operation, Way};
 
 use crate::guest;
+use crate::platform::Platform;
 use crate::row::{Bench, Key, Mode, Row, Samples};
 
-const MACHINES: [&str; 2] = ["aia", "plic"];
 const SPACES: [usize; 2] = [1, 2];
 
-pub fn measure(workspace: &Workspace, bench: Bench) -> Result<Vec<Row>> {
+pub fn measure(workspace: &Workspace, platform: &Platform, bench: Bench) -> Result<Vec<Row>> {
     let cases = SPACES.map(|spaces| Case {
         operation: match bench {
             Bench::Switch => Operation::Switch { spaces },
@@ -23,8 +23,10 @@ pub fn measure(workspace: &Workspace, bench: Bench) -> Result<Vec<Row>> {
     });
     let system = guest::system(workspace)?;
     let mut samples = Samples::default();
-    for machine in MACHINES {
-        let mut overrides = Overrides::default();
+    // A row borrows the name for good.
+    let chosen = platform.machine.clone().map(|name| vec![&*name.leak()]);
+    for machine in chosen.unwrap_or(vec!["aia", "plic"]) {
+        let mut overrides = platform.overrides()?;
         overrides.push("machine", machine)?;
         // With `aia` the kernel would also watch the guest files of the sleeping main threads.
         overrides.push("uintr", "notify")?;

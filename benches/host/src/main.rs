@@ -7,6 +7,7 @@ mod guest;
 mod kernel;
 mod linux;
 mod load;
+mod platform;
 mod plot;
 mod row;
 mod table;
@@ -45,6 +46,8 @@ struct Options {
     #[arg(long, value_name = "FOLDER")]
     plots: Option<PathBuf>,
     #[command(flatten)]
+    platform: platform::Platform,
+    #[command(flatten)]
     linux: linux::Selection,
 }
 
@@ -63,6 +66,13 @@ fn run(options: Options) -> Result<()> {
         options.linux.is_empty() || options.bench == Some(Bench::Linux),
         "`--part` and `--case` are for `./x bench linux`"
     );
+    let platform = &options.platform;
+    ensure!(
+        platform.given().is_empty() || options.bench != Some(Bench::Linux),
+        "`./x bench linux` has one machine: it takes no `--machine`, `--uintr`, `--qemu` or `--firmware`"
+    );
+    platform.check()?;
+    let base = platform.overrides()?.settings();
     let workspace = Workspace::open(env!("CARGO_MANIFEST_DIR").as_ref())?;
     if options.check {
         return counts::check(&workspace);
@@ -87,10 +97,12 @@ fn run(options: Options) -> Result<()> {
     };
     for bench in options.bench.map_or(Bench::ALL.into(), |bench| vec![bench]) {
         let rows = match bench {
-            Bench::Syscalls | Bench::Ipc => guest::measure(&workspace, bench, options.quick)?,
-            Bench::Tcp => tcp::measure(&workspace, options.quick)?,
-            Bench::Files => files::measure(&workspace, options.quick)?,
-            Bench::Switch | Bench::Irq => kernel::measure(&workspace, bench)?,
+            Bench::Syscalls | Bench::Ipc => {
+                guest::measure(&workspace, &base, bench, options.quick)?
+            }
+            Bench::Tcp => tcp::measure(&workspace, platform, options.quick)?,
+            Bench::Files => files::measure(&workspace, &base, options.quick)?,
+            Bench::Switch | Bench::Irq => kernel::measure(&workspace, platform, bench)?,
             // Its parts have tables of their own, and no plots.
             Bench::Linux => {
                 for part in options.linux.parts()? {

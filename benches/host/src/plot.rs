@@ -9,11 +9,12 @@ use plotters::prelude::*;
 use crate::row::{Bench, Figures, Mode, Row};
 
 /// Colours that stay apart for colour-blind readers. `async` repeats a backend, so it has no line.
-const LINES: [(Mode, RGBColor); 4] = [
+const LINES: [(Mode, RGBColor); 5] = [
     (Mode::Sync, RGBColor(0xd5, 0x5e, 0x00)),
     (Mode::SyncSlowpath, RGBColor(0xe6, 0x9f, 0x00)),
     (Mode::AsyncNotify, RGBColor(0x00, 0x72, 0xb2)),
     (Mode::AsyncAia, RGBColor(0x00, 0x9e, 0x73)),
+    (Mode::AsyncUintc, RGBColor(0xcc, 0x79, 0xa7)),
 ];
 /// A logarithmic axis has no zero, so anything smaller is drawn here.
 const FLOOR: f64 = 1e-5;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use clap::ValueEnum;
+use rel4_bench_plan::Way;
 use rel4_bench_plan::files::Workload;
 use serde::Serialize;
 
@@ -69,6 +70,7 @@ pub enum Mode {
     Async,
     AsyncNotify,
     AsyncAia,
+    AsyncUintc,
     /// These five have the default backend too.
     Workers,
     Processes,
@@ -91,6 +93,7 @@ impl Mode {
             Self::Async => "async",
             Self::AsyncNotify => "async-notify",
             Self::AsyncAia => "async-aia",
+            Self::AsyncUintc => "async-uintc",
             Self::LinuxEpoll => "linux-epoll",
             Self::LinuxIoUring => "linux-io_uring",
             Self::Linux => "linux",
@@ -101,6 +104,17 @@ impl Mode {
             Self::Service => "service",
             Self::EndpointServer => "endpoint-server",
             Self::EndpointClient => "endpoint-client",
+        }
+    }
+}
+
+impl From<Way> for Mode {
+    fn from(way: Way) -> Self {
+        match way {
+            Way::Sync => Self::Sync,
+            Way::Notify => Self::AsyncNotify,
+            Way::Aia => Self::AsyncAia,
+            Way::Uintc => Self::AsyncUintc,
         }
     }
 }
@@ -195,8 +209,10 @@ impl Row {
             mode: Mode::Async,
             ..self.key
         };
-        matches!(self.key.mode, Mode::AsyncNotify | Mode::AsyncAia)
-            && (rows.iter()).any(|row| row.key == key && row.figures == self.figures)
+        matches!(
+            self.key.mode,
+            Mode::AsyncNotify | Mode::AsyncAia | Mode::AsyncUintc
+        ) && (rows.iter()).any(|row| row.key == key && row.figures == self.figures)
     }
 
     /// How many times as fast as sync it is. Of several sync rows, its concurrency picks one.

@@ -9,50 +9,55 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cargo_rel4::{Settings, System, Workspace};
+use rel4_bench_plan::Way;
 use rel4_network_tests::{Address, Guest};
 
 use crate::bulk;
 use crate::load::Load;
+use crate::platform::{Platform, backends};
 use crate::row::{Bench, Figures, Key, Mode, Row, Samples};
 
 const CONNECTIONS: [usize; 7] = [1, 2, 4, 8, 16, 32, 128];
-/// Each mode's backend and arguments. The threads of the sync server use no backend.
-const MODES: [(Mode, &str, &[&str]); 3] = [
-    (Mode::Sync, "notify", &["--counters", "--sync"]),
-    (Mode::AsyncNotify, "notify", &["--counters"]),
-    (Mode::AsyncAia, "aia", &["--counters"]),
-];
+
+/// The backend and the arguments of the server. The threads of the sync one use no backend.
+fn server_for(way: Way) -> (&'static str, &'static [&'static str]) {
+    match way {
+        Way::Sync => ("notify", &["--counters", "--sync"]),
+        Way::Notify => ("notify", &["--counters"]),
+        Way::Aia => ("aia", &["--counters"]),
+        Way::Uintc => ("uintc", &["--counters"]),
+    }
+}
 
 pub fn system(workspace: &Workspace) -> Result<System> {
     workspace.system(workspace.find(Some("tcp-server"))?, &Settings::default())
 }
 
-pub fn measure(workspace: &Workspace, quick: bool) -> Result<Vec<Row>> {
+pub fn measure(workspace: &Workspace, platform: &Platform, quick: bool) -> Result<Vec<Row>> {
     let (repeats, millis) = if quick { (5, 200) } else { (9, 300) };
     let system = system(workspace)?;
-    let boots = crate::CORES.len() * repeats * MODES.len();
+    let ways = [&[Way::Sync], backends(&platform.overrides()?.settings())].concat();
+    let boots = crate::CORES.len() * repeats * ways.len();
     let progress = crate::progress(Bench::Tcp, boots * CONNECTIONS.len());
     let mut samples = Samples::default();
     for cores in crate::CORES {
-        let cores_setting = ("cores", &*cores.to_string());
-        let by_default = Guest::start(&system, &[cores_setting], &[])?
-            .console
-            .clone();
-        let default = match by_default.contains("Aia backend") {
-            true => Mode::AsyncAia,
-            false => Mode::AsyncNotify,
-        };
-        for (mode, backend, arguments) in MODES.repeat(repeats) {
-            let mut guest = Guest::start(&system, &[cores_setting, ("uintr", backend)], arguments)?;
+        let cores_text = cores.to_string();
+        let settings = [platform.given(), vec![("cores", &cores_text)]].concat();
+        let by_default = Guest::start(&system, &settings, &[])?.console.clone();
+        for way in ways.repeat(repeats) {
+            let (mode, (backend, arguments)) = (Mode::from(way), server_for(way));
+            let is_default = by_default.contains(&format!("{way:?} backend"));
+            let settings = [&settings[..], &[("uintr", backend)]].concat();
+            let mut guest = Guest::start(&system, &settings, arguments)?;
             let length = Duration::from_millis(millis);
             let key = |concurrency| Key::new(Bench::Tcp, cores, mode, concurrency);
             let swept = sweep(guest.address, length, |concurrency, figures| {
-                samples.add(key(concurrency), mode == default, figures);
+                samples.add(key(concurrency), is_default, figures);
                 progress.inc(1);
             });
             // A guest that has crashed is the better explanation.
             let echoed = guest.check().and(swept)?;
-            samples.add(bulk::key(key(1)), mode == default, echoed);
+            samples.add(bulk::key(key(1)), is_default, echoed);
         }
     }
     progress.finish_and_clear();

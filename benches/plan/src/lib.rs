@@ -59,6 +59,8 @@ pub enum Way {
     Notify,
     /// By tasks, with the `aia` backend.
     Aia,
+    /// By tasks, with the `uintc` backend.
+    Uintc,
 }
 
 /// One measurement.

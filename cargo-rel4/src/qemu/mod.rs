@@ -7,6 +7,7 @@ pub mod ports;
 mod proxy;
 pub mod relay;
 mod udp;
+pub mod uintc;
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -80,28 +81,8 @@ pub fn command(
     image: &Path,
     attached: &Attached,
 ) -> Result<Command> {
-    let (machine, cpu) = match settings.board {
-        Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
-        Board::Plic => ("virt", "rv64,h=false"),
-        Board::AiaWithoutH => ("virt,aia=aplic-imsic", "rv64,h=false"),
-        Board::SifiveU => ("sifive_u", "sifive-u54"),
-    };
-    // The first hart of sifive_u has no MMU, and does not become a core.
-    let harts = settings.cores + usize::from(settings.board == Board::SifiveU);
     let mut arguments = Vec::new();
     let mut add = |words: &[&str]| arguments.extend(words.iter().map(ToString::to_string));
-    add(&["-machine", machine, "-cpu", cpu]);
-    add(&["-smp", &harts.to_string()]);
-    add(&["-m", &format!("{}M", settings.memory_mib)]);
-    add(&[
-        "-nodefaults",
-        "-no-reboot",
-        "-display",
-        "none",
-        "-serial",
-        "stdio",
-    ]);
-
     let kernel_options = [
         (system.root.uses_sdk() || settings.microkit, "cnode-bits=17"),
         (settings.stock_abi, "extensions=off"),
@@ -174,13 +155,30 @@ pub fn command(
             &format!("tcp:127.0.0.1:{}", settings.gdb_port),
         ]);
     }
+    let mut command = board_command(settings, image)?;
+    command.args(arguments).args(&settings.qemu_arguments);
+    Ok(command)
+}
+
+/// The command that boots `image` on the board and its firmware, with no device added.
+fn board_command(settings: &Settings, image: &Path) -> Result<Command> {
+    let (machine, cpu) = match settings.board {
+        Board::Aia => ("virt,aia=aplic-imsic,aia-guests=7", "rv64"),
+        Board::Plic | Board::Uintc => ("virt", "rv64,h=false"),
+        Board::AiaWithoutH => ("virt,aia=aplic-imsic", "rv64,h=false"),
+        Board::SifiveU => ("sifive_u", "sifive-u54"),
+    };
+    // The first hart of sifive_u has no MMU, and does not become a core.
+    let harts = settings.cores + usize::from(settings.board == Board::SifiveU);
     let mut command = Command::new(&settings.qemu);
-    command.args(arguments).arg("-kernel").arg(image);
+    command.args(["-machine", machine, "-cpu", cpu, "-smp", &harts.to_string()]);
+    command.args(["-m", &format!("{}M", settings.memory_mib)]);
+    command.args(["-nodefaults", "-no-reboot", "-display", "none"]);
+    command.args(["-serial", "stdio", "-kernel"]).arg(image);
     if let Some(firmware) = &settings.firmware {
         check_firmware(firmware)?;
         command.arg("-bios").arg(firmware);
     }
-    command.args(&settings.qemu_arguments);
     Ok(command)
 }
 
@@ -205,7 +203,7 @@ pub fn check_firmware(file: &Path) -> Result<()> {
 }
 
 /// Returns the version of this QEMU, or says how to get one that will do.
-pub fn check_version(program: &Path) -> Result<String> {
+pub fn check_version(program: &Path, board: Board) -> Result<String> {
     let name = program.display();
     let output = match Command::new(program).arg("--version").output() {
         Err(error) if error.kind() == ErrorKind::NotFound && program.is_relative() => {
@@ -222,8 +220,12 @@ pub fn check_version(program: &Path) -> Result<String> {
     let numbers = version
         .split('.')
         .map_while(|part| part.parse::<u32>().ok());
+    let oldest = match board {
+        Board::Uintc => uintc::FORK_VERSION,
+        _ => &[7, 2],
+    };
     ensure!(
-        numbers.ge([7, 2]),
+        numbers.ge(oldest.iter().copied()),
         "QEMU {version} is too old: {HOW_TO_INSTALL}"
     );
     Ok(version.into())

@@ -55,10 +55,11 @@ pub const KEYS: &[Key] = &[
     Key {
         name: "uintr",
         help: "User-interrupt backend [default: auto]",
-        kind: Kind::Value("auto|aia|notify", |settings, text| {
+        kind: Kind::Value("auto|aia|uintc|notify", |settings, text| {
             let backends = [
                 ("auto", Uintr::Auto),
                 ("aia", Uintr::Aia),
+                ("uintc", Uintr::Uintc),
                 ("notify", Uintr::Notify),
             ];
             choice(text, &backends).map(|uintr| settings.uintr = uintr)
@@ -67,12 +68,13 @@ pub const KEYS: &[Key] = &[
     Key {
         name: "machine",
         help: "Emulated hardware [default: aia]",
-        kind: Kind::Value("aia|plic|aia-no-h|sifive_u", |settings, text| {
+        kind: Kind::Value("aia|plic|aia-no-h|sifive_u|uintc", |settings, text| {
             let boards = [
                 ("aia", Board::Aia),
                 ("plic", Board::Plic),
                 ("aia-no-h", Board::AiaWithoutH),
                 ("sifive_u", Board::SifiveU),
+                ("uintc", Board::Uintc),
             ];
             choice(text, &boards).map(|board| settings.board = board)
         }),

@@ -36,6 +36,8 @@ pub enum Board {
     AiaWithoutH,
     /// The HiFive Unleashed: a PLIC, at most 4 cores, and no virtio.
     SifiveU,
+    /// A PLIC, and on the QEMU fork that has them, the N extension and a UINTC.
+    Uintc,
 }
 
 /// A port of 127.0.0.1 that leads to a port of the guest.
@@ -123,6 +125,11 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn has_network(&self) -> bool {
         self.network || !self.forwards.is_empty() || !self.host_ports.is_empty()
+    }
+
+    /// Whether the machine or the backend is `uintc`.
+    pub fn asks_for_uintc(&self) -> bool {
+        self.board == Board::Uintc || self.uintr == Uintr::Uintc
     }
 
     pub(crate) fn has_disk(&self) -> bool {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use rel4_sys::label::Abi;
 
 use super::Extent;
-use crate::settings::Overrides;
+use crate::settings::{Board, Overrides};
 use crate::workspace::Binary;
 
 /// Each one names the cores and the backend, so that its flags select it alone.
@@ -68,19 +68,23 @@ fn allowed(
 ) -> Result<Vec<Overrides>> {
     let metadata = binary.metadata()?;
     let settings_of = |overrides: &Overrides| metadata.overrides.then(overrides).settings();
+    let has_uintc = settings_of(chosen).board == Board::Uintc;
     let mut allowed = Vec::<Overrides>::new();
     for configuration in candidates {
         let mut overrides = Overrides::default();
-        for (name, text) in *configuration {
-            overrides.push(name, text)?;
+        for &(name, text) in *configuration {
+            // On that machine its own backend takes the place of `aia`.
+            let is_replaced = has_uintc && (name, text) == ("uintr", "aia");
+            overrides.push(name, if is_replaced { "uintc" } else { text })?;
         }
         let overrides = overrides.then(chosen);
-        let settings = settings_of(&overrides);
+        let with_manifest = metadata.overrides.then(&overrides);
+        let settings = with_manifest.settings();
         // Under MCS the SDK needs the extensions. A user who asks for both gets that as an error.
         let conflicts = settings.stock_abi && settings.abi == Abi::Mcs;
         let is_wanted = !conflicts || (chosen.sets("stock-abi") && chosen.sets("abi"));
         let is_new = (allowed.iter()).all(|other| settings_of(other) != settings);
-        if is_wanted && is_new && metadata.allows(&metadata.overrides.then(&overrides)) {
+        if is_wanted && is_new && metadata.allows(&with_manifest) {
             allowed.push(overrides);
         }
     }

@@ -44,9 +44,14 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Whether it names a part that boots guests.
+    pub fn names_guests(&self) -> bool {
+        self.guest.is_some() || self.example.is_some()
+    }
+
     /// Whether it is less than every part.
     pub fn names_a_part(&self) -> bool {
-        self.host.is_some() || self.loom || self.guest.is_some() || self.example.is_some()
+        self.host.is_some() || self.loom || self.names_guests()
     }
 }
 
