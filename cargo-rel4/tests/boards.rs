@@ -5,7 +5,7 @@ mod common;
 use std::ops::Range;
 
 use common::tree::write_tree;
-use common::{Outcome, build_guest, run, tool};
+use common::{Outcome, TOOL, build_guest, command, run, tool};
 
 /// How the kernel says that the survey has faulted.
 const STOPPED: &str = "stopped: illegal instruction";
@@ -54,6 +54,35 @@ fn another_vendors_tree_boots_with_all_its_sources() {
         .prints(&["cores 1\nsources 1 to 64\n", "done\n"]);
     let plic = 0xc00_0000..0xc60_0000;
     assert_eq!(bytes_within(&untypeds(&outcome, "device"), &plic), 0);
+}
+
+#[test]
+fn a_uintc_that_the_harts_cannot_use_is_reported_and_kept_from_the_root_task() {
+    let outcome = survey_with_tree(&[], &[]);
+    let report = "the UINTC is not used: the harts lack the N extension";
+    outcome.exits(0).prints(&[report, "done\n"]);
+    let uintc = 0x2f1_0000..0x2f1_4000;
+    assert_eq!(bytes_within(&untypeds(&outcome, "device"), &uintc), 0);
+}
+
+#[test]
+fn doctor_says_why_uintc_falls_back() {
+    let folder = tempfile::tempdir().unwrap();
+    let doctor = |flags: &[&str]| run(command(TOOL, folder.path()).arg("doctor").args(flags));
+    let fallback = "missing  uintc: threads fall back to `notify`";
+    for flag in ["--machine", "--uintr"] {
+        (doctor(&[flag, "uintc"]).exits(1)).prints(&[fallback, "has no UINTC", "--qemu"]);
+    }
+    // With the controller in its tree, the next thing that stock QEMU lacks is the delegation.
+    write_tree(&folder.path().join("tree"), &[], &[]);
+    let flags = [
+        "--machine=uintc",
+        "--memory=64M",
+        "--qemu-arg=-dtb",
+        "--qemu-arg=tree",
+    ];
+    (doctor(&flags).exits(1)).prints(&[fallback, "does not delegate", "--firmware"]);
+    assert!(!doctor(&[]).exits(0).stdout.contains("uintc"));
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn a_bad_flag_is_named() {
         (&["--cores", "0"], "from 1 to 8"),
         (&["--cores", "-1"], "from 1 to 8"),
         (&["--cores"], "a value is required"),
-        (&["--uintr", "apic"], "auto, aia, notify"),
+        (&["--uintr", "apic"], "auto, aia, uintc, notify"),
         (&["--machine", "pc"], "aia, plic, aia-no-h"),
         (&["--abi", "rt"], "smp, single-core, mcs"),
         (&["--memory", "lots"], "256M"),

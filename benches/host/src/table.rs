@@ -57,6 +57,9 @@ fn fine(figure: Option<f64>) -> Option<String> {
 
 /// Prints one table for each number of cores and of words, and one for the sweep.
 pub fn print(bench: Bench, rows: &[Row]) {
+    if let Some(row) = rows.iter().find(|row| row.repeats_async(rows)) {
+        println!("\n`async` is `{}`.", row.key.mode.name());
+    }
     let topic = |row: &Row| {
         (
             row.key.cores,

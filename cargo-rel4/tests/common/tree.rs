@@ -40,8 +40,8 @@ fn node(
 }
 
 /// The `plic` machine with 64 MiB, as another vendor might describe it: without `riscv,isa`, with its
-/// devices on a bus that moves their addresses, with a first UART that is not the console, and with
-/// a deleted node and deleted properties.
+/// devices on a bus that moves their addresses, with a first UART that is not the console, with
+/// a deleted node and deleted properties, and with a UINTC that it does not have.
 pub fn write_tree(file: &Path, in_block: &[Range<u64>], in_node: &[Range<u64>]) {
     const CELLS: [(&str, &[u32]); 2] = [("#address-cells", &[1]), ("#size-cells", &[1])];
     const DELETED: (&str, &[u32]) = ("deleted", &[MARK]);
@@ -75,6 +75,14 @@ pub fn write_tree(file: &Path, in_block: &[Range<u64>], in_node: &[Range<u64>]) 
             "riscv,plic0",
             [0xbf0_0000, 0x60_0000],
             &plic,
+        );
+        let uintc = [("interrupts-extended", &[1, 0][..])];
+        device(
+            tree,
+            "uintc@2e10000",
+            "riscv,uintc0",
+            [0x2e1_0000, 0x4000],
+            &uintc,
         );
         node(tree, "deleted", &[], &[], |_| {});
         device(tree, "serial@1000000", "ns16550a", [0x100_0000, 0x100], &[]);

@@ -59,6 +59,14 @@ fn a_machine_without_guest_files_falls_back() {
 }
 
 #[test]
+fn uintc_falls_back_on_stock_qemu() {
+    let outcome = run(&mut cargo(
+        "rel4 run --uintr uintc --machine uintc -- backend",
+    ));
+    outcome.exits(0).prints(&["backend Notify\n"]);
+}
+
+#[test]
 fn an_sdk_program_needs_the_smp_abi() {
     for command in ["run --quiet", "rel4 run", "rel4 image --root-task"] {
         run(cargo(command).env("REL4_ABI", "single-core"))
