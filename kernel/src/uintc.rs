@@ -53,9 +53,10 @@ pub fn assign(
     number: u16,
 ) {
     // A core may have read an entry for this number just before it was cleared. Its send ends first.
-    k.cores()
+    let running = (k.cores())
         .filter(|&core| core != k.index() && k.core_at(core).status.in_user_mode())
-        .for_each(|core| smp::call_on(k, core, RemoteCall::LeaveUserMode));
+        .fold(0, |cores, core| cores | 1 << core);
+    smp::call_on_each(k, running, RemoteCall::LeaveUserMode);
     hardware::reset(number);
     k.receiver_uses().of(number).set(1);
     receiver.thread.set(Some(thread));
@@ -88,7 +89,7 @@ pub fn set_entry(
     vector: u16,
 ) {
     let number = receiver.number.get();
-    (table.slots().get(index)).insert_copy(authority.cap(), authority);
+    table.keep_copy(index, authority);
     table.entries.set(index, number, vector);
     k.receiver_uses().of(number).update(|uses| uses + 1);
 }

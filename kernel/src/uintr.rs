@@ -135,19 +135,20 @@ pub fn release(k: &impl UserInterrupts, thread: Ref<Thread>) {
     }
 }
 
-/// Makes the vector of each bit of a badge pending for an attached thread.
+/// Makes the vector of each bit of a badge pending for an attached thread. If the signal `ends_wait`, that
+/// returns the badge, which is enough for a thread with a receiver.
 #[inline(never)]
-pub fn signal(thread: Ref<Thread>, badge: usize) {
+pub fn signal(thread: Ref<Thread>, badge: usize, ends_wait: bool) {
     let mut vectors = badge & !1;
     if vectors == 0 || badge & 1 != 0 {
         vectors |= 1 << LOWEST_VECTOR;
     }
     match thread.attachment.get() {
-        Attachment::None => {}
         Attachment::File(file) => {
             set_bits(vectors as u64).for_each(|vector| backend::signal(thread.core(), file, vector))
         }
-        Attachment::Receiver(receiver) => uintc::signal(receiver, vectors),
+        Attachment::Receiver(receiver) if !ends_wait => uintc::signal(receiver, vectors),
+        _ => {}
     }
 }
 
@@ -202,10 +203,14 @@ pub fn wake_time() -> u64 {
     backend::wake_time()
 }
 
-/// Notes that a thread of this core sleeps. [`update_watch`] tells the hardware.
+/// Notes that the current thread, which is attached, sleeps. Returns the vectors that it has claimed for
+/// the thread, or `None` if the hardware is to watch for them, which takes [`update_watch`].
 #[inline]
-pub fn watch(k: &impl UserInterrupts, file: File) {
-    k.files().watched.update(|files| files | 1 << file.get());
+pub fn begin_sleep(k: &impl UserInterrupts, thread: Ref<Thread>) -> Option<usize> {
+    if let Some(file) = thread.file() {
+        k.files().watched.update(|files| files | 1 << file.get());
+    }
+    thread.receiver().map(uintc::claim)
 }
 
 /// Notes that a thread no longer sleeps. Its core tells the hardware before it runs the thread.

@@ -5,7 +5,6 @@ use crate::kernel;
 use core::ffi::c_void;
 use core::ptr;
 use rel4_sys::boot_info::slot;
-use rel4_sys::extension::FEATURE_GUEST_FILES;
 use rel4_sys::extension::operation::TOKENS;
 use rel4_sys::label::Abi;
 use rel4_sys::message::IpcBuffer;
@@ -62,8 +61,9 @@ impl Config {
     pub(crate) fn of_child(record: &[u8]) -> Result<Self> {
         let (resources, _) = Resources::read(record).ok_or(Error::BadRecord)?;
         let backend = Backend::from_raw(resources.backend).ok_or(Error::BadRecord)?;
-        let attaches =
-            backend == Backend::offered(FEATURE_GUEST_FILES) && resources.has_uintr_control;
+        // A ring has no sender table.
+        let has_file = backend.exports_doorbell() && !backend.uses_sender_table();
+        let attaches = has_file && resources.has_uintr_control;
         let ipc_buffer = record.as_ptr().addr().wrapping_sub(PAGE_SIZE);
         Ok(Self {
             ipc_buffer: ptr::with_exposed_provenance_mut(ipc_buffer),

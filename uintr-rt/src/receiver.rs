@@ -84,6 +84,9 @@ impl Receiver {
 
     /// Changes from `Notify` to `backend`.
     ///
+    /// # Panics
+    /// If that [uses a sender table](Backend::uses_sender_table), and `self` is not [`exporting`](Self::exporting).
+    ///
     /// # Safety
     /// If the backend [exports a doorbell](Backend::exports_doorbell), the kernel has attached the
     /// calling thread to it. This is called once, and `self` does not move from here on.

@@ -101,7 +101,10 @@ fn on_uintc_machine(chosen: &Overrides) -> Result<Overrides> {
     let mut machine = Overrides::default();
     machine.push("machine", "uintc")?;
     let overrides = machine.then(chosen);
-    check_uintc(&overrides.settings()).map(|()| overrides)
+    let settings = overrides.settings();
+    check_uintc(&settings)?;
+    ensure!(settings.asks_for_uintc(), "another machine is chosen");
+    Ok(overrides)
 }
 
 /// The kernel's other host tests give their threads no time, so they run only without MCS.

@@ -46,6 +46,10 @@ pub fn invoke(k: &Kernel, call: &Invocation<'_>, label: Label, thread: Ref<Threa
         Label::TcbUnbindNotification => {
             require(thread.bound.get().is_some(), ILLEGAL)?;
             ipc::unbind(thread);
+            // Entries that were made from the notification must no longer reach this thread.
+            if thread.receiver().is_some() {
+                threads::detach(k, thread);
+            }
         }
         Label::TcbSetAffinity => {
             let [core] = call.words()?;

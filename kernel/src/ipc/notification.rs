@@ -35,10 +35,6 @@ fn signal_bound(
     thread: Ref<Thread>,
     badge: usize,
 ) {
-    // A file gets the vector even if the signal ends a wait, and a receiver only if it does not.
-    if thread.file().is_some() {
-        uintr::signal(thread, badge);
-    }
     match thread.state.get() {
         State::Sleeping => sleep::cancel(k, thread),
         State::Waiting(own) if own == notification => own.queue.waiters.remove(thread.waiter()),
@@ -48,9 +44,11 @@ fn signal_bound(
         {
             endpoint.waiters.remove(thread.waiter());
         }
-        _ if thread.file().is_some() => return,
-        _ if thread.is_attached() => return uintr::signal(thread, badge),
+        _ if thread.is_attached() => return uintr::signal(thread, badge, false),
         _ => return notification.post(badge),
+    }
+    if thread.is_attached() {
+        uintr::signal(thread, badge, true);
     }
     deliver(k, notification, thread, badge);
 }

@@ -8,7 +8,6 @@ use super::reference::Ref;
 use super::slot::{Slot, Slots};
 use super::table::AsidPool;
 use super::thread::Thread;
-use super::uintc::SenderTable;
 use crate::abi::IS_MCS;
 use crate::arch::paging::{Level, WINDOW, pointer};
 use core::ops::Range;
@@ -84,11 +83,7 @@ pub unsafe fn create(kind: ObjectType, physical: usize, bits: u8, device: bool, 
                 mapping: None,
             },
             ObjectType::UintrReceiver => Cap::UintrReceiver(Ref::at(address)),
-            ObjectType::SenderTable => {
-                let table = Ref::<SenderTable>::at(address);
-                table.init();
-                Cap::SenderTable(table)
-            }
+            ObjectType::SenderTable => Cap::SenderTable(Ref::at(address)),
             ObjectType::SchedContext if IS_MCS => Cap::SchedContext {
                 bits,
                 context: Ref::at(address),

@@ -20,7 +20,7 @@ pub struct Receiver {
     pub context: Cell<HandlerContext>,
 }
 
-/// What a thread may signal.
+/// What a thread may signal. Zeroed memory is an empty table.
 #[repr(C, align(16384))]
 // Slots are larger on the host.
 #[cfg_attr(not(target_os = "none"), repr(align(32768)))]
@@ -41,29 +41,27 @@ const _: () = {
 
 const _: () = assert!(size_of::<SenderTable>() == align_of::<SenderTable>());
 
-impl SenderTable {
-    /// Makes zeroed memory an empty table.
-    pub fn init(&self) {
-        (self.slots.iter()).for_each(|slot| slot.held_by.set(Holder::SenderTable));
-    }
-}
-
 #[cfg(test)]
 impl Default for SenderTable {
     fn default() -> Self {
-        let table = Self {
+        Self {
             entries: SenderEntries::default(),
             slots: [const { Slot::new() }; _],
             thread: Cell::new(None),
-        };
-        table.init();
-        table
+        }
     }
 }
 
 impl Ref<SenderTable> {
     pub fn slots(self) -> Slots {
         Slots::within(self, |table| &table.slots)
+    }
+
+    /// Copies a capability into the empty slot of an entry.
+    pub fn keep_copy(self, index: usize, source: Ref<Slot>) {
+        let slot = self.slots().get(index);
+        slot.held_by.set(Holder::SenderTable);
+        slot.insert_copy(source.cap(), source);
     }
 }
 
@@ -76,7 +74,7 @@ impl Ref<Slot> {
             return None;
         }
         let start = self.address() & !(align_of::<SenderTable>() - 1);
-        // SAFETY: only `SenderTable::init` sets this holder, and a table is aligned to its size.
+        // SAFETY: only `keep_copy` sets this holder, and a table is aligned to its size.
         let table: Ref<SenderTable> = unsafe { Ref::at(start) };
         let offset = self.address() - table.slots().get(0).address();
         Some((table, offset / size_of::<Slot>()))

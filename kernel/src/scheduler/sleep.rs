@@ -5,7 +5,7 @@ use super::{HandOver, Scheduling, block, switch, timer, wake};
 use crate::arch::cpu;
 use crate::object::reference::Ref;
 use crate::object::thread::{State, Thread};
-use crate::{uintc, uintr};
+use crate::uintr;
 use rel4_sys::extension::NO_DEADLINE;
 
 /// Blocks the current thread until the deadline, or until it has a vector pending.
@@ -26,12 +26,13 @@ pub fn until(k: &impl Scheduling, thread: Ref<Thread>, state: State, deadline: u
 /// Ends the sleep that the current thread has just begun, if it has a vector pending.
 #[inline(never)]
 fn look_for_vectors(k: &impl Scheduling, thread: Ref<Thread>) {
-    if let Some(file) = thread.file() {
-        uintr::watch(k, file);
-        wake_pending(k);
-    } else if let Some(vectors @ 1..) = thread.receiver().map(uintc::claim) {
-        end(k, thread);
-        thread.context.set_result(vectors);
+    match uintr::begin_sleep(k, thread) {
+        None => wake_pending(k),
+        Some(0) => {}
+        Some(vectors) => {
+            end(k, thread);
+            thread.context.set_result(vectors);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::object::cap::{Cap, CapRights};
 use crate::object::queue::Notification;
 use crate::object::reference::{Ref, leak};
 use crate::object::slot::{Slot, leak_slots};
-use crate::object::thread::Thread;
+use crate::object::thread::{State, Thread};
 use crate::object::uintc::{Receiver, SenderTable};
 use crate::uintc::Uintc;
 use crate::{cspace, ipc};
@@ -251,4 +251,82 @@ fn a_sleep_returns_the_vectors_that_are_pending() {
         (resumed(0), received(thread).0, claim(0)),
         (Some(thread), 1 << 5, 0)
     );
+}
+
+#[test]
+fn a_signal_ends_a_receive_and_a_wait_and_raises_no_vector() {
+    let machine = Machine::new(1);
+    let thread = machine.thread(0, 1);
+    let (_, notification) = (attach(thread), bind_notification(thread));
+    for source in [
+        machine.endpoint(leak(), 0),
+        machine.notification(notification, 0),
+    ] {
+        trap(thread, Syscall::Recv, &[source]);
+        assert_eq!(resumed(0), None);
+        on(0, |k| ipc::signal(k, notification, 4));
+        assert_eq!(
+            (resumed(0), received(thread).0, claim(0)),
+            (Some(thread), 4, 0)
+        );
+    }
+}
+
+#[test]
+fn unbinding_the_notification_leaves_its_entries_no_thread_to_reach() {
+    let thread = Machine::new(1).thread(0, 1);
+    let objects = attach(thread);
+    (objects.set(0, badged(bind_notification(thread), Rights::WRITE, 2))).unwrap();
+    perform(objects.slots[0], Label::TcbUnbindNotification, &[], &[]).unwrap();
+    assert!(!thread.is_attached());
+    attach_with(objects.slots).unwrap();
+    let number = thread.receiver().unwrap().number.get();
+    assert_eq!((objects.table.entries.receiver(0), number), (Some(0), 1));
+}
+
+/// As in seL4, the copies of a copy belong to its original.
+#[test]
+fn an_entry_from_a_copy_goes_when_the_original_is_revoked() {
+    let thread = Machine::new(1).thread(0, 1);
+    let (objects, copy) = (attach(thread), leak_slots(1).get(0));
+    let minted = badged(bind_notification(thread), Rights::WRITE, 2);
+    copy.insert_copy(minted.cap(), minted);
+    objects.set(0, copy).unwrap();
+    for (slot, receiver) in [(copy, Some(0)), (minted, None)] {
+        assert!(on(0, |k| cspace::revoke(k, slot)).is_ok());
+        assert_eq!(objects.table.entries.receiver(0), receiver);
+    }
+}
+
+#[test]
+fn clearing_the_last_capability_to_a_notification_restarts_its_waiter() {
+    let machine = Machine::new(1);
+    let thread = machine.thread(0, 1);
+    let (objects, notification) = (attach(thread), bind_notification(thread));
+    let minted = badged(notification, Rights::WRITE, 2);
+    objects.set(0, minted).unwrap();
+    [minted.previous().unwrap(), minted]
+        .into_iter()
+        .for_each(delete);
+    trap(
+        thread,
+        Syscall::Recv,
+        &[machine.notification(notification, 0)],
+    );
+    assert_eq!(
+        (resumed(0), thread.state.get()),
+        (None, State::Waiting(notification))
+    );
+    perform(objects.slots[2], Label::SenderTableClear, &[0], &[]).unwrap();
+    assert!(thread.is_runnable() && thread.bound.get().is_none());
+}
+
+#[test]
+fn attaching_waits_for_the_sends_that_other_cores_have_begun() {
+    let machine = Machine::new(2);
+    let (_, thread) = (machine.thread(1, 1), machine.thread(0, 1));
+    running(1);
+    host::requests();
+    attach(thread);
+    assert!(host::requests().contains(&Request::InterruptCore(1)));
 }

@@ -77,7 +77,7 @@ impl UintrControl {
 impl SenderTable {
     invocations! {
         /// Our extension: lets an empty entry send the vector in the badge of `notification`, to the thread
-        /// that this is bound to. Revoking the capability empties the entry.
+        /// that this is bound to. The entry keeps a copy of the capability, and is empty once that is revoked.
         sender_table_set / sender_table_set_blocking(self, entry: u8, notification: Notification) =
             self, SenderTableSet, [notification.cptr()], [entry.into()],
             uses [self, notification];

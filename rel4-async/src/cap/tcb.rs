@@ -123,7 +123,8 @@ impl Tcb {
             self, TcbSetFlags, [], [clear.bits(), set.bits()],
             uses [self], TcbFlags::from_bits_truncate;
 
-        /// Our extension: frees the thread's guest file. A runtime that uses the file faults.
+        /// Our extension: frees the thread's guest file or its receiver. A runtime that uses the file
+        /// faults, and one that uses the receiver loses signals.
         tcb_detach_uintr / tcb_detach_uintr_blocking(self) by Trap = self, TcbDetachUintr, [], [],
             uses [self];
     }

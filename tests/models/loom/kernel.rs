@@ -50,6 +50,8 @@ pub struct Notification {
     history: Cell<usize>,
     /// If its thread is attached to the UINTC, the vectors that wait there. They wake nobody.
     receiver: Option<AtomicUsize>,
+    /// Guarded by the lock of `badges`, which stands for the kernel's.
+    is_blocked: Cell<bool>,
 }
 
 impl Notification {
@@ -68,12 +70,23 @@ impl Notification {
 
     pub fn signal(&self, badge: usize) {
         self.history.update(|history| history | badge);
-        *self.badges.lock().unwrap() |= badge;
+        let mut badges = self.badges.lock().unwrap();
+        match self.receiver.as_ref().filter(|_| !self.is_blocked.take()) {
+            Some(pending) => _ = pending.fetch_or(badge, Ordering::Release),
+            None => *badges |= badge,
+        }
+        drop(badges);
         self.signalled.notify_one();
     }
 
     pub fn receive(&self, block: bool) -> usize {
         let mut badges = self.badges.lock().unwrap();
+        if block && self.receiver.is_some() {
+            *badges = self.claim();
+            // As the kernel does after each access to the controller.
+            fence(Ordering::Acquire);
+            self.is_blocked.set(*badges == 0);
+        }
         while block && *badges == 0 {
             badges = self.signalled.wait(badges).unwrap();
         }
@@ -141,11 +154,6 @@ impl Tcb {
         }
         let has_answered = (self.worker.as_ref()).is_some_and(|worker| worker.submit(flags));
         let waits = flags.contains(SleepFlags::WAIT) && !has_answered;
-        if let vectors @ 1.. = if waits { self.notification.claim() } else { 0 } {
-            // As the kernel does around each access to the controller.
-            fence(Ordering::SeqCst);
-            return vectors;
-        }
         let badges = self.notification.receive(waits && deadline == NO_DEADLINE);
         if waits && badges == 0 {
             TIME.with(|time| time.update(|now| now.max(deadline)));

@@ -49,9 +49,8 @@ fn identify(agent: &Agent, cptr: usize) -> usize {
 async fn each_abi_has_its_numbers_for_kinds() -> Result<()> {
     let (context, reply) = (Context::new(0, Budget::FULL).await?, Object::reply().await?);
     let operation = Operation::unbound().await?;
-    let control = Env::get()
-        .uintr_control()
-        .expect("the machine has guest files");
+    let control = (Env::get().uintr_control()).or(Env::get().uintc_control());
+    let control = control.expect("the machine has hardware for user interrupts");
     let caps = [
         context.cptr(),
         sched_control(0).await?,

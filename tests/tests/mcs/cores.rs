@@ -7,7 +7,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use rel4::cap::{Capability, Notification};
-use rel4::memory::{Slot, allocate};
+use rel4::memory::allocate;
 use rel4::{Env, Result};
 use rel4_sys::extension::{Counter, SleepFlags};
 use rel4_sys::label::{Abi, Label};
@@ -74,19 +74,17 @@ async fn a_running_thread_follows_its_context_from_core_to_core() -> Result<()> 
 }
 
 #[rel4::test]
-async fn a_thread_that_shares_keeps_its_core_and_an_attached_one_stays() -> Result<()> {
+async fn a_thread_that_shares_keeps_its_core_and_one_with_a_guest_file_stays() -> Result<()> {
     let count = Progress::default();
     let (thread, context) = busy(&count, 1, Budget::FULL).await?;
     share(*thread.tcb, context.cptr())?;
     context.configure(2, Budget::FULL)?;
     assert_eq!(busy_cores(&count).await, [1]);
     thread.tcb.tcb_set_affinity_blocking(3)?;
-    let (doorbell, control) = (Slot::new()?, Env::get().uintr_control());
-    control
-        .expect("the machine has guest files")
-        .uintr_attach_blocking(*thread.tcb, doorbell.path())?;
+    let _attachment = rel4_tests::attach(*thread.tcb).await?;
     context.give_to(*thread.tcb)?;
-    assert_eq!(busy_cores(&count).await, [3]);
+    let has_file = Env::get().uintr_control().is_some();
+    assert_eq!(busy_cores(&count).await, [if has_file { 3 } else { 2 }]);
     check_kernel();
     Ok(())
 }

@@ -3,8 +3,8 @@
 use crate::support::{Client, Server, tcb};
 use crate::timeline::{Clock, Subject, Timeline, assert_near};
 use alloc::sync::Arc;
-use rel4::cap::{Capability, Endpoint, Tcb};
-use rel4::memory::{Slot, allocate};
+use rel4::cap::{Capability, Endpoint};
+use rel4::memory::allocate;
 use rel4::{Env, KernelError, Result};
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::extension::operation::Status;
@@ -133,19 +133,10 @@ async fn a_sleep_hands_no_time_to_a_peer_without_budget() -> Result<()> {
     Ok(())
 }
 
-/// Gives the thread a guest file, for as long as it lives.
-fn attach(thread: Tcb) -> Result<Slot> {
-    let (doorbell, control) = (Slot::new()?, Env::get().uintr_control());
-    control
-        .expect("the machine has guest files")
-        .uintr_attach_blocking(thread, doorbell.path())?;
-    Ok(doorbell)
-}
-
 #[rel4::test]
 async fn an_attached_thread_is_held_to_its_budget() -> Result<()> {
     let (subject, _context) = Subject::bound(HIGH, BUDGET, Timeline::spin).await?;
-    let _doorbell = attach(subject.tcb())?;
+    let _attachment = rel4_tests::attach(subject.tcb()).await?;
     Clock::start(&[&subject]).await?.until(3000).await;
     subject.timeline.assert(&[[0, 500], [2000, 2500]]);
     Ok(())
@@ -153,7 +144,8 @@ async fn an_attached_thread_is_held_to_its_budget() -> Result<()> {
 
 #[cfg(target_arch = "riscv64")]
 #[rel4::test]
-async fn an_attached_thread_with_a_budget_uses_none_in_wfi() -> Result<()> {
+async fn an_attached_thread_with_a_budget_uses_none_in_wfi(env: Env) -> Result<()> {
+    rel4_tests::require!(env.uintr_control().is_some(), "no guest files");
     let (subject, context) = Subject::bound(HIGH, BUDGET, |_| {
         loop {
             // SAFETY: it only waits.
@@ -161,7 +153,7 @@ async fn an_attached_thread_with_a_budget_uses_none_in_wfi() -> Result<()> {
         }
     })
     .await?;
-    let _doorbell = attach(subject.tcb())?;
+    let _attachment = rel4_tests::attach(subject.tcb()).await?;
     subject.tcb().tcb_resume_blocking()?;
     // Nothing else runs, so without a limit it would stay in the thread.
     rel4::time::sleep(rel4::time::Duration::from_millis(5)).await;

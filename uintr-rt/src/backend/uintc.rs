@@ -32,6 +32,11 @@ impl Interface for Uintc {
     const LOOK_ENTERS_KERNEL: bool = false;
 
     unsafe fn attach(receiver: &Receiver) {
+        let has_flag = receiver.sleep_flag.is_some();
+        assert!(
+            has_flag,
+            "no sender could wake this receiver: call `Receiver::exporting` first"
+        );
         let handler: usize;
         riscv!("la {handler}, rel4_uintc_handler" => handler);
         riscv!("csrw {UTVEC}, {handler}", "csrw {USCRATCH}, {state}", @UTVEC, @USCRATCH; handler = handler; state = &receiver.handler);

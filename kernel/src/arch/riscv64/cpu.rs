@@ -51,6 +51,7 @@ pub fn wait_for_interrupt() {
 pub fn wait_for_controller() {
     let has_guests = platform::get().guest_files != 0;
     let guest_interrupts = has_guests.then(|| csr::HIE.swap(0));
+    // A pending interrupt of the loaded thread would end the wait too.
     let enabled = csr::SIE.clear(TIMER_INTERRUPT | USER_INTERRUPT);
     wait_for_interrupt();
     csr::SIE.set(enabled);

@@ -7,7 +7,6 @@ use crate::stress::sandbox::{Sandbox, slot};
 use crate::stress::{any_core, awkward_word};
 use alloc::vec::Vec;
 use fastrand::Rng;
-use rel4::memory::allocate;
 use rel4::{Env, Error, Resource, Result};
 use rel4_sys::hardware::csr::*;
 use rel4_sys::hardware::uintc::{UIE, UIP, USCRATCH, USTATUS, UTVEC};
@@ -75,10 +74,8 @@ pub async fn episode(rng: &mut Rng) -> Result<u64> {
                 attached => attached?,
             }
         }
-        if let Some(control) = Env::get().uintc_control().filter(|_| rng.bool()) {
-            let (receiver, table) = (allocate().await?, allocate().await?);
-            (control.uintr_attach_receiver(*actor.tcb, *receiver, *table)).await?;
-            attachments.push((receiver, table));
+        if Env::get().uintc_control().is_some() && rng.bool() {
+            attachments.push(crate::attach(*actor.tcb).await?);
         }
         match Env::get().uintc_control() {
             Some(_) => actor.start(rng.u64(..), STEPS, |_, rng| step(rng, OF_USER_MODE))?,
