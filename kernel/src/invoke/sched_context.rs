@@ -48,7 +48,7 @@ pub fn invoke(
                 !is_callers && thread.priority <= call.caller.max_priority,
                 ILLEGAL,
             )?;
-            // A request in a syscall buffer has nobody to put off.
+            // For a request from a syscall buffer, no caller waits for the other thread's turn to end.
             let yielder = call.is_trap.then_some(call.caller);
             if !binding::yield_to(k, context, yielder) {
                 return Ok(Reply::Word(accounting::take_consumed(k, context)));
@@ -108,7 +108,7 @@ fn configure_within(
     let settings = Settings::decode(call, call.slot.cap())?;
     let source = call.thread_argument()?.slot(Role::SharedContext);
     let outer = source.cap().sched_context().ok_or(ILLEGAL)?;
-    // A context that has not been configured is outside no other, so there can be no cycle.
+    // No context lies within one that has not been configured, so there can be no cycle.
     require(
         !context.is_configured() && outer.depth() + 1 < MAX_NESTING,
         ILLEGAL,

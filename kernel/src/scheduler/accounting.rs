@@ -5,7 +5,9 @@
 
 use super::preemption;
 use super::units::{least_budget, microseconds};
-use super::{Job, Next, Scheduler, Scheduling, end_turn, make_look, timer, unload_thread};
+use super::{
+    Job, Next, Scheduler, Scheduling, end_turn, request_reschedule_on, timer, unload_thread,
+};
 use crate::arch::cpu;
 use crate::object::reference::{Link, Ref};
 use crate::object::sched_context::SchedContext;
@@ -189,7 +191,7 @@ pub fn stop(k: &impl Scheduling, context: Ref<SchedContext>) {
     for (core, scheduler) in running_on(k, context) {
         scheduler.account.charge();
         scheduler.account.context.set(context.and_outer().nth(1));
-        make_look(k, core);
+        request_reschedule_on(k, core);
     }
 }
 

@@ -301,13 +301,13 @@ fn notify(k: &impl Scheduling, core: usize) {
         || (best == running && (needs_tick || scheduler.workers_turn.get()))
         || k.files_at(core).may_wait_unseen();
     if matters {
-        make_look(k, core);
+        request_reschedule_on(k, core);
     }
 }
 
 /// Makes a core ask for [`next`].
 #[inline(always)]
-fn make_look(k: &impl Scheduling, core: usize) {
+fn request_reschedule_on(k: &impl Scheduling, core: usize) {
     let scheduler = k.scheduler_at(core);
     if scheduler.reschedule.replace(true) || core == k.index() {
         return;

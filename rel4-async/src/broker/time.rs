@@ -11,7 +11,7 @@ use rel4_sys::trap;
 
 /// What the broker cannot measure of a request, at a nanosecond for each instruction: the switches to and
 /// from it, the relay's work, and the charge itself.
-const UNSEEN: Duration = Duration::from_micros(5);
+const REQUEST_OVERHEAD: Duration = Duration::from_micros(5);
 
 impl Broker {
     /// The time from now on goes to the next process that is charged.
@@ -26,7 +26,8 @@ impl Broker {
         if !facts::has_mcs() {
             return;
         }
-        let spent = Duration::from_nanos(clock::nanos_in(trap::ticks() - self.work_began)) + UNSEEN;
+        let spent = Duration::from_nanos(clock::nanos_in(trap::ticks() - self.work_began))
+            + REQUEST_OVERHEAD;
         let mut next = process;
         while let Some(payer) = self.processes.get(&next).filter(|_| next != ROOT) {
             (payer.sched_context()).inspect(|&context| thread::charge(context, spent));
