@@ -289,13 +289,16 @@ async fn the_interrupt_registers_go_with_their_thread(env: Env) -> Result<()> {
     let plain = on_last_core().spawn_blocking(|| {
         wait_for(|| {
             assert_eq!(registers(), [0; 4]);
-            send(0);
+            send(1);
             SENT.load(SeqCst)
         })
     });
     let plain = plain.await?;
     let send_once = move |own: &Objects, receiver: &Receiver| {
         let (before, doorbell) = (registers(), own.doorbell(0, &target));
+        // The plain thread would reach this one if it were left with either table.
+        own.doorbell(1, own);
+        target.doorbell(1, own);
         (0..10).for_each(|_| thread::yield_now());
         doorbell.send_signal();
         SENT.store(true, SeqCst);
@@ -332,8 +335,9 @@ async fn interrupts_follow_a_thread_to_another_core(env: Env) -> Result<()> {
 /// The pauses move each send across the peer's way into its sleep, which no timer ends.
 #[rel4::test]
 async fn no_send_that_races_with_a_sleep_is_lost(env: Env) -> Result<()> {
-    const ROUNDS: usize = 20_000;
+    const TURNS: usize = 40_000;
     static ATTACHED: AtomicUsize = AtomicUsize::new(0);
+    static TURN: AtomicUsize = AtomicUsize::new(0);
     require!(env.uintc_control().is_some(), NO_UINTC);
     let ends = [Objects::new().await?, Objects::new().await?];
     let mut threads = Vec::new();
@@ -347,18 +351,16 @@ async fn no_send_that_races_with_a_sleep_is_lost(env: Env) -> Result<()> {
                 fastrand::Rng::with_seed(side as u64),
             );
             let mut pause = || (0..rng.u32(..400)).for_each(|_| spin_loop());
-            for round in 0..ROUNDS {
-                if round != 0 || side == 0 {
+            for turn in (side..TURNS).step_by(2) {
+                // A vector can come twice, so only the counter says whose turn it is.
+                while (receiver.take(), TURN.load(SeqCst)).1 != turn {
                     pause();
-                    doorbell.send_signal();
-                }
-                pause();
-                while receiver.take() == 0 {
                     receiver.sleep(SLEEP);
                 }
+                pause();
+                TURN.store(turn + 1, SeqCst);
+                doorbell.send_signal();
             }
-            doorbell.send_signal();
-            ATTACHED.fetch_add(1, SeqCst);
         };
         let builder = Builder::new().core(side % env.cores());
         threads.push(ends[side].start(builder, take_turns).await?);
@@ -366,7 +368,7 @@ async fn no_send_that_races_with_a_sleep_is_lost(env: Env) -> Result<()> {
     for thread in threads {
         thread.await;
     }
-    assert_eq!(ATTACHED.load(SeqCst), 4);
+    assert_eq!(TURN.load(SeqCst), TURNS);
     Ok(())
 }
 
