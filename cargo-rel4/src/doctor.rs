@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use rel4_sys::tool::bundle::Uintr;
 
 use crate::disk::e2fsprogs;
 use crate::settings::{Overrides, Settings};
@@ -16,15 +17,15 @@ pub fn run(directory: &Path, flags: &Overrides) -> bool {
     let workspace = Workspace::open(directory).ok();
     let workspace = workspace.filter(|workspace| workspace.packages().iter().any(uses_sdk));
     let settings = settings_of_run(workspace.as_ref(), flags);
+    let emulator = check_qemu(&settings);
+    let has_qemu = emulator.is_ok();
     let mut findings = vec![
         ("Rust", check_rust()),
         ("target", check_target().map(|()| TARGET.into())),
-        ("QEMU", check_qemu(&settings)),
+        ("QEMU", emulator),
     ];
-    if settings.asks_for_uintc() {
-        let usable = qemu::uintc::check(&settings).context("threads fall back to `notify`");
-        let detail = "the machine has the controller, and the firmware delegates its interrupt";
-        findings.push(("uintc", usable.map(|()| detail.into())));
+    if settings.asks_for_uintc() && has_qemu {
+        findings.push(("uintc", check_uintc(&settings)));
     }
     if let Some(workspace) = workspace {
         findings.push(("project", check_project(&workspace)));
@@ -93,7 +94,16 @@ fn settings_of_run(workspace: Option<&Workspace>, flags: &Overrides) -> Settings
 
 fn check_qemu(settings: &Settings) -> Result<String> {
     (settings.firmware.as_deref()).map_or(Ok(()), qemu::check_firmware)?;
-    qemu::check_version(&settings.qemu, settings.board)
+    qemu::check_version(&settings.qemu)
+}
+
+fn check_uintc(settings: &Settings) -> Result<String> {
+    qemu::uintc::check(settings)?;
+    let detail = match settings.uintr {
+        Uintr::Uintc => "the machine has the controller, and the firmware delegates its interrupt",
+        _ => "the machine has it, and `--uintr uintc` makes it the program's backend",
+    };
+    Ok(detail.into())
 }
 
 fn check_project(workspace: &Workspace) -> Result<String> {

@@ -70,7 +70,6 @@ impl fmt::Display for Ending {
 pub struct Machine<'a> {
     system: &'a System,
     qemu: PathBuf,
-    board: Board,
     ports: Ports,
     process: Process,
     console: Console,
@@ -85,6 +84,9 @@ pub struct Machine<'a> {
     last_output: Option<Instant>,
     /// Whether the guest has begun to report on its stall.
     time_is_up: bool,
+    /// Whether an [`Exit`] line ends the boot. Any process can print one, so it counts only on a
+    /// board that has no other way to end.
+    ends_by_report: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -187,7 +189,7 @@ impl<'a> Machine<'a> {
             terminal: terminal.clone(),
         };
         let process = Process::spawn(command, belongings).or_else(|error| {
-            qemu::check_version(&settings.qemu, settings.board)?;
+            qemu::check_version(&settings.qemu)?;
             Err(error).context("cannot start QEMU")
         })?;
         let has_output_files = streams.output.is_some();
@@ -213,7 +215,6 @@ impl<'a> Machine<'a> {
         Ok(Self {
             system,
             qemu: settings.qemu.clone(),
-            board: settings.board,
             ports,
             process,
             console: Console::default(),
@@ -225,6 +226,7 @@ impl<'a> Machine<'a> {
             started: Instant::now(),
             last_output: None,
             time_is_up: false,
+            ends_by_report: settings.board == Board::SifiveU,
         })
     }
 
@@ -373,8 +375,7 @@ impl<'a> Machine<'a> {
         if let Some(text) = DumpText::parse(&line) {
             return self.dumps.add_text(text, arrival);
         }
-        // Any process can print such a line, so it counts only on a board that has no other way to end.
-        if let Some(Exit(status)) = Exit::parse(&line).filter(|_| self.board == Board::SifiveU) {
+        if let Some(Exit(status)) = Exit::parse(&line).filter(|_| self.ends_by_report) {
             return self.end(Ending::Exited(status));
         }
         match Report::parse(&line, &mut [0; _]) {
@@ -419,7 +420,7 @@ impl<'a> Machine<'a> {
             eprint!("{errors}");
             return Ok(code as u8);
         }
-        qemu::check_version(&self.qemu, self.board)?;
+        qemu::check_version(&self.qemu)?;
         match Vec::from_iter(errors.lines()).join("; ").as_str() {
             "" => bail!("QEMU ended before the guest did ({status})"),
             errors => bail!("QEMU ended before the guest did: {errors}"),

@@ -69,10 +69,14 @@ fn a_uintc_that_the_harts_cannot_use_is_reported_and_kept_from_the_root_task() {
 fn doctor_says_why_uintc_falls_back() {
     let folder = tempfile::tempdir().unwrap();
     let doctor = |flags: &[&str]| run(command(TOOL, folder.path()).arg("doctor").args(flags));
-    let fallback = "missing  uintc: threads fall back to `notify`";
+    let falls_back = |flags: &[&str], reason, cure| {
+        let fallback = "so threads fall back to `notify`";
+        (doctor(flags).exits(1)).prints(&["missing  uintc", reason, fallback, cure]);
+    };
     for flag in ["--machine", "--uintr"] {
-        (doctor(&[flag, "uintc"]).exits(1)).prints(&[fallback, "has no UINTC", "--qemu"]);
+        falls_back(&[flag, "uintc"], "has no UINTC", "--qemu");
     }
+    falls_back(&["--uintr=uintc", "--stock-abi"], "stock-abi", "");
     // With the controller in its tree, the next thing that stock QEMU lacks is the delegation.
     write_tree(&folder.path().join("tree"), &[], &[]);
     let flags = [
@@ -81,7 +85,7 @@ fn doctor_says_why_uintc_falls_back() {
         "--qemu-arg=-dtb",
         "--qemu-arg=tree",
     ];
-    (doctor(&flags).exits(1)).prints(&[fallback, "does not delegate", "--firmware"]);
+    falls_back(&flags, "does not delegate", "--firmware");
     assert!(!doctor(&[]).exits(0).stdout.contains("uintc"));
 }
 

@@ -46,9 +46,11 @@ impl Doorbell {
     }
 
     /// Sends through this entry of a sender table, which `SenderTableSet` has made from the notification.
-    /// Without one, a backend that [uses a table](Backend::uses_sender_table) signals the notification.
+    /// That takes effect once the doorbell is [imported](Self::import) for a backend that
+    /// [uses a table](Backend::uses_sender_table).
     ///
-    /// Only the thread that has the table may then signal the doorbell. Another's signal can be lost.
+    /// A signal then reaches a receiver that is awake only from the thread that has the table, and only
+    /// while the entry is filled.
     pub const fn through(self, entry: u8) -> Self {
         Self {
             entry: Some(entry),

@@ -20,6 +20,17 @@ pub struct Sleep {
     pub deadline: u64,
 }
 
+/// A sleep that only a vector ends.
+impl Default for Sleep {
+    fn default() -> Self {
+        Self {
+            signal: None,
+            requests: SleepFlags::empty(),
+            deadline: NO_DEADLINE,
+        }
+    }
+}
+
 impl Sleep {
     /// Sends the signal by itself, when no kernel entry is to carry it.
     #[inline]
@@ -53,7 +64,7 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// A `Notify` receiver.
+    /// A `Notify` receiver. `has_sleep_call` is whether the kernel has our extensions.
     ///
     /// # Safety
     /// `notification` is the notification bound to the calling thread, and stays so.

@@ -203,7 +203,7 @@ pub fn check_firmware(file: &Path) -> Result<()> {
 }
 
 /// Returns the version of this QEMU, or says how to get one that will do.
-pub fn check_version(program: &Path, board: Board) -> Result<String> {
+pub fn check_version(program: &Path) -> Result<String> {
     let name = program.display();
     let output = match Command::new(program).arg("--version").output() {
         Err(error) if error.kind() == ErrorKind::NotFound && program.is_relative() => {
@@ -220,12 +220,8 @@ pub fn check_version(program: &Path, board: Board) -> Result<String> {
     let numbers = version
         .split('.')
         .map_while(|part| part.parse::<u32>().ok());
-    let oldest = match board {
-        Board::Uintc => uintc::FORK_VERSION,
-        _ => &[7, 2],
-    };
     ensure!(
-        numbers.ge(oldest.iter().copied()),
+        numbers.ge([7, 2]) || version == uintc::FORK_VERSION,
         "QEMU {version} is too old: {HOW_TO_INSTALL}"
     );
     Ok(version.into())

@@ -13,8 +13,9 @@ use crate::process::{Belongings, Process};
 use crate::settings::Settings;
 
 /// The fork is of a release candidate for QEMU 7.0.
-pub(super) const FORK_VERSION: &[u32] = &[6, 2, 94];
+pub(super) const FORK_VERSION: &str = "6.2.94";
 
+const FALLBACK: &str = "so threads fall back to `notify`";
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// The statuses with which [`PROBE`] ends QEMU.
@@ -38,6 +39,10 @@ const PROBE: [u32; 11] = [
 
 /// Fails with the reason why threads cannot have the `uintc` backend under these settings.
 pub fn check(settings: &Settings) -> Result<()> {
+    ensure!(
+        !settings.stock_abi,
+        "`stock-abi` turns the kernel's extensions off, {FALLBACK}"
+    );
     let folder = tempfile::tempdir().context("cannot create a temporary folder")?;
     let (probe, tree) = (folder.path().join("probe"), folder.path().join("tree"));
     fs::write(&probe, PROBE.map(u32::to_le_bytes).as_flattened())?;
@@ -56,13 +61,13 @@ pub fn check(settings: &Settings) -> Result<()> {
     let tree = fs::read(&tree).with_context(|| format!("QEMU gave no device tree: {errors}"))?;
     ensure!(
         memchr::memmem::find(&tree, COMPATIBLE.as_bytes()).is_some(),
-        "the machine of {} has no UINTC: give `--machine uintc`, and the QEMU fork with `--qemu`",
+        "{} has no UINTC on this machine, {FALLBACK}: the QEMU fork has one, and `--qemu` names it",
         settings.qemu.display()
     );
     match run(command()?)? {
         (Some(DELEGATED), _) => Ok(()),
         (Some(NOT_DELEGATED), _) => bail!(
-            "the firmware does not delegate the user software interrupt: \
+            "the firmware does not delegate the user software interrupt, {FALLBACK}: \
              give one that sets bit 0 of `mideleg` with `--firmware`"
         ),
         (_, errors) => bail!("the firmware did not start a kernel: {errors}"),

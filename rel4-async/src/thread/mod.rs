@@ -105,7 +105,7 @@ impl Builder {
         }
     }
 
-    /// Its user-interrupt backend. It gets `Notify` if its core has no free guest file.
+    /// Its user-interrupt backend. It gets `Notify` if the machine lacks that backend's hardware, or has none free.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }
     }

@@ -8,17 +8,10 @@ use std::rc::Rc;
 
 use loom::thread::{self, JoinHandle};
 use rel4_sys::extension::ring::Word;
-use rel4_sys::extension::{NO_DEADLINE, SleepFlags};
 use uintr_rt::{Backend, Doorbell, Receiver, Sleep, Vector};
 
 use crate::kernel::{Notification, Tcb};
 use crate::support::check;
-
-const SLEEP: Sleep = Sleep {
-    signal: None,
-    requests: SleepFlags::empty(),
-    deadline: NO_DEADLINE,
-};
 
 /// The calling thread, as a receiver.
 struct Attached {
@@ -64,7 +57,7 @@ impl Attached {
 
     fn wait_for(&self, mut vectors: usize) {
         while vectors != 0 {
-            self.receiver.sleep(SLEEP);
+            self.receiver.sleep(Sleep::default());
             vectors &= !self.receiver.take();
         }
     }

@@ -5,7 +5,7 @@ use crate::timeline::{Clock, Subject, Timeline, assert_near};
 use alloc::sync::Arc;
 use rel4::cap::{Capability, Endpoint};
 use rel4::memory::allocate;
-use rel4::{Env, KernelError, Result};
+use rel4::{KernelError, Result};
 use rel4_sys::extension::SleepFlags;
 use rel4_sys::extension::operation::Status;
 use rel4_sys::fault::Fault;
@@ -144,7 +144,7 @@ async fn an_attached_thread_is_held_to_its_budget() -> Result<()> {
 
 #[cfg(target_arch = "riscv64")]
 #[rel4::test]
-async fn an_attached_thread_with_a_budget_uses_none_in_wfi(env: Env) -> Result<()> {
+async fn an_attached_thread_with_a_budget_uses_none_in_wfi(env: rel4::Env) -> Result<()> {
     rel4_tests::require!(env.uintr_control().is_some(), "no guest files");
     let (subject, context) = Subject::bound(HIGH, BUDGET, |_| {
         loop {

@@ -15,18 +15,13 @@ use rel4::memory::{self, Mapping, Owned, Slot, allocate};
 use rel4::syscall::{Policy, set_policy};
 use rel4::thread::{self, Backend, Builder, JoinHandle};
 use rel4::{Env, KernelError, Result, task};
-use rel4_sys::extension::{MAX_SENT_VECTOR, NO_DEADLINE, SleepFlags};
+use rel4_sys::extension::MAX_SENT_VECTOR;
 use rel4_sys::hardware::uintc::{SEND_A0, UIE, USCRATCH, USTATUS, UTVEC};
 use rel4_sys::trap;
 use uintr_rt::{Doorbell, Receiver, Sleep, Vector};
 
 const VECTOR: Vector = Vector::new(MAX_SENT_VECTOR);
 const NO_UINTC: &str = "no UINTC";
-const SLEEP: Sleep = Sleep {
-    signal: None,
-    requests: SleepFlags::empty(),
-    deadline: NO_DEADLINE,
-};
 
 /// What a plain thread needs to send and to receive.
 struct Objects {
@@ -355,7 +350,7 @@ async fn no_send_that_races_with_a_sleep_is_lost(env: Env) -> Result<()> {
                 // A vector can come twice, so only the counter says whose turn it is.
                 while (receiver.take(), TURN.load(SeqCst)).1 != turn {
                     pause();
-                    receiver.sleep(SLEEP);
+                    receiver.sleep(Sleep::default());
                 }
                 pause();
                 TURN.store(turn + 1, SeqCst);
