@@ -5,10 +5,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use rel4_sys::tool::bundle::Uintr;
 
 use crate::disk::e2fsprogs;
-use crate::settings::{Overrides, Settings};
+use crate::settings::{Overrides, Settings, Uintr};
 use crate::workspace::{Workspace, is_for_guest, uses_sdk};
 use crate::{TARGET, qemu, unit_tests};
 

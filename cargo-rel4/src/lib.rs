@@ -40,7 +40,7 @@ mod workspace;
 pub use disk::{e2fsprogs, prepare as prepare_disk};
 pub use machine::{Ending, Event, Machine};
 pub use qemu::{Drive, Role, Writes, ports::Ports, uintc::check as check_uintc};
-pub use settings::{Board, Forward, Overrides, Settings};
+pub use settings::{Board, Forward, Overrides, Settings, Uintr};
 pub use streams::Streams;
 pub use system::{Job, System};
 pub use workspace::{Binary, Workspace};

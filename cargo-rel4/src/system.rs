@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use crate::executable::{Executable, assemble};
 use crate::qemu::RAM_ADDRESS;
-use crate::settings::{Board, Settings, abi_name};
+use crate::settings::{Board, Settings, Uintr, abi_name};
 
 /// The kernel's absolute symbol whose value is its version of the ABI.
 const VERSION_SYMBOL: &str = "rel4_abi_version";
@@ -215,7 +215,11 @@ impl System {
         );
         let contents = Contents {
             settings: bundle::Settings {
-                uintr: settings.uintr,
+                uintr: match settings.uintr {
+                    Uintr::Auto => bundle::Uintr::Auto,
+                    Uintr::Aia => bundle::Uintr::Aia,
+                    Uintr::Uintc | Uintr::Notify => bundle::Uintr::Notify,
+                },
                 test_action: job.test_action,
                 time_limit: job.time_limit(settings),
             },
@@ -226,6 +230,9 @@ impl System {
         };
         let mut bytes = Vec::new();
         contents.write(|piece| bytes.extend_from_slice(piece));
+        if settings.uintr == Uintr::Uintc {
+            bytes.extend(bundle::ASKS_FOR_UINTC);
+        }
         if job.decode_dumps {
             bytes.extend(bundle::DECODES_DUMPS);
         }

@@ -3,12 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use clap::{Arg, ArgAction};
 use rel4_sys::MAX_CORES;
-use rel4_sys::tool::bundle::Uintr;
 
 use super::values::{
     choice, disk, forwards, mebibytes, number, output, path, port, ports, profile, seconds,
 };
-use super::{ABIS, Board, Settings};
+use super::{ABIS, Board, Settings, Uintr};
 
 pub struct Key {
     pub name: &'static str,

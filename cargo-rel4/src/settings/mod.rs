@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rel4_sys::label::Abi;
-use rel4_sys::tool::bundle::Uintr;
 
 pub use overrides::Overrides;
 
@@ -38,6 +37,16 @@ pub enum Board {
     SifiveU,
     /// A PLIC, and on the QEMU fork that has them, the N extension and a UINTC.
     Uintc,
+}
+
+/// The values of the setting `uintr`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs)]
+pub enum Uintr {
+    Auto,
+    Aia,
+    Uintc,
+    Notify,
 }
 
 /// A port of 127.0.0.1 that leads to a port of the guest.

@@ -22,12 +22,10 @@ impl SenderEntries {
     /// too high for an entry, or the peer has gone. The notification then serves by itself.
     pub fn add(&self, notification: Notification) -> Option<u8> {
         let free = self.is_used.iter().position(|is_used| !is_used.get())?;
-        (self
-            .table
-            .sender_table_set_blocking(free as u8, notification))
-        .ok()?;
-        self.is_used[free].set(true);
-        Some(free as u8)
+        let entry = free as u8;
+        let filled = self.table.sender_table_set_blocking(entry, notification);
+        self.is_used[free].set(filled.is_ok());
+        filled.ok().map(|()| entry)
     }
 
     pub fn remove(&self, entry: u8) {

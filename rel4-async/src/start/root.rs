@@ -120,7 +120,8 @@ async unsafe fn set_up(boot_info: &'static BootInfo, extra: &'static [u8]) -> Re
     // SAFETY: the kernel says that the slot holds this capability.
     let control = uintr_control.map(|slot| unsafe { UintrControl::from_cptr(slot) });
     let backend = match (root.bundle.settings().uintr, offered, control) {
-        (Uintr::Aia, Backend::Aia, _) | (Uintr::Uintc, Backend::Uintc, _) => offered,
+        (_, Backend::Uintc, _) if root.bundle.asks_for_uintc() => offered,
+        (Uintr::Aia, Backend::Aia, _) => offered,
         (Uintr::Auto, Backend::Aia, Some(control)) if guest_traps_are_cheap(control)? => offered,
         _ => Backend::Notify,
     };

@@ -26,6 +26,10 @@ pub const TESTS_SECTION: &str = "rel4_tests";
 /// [`DumpText`](crate::tool::report::DumpText). It is not in the header, so that older programs ignore it.
 pub const DECODES_DUMPS: &[u8] = b"\0decodes dumps";
 
+/// Follows the contents, before any [`DECODES_DUMPS`], if the user asked for the `uintc` backend. The
+/// header then says [`Uintr::Notify`], which is what older programs fall back to.
+pub const ASKS_FOR_UINTC: &[u8] = b"\0uintc";
+
 /// The guest's TCP and UDP port to which the tool forwards the host's, unless it is given another.
 pub const GUEST_PORT: u16 = 8000;
 
@@ -68,8 +72,6 @@ pub enum Uintr {
     Aia,
     /// seL4 notifications.
     Notify,
-    /// The N extension with a UINTC, where the machine has them.
-    Uintc,
 }
 
 /// What a test binary does in this boot.
@@ -162,7 +164,7 @@ impl<'a> Bundle<'a> {
         let bundle = Self {
             bytes,
             settings: Settings {
-                uintr: [Uintr::Auto, Uintr::Aia, Uintr::Notify, Uintr::Uintc]
+                uintr: [Uintr::Auto, Uintr::Aia, Uintr::Notify]
                     .into_iter()
                     .find(|&uintr| uintr as u8 == header.uintr)?,
                 test_action: [TestAction::RunAll, TestAction::List, TestAction::RunNamed]
@@ -191,6 +193,12 @@ impl<'a> Bundle<'a> {
     /// Whether it ends with [`DECODES_DUMPS`].
     pub fn tool_decodes_dumps(self) -> bool {
         self.bytes.ends_with(DECODES_DUMPS)
+    }
+
+    /// Whether it has [`ASKS_FOR_UINTC`].
+    pub fn asks_for_uintc(self) -> bool {
+        let rest = self.bytes.strip_suffix(DECODES_DUMPS);
+        rest.unwrap_or(self.bytes).ends_with(ASKS_FOR_UINTC)
     }
 
     /// The root program's name.
@@ -331,6 +339,20 @@ mod tests {
         for program in bundle.programs() {
             let offset = program.elf.as_ptr().addr() - bytes.as_ptr().addr();
             assert_eq!(offset % ALIGNMENT, 0);
+        }
+    }
+
+    #[test]
+    fn finds_each_mark_after_the_contents() {
+        for marks in [[false, false], [true, false], [false, true], [true, true]] {
+            let mut bytes = packed();
+            bytes.extend(if marks[0] { ASKS_FOR_UINTC } else { &[] });
+            bytes.extend(if marks[1] { DECODES_DUMPS } else { &[] });
+            let bundle = Bundle::parse(&bytes).unwrap();
+            assert_eq!(
+                [bundle.asks_for_uintc(), bundle.tool_decodes_dumps()],
+                marks
+            );
         }
     }
 
