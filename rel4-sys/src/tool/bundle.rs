@@ -134,6 +134,11 @@ impl Span {
         from_offset.get(..self.length.get() as usize)
     }
 
+    fn following(self, bundle: &[u8]) -> Option<&[u8]> {
+        let from_offset = bundle.get(self.offset.get() as usize..)?;
+        from_offset.get(self.length.get() as usize..)
+    }
+
     fn text(self, bundle: &[u8]) -> Option<&str> {
         str::from_utf8(self.bytes(bundle)?).ok()
     }
@@ -148,6 +153,8 @@ pub struct Bundle<'a> {
     arguments: &'a [Span],
     tests: &'a [Span],
     programs: &'a [[Span; 2]],
+    /// What follows the contents.
+    marks: &'a [u8],
 }
 
 impl<'a> Bundle<'a> {
@@ -160,7 +167,9 @@ impl<'a> Bundle<'a> {
         let (name, rest) = Span::ref_from_prefix(rest).ok()?;
         let (arguments, rest) = table(rest, header.arguments)?;
         let (tests, rest) = table(rest, header.tests)?;
-        let (programs, _) = table(rest, header.programs)?;
+        let (programs, _) = table::<[Span; 2]>(rest, header.programs)?;
+        let spans = (arguments.iter().chain(tests)).chain(programs.as_flattened());
+        let last = spans.last().unwrap_or(name);
         let bundle = Self {
             bytes,
             settings: Settings {
@@ -177,6 +186,7 @@ impl<'a> Bundle<'a> {
             arguments,
             tests,
             programs,
+            marks: last.following(bytes)?,
         };
         // The iterators skip a bad entry, so a short count reveals one.
         let whole = bundle.arguments().count() == arguments.len()
@@ -190,15 +200,14 @@ impl<'a> Bundle<'a> {
         self.settings
     }
 
-    /// Whether it ends with [`DECODES_DUMPS`].
+    /// Whether it has [`DECODES_DUMPS`].
     pub fn tool_decodes_dumps(self) -> bool {
-        self.bytes.ends_with(DECODES_DUMPS)
+        self.marks.ends_with(DECODES_DUMPS)
     }
 
     /// Whether it has [`ASKS_FOR_UINTC`].
     pub fn asks_for_uintc(self) -> bool {
-        let rest = self.bytes.strip_suffix(DECODES_DUMPS);
-        rest.unwrap_or(self.bytes).ends_with(ASKS_FOR_UINTC)
+        self.marks.starts_with(ASKS_FOR_UINTC)
     }
 
     /// The root program's name.
@@ -321,15 +330,15 @@ mod tests {
         ],
     };
 
-    fn packed() -> Vec<u8> {
+    fn pack(contents: Contents) -> Vec<u8> {
         let mut bytes = Vec::new();
-        SAMPLE.write(|piece| bytes.extend_from_slice(piece));
+        contents.write(|piece| bytes.extend_from_slice(piece));
         bytes
     }
 
     #[test]
     fn reads_back_what_was_written() {
-        let bytes = packed();
+        let bytes = pack(SAMPLE);
         let bundle = Bundle::parse(&bytes).unwrap();
         assert_eq!(bundle.settings(), SAMPLE.settings);
         assert_eq!(bundle.name(), SAMPLE.name);
@@ -345,7 +354,7 @@ mod tests {
     #[test]
     fn finds_each_mark_after_the_contents() {
         for marks in [[false, false], [true, false], [false, true], [true, true]] {
-            let mut bytes = packed();
+            let mut bytes = pack(SAMPLE);
             bytes.extend(if marks[0] { ASKS_FOR_UINTC } else { &[] });
             bytes.extend(if marks[1] { DECODES_DUMPS } else { &[] });
             let bundle = Bundle::parse(&bytes).unwrap();
@@ -357,8 +366,20 @@ mod tests {
     }
 
     #[test]
+    fn a_name_is_no_mark() {
+        for name in ["uintc", "decodes dumps"] {
+            let bytes = pack(Contents {
+                name,
+                ..Contents::default()
+            });
+            let bundle = Bundle::parse(&bytes).unwrap();
+            assert!(!bundle.asks_for_uintc() && !bundle.tool_decodes_dumps());
+        }
+    }
+
+    #[test]
     fn refuses_every_truncation() {
-        let bytes = packed();
+        let bytes = pack(SAMPLE);
         assert!((0..bytes.len()).all(|length| Bundle::parse(&bytes[..length]).is_none()));
     }
 }
