@@ -81,7 +81,9 @@ const KEYS: &str = r#""$0" run output-peer --timeout=120 -- keys"#;
 
 /// Runs the peer, and waits until the terminal is raw.
 fn raw_terminal() -> Terminal {
-    let mut terminal = Terminal::start(&format!("stty rows 30 cols 100; exec {KEYS}"));
+    // Under `nohup` the tool would inherit an ignored SIGHUP, and keep ignoring it.
+    let script = format!("stty rows 30 cols 100; exec env --default-signal=HUP {KEYS}");
+    let mut terminal = Terminal::start(&script);
     terminal.expect("", "rows: 30, columns: 100, has_stderr: true })\r\n");
     terminal
 }
