@@ -129,14 +129,14 @@ struct Span {
 }
 
 impl Span {
-    fn bytes(self, bundle: &[u8]) -> Option<&[u8]> {
+    /// Its own bytes, and all that follow them.
+    fn split(self, bundle: &[u8]) -> Option<(&[u8], &[u8])> {
         let from_offset = bundle.get(self.offset.get() as usize..)?;
-        from_offset.get(..self.length.get() as usize)
+        from_offset.split_at_checked(self.length.get() as usize)
     }
 
-    fn following(self, bundle: &[u8]) -> Option<&[u8]> {
-        let from_offset = bundle.get(self.offset.get() as usize..)?;
-        from_offset.get(self.length.get() as usize..)
+    fn bytes(self, bundle: &[u8]) -> Option<&[u8]> {
+        self.split(bundle).map(|(own, _)| own)
     }
 
     fn text(self, bundle: &[u8]) -> Option<&str> {
@@ -153,8 +153,8 @@ pub struct Bundle<'a> {
     arguments: &'a [Span],
     tests: &'a [Span],
     programs: &'a [[Span; 2]],
-    /// What follows the contents.
-    marks: &'a [u8],
+    /// What follows the contents: [`ASKS_FOR_UINTC`], [`DECODES_DUMPS`], both or neither.
+    trailer: &'a [u8],
 }
 
 impl<'a> Bundle<'a> {
@@ -169,7 +169,7 @@ impl<'a> Bundle<'a> {
         let (tests, rest) = table(rest, header.tests)?;
         let (programs, _) = table::<[Span; 2]>(rest, header.programs)?;
         let spans = (arguments.iter().chain(tests)).chain(programs.as_flattened());
-        let last = spans.last().unwrap_or(name);
+        let (_, trailer) = spans.last().unwrap_or(name).split(bytes)?;
         let bundle = Self {
             bytes,
             settings: Settings {
@@ -186,7 +186,7 @@ impl<'a> Bundle<'a> {
             arguments,
             tests,
             programs,
-            marks: last.following(bytes)?,
+            trailer,
         };
         // The iterators skip a bad entry, so a short count reveals one.
         let whole = bundle.arguments().count() == arguments.len()
@@ -202,12 +202,12 @@ impl<'a> Bundle<'a> {
 
     /// Whether it has [`DECODES_DUMPS`].
     pub fn tool_decodes_dumps(self) -> bool {
-        self.marks.ends_with(DECODES_DUMPS)
+        self.trailer.ends_with(DECODES_DUMPS)
     }
 
     /// Whether it has [`ASKS_FOR_UINTC`].
     pub fn asks_for_uintc(self) -> bool {
-        self.marks.starts_with(ASKS_FOR_UINTC)
+        self.trailer.starts_with(ASKS_FOR_UINTC)
     }
 
     /// The root program's name.
@@ -352,21 +352,21 @@ mod tests {
     }
 
     #[test]
-    fn finds_each_mark_after_the_contents() {
-        for marks in [[false, false], [true, false], [false, true], [true, true]] {
+    fn finds_each_flag_in_the_trailer() {
+        for flags in [[false, false], [true, false], [false, true], [true, true]] {
             let mut bytes = pack(SAMPLE);
-            bytes.extend(if marks[0] { ASKS_FOR_UINTC } else { &[] });
-            bytes.extend(if marks[1] { DECODES_DUMPS } else { &[] });
+            bytes.extend(if flags[0] { ASKS_FOR_UINTC } else { &[] });
+            bytes.extend(if flags[1] { DECODES_DUMPS } else { &[] });
             let bundle = Bundle::parse(&bytes).unwrap();
             assert_eq!(
                 [bundle.asks_for_uintc(), bundle.tool_decodes_dumps()],
-                marks
+                flags
             );
         }
     }
 
     #[test]
-    fn a_name_is_no_mark() {
+    fn the_programs_name_is_not_read_as_a_trailer() {
         for name in ["uintc", "decodes dumps"] {
             let bytes = pack(Contents {
                 name,
